@@ -1,0 +1,15 @@
+"""Names for the kinds of array that the package passes around."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Bools: TypeAlias = NDArray[np.bool_]
+Keys: TypeAlias = NDArray[np.uint64]
+Texts: TypeAlias = NDArray[np.object_]
+"""An object array of `str`."""
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+"""Numeric arrays by name."""

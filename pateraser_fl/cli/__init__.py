@@ -1,0 +1,1 @@
+"""The `pateraser` command, and the flags that it shares with the simulations."""

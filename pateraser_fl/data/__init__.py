@@ -1,0 +1,1 @@
+"""From files to a schema and a cohort of arrays."""

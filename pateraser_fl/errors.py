@@ -1,0 +1,36 @@
+"""The errors that a user can act on. A command prints one as a sentence and exits with status 2."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class PatEraserError(Exception):
+    """Base of every error that this package raises on purpose."""
+
+
+class InputError(PatEraserError, ValueError):
+    """A file, option or patient id is wrong. The message names the cause and the mend."""
+
+
+class UnsupportedError(InputError):
+    """The method cannot handle the event that the message names."""
+
+
+class TrainingError(PatEraserError, ValueError):
+    """The rows or replies at hand give no model."""
+
+
+class StorageError(PatEraserError):
+    """A store is damaged, locked, full or from a newer release."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The mend for a misspelt name: the closest choice, or else the first few choices."""
+    known = {choice.casefold(): choice for choice in choices}
+    if close := get_close_matches(word.casefold(), known, n=1):
+        return f"did you mean {known[close[0]]!r}?"
+    if not known:
+        return "there are none to choose from."
+    names = list(known.values())
+    more = f" and {len(names) - 15} more" if len(names) > 15 else ""
+    return f"choose from {', '.join(names[:15])}{more}."

@@ -1,0 +1,1 @@
+"""Sites and coordinator joined by Flower. No other package imports `flwr`."""

@@ -1,0 +1,1 @@
+"""The mathematics: pure functions on arrays, and the methods built from them."""

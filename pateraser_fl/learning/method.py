@@ -1,0 +1,144 @@
+"""A method is a partition, a local update and an aggregation."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from pateraser_fl.arrays import Arrays, Bools, Floats, Ints, Keys
+from pateraser_fl.errors import InputError
+from pateraser_fl.learning.hashing import draw_below
+from pateraser_fl.learning.model import Model
+from pateraser_fl.learning.rows import Rows
+from pateraser_fl.learning.update import Update, Updates
+
+Event: TypeAlias = Literal["erase", "add", "join", "withdraw", "store", "deploy"]
+
+
+class ShardId(NamedTuple):
+    """A shard's name: its site and its number there, from 0."""
+
+    site: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.site}/{self.number}"
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """The public facts that every party shares.
+
+    Attributes:
+        seed: the run's seed.
+        n_classes: how many classes the schema names.
+        binary: (d,) True for the columns that the schema declares to be 0/1.
+        ranges: (2, d) the declared lowest and highest value of each column; NaN where there is none.
+        names: (d,) the columns' names, for messages.
+        shared: what the method's `prepare` fitted at set-up.
+    """
+
+    seed: int
+    n_classes: int
+    binary: Bools
+    ranges: Floats
+    names: tuple[str, ...]
+    shared: Arrays = field(default_factory=dict)
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.binary)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One shard of a partition: positions in the site's rows, and the shard's first memory."""
+
+    positions: Ints
+    memory: Arrays = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """What a client trains on.
+
+    Attributes:
+        id: the shard's name.
+        rows: its rows now.
+        memory: arrays that stay at the site between rounds; `local_update` may change them.
+        removed: the rows that this round erased, for methods that unlearn approximately.
+    """
+
+    id: ShardId
+    rows: Rows
+    memory: Arrays = field(default_factory=dict)
+    removed: Rows | None = None
+
+
+def shard_by_hash(keys: Keys, n_shards: int) -> Ints:
+    """The shard that each patient's key points to."""
+    return draw_below(keys, "shard", n_shards)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(ABC):
+    """Base of every method. The fields of a subclass are its settings (`--set KEY=VALUE`).
+
+    Attributes:
+        min_patients: a shard with fewer patients sends nothing, since its centre is nearly a row.
+    """
+
+    version: ClassVar[int] = 1
+    """Raised whenever the same rows would give another update, so that versions are never mixed."""
+    pools_sites: ClassVar[bool] = False
+    """True for a reference that trains on all sites' rows as one shard."""
+    refuses: ClassVar[frozenset[Event]] = frozenset()
+    """The events that the method cannot handle."""
+    given: ClassVar[tuple[str, ...]] = ()
+    """The entries of a shard's memory that a replay keeps, such as the anchor that a partition chose."""
+
+    min_patients: int = 5
+
+    def __post_init__(self) -> None:
+        if self.min_patients < 0:
+            raise InputError(f"min_patients must be 0 or more, got {self.min_patients}.")
+
+    def prepare(self, rows: Rows, task: Task) -> Arrays:
+        """Fit arrays once, on all sites' first training rows, to be kept as `task.shared`.
+
+        They remember those patients, so a method that has any cannot equal retraining.
+        """
+        return {}
+
+    def partition(self, rows: Rows, n_shards: int, task: Task) -> list[Part]:
+        """Split a site's training rows into at most `n_shards` shards: by default, by patient hash.
+
+        Parts may overlap or leave rows out. Patients who are added later go to the shard of their hash.
+        """
+        numbers = shard_by_hash(rows.keys, n_shards)
+        ends = np.cumsum(np.bincount(numbers, minlength=n_shards))
+        return [Part(at) for at in np.split(np.argsort(numbers, kind="stable"), ends[:-1])]
+
+    def check(self, task: Task) -> None:  # noqa: B027 (an optional hook)
+        """Raise `InputError` if the method cannot run on this task."""
+
+    def extra_shapes(self, task: Task) -> dict[str, tuple[int, ...]]:
+        """The names and shapes of `Update.extra`. The strategy refuses a reply with any others."""
+        return {}
+
+    def anchors(self, shard: Shard, task: Task) -> Ints:
+        """The positions of the shard's anchor rows, for experiments that aim at them."""
+        return np.empty(0, np.int64)
+
+    @abstractmethod
+    def local_update(self, shard: Shard, task: Task) -> Update | None:
+        """Train one shard; None keeps it silent."""
+
+    @abstractmethod
+    def aggregate(self, updates: Updates, task: Task) -> Model:
+        """Make the model from the current updates, or raise `TrainingError` saying why there is none."""
+
+    def overrides(self, piece: Literal["prepare", "partition"]) -> bool:
+        """Whether the method replaces the default of that piece."""
+        return getattr(type(self), piece) is not getattr(Method, piece)

@@ -1,0 +1,96 @@
+"""Patients' rows in the one order that makes every sum reproducible."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from pateraser_fl.arrays import Bools, Floats, Ints, Keys, Texts
+from pateraser_fl.errors import InputError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rows:
+    """Rows sorted by patient key, then by content. Treat the arrays as read-only.
+
+    Attributes:
+        features: (n, d), C-contiguous, in raw units; NaN is missing.
+        labels: (n,) indices into the schema's classes.
+        ids: (n,) patient ids.
+        sites: (n,) the site that each row came from.
+        keys: (n,) patient keys, ascending, so that a patient's rows are adjacent.
+    """
+
+    features: Floats
+    labels: Ints
+    ids: Texts
+    sites: Texts
+    keys: Keys
+
+    @classmethod
+    def ordered(cls, features: Floats, labels: Ints, ids: Texts, sites: Texts, keys: Keys) -> Self:
+        """Copy rows that come in any order."""
+        order = np.argsort(keys, kind="stable")
+        same = keys[order[1:]] == keys[order[:-1]]
+        if same.any():
+            if (ids[order[1:][same]] != ids[order[:-1][same]]).any():
+                raise InputError("Two patient ids share one 64-bit key; choose another seed.")
+            repeated = np.r_[same, False] | np.r_[False, same]
+            tied = order[repeated]
+            by = (sites[tied].astype(str), *features[tied].T[::-1], labels[tied], keys[tied])
+            order[repeated] = tied[np.lexsort(by)]
+        values = np.ascontiguousarray(features[order], dtype=np.float64)
+        values += 0.0  # -0.0 becomes 0.0, which it ties with
+        return cls(values, labels[order].astype(np.int64), ids[order], sites[order], keys[order])
+
+    @classmethod
+    def empty(cls, n_columns: int) -> Self:
+        text = np.empty(0, object)
+        return cls(np.empty((0, n_columns)), np.empty(0, np.int64), text, text, np.empty(0, np.uint64))
+
+    @classmethod
+    def join(cls, parts: Sequence["Rows"]) -> "Rows":
+        """All the rows of one or more parts."""
+        filled = [part for part in parts if len(part)]
+        if len(filled) <= 1:
+            return filled[0] if filled else parts[0]
+        return cls.ordered(
+            np.concatenate([part.features for part in filled]),
+            np.concatenate([part.labels for part in filled]),
+            np.concatenate([part.ids for part in filled]),
+            np.concatenate([part.sites for part in filled]),
+            np.concatenate([part.keys for part in filled]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __repr__(self) -> str:
+        return f"Rows({len(self)} rows, {self.features.shape[1]} columns)"
+
+    @property
+    def first_rows(self) -> Bools:
+        """True at the first row of each patient."""
+        first = np.ones(len(self), dtype=bool)
+        first[1:] = self.keys[1:] != self.keys[:-1]
+        return first
+
+    @property
+    def n_patients(self) -> int:
+        return int(np.count_nonzero(self.first_rows))
+
+    def take(self, which: Bools | Ints) -> "Rows":
+        """A copy of the rows that a mask or a list of positions names, still in order."""
+        at = np.flatnonzero(which) if which.dtype == bool else np.sort(which)
+        return Rows(
+            self.features.take(at, axis=0), self.labels[at], self.ids[at], self.sites[at], self.keys[at]
+        )
+
+    def holds(self, keys: Keys) -> Bools:
+        """For each key, whether that patient has a row here."""
+        return self.keys.searchsorted(keys, "right") > self.keys.searchsorted(keys, "left")
+
+    def belongs_to(self, keys: Keys) -> Bools:
+        """For each row, whether it is one of those patients'."""
+        return np.isin(self.keys, keys)
