@@ -1,0 +1,174 @@
+"""What the columns and classes are: a public input, fixed at set-up, that holds no statistic of the data."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from pateraser_fl.arrays import Bools, Floats
+from pateraser_fl.data.spelling import fold
+from pateraser_fl.errors import InputError, suggest
+
+MAX_FEATURES = 2000
+"""Encoded columns. Every shard sends matrices of this number squared."""
+MAX_CLASSES = 100
+
+Kind: TypeAlias = Literal["number", "binary", "category"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of the input.
+
+    Attributes:
+        kind: a "number", a "binary" 0 or 1, or a "category".
+        categories: each becomes a 0/1 feature. Any other value is "other": 0 in all of them.
+        range: public low and high bounds of a number. Never inferred.
+    """
+
+    name: str
+    kind: Kind = "number"
+    categories: tuple[str, ...] = ()
+    range: tuple[float, float] | None = None
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        if self.kind == "category":
+            return tuple(f"{self.name}={category}" for category in self.categories)
+        return (self.name,)
+
+
+@dataclass(frozen=True)
+class SiteRules:
+    """How one site's table differs from the schema. All but `rename` are keyed by the schema's names.
+
+    Attributes:
+        rename: the site's name for a column -> the schema's.
+        missing: column -> further values that mean "missing" at this site.
+        recode: column -> {the site's value: the schema's}.
+        units: column -> (times, plus); the schema's value is the site's × times + plus.
+    """
+
+    rename: Mapping[str, str] = field(default_factory=dict)
+    missing: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    recode: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    units: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    """What cannot always be told from a file. None or () leaves it to detection.
+
+    Attributes:
+        header: the column names of a file that has no header line.
+        decimal: "." or ",", for numbers such as 1,234 that could be read either way.
+        encoding: of text files that are not UTF-8 and have no byte-order mark.
+        sheet: of a workbook that has several.
+    """
+
+    header: tuple[str, ...] = ()
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns, the classes, and the rules that turn a table into them.
+
+    Attributes:
+        positive: label values, or comparisons such as ">0", that make the second of two classes.
+        missing: further markers of a missing cell: "VALUE" for every feature, or "COLUMN=VALUE".
+        sites: rules for the sites whose tables differ.
+    """
+
+    label: str
+    classes: tuple[str, ...]
+    columns: tuple[Column, ...]
+    id_column: str | None = None
+    site_column: str | None = None
+    positive: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    sites: Mapping[str, SiteRules] = field(default_factory=dict, hash=False)
+    file: FileFormat = FileFormat()
+
+    def __post_init__(self) -> None:
+        if len(self.classes) > MAX_CLASSES:
+            raise InputError(
+                f"The label {self.label!r} has {len(self.classes)} classes and the limit is {MAX_CLASSES}; "
+                "group them, or make two with --positive."
+            )
+        if len(self.feature_names) > MAX_FEATURES:
+            raise InputError(
+                f"The table has {len(self.feature_names)} encoded columns and the limit is {MAX_FEATURES}; "
+                "choose fewer with --features or --drop."
+            )
+
+    @classmethod
+    def of_numbers(
+        cls,
+        names: Iterable[str],
+        classes: Iterable[object],
+        binary: Iterable[str] = (),
+        ranges: Mapping[str, Sequence[float]] | None = None,
+        label: str = "label",
+    ) -> "Schema":
+        """The schema of rows that are numbers already. `binary` names the 0/1 columns."""
+        names, flags = [str(name) for name in names], set(binary)
+        for name in sorted(flags.difference(names)):
+            raise InputError(f"There is no column {name!r} to declare as 0/1; {suggest(name, names)}")
+        columns = tuple(Column(name, "binary" if name in flags else "number") for name in names)
+        return cls(label, tuple(map(str, classes)), columns).with_ranges(ranges or {})
+
+    @cached_property
+    def feature_names(self) -> tuple[str, ...]:
+        """The encoded columns, such as "age" and "sex=F"."""
+        return tuple(name for column in self.columns for name in column.feature_names)
+
+    @property
+    def binary(self) -> Bools:
+        """(d,) True for a declared 0/1 column or a category's indicator."""
+        return np.array([c.kind != "number" for c in self.columns for _ in c.feature_names], dtype=bool)
+
+    @property
+    def ranges(self) -> Floats:
+        """(2, d) public lows and highs: 0 and 1 where `binary`, NaN where none is declared."""
+        bounds = [
+            (column.range or (math.nan, math.nan)) if column.kind == "number" else (0.0, 1.0)
+            for column in self.columns
+            for _ in column.feature_names
+        ]
+        return np.ascontiguousarray(np.array(bounds, dtype=np.float64).reshape(-1, 2).T)
+
+    def with_ranges(self, ranges: Mapping[str, Sequence[float]]) -> "Schema":
+        """A copy in which the named columns have these public (low, high) bounds."""
+        columns = list(self.columns)
+        position = {fold(column.name): at for at, column in enumerate(columns)}
+        for name, (low, high) in ranges.items():
+            if (at := position.get(fold(name))) is None:
+                mend = suggest(name, (column.name for column in columns))
+                raise InputError(f"There is no feature {name!r} to give a range; {mend}")
+            if not (math.isfinite(low) and math.isfinite(high) and low < high):
+                raise InputError(f"The range of {name!r} is {low:g}:{high:g}; give a finite LOW below HIGH.")
+            if columns[at].kind == "number":
+                columns[at] = replace(columns[at], range=(float(low), float(high)))
+            elif columns[at].kind == "category" or (low, high) != (0, 1):
+                raise InputError(f"Column {name!r} is of kind {columns[at].kind!r}; leave its range out.")
+        return replace(self, columns=tuple(columns))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for TOML or JSON, without the keys that are at their defaults."""
+        from pateraser_fl.data.schema_table import to_table
+
+        return to_table(self)
+
+    @classmethod
+    def from_dict(cls, table: Mapping[str, Any]) -> "Schema":
+        """The inverse of `to_dict`. A wrong entry raises an `InputError` that names its key."""
+        from pateraser_fl.data.schema_table import from_table
+
+        return from_table(table)

@@ -1,0 +1,42 @@
+"""When two pieces of text are the same name or the same value."""
+
+import re
+import unicodedata
+
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+_WHOLE = re.compile(r"(-?[0-9]+)[.,]0+")
+
+
+def tidy(text: str) -> str:
+    """`text` with composed accents, single inner spaces, and no outer or invisible ones."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
+    return " ".join(text.split())
+
+
+def plain(text: str) -> str:
+    """`tidy`, and a whole number without its decimals: "1.0" is "1"."""
+    text = tidy(text)
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+def fold(text: str) -> str:
+    """What names, categories and classes are compared by: `plain`, without letter case."""
+    return plain(text).casefold()
+
+
+def by_name(text: str) -> tuple[int, str]:
+    """The order of categories and classes: whole numbers by size, then words by the alphabet."""
+    key = fold(text)
+    return (len(key) if key.isascii() and key.isdigit() else 1 << 30), key
+
+
+def shown(text: str, width: int = 40) -> str:
+    """`text` in quotes for a message, cut to `width` characters."""
+    return repr(text if len(text) <= width else text[: width - 1] + "…")
+
+
+def listed(names: "list[str] | tuple[str, ...]", most: int = 6) -> str:
+    """The first few `names` for a message."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(shown(name) for name in names[:most]) + more
