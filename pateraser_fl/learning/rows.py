@@ -29,9 +29,11 @@ class Rows:
     keys: Keys
 
     @classmethod
-    def ordered(cls, features: Floats, labels: Ints, ids: Texts, sites: Texts, keys: Keys) -> Self:
-        """Copy rows that come in any order."""
-        order = np.argsort(keys, kind="stable")
+    def ordered(
+        cls, features: Floats, labels: Ints, ids: Texts, sites: Texts, keys: Keys, among: Ints | None = None
+    ) -> Self:
+        """Copy rows that come in any order: all of them, or those at the positions `among`."""
+        order = np.argsort(keys) if among is None else among[np.argsort(keys[among])]
         same = keys[order[1:]] == keys[order[:-1]]
         if same.any():
             if (ids[order[1:][same]] != ids[order[:-1][same]]).any():

@@ -1,0 +1,89 @@
+"""From the ids that a user gives to the shards that hold those patients."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn, TypeAlias
+
+import numpy as np
+
+from pateraser_fl.arrays import Ints, Keys
+from pateraser_fl.errors import InputError
+from pateraser_fl.federation.site import SiteOpener
+
+
+class Patient(NamedTuple):
+    """An id at a site, which cannot be misread as `SITE:ID` text can."""
+
+    site: str
+    id: str
+
+    def __str__(self) -> str:
+        return f"{self.site}:{self.id}"
+
+
+PatientRef: TypeAlias = str | Patient
+"""A bare id, `SITE:ID` or a `Patient`."""
+Places: TypeAlias = dict[str, dict[int, Keys]]
+"""Patient keys by site and slot."""
+
+
+def locate(patients: Sequence[PatientRef], open_site: SiteOpener) -> Places:
+    """Where those patients' rows are. Raises `InputError` if one is unknown, erased or ambiguous."""
+    settings, present = open_site.settings, set(open_site.stores.site_names())
+    searches = _searches(patients, open_site, present)
+    places: dict[str, dict[int, list[Keys]]] = {}
+    matched, is_found = np.zeros(len(patients), np.uint64), np.zeros(len(patients), bool)
+    for origin, (asked, keys) in searches.items():
+        for home in sorted(present) if settings.shared_ids else [settings.home(origin)]:
+            for slot, at in open_site(home).find(keys).items():
+                which = asked[at]
+                clash = is_found[which] & (matched[which] != keys[at])
+                matched[which], is_found[which] = keys[at], True
+                if (clash := clash | (matched[which] != keys[at])).any():
+                    raise InputError(
+                        f"Id {str(patients[which[clash][0]])!r} names more than one patient; write SITE:ID, "
+                        "or set up with --shared-ids if an id is the same patient at every site."
+                    )
+                places.setdefault(home, {}).setdefault(slot, []).append(keys[at])
+    if not is_found.all():
+        _refuse(patients[int(np.argmin(is_found))], open_site, present)
+    return {
+        home: {slot: np.concatenate(parts) for slot, parts in slots.items()} for home, slots in places.items()
+    }
+
+
+def _searches(
+    patients: Sequence[PatientRef], open_site: SiteOpener, present: set[str]
+) -> dict[str, tuple[Ints, Keys]]:
+    """For each site, every reading of each reference: its position in `patients`, and its key there."""
+    settings = open_site.settings
+    bare = [(at, one) for at, one in enumerate(patients) if not isinstance(one, Patient)]
+    named = [(at, *one) for at, one in enumerate(patients) if isinstance(one, Patient)]
+    for at, text in bare:
+        if not isinstance(text, str):
+            raise InputError(f"A patient id is text, got {text!r}; write {str(text)!r}.")
+        if ":" in text:
+            named += [(at, text[:cut], text[cut + 1 :]) for cut, sign in enumerate(text) if sign == ":"]
+    readings: dict[str, list[tuple[int, str]]] = {}
+    if settings.shared_ids:
+        readings[""] = bare + [(at, id_) for at, site, id_ in named if site in settings.shards]
+    else:
+        if bare:
+            readings = {site: list(bare) for site in settings.shards if settings.home(site) in present}
+        for at, site, id_ in named:
+            if site in settings.shards and settings.home(site) in present:
+                readings.setdefault(site, []).append((at, id_))
+    return {
+        site: (np.array([at for at, _ in pairs], np.int64), settings.keys([id_ for _, id_ in pairs], site))
+        for site, pairs in readings.items()
+    }
+
+
+def _refuse(patient: PatientRef, open_site: SiteOpener, present: set[str]) -> NoReturn:
+    settings, name = open_site.settings, repr(str(patient))
+    for origin, (_, keys) in _searches([patient], open_site, present).items():
+        for site in map(open_site, present if settings.shared_ids else [settings.home(origin)]):
+            if np.isin(keys, site.being_erased()).any():
+                raise InputError(f"The erasure of patient {name} is already filed; run what is pending.")
+            if site.store.erased(keys).any():
+                raise InputError(f"Patient {name} is already erased; leave the id out.")
+    raise InputError(f"There is no patient {name}; check the id (ids are text: 007 is not 7).")

@@ -1,0 +1,110 @@
+"""How well a model's nearest neighbours share a held-out patient's class."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from pateraser_fl.arrays import Arrays, Bools, Ints
+from pateraser_fl.learning.model import Model
+from pateraser_fl.learning.rows import Rows
+from pateraser_fl.neighbours import nearest
+
+HEADLINE = ("recall_at_1", "recall_at_2", "precision_at_10", "auroc")
+_MOST_VOTERS = 50
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Fractions from 0 to 1. None marks a score that the queries at hand do not define.
+
+    Attributes:
+        recall_at_1, recall_at_2: how often one of the 1 or 2 nearest rows has the query's class.
+        precision_at_10: the share of the 10 nearest rows that have it.
+        auroc: of the vote of the min(50, √rows) nearest rows; the mean of `class_auroc`.
+        class_recall_at_1, class_auroc: by class, the second as that class against the rest.
+        queries: how many rows were scored.
+    """
+
+    recall_at_1: float
+    recall_at_2: float
+    precision_at_10: float
+    auroc: float | None
+    class_recall_at_1: tuple[float | None, ...]
+    class_auroc: tuple[float | None, ...]
+    queries: int
+
+    def headline(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in HEADLINE}
+
+    def to_arrays(self) -> Arrays:
+        """The scores as float64 arrays, NaN for None: their form in a message."""
+        return {item.name: np.array(getattr(self, item.name), dtype=np.float64) for item in fields(self)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        values: dict[str, Any] = {
+            name: tuple(map(_defined, array)) if array.ndim else _defined(array)
+            for name, array in arrays.items()
+        }
+        return cls(**values | {"queries": int(values["queries"])})
+
+
+def score(
+    model: Model,
+    gallery: Rows,
+    queries: Rows,
+    n_classes: int,
+    *,
+    max_queries: int | None = None,
+    advance: Callable[[int], None] | None = None,
+) -> Scores | None:
+    """Search the gallery for each query, ties in hash order. None if there is nothing to search or score.
+
+    Args:
+        max_queries: score only that many rows, those of the lowest-hash patients.
+        advance: called with the number of queries done, after each block.
+    """
+    if not (len(gallery) and len(queries)):
+        return None
+    asked = slice(max_queries)
+    voters = max(1, min(_MOST_VOTERS, math.isqrt(len(gallery))))
+    found, _ = nearest(
+        model.transform(gallery.features),
+        model.transform(queries.features[asked]),
+        max(voters, 10),
+        patients=(gallery.keys, queries.keys[asked]),
+        advance=advance,
+    )
+    labels, classes = queries.labels[asked], np.where(found < 0, -1, gallery.labels[found])
+    hits = classes == labels[:, None]
+    aurocs = tuple(auroc((classes[:, :voters] == c).sum(axis=1), labels == c) for c in range(n_classes))
+    defined = [value for value in aurocs if value is not None]
+    return Scores(
+        recall_at_1=float(hits[:, 0].mean()),
+        recall_at_2=float(hits[:, :2].any(axis=1).mean()),
+        precision_at_10=float((hits[:, :10].sum(axis=1) / (found[:, :10] >= 0).sum(axis=1).clip(1)).mean()),
+        auroc=sum(defined) / len(defined) if defined else None,
+        class_recall_at_1=tuple(
+            float(hits[labels == c, 0].mean()) if (labels == c).any() else None for c in range(n_classes)
+        ),
+        class_auroc=aurocs,
+        queries=len(labels),
+    )
+
+
+def auroc(votes: Ints, positive: Bools) -> float | None:
+    """The chance that a positive has more votes than a negative, ties counting half. None without both."""
+    if positive.all() or not positive.any():
+        return None
+    positives, negatives = (
+        np.bincount(votes[side], minlength=votes.max() + 1) for side in (positive, ~positive)
+    )
+    below = np.cumsum(negatives) - negatives / 2
+    return float(positives @ below / (positives.sum() * negatives.sum()))
+
+
+def _defined(value: Any) -> float | None:
+    return None if math.isnan(value) else float(value)

@@ -1,0 +1,142 @@
+"""The public inputs of a federation, fixed at set-up."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from pateraser_fl.arrays import Bools, Keys
+from pateraser_fl.data.cohort import Cohort
+from pateraser_fl.data.schema import Schema
+from pateraser_fl.errors import InputError
+from pateraser_fl.learning.exact import Exact
+from pateraser_fl.learning.hashing import draw, patient_keys
+from pateraser_fl.learning.method import Method, Task
+from pateraser_fl.learning.rows import Rows
+from pateraser_fl.methods import method_name, method_options
+
+POOLED = "pooled"
+"""The one site of a method that pools all rows."""
+MAX_SHARDS = 50_000
+MAX_UPDATE_BYTES = 4 * 2**30
+_SHARD_STEPS = (1, 2, 5, 10, 20)
+_PATIENTS_A_SHARD = 500
+
+
+def default_shards(n_patients: int) -> int:
+    """The most of 1, 2, 5, 10 and 20 shards that leaves 500 patients in each."""
+    return max(step for step in _SHARD_STEPS if step == 1 or step * _PATIENTS_A_SHARD <= n_patients)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that two runs must share to give the same model.
+
+    Attributes:
+        schema: the columns and classes.
+        method: the method, with its own settings.
+        seed: the key of every hash.
+        shards: the number of shards at each site; set-up fills in the sites that it lacks.
+        shards_per_site: the number for those sites; None chooses it from each site's size.
+        shared_ids: whether one id at two sites is one patient.
+        test_share: the share of patients held out from training, to score the model.
+        validation: hold out that share of the training patients instead, and leave the test patients out.
+    """
+
+    schema: Schema
+    method: Method = field(default_factory=Exact)
+    seed: int = 0
+    shards: Mapping[str, int] = field(default_factory=dict)
+    shards_per_site: int | None = None
+    shared_ids: bool = False
+    test_share: float = 0.0
+    validation: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.test_share < 1:
+            raise InputError(f"The test share must be at least 0 and below 1, got {self.test_share}.")
+        if self.validation and not self.test_share:
+            raise InputError("Validation needs a test share above 0.")
+        if self.seed < 0:
+            raise InputError(f"The seed must be 0 or more, got {self.seed}.")
+        counts = [*self.shards.values(), 1 if self.shards_per_site is None else self.shards_per_site]
+        if min(counts) < 1:
+            raise InputError(f"Each site needs at least 1 shard, got {min(counts)}.")
+        total, width = max(sum(self.shards.values()), counts[-1]), len(self.schema.feature_names)
+        limit = min(MAX_SHARDS, MAX_UPDATE_BYTES // (16 * max(width, 1) ** 2))
+        if total > limit:
+            raise InputError(
+                f"{total:,} shards in all is over the limit of {limit:,} for {width} columns; "
+                "use fewer shards."
+            )
+
+    def with_sites(self, cohort: Cohort) -> "Settings":
+        """These settings, with a number of shards chosen for each new site of the cohort."""
+        chosen = {
+            site: self.shards_per_site or default_shards(len(set(cohort.ids[at])))
+            for site, at in cohort.positions_by_site().items()
+            if site not in self.shards
+        }
+        return replace(self, shards=dict(sorted({**self.shards, **chosen}.items()))) if chosen else self
+
+    def home(self, site: str) -> str:
+        """The site whose store keeps that site's rows: itself, unless the method pools them."""
+        return POOLED if self.method.pools_sites else site
+
+    def n_shards(self, home: str) -> int:
+        return 1 if self.method.pools_sites else self.shards[home]
+
+    def task(self) -> Task:
+        schema = self.schema
+        return Task(self.seed, len(schema.classes), schema.binary, schema.ranges, tuple(schema.feature_names))
+
+    def keys(self, ids: Iterable[str], site: str) -> Keys:
+        """The patient key of each id at that site."""
+        return patient_keys(ids, self.seed, None if self.shared_ids else site)
+
+    def row_keys(self, cohort: Cohort) -> Keys:
+        """The patient key of each of the cohort's rows."""
+        keys = np.empty(len(cohort), np.uint64)
+        for site, at in cohort.positions_by_site().items():
+            keys[at] = self.keys(cohort.ids[at], site)
+        return keys
+
+    def rows_by_home(self, cohort: Cohort) -> dict[str, Rows]:
+        """The cohort's rows as each site keeps them."""
+        if (cohort.schema.feature_names, cohort.schema.classes) != (
+            self.schema.feature_names,
+            self.schema.classes,
+        ):
+            raise InputError("These rows have other columns or classes; read them with the saved schema.")
+        keys = self.row_keys(cohort)
+        used = self._used(keys)
+        groups = {POOLED: np.arange(len(cohort))} if self.method.pools_sites else cohort.positions_by_site()
+        arrays = (cohort.features, cohort.labels, cohort.ids, cohort.sites, keys)
+        return {home: Rows.ordered(*arrays, among=at[used[at]]) for home, at in groups.items()}
+
+    def held_out(self, keys: Keys) -> Bools:
+        """Which patients are scored instead of trained on."""
+        return draw(keys, "validation" if self.validation else "test") < self.test_share
+
+    def trains_on(self, keys: Keys) -> Bools:
+        return self._used(keys) & ~self.held_out(keys)
+
+    def _used(self, keys: Keys) -> Bools:
+        return draw(keys, "test") >= self.test_share if self.validation else np.ones(len(keys), bool)
+
+    def fingerprint(self, home: str) -> str:
+        """A digest of what a site and the coordinator must agree on."""
+        return f"{self._digest}-{self.n_shards(home)}"
+
+    @cached_property
+    def _digest(self) -> str:
+        task, method = self.task(), self.method
+        agreed = [
+            [task.names, task.binary.tolist(), task.ranges.tolist(), self.schema.classes],
+            [method_name(method), method.version, method_options(method)],
+            [self.seed, self.shared_ids, float(self.test_share), self.validation],
+        ]
+        return hashlib.sha256(json.dumps(agreed, sort_keys=True, default=str).encode()).hexdigest()[:16]

@@ -1,0 +1,45 @@
+"""Small synthetic cohorts, and federations trained on them."""
+
+import numpy as np
+
+from pateraser_fl.data.cohort import Cohort
+from pateraser_fl.data.schema import Schema
+from pateraser_fl.federation.federation import Federation
+from pateraser_fl.federation.in_process import InProcessRuntime
+from pateraser_fl.settings import Settings
+
+
+def small_cohort(n=200, sites=("north", "south"), classes=2, seed=0, first_id=0):
+    """Patients `patient-0000` and up, dealt to the sites in turn; three numbers and one 0/1 column."""
+    random = np.random.default_rng(seed)
+    labels = random.integers(classes, size=n)
+    features = random.normal(size=(n, 4)) * [1, 10, 100, 1] + [0, 50, 0, 0]
+    features[:, 0] += 1.5 * labels
+    features[:, 3] = features[:, 3] + labels > 0.5
+    features[random.random(n) < 0.05, 1] = np.nan
+    schema = Schema.of_numbers(["marker", "age", "noise", "smoker"], range(classes), binary=["smoker"])
+    ids = np.array([f"patient-{first_id + number:04d}" for number in range(n)], object)
+    return Cohort(schema, features, labels, ids, np.resize(np.array(sites, object), n))
+
+
+def without(cohort, *ids):
+    return cohort.take(~np.isin(cohort.ids, ids))
+
+
+def trained(cohort, runtime=None, **settings):
+    """A trained federation, with two shards a site unless told, that records its messages."""
+    chosen = Settings(cohort.schema, **{"shards_per_site": 2, **settings})
+    federation = Federation.create(cohort, chosen, runtime=runtime or InProcessRuntime(record=True))
+    federation.train()
+    return federation
+
+
+def digest(federation):
+    return None if federation.model is None else federation.model.sha256
+
+
+def retrained_digest(cohort, settings):
+    """The digest of a fresh run on a shuffled copy of the cohort; None if it gives no model."""
+    fresh = Federation.create(cohort.take(np.random.default_rng(1).permutation(len(cohort))), settings)
+    assert not fresh.run_pending().pending
+    return digest(fresh)

@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import pateraser_fl  # noqa: F401 (sets the offline switches before any test imports Flower)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_table():
+    """The path of a real patient table in the folder that PATERASER_DATA names."""
+
+    def find(name):
+        folder = os.environ.get("PATERASER_DATA")
+        if not folder or not Path(folder, name).exists():
+            pytest.skip(f"needs {name} in the folder that PATERASER_DATA names")
+        return Path(folder, name)
+
+    return find
