@@ -113,6 +113,7 @@ def _site(table: Any, key: str, kinds: Mapping[str, str]) -> SiteRules:
             yield name, value, f"{key}.{part}.{name}"
 
     rename = {name: known(_text(value, at), at) for name, value, at in entries("rename")}
+    _distinct(rename, f"{key}.rename")
     _distinct(rename.values(), f"{key}.rename")
     missing = {known(name, at): _texts(value, at) for name, value, at in entries("missing")}
     recode, units = {}, {}

@@ -4,7 +4,8 @@ import re
 import unicodedata
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
-_WHOLE = re.compile(r"(-?[0-9]+)[.,]0+")
+# Not 1.000 or 1,000, which may be a thousand.
+_WHOLE = re.compile(r"(-?[0-9]+)[.,](?:00?|0{4,})")
 
 
 def tidy(text: str) -> str:

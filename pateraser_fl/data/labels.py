@@ -1,0 +1,103 @@
+"""From the label column to classes."""
+
+import operator
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from pateraser_fl.arrays import Bools, Ints
+from pateraser_fl.data.field import Field
+from pateraser_fl.data.numbers import number_of
+from pateraser_fl.data.schema import MAX_CLASSES
+from pateraser_fl.data.spelling import by_name, fold, listed, shown
+from pateraser_fl.errors import InputError, suggest
+
+TWO_CLASSES = ("negative", "positive")
+MAX_GRADES = 20
+"""A numeric label with more values is taken to be a measurement."""
+
+_COMPARE = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+
+
+def labelled(field: Field, classes: Sequence[str] = ()) -> Bools:
+    """The values that are a label. "unknown" is none among numbers, unless the schema names it."""
+    known = ~field.missing
+    if field.numeric.any() and not field.words.any() and not field.bound.any():
+        named = set(map(fold, classes))
+        for at in np.flatnonzero(field.no_number):
+            known[at] = fold(field.texts[at]) in named
+    return known
+
+
+def infer_classes(field: Field, as_categories: bool) -> tuple[str, ...]:
+    known = labelled(field)
+    _, names = field.groups(known)
+    values = np.unique(field.rough[known])
+    if field.numeric[known].all() and not as_categories:
+        fractions = (values != np.round(values)).any()
+        if len(values) > (MAX_GRADES // 2 if fractions else MAX_GRADES):
+            raise InputError(
+                f"The label {shown(field.name)} looks continuous, with {len(values):,} different numbers; "
+                f"cut it in two with --positive '>{np.median(field.rough[field.codes][known[field.codes]]):g}' "
+                f"or, if the numbers name classes, add --categories {shown(field.name)}."
+            )
+    if len(names) > MAX_CLASSES:
+        raise InputError(
+            f"The label {shown(field.name)} has {len(names):,} classes and the limit is {MAX_CLASSES}; "
+            "check --label, group the classes, or make two with --positive."
+        )
+    # One class for 1.5 and 1.50.
+    classes = tuple({_key(name): name for name in sorted(names, key=by_name, reverse=True)}.values())[::-1]
+    if len(classes) < 2:
+        raise InputError(
+            f"The label {shown(field.name)} has only one class, {shown(classes[0])}; "
+            "give rows of two classes or more, or another --label."
+        )
+    return classes
+
+
+def class_of_values(field: Field, classes: Sequence[str], positive: Sequence[str], strict: bool) -> Ints:
+    """Each value's class, -1 for no label. At set-up (`strict`), each `positive` entry must occur."""
+    known = labelled(field, classes)
+    if positive:
+        return np.where(known, _is_positive(field, known, positive, strict), -1)
+    number = {_key(name): at for at, name in enumerate(classes)}
+    found = np.array([number.get(_key(text), -1) for text in field.texts], dtype=np.int64)
+    if (unknown := known & (found < 0)).any():
+        place, text = field.first(unknown)
+        raise InputError(
+            f"{place}: {shown(text)} is not among the schema's classes ({listed(tuple(classes))}); "
+            "correct it, or add it to schema.classes or to the site's recode table."
+        )
+    return np.where(known, found, -1)
+
+
+def _key(text: str) -> float | str:
+    """Classes are equal as numbers, except codes such as 01, which are equal only as text."""
+    number = number_of(text)
+    return fold(text) if np.isnan(number) or re.match(r"0[0-9]", text) else number
+
+
+def _is_positive(field: Field, known: Bools, positive: Sequence[str], strict: bool) -> Bools:
+    keys = [_key(text) for text in field.texts]
+    chosen = np.zeros_like(known)
+    for entry in positive:
+        wanted = _key(entry)
+        hits = np.array([key == wanted for key in keys], dtype=bool) & known
+        comparison = re.fullmatch(r"\s*([<>]=?)(.+)", entry)
+        limit = number_of(comparison[2]) if comparison else np.nan
+        # Among words, "<30" is a class's name.
+        worded = field.words.any() or not (field.numeric & ~field.bound).any()
+        if comparison and not np.isnan(limit) and not (worded and (hits.any() or not strict)):
+            hits |= _COMPARE[comparison[1]](field.numbers("list the positive values in --positive"), limit)
+        elif strict and not hits.any():
+            mend = suggest(entry, sorted(field.groups(known)[1], key=by_name))
+            raise InputError(f"--positive names {shown(entry)}, which the label never is; {mend}")
+        chosen |= hits
+    if strict and len(set(chosen[known])) < 2:
+        raise InputError(
+            f"--positive {','.join(positive)} makes {'every' if chosen.any() else 'no'} row positive, so the "
+            "label has only one class; choose other values."
+        )
+    return chosen

@@ -1,0 +1,156 @@
+"""A table as it was written: named columns of cells, each distinct cell stored once."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pateraser_fl.arrays import Bools, Ints, Texts
+from pateraser_fl.data.spelling import fold, shown, tidy
+from pateraser_fl.errors import InputError
+
+_UNNAMED = re.compile(r"|unnamed: ?\d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
+
+
+def text_array(texts: Iterable[str]) -> Texts:
+    return np.fromiter(texts, dtype=object)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cells:
+    """One column: row `i` holds `values[codes[i]]`. The values are text, or numbers from a typed source."""
+
+    codes: NDArray[Any]
+    values: NDArray[Any]
+
+    @classmethod
+    def of(cls, column: Any) -> "Cells":
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        return cls(codes.astype(np.int32), np.asarray(values))
+
+    @classmethod
+    def filled(cls, text: str, rows: int) -> "Cells":
+        return cls(np.zeros(rows, np.int32), text_array([text]))
+
+    @classmethod
+    def join(cls, parts: Sequence["Cells"]) -> "Cells":
+        """The rows of text columns, one after another."""
+        merged = cls.of(np.concatenate([part.texts for part in parts]))
+        starts = np.cumsum([0, *(len(part.values) for part in parts)])
+        codes = [merged.codes[part.codes + start] for part, start in zip(parts, starts, strict=False)]
+        return cls(np.concatenate(codes), merged.values)
+
+    @cached_property
+    def texts(self) -> Texts:
+        """The distinct values as text."""
+        if self.values.dtype == object:
+            return self.values
+        return text_array("" if value != value else repr(value) for value in self.values.tolist())
+
+    @property
+    def empty(self) -> bool:
+        return len(self.values) < 20 and not any(map(tidy, self.texts))
+
+    def text(self, row: int) -> str:
+        return tidy(self.texts[self.codes[row]])
+
+    def take(self, rows: Bools | Ints) -> "Cells":
+        """Those rows, without the values that only other rows held."""
+        codes = self.codes[rows]
+        used = np.bincount(codes, minlength=len(self.values)) > 0
+        return Cells((np.cumsum(used, dtype=np.int32) - 1)[codes], self.values[used])
+
+    def overlaid(self, other: "Cells", rows: Bools) -> "Cells":
+        """A copy that holds `other`'s cells in `rows`."""
+        both = Cells.join([self, other])
+        return both.take(np.arange(len(rows)) + len(rows) * rows)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """The data rows of one file or DataFrame.
+
+    Attributes:
+        source: what messages call it.
+        names, columns: both keyed by the folded name.
+        lines: (n,) where each row is in the source.
+        separator: None unless the source is delimited text.
+        unnamed: the columns whose name is made up here.
+        doubled: names that several differing columns have.
+        form: how it was read, for the user.
+        notes: what was skipped or assumed.
+    """
+
+    source: str
+    names: dict[str, str]
+    columns: dict[str, Cells]
+    lines: Ints
+    separator: str | None = None
+    unnamed: frozenset[str] = frozenset()
+    doubled: frozenset[str] = frozenset()
+    form: str = ""
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, source: str, header: Sequence[str], cells: Sequence[Cells], lines: Ints) -> "Table":
+        names: dict[str, str] = {}
+        columns: dict[str, Cells] = {}
+        unnamed, doubled = set(), set()
+        for number, (name, column) in enumerate(zip(header, cells, strict=True), 1):
+            if _UNNAMED.fullmatch(fold(name)):
+                if column.empty:
+                    continue
+                unnamed.add(name := f"column {number}")
+            if (key := fold(name)) not in columns:
+                names[key], columns[key] = tidy(name), column
+            elif not np.array_equal(columns[key].texts[columns[key].codes], column.texts[column.codes]):
+                doubled.add(key)
+        return cls(source, names, columns, lines, unnamed=frozenset(unnamed), doubled=frozenset(doubled))
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def get(self, name: str) -> Cells | None:
+        if fold(name) in self.doubled:
+            raise InputError(
+                f"{self.source} has several columns named {shown(name)} (letter case does not count); "
+                "rename all but one, or leave them out with --drop."
+            )
+        return self.columns.get(fold(name))
+
+    def take(self, rows: Bools) -> "Table":
+        if rows.all():
+            return self
+        columns = {key: cells.take(rows) for key, cells in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines[rows])
+
+    def where(self, row: int, column: str | None = None) -> str:
+        place = f"{self.source}, {'line' if self.separator else 'row'} {self.lines[row]}"
+        return place if column is None else f"{place}, column {shown(column)}"
+
+
+def frame_table(frame: pd.DataFrame, source: str = "The DataFrame") -> Table:
+    """The table of a DataFrame. A named index counts as a column."""
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"Expected a pandas DataFrame or a file's path, not {type(frame).__name__}.")
+    if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(levels)
+    cells = [series_cells(frame.iloc[:, at]) for at in range(frame.shape[1])]
+    return Table.of(source, [str(name) for name in frame.columns], cells, np.arange(1, len(frame) + 1))
+
+
+def series_cells(series: "pd.Series[Any]") -> Cells:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
+        return Cells.of(series.to_numpy())
+    try:
+        codes, values = pd.factorize(series)
+    except TypeError:  # lists and other cells without a hash
+        codes, values = pd.factorize(series.astype(str))
+    texts = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values.tolist()]
+    cells = Cells(np.where(codes < 0, len(texts), codes).astype(np.int32), text_array([*texts, ""]))
+    return cells.take(np.arange(len(series)))
