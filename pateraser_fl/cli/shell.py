@@ -1,0 +1,111 @@
+"""What every command does alike: parsing, errors, exit status and output."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, NoReturn
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from pateraser_fl.errors import InputError, PatEraserError
+
+BAD_INPUT = 2
+_CONTROL = {code: f"\\x{code:02x}" for code in (*range(10), *range(11, 32), *range(127, 160))}
+
+
+class Parser(argparse.ArgumentParser):
+    """A wrong option is one sentence, like any other bad input."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **{"allow_abbrev": False, **options})
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}; see `{self.prog} --help`.")
+
+
+def run_command(
+    parser: Parser, command: Callable[[argparse.Namespace], int], argv: Sequence[str] | None
+) -> int:
+    """Parse, call and return the exit status. An error that the user can mend is printed as one line."""
+    try:
+        return command(parser.parse_args(argv))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (PatEraserError, OSError) as error:
+        print(f"error: {printable(error)}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+
+
+def at_least(lowest: int) -> Callable[[str], int]:
+    """An option type: a whole number from `lowest` up."""
+
+    def convert(text: str) -> int:
+        try:
+            if int(text) >= lowest:
+                return int(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"must be a whole number from {lowest} up, got {text!r}")
+
+    return convert
+
+
+def comma_list(text: str) -> list[str]:
+    """An option type: `A,B`."""
+    items = [item.strip() for item in text.split(",") if item.strip()]
+    if not items:
+        raise argparse.ArgumentTypeError("the list is empty")
+    return items
+
+
+def printable(value: object) -> str:
+    """Text with its control characters spelt out, so that a name from a file cannot steer the terminal."""
+    return str(value).translate(_CONTROL)
+
+
+class _PlainConsole(Console):
+    def render_str(self, text: str, **options: Any) -> Any:
+        return super().render_str(printable(text), **options)
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that prints strings as they are: no markup, emoji codes or control characters."""
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 110
+    return _PlainConsole(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def warn(messages: Sequence[str]) -> None:
+    for message in messages:
+        print(f"warning: {printable(message)}", file=sys.stderr)
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(value, indent=2, allow_nan=False) + "\n"
+
+
+def stdout_kept_clean() -> redirect_stdout[Any]:
+    """Send what a method prints to standard error, so that standard output holds only the result."""
+    return redirect_stdout(sys.stderr)
+
+
+@contextmanager
+def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on standard error, if that is a terminal. Yields a function that advances it by a count."""
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+    with Progress(
+        *columns,
+        TimeRemainingColumn(),
+        console=console(stderr=True),
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    ) as bar:
+        task = bar.add_task(printable(description), total=total)
+        yield lambda count: bar.advance(task, count)

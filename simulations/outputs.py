@@ -1,0 +1,37 @@
+"""Writing a command's files: all of them or none."""
+
+import argparse
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pateraser_fl.errors import InputError
+
+
+def add_output_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("output")
+    group.add_argument("--out", type=Path, metavar="DIR", help="write the results to this folder")
+    group.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+
+
+def check_folder(folder: Path | None) -> None:
+    """Refuse, before any work, an `--out` that could not be written."""
+    if folder is None:
+        return
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise InputError(f"--out needs a folder, but {existing} is a file; name another.")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise InputError(f"--out cannot write in {existing}; name another folder.")
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """A scratch folder whose files replace their namesakes in `folder` once all are written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as scratch:
+        yield Path(scratch)
+        for path in Path(scratch).iterdir():
+            path.replace(folder / path.name)
