@@ -1,0 +1,124 @@
+import gc
+import pickle
+import weakref
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pateraser_fl import Cohort, InputError, Patient, TrainingError
+from pateraser_fl.scoring import score
+from tests.cohorts import digest, retrained_digest, small_cohort, trained, without
+
+
+def test_an_id_at_two_sites_is_two_patients_and_needs_its_site():
+    cohort = small_cohort()
+    cohort.ids[:2] = "17"
+    federation = trained(cohort)
+    with pytest.raises(InputError, match="SITE:ID"):
+        federation.erase("17")
+    federation.erase("south:17")
+    rows = federation.training_rows()
+    assert list(rows.sites[rows.ids == "17"]) == ["north"]
+
+
+def test_an_id_with_a_colon_is_found_as_it_is_written():
+    cohort = small_cohort()
+    cohort.ids[0] = "ward:9"
+    federation = trained(cohort)
+    assert federation.shards_of("ward:9") == federation.shards_of("north:ward:9")
+    assert federation.shards_of("ward:9") == federation.shards_of(Patient("north", "ward:9"))
+
+
+def test_one_wrong_id_files_nothing():
+    federation = trained(small_cohort())
+    with pytest.raises(InputError, match="no patient 'nobody'"):
+        federation.erase("patient-0001", "nobody")
+    assert federation.pending == []
+    assert "patient-0001" in federation.training_rows().ids
+
+
+def test_a_second_request_for_a_patient_is_not_a_second_success():
+    federation = trained(small_cohort())
+    federation.file_erasure("patient-0001")
+    with pytest.raises(InputError, match="already filed"):
+        federation.file_erasure("patient-0001")
+    federation.run_pending()
+    with pytest.raises(InputError, match="already erased"):
+        federation.erase("patient-0001")
+
+
+def test_an_erased_patient_comes_back_only_when_readmitted():
+    cohort = small_cohort()
+    federation = trained(cohort)
+    original, theirs = digest(federation), cohort.take(cohort.ids == "patient-0001")
+    federation.erase("patient-0001")
+    assert federation.add_rows(theirs).skipped == 1
+    federation.run_pending()
+    assert digest(federation) == retrained_digest(without(cohort, "patient-0001"), federation.settings)
+    assert federation.add_rows(theirs, readmit=True).added == 1
+    federation.run_pending()
+    assert digest(federation) == original
+
+
+def test_new_rows_can_replace_a_known_patients_old_ones():
+    cohort, corrected = small_cohort(), small_cohort(3, seed=5)
+    federation = trained(cohort)
+    federation.add_rows(corrected, replace_known=True)
+    federation.run_pending()
+    expected = Cohort.join([without(cohort, *corrected.ids), corrected])
+    assert digest(federation) == retrained_digest(expected, federation.settings)
+
+
+def test_wrong_sites_and_columns_are_refused_by_name():
+    cohort = small_cohort()
+    federation = trained(cohort)
+    with pytest.raises(InputError, match="no site 'nort'.*did you mean 'north'"):
+        federation.add_rows(small_cohort(4, ("nort",)))
+    with pytest.raises(InputError, match="'north' is already in the federation"):
+        federation.add_site(cohort)
+    with pytest.raises(InputError, match="no site 'east'"):
+        federation.withdraw_site("east")
+    with pytest.raises(InputError, match="other columns or classes"):
+        federation.add_rows(small_cohort(4, classes=3))
+
+
+def test_a_shard_with_too_few_patients_is_silent_and_listed():
+    large = small_cohort()
+    federation = trained(Cohort.join([large, small_cohort(4, ("tiny",), first_id=500)]))
+    assert {shard.site for shard in federation.silent_shards} == {"tiny"}
+    assert digest(federation) == digest(trained(large))
+
+
+def test_training_says_why_there_is_no_model():
+    cohort = small_cohort()
+    with pytest.raises(TrainingError, match="needs 5 training patients"):
+        trained(small_cohort(6))
+    with pytest.raises(TrainingError, match="constant or empty"):
+        trained(replace(cohort, features=np.ones_like(cohort.features)))
+
+
+def test_each_site_scores_the_model_on_its_own_patients():
+    federation = trained(small_cohort(400), test_share=0.25)
+    gallery, queries = (
+        rows.take(rows.sites == "south") for rows in (federation.training_rows(), federation.held_out_rows())
+    )
+    assert federation.evaluate_sites()["south"] == score(federation.model, gallery, queries, 2)
+
+
+def test_after_an_erasure_the_federation_holds_neither_the_id_nor_the_values():
+    cohort = small_cohort()
+    federation = trained(cohort)
+    traces = [b"patient-0005", cohort.features[5, 2].tobytes()]
+    assert all(trace in pickle.dumps(federation) for trace in traces)
+    federation.erase("patient-0005")
+    assert not any(trace in pickle.dumps(federation) for trace in traces)
+
+
+def test_a_finished_federation_is_freed():
+    federation = trained(small_cohort())
+    federation.erase("patient-0005")
+    stores = weakref.ref(federation.stores)
+    del federation
+    gc.collect()
+    assert stores() is None
