@@ -1,0 +1,44 @@
+"""Figures as text, the same in every table."""
+
+from simulations.comparison.intervals import Estimate
+
+UNDEFINED = "n/a"
+SCORE_TITLES = {
+    "recall_at_1": "Recall@1",
+    "recall_at_2": "Recall@2",
+    "precision_at_10": "Precision@10",
+    "auroc": "AUROC",
+}
+
+
+def percent(fraction: float | None) -> str:
+    return UNDEFINED if fraction is None else f"{100 * fraction:.2f}"
+
+
+def plus_minus(
+    estimate: Estimate | None, *, signed: bool = False, scale: float = 100, digits: int = 2
+) -> str:
+    """`82.41 ± 0.30`, in percent unless `scale` says otherwise; a difference is `signed`."""
+    if estimate is None:
+        return UNDEFINED
+    text = f"{scale * estimate.mean:{'+' if signed else ''}z.{digits}f}"
+    return text if estimate.margin is None else f"{text} ± {scale * estimate.margin:.{digits}f}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNDEFINED
+    return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
+
+
+def byte_size(count: float | None) -> str:
+    if count is None:
+        return UNDEFINED
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count:.0f} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

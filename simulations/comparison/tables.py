@@ -1,0 +1,113 @@
+"""Tables for the terminal, Markdown, LaTeX and CSV. Whatever a cell holds, it stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from pateraser_fl.cli.shell import printable
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+_PLAIN_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+# An underscore inside a word is not emphasis; `:` and `.` are escaped where they would start a bare link.
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[]*"}  # after `\\`, they would be its options
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
+    | {"±": r"$\pm$", "×": r"$\times$", "−": "$-$", "≥": r"$\geq$", "≤": r"$\leq$", "→": r"$\to$"}
+    | {"ε": r"$\varepsilon$", "δ": r"$\delta$", "Δ": r"$\Delta$", "λ": r"$\lambda$"}
+    | {"⁺": "$^+$", "⁻": "$^-$", "ᵀ": r"$^\top$"}
+)
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """Cells that are already formatted. The first `text_columns` are aligned left, the others right."""
+
+    titles: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+    text_columns: int = 1
+
+    def print(self, console: Console) -> None:
+        """Print on a console from `pateraser_fl.cli.shell`, which reads no markup."""
+        if self.caption:
+            console.print(self.caption, style="bold")
+        table = plain_table(*self.titles, text_columns=self.text_columns)
+        for row in self.rows:
+            table.add_row(*row)
+        console.print(table)
+        console.print()
+
+    def markdown(self) -> str:
+        titles, *rows = ([markdown_text(cell) for cell in row] for row in (self.titles, *self.rows))
+        rule = ["---" if at < self.text_columns else "---:" for at in range(len(titles))]
+        caption = f"{markdown_text(self.caption)}\n\n" if self.caption else ""
+        return caption + "".join(f"| {' | '.join(row)} |\n" for row in (titles, rule, *rows))
+
+    def latex(self) -> str:
+        """A `table` float, which needs the package booktabs."""
+        titles, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in (self.titles, *self.rows))
+        columns = "l" * self.text_columns + "r" * (len(self.titles) - self.text_columns)
+        lines = [
+            r"\begin{table}",
+            r"\centering\footnotesize",
+            *([rf"\caption{{{latex_text(self.caption)}}}"] if self.caption else []),
+            rf"\begin{{tabular}}{{{columns}}}",
+            *(r"\toprule", titles, r"\midrule", *rows, r"\bottomrule"),
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+        return "\n".join(lines) + "\n"
+
+
+def plain_table(*titles: str, text_columns: int = 1) -> Table:
+    """A terminal table whose first columns are text and whose others are numbers."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for position, title in enumerate(titles):
+        table.add_column(title, justify="left" if position < text_columns else "right", overflow="fold")
+    return table
+
+
+def tidy_csv(records: Iterable[Mapping[str, object]]) -> str:
+    """One line a record, under the keys of all records. Numbers keep every digit; None is an empty cell."""
+    rows = list(records)
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(csv_cell, columns))
+    writer.writerows([csv_cell(row.get(column)) for column in columns] for row in rows)
+    return text.getvalue()
+
+
+def csv_cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe; numbers are left alone."""
+    if not isinstance(value, str):
+        return value
+    text = _one_line(value)
+    runs = text.lstrip().startswith(_FORMULA_STARTS) and not _PLAIN_NUMBER.fullmatch(text)
+    # Where the list separator is a semicolon, a spreadsheet starts a new cell there.
+    return re.sub(r";(?=[\s\"]*[-=+@])", ";'", f"'{text}" if runs else text)
+
+
+def markdown_text(text: str) -> str:
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", _one_line(text))
+
+
+def latex_text(text: str) -> str:
+    return re.sub(r"-(?=-)", "-{}", _one_line(text).translate(_LATEX))
+
+
+def _latex_cell(text: str) -> str:
+    return re.sub(r"^-(?=[0-9])", "$-$", latex_text(text))
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", " ")
