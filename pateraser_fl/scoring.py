@@ -52,6 +52,11 @@ class Scores:
         return cls(**values | {"queries": int(values["queries"])})
 
 
+def voters_for(gallery_rows: int) -> int:
+    """How many nearest rows vote on a query's class."""
+    return max(1, min(_MOST_VOTERS, math.isqrt(gallery_rows)))
+
+
 def score(
     model: Model,
     gallery: Rows,
@@ -70,7 +75,7 @@ def score(
     if not (len(gallery) and len(queries)):
         return None
     asked = slice(max_queries)
-    voters = max(1, min(_MOST_VOTERS, math.isqrt(len(gallery))))
+    voters = voters_for(len(gallery))
     found, _ = nearest(
         model.transform(gallery.features),
         model.transform(queries.features[asked]),

@@ -161,10 +161,10 @@ class Federation:
         places = self.locate(*patients)
         return sorted(ShardId(home, slot) for home, slots in places.items() for slot in slots if slot >= 0)
 
-    def locate(self, *patients: PatientRef) -> Places:
+    def locate(self, *patients: PatientRef, distinct: bool = False) -> Places:
         if not patients:
             raise InputError("Name at least one patient.")
-        return locate(patients, self.open_site)
+        return locate(patients, self.open_site, distinct=distinct)
 
     def file_erasure(self, *patients: PatientRef) -> Ticket:
         """File one request, for one patient or many. If any id is wrong, nothing is filed."""

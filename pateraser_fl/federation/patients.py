@@ -26,8 +26,11 @@ Places: TypeAlias = dict[str, dict[int, Keys]]
 """Patient keys by site and slot."""
 
 
-def locate(patients: Sequence[PatientRef], open_site: SiteOpener) -> Places:
-    """Where those patients' rows are. Raises `InputError` if one is unknown, erased or ambiguous."""
+def locate(patients: Sequence[PatientRef], open_site: SiteOpener, *, distinct: bool = False) -> Places:
+    """Where those patients' rows are. Raises `InputError` if one is unknown, erased or ambiguous.
+
+    A patient who is named twice counts once, or is refused if they must be `distinct`.
+    """
     settings, present = open_site.settings, set(open_site.stores.site_names())
     searches = _searches(patients, open_site, present)
     places: dict[str, dict[int, list[Keys]]] = {}
@@ -46,6 +49,11 @@ def locate(patients: Sequence[PatientRef], open_site: SiteOpener) -> Places:
                 places.setdefault(home, {}).setdefault(slot, []).append(keys[at])
     if not is_found.all():
         _refuse(patients[int(np.argmin(is_found))], open_site, present)
+    if distinct and len(again := np.delete(np.arange(len(patients)), np.unique(matched, True)[1])):
+        raise InputError(
+            f"Patient {str(patients[again[0]])!r} is named twice, and would be already erased the second "
+            "time; name each patient once."
+        )
     return {
         home: {slot: np.concatenate(parts) for slot, parts in slots.items()} for home, slots in places.items()
     }

@@ -95,4 +95,9 @@ class Rows:
 
     def belongs_to(self, keys: Keys) -> Bools:
         """For each row, whether it is one of those patients'."""
-        return np.isin(self.keys, keys)
+        starts, ends = self.keys.searchsorted(keys, "left"), self.keys.searchsorted(keys, "right")
+        theirs, found = np.zeros(len(self), dtype=bool), ends > starts
+        theirs[starts[found]] = True
+        for at in np.flatnonzero(ends - starts > 1):
+            theirs[starts[at] : ends[at]] = True
+        return theirs

@@ -73,7 +73,7 @@ def test_new_rows_can_replace_a_known_patients_old_ones():
 def test_wrong_sites_and_columns_are_refused_by_name():
     cohort = small_cohort()
     federation = trained(cohort)
-    with pytest.raises(InputError, match="no site 'nort'.*did you mean 'north'"):
+    with pytest.raises(InputError, match=r"no site 'nort'.*did you mean 'north'"):
         federation.add_rows(small_cohort(4, ("nort",)))
     with pytest.raises(InputError, match="'north' is already in the federation"):
         federation.add_site(cohort)
@@ -122,3 +122,10 @@ def test_a_finished_federation_is_freed():
     del federation
     gc.collect()
     assert stores() is None
+
+
+def test_a_patient_named_twice_counts_once_unless_requests_must_be_distinct():
+    federation, twice = trained(small_cohort()), ("patient-0000", "north:patient-0000")
+    assert federation.shards_of(*twice) == federation.shards_of(twice[0])
+    with pytest.raises(InputError, match="'north:patient-0000' is named twice"):
+        federation.locate(*twice, distinct=True)
