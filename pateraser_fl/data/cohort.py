@@ -38,7 +38,9 @@ class Cohort:
 
     def take(self, which: Bools | Ints) -> "Cohort":
         """The rows that a mask or a list of positions names."""
-        return Cohort(self.schema, self.features[which], self.labels[which], self.ids[which], self.sites[which])
+        return Cohort(
+            self.schema, self.features[which], self.labels[which], self.ids[which], self.sites[which]
+        )
 
     def positions_by_site(self) -> dict[str, Ints]:
         """Each site's row positions, with sites in the order of their names."""

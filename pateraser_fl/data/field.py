@@ -26,13 +26,24 @@ class Source:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
+    def take(self, rows: Bools) -> "Source":
+        """Those rows, with the same list of warnings."""
+        parts = zip(self.tables, np.split(rows, self._starts[1:-1]), strict=True)
+        taken = Source([table.take(part) for table, part in parts], self.missing, self.decimal)
+        taken.warnings = self.warnings
+        return taken
+
     def where(self, row: int, column: str | None = None) -> str:
         at = int(np.searchsorted(self._starts, row, "right")) - 1
         return self.tables[at].where(row - int(self._starts[at]), column)
 
-    def markers(self, column: str) -> list[str]:
-        entries = map(split_marker, self.missing)
-        return [value for name, value in entries if name is None or fold(name) == fold(column)]
+    def markers(self, column: str, is_label: bool) -> list[str]:
+        """A bare `--missing 0` does not reach a label, where 0 and 1 are classes."""
+        return [
+            value
+            for name, value in map(split_marker, self.missing)
+            if (fold(name) == fold(column) if name else not (is_label and number_of(value) in (0, 1)))
+        ]
 
     def marks(self, at: int) -> set[str]:
         """The decimal marks that a table's numeric columns prove."""
@@ -67,7 +78,7 @@ class Field:
         numeric: reads as a number, perhaps with a `bound` sign or one of `units`.
     """
 
-    def __init__(self, source: Source, name: str) -> None:
+    def __init__(self, source: Source, name: str, is_label: bool = False) -> None:
         self.source, self.name = source, name
         self._cells = [table.get(name) or Cells.filled("", len(table)) for table in source.tables]
         self._parsed = [parse(cells.values) for cells in self._cells]
@@ -80,7 +91,7 @@ class Field:
         self.units = {start + at: unit for _, parsed, start in parts for at, unit in parsed.units.items()}
         words = {start + at: word for _, parsed, start in parts for at, word in parsed.words.items()}
 
-        markers = source.markers(name)
+        markers = source.markers(name, is_label)
         self._marked = [number_of(marker) for marker in markers]
         blank = MISSING | set(map(fold, markers))
         if not any(word.startswith("+") and not word.strip("+") for word in words.values()):

@@ -50,7 +50,9 @@ def read_ids(path: str | PathLike[str], header: str | None = None, encoding: str
     text, _ = decode(content, str(path), encoding)
     # A spreadsheet quotes some ids, and leaves a separator for each empty column.
     lines = [line.strip().rstrip(",;").strip() for line in text.splitlines()]
-    lines = [next(csv.reader([line], delimiter="\n"))[0] if line[0] == '"' else line for line in lines if line]
+    lines = [
+        next(csv.reader([line], delimiter="\n"))[0] if line[0] == '"' else line for line in lines if line
+    ]
     if lines and header is not None and fold(lines[0]) == fold(header):
         del lines[0]
     if not (ids := [text for text in clean_ids(lines) if text]):

@@ -1,33 +1,37 @@
 """From files or a DataFrame to a cohort, with an account of what was understood."""
 
-import re
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from pateraser_fl.arrays import Floats, Ints, Texts
-from pateraser_fl.data.cautions import leaks_label, scale_warning
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
-from pateraser_fl.data.encoding import column_values, empty_features, write_features
-from pateraser_fl.data.field import Field, Source, split_marker
+from pateraser_fl.data.columns import check_named, choose_columns, encode, other_columns
+from pateraser_fl.data.field import Field, Source
 from pateraser_fl.data.files import read_table, site_names, stem
-from pateraser_fl.data.ids import table_ids
-from pateraser_fl.data.inference import ID_LIKE, infer_column
+from pateraser_fl.data.ids import clean_ids, table_ids
 from pateraser_fl.data.labels import TWO_CLASSES, class_of_values, infer_classes, labelled
 from pateraser_fl.data.layout import Expected
 from pateraser_fl.data.options import ReadOptions
-from pateraser_fl.data.schema import MAX_FEATURES, Column, Schema
-from pateraser_fl.data.site_rules import apply_rules, rows_at, site_texts, with_site_column
-from pateraser_fl.data.spelling import fold, listed, shown, tidy
+from pateraser_fl.data.placing import (
+    check_site_name,
+    idle_rules,
+    ids_at_several_sites,
+    patient_numbers,
+    place,
+    row_numbers,
+)
+from pateraser_fl.data.schema import Schema
+from pateraser_fl.data.site_rules import site_texts
+from pateraser_fl.data.spelling import fold, shown
 from pateraser_fl.data.table import Cells, Table, frame_table, text_array
 from pateraser_fl.errors import InputError, suggest
-
-__all__ = ["Encoded", "ReadOptions", "Reading", "encode_rows", "frame_cohort", "read_cohort"]
 
 FilePath: TypeAlias = str | PathLike[str]
 
@@ -97,14 +101,33 @@ def encode_rows(rows: pd.DataFrame | FilePath, schema: Schema, options: ReadOpti
         table, alias = read_table(Path(rows), _expected(options, schema), form), stem(Path(rows))
     else:
         table = frame_table(rows)
-    table, _, ruled = _placed(table, options.site_name or ONLY_SITE, schema.site_column, schema, alias)
+    table, _, ruled = place(table, options.site_name or ONLY_SITE, schema, alias)
     source = Source([table], schema.missing, form.decimal)
-    source.warnings += table.notes
-    features = _encode(source, schema, ruled, saved=True)
-    ids = _numbered(len(table))
+    source.warnings += [*table.notes, *idle_rules(schema, ruled)]
+    features = encode(source, schema, ruled, labels=None)
+    ids = row_numbers(len(table))
     if schema.id_column is not None and (cells := table.get(schema.id_column)) is not None:
         ids = text_array(clean_ids(cells.texts))[cells.codes]
     return Encoded(features, ids, tuple(source.warnings))
+
+
+def transform_ready(rows: Any, schema: Schema, options: ReadOptions | None = None) -> Floats:
+    """(n, d) features of raw rows, with doubts as Python warnings, or of an array that is encoded already."""
+    if isinstance(rows, pd.DataFrame | str | PathLike):
+        encoded = encode_rows(rows, schema, options)
+        for message in encoded.warnings:
+            warnings.warn(message, stacklevel=3)
+        return encoded.features
+    try:
+        features = np.asarray(rows, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise InputError("An array must hold only numbers; give raw rows as a DataFrame or a file.") from None
+    if features.ndim != 2 or features.shape[1] != len(schema.feature_names):
+        raise InputError(
+            f"Expected rows of the {len(schema.feature_names)} encoded columns, got shape {features.shape}; "
+            "give raw rows as a DataFrame or a file."
+        )
+    return features
 
 
 def _checked(options: ReadOptions | None, schema: Schema | None) -> ReadOptions:
@@ -126,55 +149,83 @@ def _expected(options: ReadOptions, schema: Schema | None) -> Expected:
 
 
 def _read(
-    tables: list[Table], names: list[str], options: ReadOptions, saved: Schema | None, alias: str | None = None
+    tables: list[Table],
+    names: list[str],
+    options: ReadOptions,
+    saved: Schema | None,
+    alias: str | None = None,
 ) -> Reading:
     form = options.file_format(saved)
     schema = saved or Schema(
         str(options.label), (), (), options.id, options.site, options.positive, options.missing, file=form
     )
-    warnings = [note for table in tables for note in table.notes]
-    placed = [_placed(t, name, schema.site_column, schema, alias) for t, name in zip(tables, names, strict=True)]
-    tables = [table for table, _, _ in placed]
+    placed = [place(table, name, schema, alias) for table, name in zip(tables, names, strict=True)]
+    tables = [part.table for part in placed]
     for table in tables:
-        _require(table, "--label", schema.label)
-        _require(table, "--id", schema.id_column)
-        if not options.site_name:
-            _require(table, "--site", schema.site_column)
-    if saved is None:
-        schema = _spelt_as_in(tables, schema, options)
-    sites, ruled = (np.concatenate([part[at] for part in placed]) for at in (1, 2))
-    if len(tables) > 1:
+        _require(table, "label", schema.label)
+        _require(table, "id", schema.id_column)
+        _require(table, "site", None if options.site_name else schema.site_column)
+    ruled = np.concatenate([part.ruled for part in placed])
+    sites = np.concatenate([part.sites for part in placed])
+    if options.site_name:
+        check_site_name(placed, options.site_name)
+        sites = np.full(len(sites), options.site_name, dtype=object)
+    elif len(tables) > 1:
         sites = site_texts(Cells.of(sites))
+    if saved is None:
+        check_named(tables, options)
 
     whole = Source(tables, schema.missing, form.decimal)
-    schema, labels = _labels(whole, schema, options, saved is None)
+    whole.warnings += [*(note for table in tables for note in table.notes), *idle_rules(schema, ruled)]
+    schema, labels = _labels(whole, schema, options)
     keep = labels >= 0
-    warnings += whole.warnings
-    if not keep.all():
-        warnings.append(
-            f"Left out {np.count_nonzero(~keep):,} of {len(keep):,} rows, which have no label "
-            f"(first: {whole.where(int(np.argmin(keep)))})."
-        )
-    parts = np.split(keep, np.cumsum([len(table) for table in tables])[:-1])
-    source = Source([t.take(rows) for t, rows in zip(tables, parts, strict=True)], schema.missing, form.decimal)
-    source.warnings = warnings
+    source = whole.take(keep)
     labels, sites, ruled = labels[keep], sites[keep], ruled[keep]
     if schema.id_column is not None:
         ids = np.concatenate([table_ids(table, schema.id_column) for table in source.tables])
+        if schema.site_column and not options.shared_ids:
+            source.warnings += ids_at_several_sites(ids, sites)
     elif options.shared_ids and len(tables) > 1:
         raise InputError("Row numbers are not the same patient in different files; --shared-ids needs --id.")
     elif options.site_name or schema.site_column:  # a site may span files
-        ids = _numbered(len(whole))[keep]
+        ids = row_numbers(len(whole))[keep]
     else:
-        ids = np.concatenate([_numbered(len(table)) for table in tables])[keep]
-    _check_sites(source, schema, sites, options)
+        ids = np.concatenate([row_numbers(len(table)) for table in tables])[keep]
 
-    fields: dict[str, Field] = {}
+    fields = None
     if saved is None:
-        columns, left_out = _infer(source, schema, options, _patients(ids, sites, options), fields)
-        schema = replace(schema, columns=columns)
+        patients = patient_numbers(ids, sites, options.shared_ids)
+        choice = choose_columns(source, schema, options, patients)
+        schema, left_out, fields = (
+            replace(schema, columns=tuple(choice.columns)),
+            choice.left_out,
+            choice.fields,
+        )
     else:
-        left_out = dict.fromkeys(_unused(tables, schema).values(), "not in the saved schema")
-    features = _encode(source, schema, ruled, saved is not None, fields, labels)
+        left_out = dict.fromkeys(other_columns(tables, schema).values(), "not in the saved schema")
+    cohort = Cohort(schema, encode(source, schema, ruled, labels, fields), labels, ids, sites)
     files = {table.source: table.form for table in tables if table.form}
-    return Reading(Cohort(schema, features, labels, ids, sites), len(whole), tuple(warnings), left_out, files)
+    return Reading(cohort, len(whole), tuple(source.warnings), left_out, files)
+
+
+def _require(table: Table, role: str, name: str | None) -> None:
+    if name is not None and table.get(name) is None:
+        mend = suggest(name, table.names.values())
+        raise InputError(f"{table.source} has no {role} column {shown(name)}; {mend}")
+
+
+def _labels(source: Source, schema: Schema, options: ReadOptions) -> tuple[Schema, Ints]:
+    """The schema with its classes, and (n,) each row's class, -1 for none."""
+    cells, at_set_up = Field(source, schema.label, is_label=True), not schema.classes
+    if not labelled(cells, schema.classes).any():
+        raise InputError(f"Column {shown(schema.label)} holds no label in any row; check --label.")
+    if at_set_up:
+        worded = fold(schema.label) in map(fold, options.categories)
+        schema = replace(schema, classes=TWO_CLASSES if schema.positive else infer_classes(cells, worded))
+    labels = class_of_values(cells, schema.classes, schema.positive, strict=at_set_up)[cells.codes]
+    if (none := labels < 0).any():
+        source.warnings.append(
+            f"Left out {np.count_nonzero(none):,} of {len(none):,} rows, which have no label "
+            f"(first: {source.where(int(np.argmax(none)))})."
+        )
+    return schema, labels

@@ -1,0 +1,102 @@
+"""Which site and which patient each row belongs to."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pateraser_fl.arrays import Ints, Texts
+from pateraser_fl.data.schema import Schema
+from pateraser_fl.data.site_rules import apply_rules, rows_at, site_texts, with_site_column
+from pateraser_fl.data.spelling import fold, listed, shown
+from pateraser_fl.data.table import Cells, Table, text_array
+from pateraser_fl.errors import InputError
+
+UNKNOWN_SITE = "unknown"
+
+
+class Placed(NamedTuple):
+    """A table in the schema's names and codes.
+
+    Attributes:
+        sites: (n,) each row's site.
+        ruled: (n,) the name by which the schema's rules know that site.
+    """
+
+    table: Table
+    sites: Texts
+    ruled: Texts
+
+
+def place(table: Table, site: str, schema: Schema, alias: str | None = None) -> Placed:
+    """The rows are at `site` unless the table has the site column. A lone file's rules may name its `alias`."""
+    cells = None
+    if schema.site_column is not None:
+        table = with_site_column(table, schema.site_column, schema.sites)
+        cells = table.get(schema.site_column)
+    if cells is None:
+        sites = ruled = np.full(len(table), site, dtype=object)
+        if alias is not None and fold(site) not in map(fold, schema.sites):
+            ruled = np.full(len(table), alias, dtype=object)
+    else:
+        sites = ruled = site_texts(cells)
+        if (blank := sites == "").any():
+            sites[blank] = UNKNOWN_SITE
+            table.notes.append(
+                f"{np.count_nonzero(blank):,} of {len(table):,} rows name no site and form the site "
+                f"{UNKNOWN_SITE!r} (first: {table.where(int(np.argmax(blank)))})."
+            )
+    for name, rules in schema.sites.items():
+        if (rows := rows_at(ruled, name)).any():
+            table = apply_rules(table, rules, rows)
+    return Placed(table, sites, ruled)
+
+
+def check_site_name(placed: Sequence[Placed], name: str) -> None:
+    """Refuse a site column that contradicts the one site that the user named."""
+    for table, sites, _ in placed:
+        if not (same := rows_at(sites, name)).all():
+            row = int(np.argmin(same))
+            raise InputError(
+                f"{table.where(row)} is from site {shown(sites[row])}, not {shown(name)}; "
+                "give only that site's rows, or name no site."
+            )
+
+
+def idle_rules(schema: Schema, ruled: Texts) -> list[str]:
+    """A warning if a site's rules found no rows while another site found no rules: a misspelt name?"""
+    if not schema.sites:
+        return []
+    present = sorted(Cells.of(ruled).values)
+    idle = [name for name in schema.sites if fold(name) not in set(map(fold, present))]
+    bare = [name for name in present if fold(name) not in set(map(fold, schema.sites))]
+    if not (idle and bare):
+        return []
+    return [
+        f"The schema's rules for {listed(idle, 3)} apply to no row here, and {listed(bare, 3)} "
+        "is read without any; if they are one site, correct the name under [schema.sites]."
+    ]
+
+
+def row_numbers(count: int) -> Texts:
+    return text_array(map(str, range(1, count + 1)))
+
+
+def patient_numbers(ids: Texts, sites: Texts, shared: bool) -> Ints:
+    """(n,) a number below n for each row's patient."""
+    numbers = Cells.of(ids).codes.astype(np.int64)
+    if not shared:
+        numbers = Cells.of(Cells.of(sites).codes * np.int64(len(ids)) + numbers).codes.astype(np.int64)
+    return numbers
+
+
+def ids_at_several_sites(ids: Texts, sites: Texts) -> list[str]:
+    """A warning if ids recur between sites, for they then count as different patients."""
+    first = np.unique(patient_numbers(ids, sites, shared=False), return_index=True)[1]
+    count = np.count_nonzero(np.bincount(Cells.of(ids[first]).codes) > 1)
+    if not count:
+        return []
+    return [
+        f"Ids that occur at more than one site ({count:,}) count as a different patient at each; "
+        "give --shared-ids if they are the same people."
+    ]

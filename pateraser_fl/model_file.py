@@ -1,0 +1,108 @@
+"""A model and its schema as one .npz file, which holds numbers and JSON but no pickle."""
+
+import hashlib
+import io
+import json
+import os
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pateraser_fl.arrays import Arrays, Floats
+from pateraser_fl.data.decoding import read_bytes
+from pateraser_fl.data.options import ReadOptions
+from pateraser_fl.data.reading import FilePath, transform_ready
+from pateraser_fl.data.schema import MAX_FEATURES, Schema
+from pateraser_fl.errors import InputError
+from pateraser_fl.learning.model import Model
+
+FORMAT = 1
+_ARRAYS = ("matrix", "centre", "spread", "clip")
+_MAX_BYTES = 16 * MAX_FEATURES**2
+
+
+@dataclass(frozen=True, eq=False)
+class SavedModel:
+    """A model with the schema that turns raw rows into its columns."""
+
+    model: Model
+    schema: Schema
+
+    @property
+    def sha256(self) -> str:
+        return self.model.sha256
+
+    def transform(self, rows: Any, options: ReadOptions | None = None) -> Floats:
+        """Map rows to the (n, d) learned space, in which Euclidean distance is the learned distance.
+
+        Args:
+            rows: a file's path or a DataFrame of raw rows, or an array of the encoded columns.
+            options: the file's format, and the `site_name` whose rules apply.
+        """
+        return self.model.transform(transform_ready(rows, self.schema, options))
+
+
+def save_model(path: FilePath, model: Model, schema: Schema) -> None:
+    """Write the file whole or not at all."""
+    about = json.dumps({"schema": schema.to_dict(), "notes": list(model.notes)})
+    arrays: dict[str, Any] = {
+        "format": np.array(FORMAT),
+        **model.to_arrays(),
+        "about": np.array(about),
+        "checksum": np.array(_checksum(model, about)),
+    }
+    target = Path(path)
+    scratch = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        with scratch.open("wb") as file:
+            np.savez(file, **arrays)
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def load_model(path: FilePath) -> SavedModel:
+    """Load a model.npz, or the one in a folder that `--out` wrote."""
+    path = Path(path, "model.npz") if Path(path).is_dir() else Path(path)
+    content = read_bytes(path)
+    try:
+        return _checked(_arrays(content), path)
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        raise InputError(f"{path} is damaged or is no PatEraser-FL model; copy or save it again.") from None
+
+
+def _arrays(content: bytes) -> Arrays:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > _MAX_BYTES:
+            raise ValueError("larger than any model")
+        return {
+            name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(archive.read(name)))
+            for name in archive.namelist()
+        }
+
+
+def _checked(arrays: Arrays, path: Path) -> SavedModel:
+    if (version := int(arrays["format"])) > FORMAT:
+        raise InputError(
+            f"{path} has format {version}, from a newer release; upgrade PatEraser-FL to read it."
+        )
+    about = str(arrays["about"])
+    facts = json.loads(about)
+    model = Model.from_arrays({name: arrays[name] for name in _ARRAYS}, tuple(facts["notes"]))
+    if version != FORMAT or str(arrays["checksum"]) != _checksum(model, about):
+        raise ValueError("changed since it was saved")
+    schema = Schema.from_dict(facts["schema"])
+    shape = (len(schema.feature_names),)
+    if model.matrix.ndim != 2 or {model.matrix.shape[:1], model.centre.shape, model.spread.shape} != {shape}:
+        raise ValueError("not the schema's columns")
+    return SavedModel(model, schema)
+
+
+def _checksum(model: Model, about: str) -> str:
+    return hashlib.sha256(f"{model.sha256}{about}".encode()).hexdigest()
