@@ -38,6 +38,7 @@ _STYLE: dict[Any, Any] = {
     "ytick.color": "#aab2ba",
     "xtick.labelcolor": INK,
     "ytick.labelcolor": INK,
+    "font.sans-serif": ["DejaVu Sans"],
     "svg.fonttype": "none",
     "pdf.fonttype": 42,
 }
