@@ -25,6 +25,7 @@ _EVENTS: dict[Event, str] = {
     "add": "add rows",
     "join": "add a site",
     "withdraw": "withdraw a site",
+    "evaluate": "send a site's scores",
     "store": "be stored on disk",
     "deploy": "run on separate machines",
 }
@@ -32,7 +33,7 @@ _EVENTS: dict[Event, str] = {
 
 def load_method(name: str, options: Mapping[str, Any] | None = None) -> Method:
     """The method called `name` (a short name, or `module:Class`), with settings as values or as text."""
-    kind = _method_class(name)
+    kind = method_class(name)
     hints = get_type_hints(kind)
     known = [item.name for item in fields(kind) if item.init]
     values = {}
@@ -69,7 +70,8 @@ def require(method: Method, event: Event) -> None:
         )
 
 
-def _method_class(name: str) -> type[Method]:
+def method_class(name: str) -> type[Method]:
+    """The class that a short name or `module:Class` stands for."""
     module_name, colon, class_name = CATALOGUE.get(name, name).partition(":")
     if not (colon and class_name and all(part.isidentifier() for part in module_name.split("."))):
         raise InputError(

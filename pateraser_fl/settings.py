@@ -44,6 +44,7 @@ class Settings:
         shared_ids: whether one id at two sites is one patient.
         test_share: the share of patients held out from training, to score the model.
         validation: hold out that share of the training patients instead, and leave the test patients out.
+        simulated: see `Task`. It is never saved, so a stored or deployed federation is never simulated.
     """
 
     schema: Schema
@@ -54,6 +55,7 @@ class Settings:
     shared_ids: bool = False
     test_share: float = 0.0
     validation: bool = False
+    simulated: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.test_share < 1:
@@ -75,8 +77,9 @@ class Settings:
 
     def with_sites(self, cohort: Cohort) -> "Settings":
         """These settings, with a number of shards chosen for each new site of the cohort."""
+        fixed = self.shards_per_site or self.method.default_shards
         chosen = {
-            site: self.shards_per_site or default_shards(len(set(cohort.ids[at])))
+            site: fixed or default_shards(len(set(cohort.ids[at])))
             for site, at in cohort.positions_by_site().items()
             if site not in self.shards
         }
@@ -90,8 +93,8 @@ class Settings:
         return 1 if self.method.pools_sites else self.shards[home]
 
     def task(self) -> Task:
-        schema = self.schema
-        return Task(self.seed, len(schema.classes), schema.binary, schema.ranges, tuple(schema.feature_names))
+        schema, names = self.schema, tuple(self.schema.feature_names)
+        return Task(self.seed, len(schema.classes), schema.binary, schema.ranges, names, {}, self.simulated)
 
     def keys(self, ids: Iterable[str], site: str) -> Keys:
         """The patient key of each id at that site."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import tomli_w
 
+from pateraser_fl.data.decoding import decode
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.methods import load_method, method_name, method_options
@@ -71,11 +72,11 @@ def load_settings(path: str | Path) -> Settings:
 
 def read_toml(path: str | Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        return tomllib.loads(decode(Path(path).read_bytes(), str(path))[0])
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror}); check the path.") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is not TOML in UTF-8 ({error}); mend it there.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not TOML ({error}); mend it there.") from None
 
 
 def known_keys(table: Mapping[str, Any], known: Collection[str], prefix: str = "") -> None:

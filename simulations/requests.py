@@ -33,8 +33,11 @@ def asks_for_erasure(args: argparse.Namespace) -> bool:
     return bool(args.erase) or args.erase_file is not None or args.erase_random is not None
 
 
-def listed_patients(args: argparse.Namespace) -> list[PatientRef]:
-    return [*args.erase, *([] if args.erase_file is None else read_ids(args.erase_file))]
+def listed_patients(args: argparse.Namespace, id_column: str | None = None) -> list[PatientRef]:
+    """The patients that the flags name. A file's first line is passed over if it names the id column."""
+    if args.erase_file is None:
+        return [*args.erase]
+    return [*args.erase, *read_ids(args.erase_file, header=id_column or args.id, encoding=args.encoding)]
 
 
 def random_patients(

@@ -14,6 +14,7 @@ from pateraser_fl.federation.runtime import Link
 from pateraser_fl.federation.strategy import GradientWeightedStrategy, Order
 from pateraser_fl.learning.method import ShardId
 from pateraser_fl.learning.model import Model
+from pateraser_fl.methods import require
 from pateraser_fl.scoring import Scores
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.records import Kind, Receipt, Ticket
@@ -109,6 +110,8 @@ class Coordinator:
         self, link: Link, model: Model, sites: Sequence[str], max_queries: int | None = None
     ) -> dict[str, Scores | None]:
         """Each site's scores on its own held-out patients. A site that does not answer is absent."""
+        if not self.settings.simulated:
+            require(self.settings.method, "evaluate")
         strategy = GradientWeightedStrategy(self.settings, self.task, link.nodes)
         scores: dict[str, Scores | None] = {}
         arrays = pack(model.to_arrays())
@@ -129,7 +132,7 @@ class Coordinator:
         if model is not None and isinstance(method, FlowerMethod):
             try:
                 model = run_own_rounds(
-                    method, self.task, (model, state.model), traffic.link.grid, traffic.exchange
+                    method, self.task, (model, state.model), traffic.link, state.updates, traffic.exchange
                 )
             except BadReplyError as error:
                 return str(error)

@@ -11,7 +11,9 @@ import numpy as np
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.errors import InputError, TrainingError, suggest
 from pateraser_fl.federation.coordinator import Coordinator, Round
+from pateraser_fl.federation.custom import FlowerMethod, run_own_rounds
 from pateraser_fl.federation.in_process import InProcessRuntime
+from pateraser_fl.federation.messages import BadReplyError
 from pateraser_fl.federation.patients import PatientRef, Places, locate
 from pateraser_fl.federation.runtime import Link, Runtime
 from pateraser_fl.federation.site import Site, SiteOpener
@@ -265,10 +267,15 @@ class Federation:
 
     def replay(self) -> Model | None:
         """Retraining *given the partition and the scaler*: the model of `replay_updates`."""
+        method, task, updates = self.settings.method, self.coordinator.task, self.replay_updates()
         try:
-            return aggregate(self.settings.method, self.replay_updates(), self.coordinator.task)
-        except TrainingError:
+            model = aggregate(method, updates, task)
+            if isinstance(method, FlowerMethod):  # on nodes of its own, so that the real ones get no message
+                link = InProcessRuntime().connect(self.open_site, self.shards)
+                model = run_own_rounds(method, task, (model, None), link, updates)
+        except (TrainingError, BadReplyError):
             return None
+        return model
 
     def close(self) -> None:
         self._link = None

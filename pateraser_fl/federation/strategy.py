@@ -39,10 +39,7 @@ def aggregate(method: Method, updates: UpdateTable, task: Task) -> Model:
     """The model of the current updates, or `TrainingError` saying why there is none."""
     stacked = updates.stacked()
     if stacked is None:
-        raise TrainingError(
-            f"No shard sent an update (one needs {method.min_patients} training patients); "
-            "use fewer shards or more patients."
-        )
+        raise TrainingError(f"No shard sent an update: {method.why_silent}.")
     with one_blas_thread():
         model = method.aggregate(stacked, task)
     if not all(np.isfinite(array).all() for array in (model.matrix, model.centre, model.spread)):

@@ -13,7 +13,7 @@ from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.update import Update, Updates
 
-Event: TypeAlias = Literal["erase", "add", "join", "withdraw", "store", "deploy"]
+Event: TypeAlias = Literal["erase", "add", "join", "withdraw", "evaluate", "store", "deploy"]
 
 
 class ShardId(NamedTuple):
@@ -37,6 +37,7 @@ class Task:
         ranges: (2, d) the declared lowest and highest value of each column; NaN where there is none.
         names: (d,) the columns' names, for messages.
         shared: what the method's `prepare` fitted at set-up.
+        simulated: True where no patient needs protecting, so that a method may draw its noise from the seed.
     """
 
     seed: int
@@ -45,6 +46,7 @@ class Task:
     ranges: Floats
     names: tuple[str, ...]
     shared: Arrays = field(default_factory=dict)
+    simulated: bool = False
 
     @property
     def n_columns(self) -> int:
@@ -68,12 +70,15 @@ class Shard:
         rows: its rows now.
         memory: arrays that stay at the site between rounds; `local_update` may change them.
         removed: the rows that this round erased, for methods that unlearn approximately.
+        occasion: "repeat" where the message carries out no request (the first training, or a repeated
+            ticket); "replay" for a check that is neither saved nor sent.
     """
 
     id: ShardId
     rows: Rows
     memory: Arrays = field(default_factory=dict)
     removed: Rows | None = None
+    occasion: Literal["change", "repeat", "replay"] = "change"
 
 
 def shard_by_hash(keys: Keys, n_shards: int) -> Ints:
@@ -97,12 +102,19 @@ class Method(ABC):
     """The events that the method cannot handle."""
     given: ClassVar[tuple[str, ...]] = ()
     """The entries of a shard's memory that a replay keeps, such as the anchor that a partition chose."""
+    default_shards: ClassVar[int | None] = None
+    """The shards a site where the user names no number; None chooses it from the site's size."""
 
     min_patients: int = 5
 
     def __post_init__(self) -> None:
         if self.min_patients < 0:
             raise InputError(f"min_patients must be 0 or more, got {self.min_patients}.")
+
+    @property
+    def why_silent(self) -> str:
+        """Why a shard may send no update, for messages."""
+        return f"a shard needs {self.min_patients} training patients; use fewer shards or more patients"
 
     def prepare(self, rows: Rows, task: Task) -> Arrays:
         """Fit arrays once, on all sites' first training rows, to be kept as `task.shared`.

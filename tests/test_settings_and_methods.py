@@ -1,0 +1,77 @@
+import tomllib
+
+import numpy as np
+import pytest
+
+from pateraser_fl import Exact, InputError, Settings, load_method, load_settings
+from pateraser_fl.learning.hashing import draw, patient_keys
+from pateraser_fl.settings import default_shards
+from pateraser_fl.settings_file import settings_from_dict, settings_to_dict, settings_toml
+from tests.cohorts import small_cohort
+
+SCHEMA = small_cohort(4).schema
+
+
+def test_hashes_are_the_same_in_every_release_and_on_every_platform():
+    keys = patient_keys(["007", "7", "Zoë"], 3, "north")
+    assert keys.tolist() == [11411654102378610472, 4848167311149393052, 7750227510522565753]
+    assert draw(keys, "shard").tolist() == [0.5864127313007048, 0.4819312117065536, 0.9661214904524335]
+
+
+def test_draws_are_uniform_and_independent_between_purposes():
+    keys = patient_keys(map(str, range(20_000)), 0)
+    test, shard = draw(keys, "test"), draw(keys, "shard")
+    counts = np.histogram2d(test, shard, bins=5, range=[(0, 1), (0, 1)])[0]
+    assert np.abs(counts - 800).max() < 4 * 800**0.5
+
+
+def test_validation_patients_are_training_patients_and_test_patients_are_left_out():
+    keys = patient_keys(map(str, range(5_000)), 0)
+    testing, tuning = Settings(SCHEMA, test_share=0.2), Settings(SCHEMA, test_share=0.2, validation=True)
+    assert testing.held_out(keys).mean() == pytest.approx(0.2, abs=0.02)
+    assert not (tuning.trains_on(keys) & testing.held_out(keys)).any()
+    assert tuning.trains_on(keys).mean() == pytest.approx(0.64, abs=0.02)
+
+
+@pytest.mark.parametrize(("patients", "shards"), [(3, 1), (999, 1), (1000, 2), (9999, 10), (10**7, 20)])
+def test_the_default_shards_follow_the_size_of_the_site(patients, shards):
+    assert default_shards(patients) == shards
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_saved_settings_come_back_whole(tmp_path, encoding):
+    settings = Settings(SCHEMA, Exact(min_patients=9), 4, {'St. "Mary"': 3}, None, True, 0.25)
+    (tmp_path / "settings.toml").write_text(settings_toml(settings), encoding=encoding)
+    assert load_settings(tmp_path / "settings.toml") == settings
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ("sed = 1", "Unknown key 'sed'; did you mean 'seed'"),
+        ("seed = '1'", "'seed' must be a whole number"),
+        ("format = 99", "newer release"),
+        ("test_share = 1.5", "test share must be"),
+        ("shards.north = 0", "at least 1 shard"),
+        ("shards.north = 1000000", "over the limit"),
+        ("method = 'exakt'", "did you mean 'exact'"),
+        ("method_settings.min_patient = 3", "did you mean 'min_patients'"),
+    ],
+)
+def test_a_wrong_edit_of_the_settings_is_refused_by_key(edit, message):
+    with pytest.raises(InputError, match=message):
+        settings_from_dict(settings_to_dict(Settings(SCHEMA)) | tomllib.loads(edit))
+
+
+def test_a_methods_settings_are_read_from_text():
+    assert load_method("exact", {"min-patients": " 12"}) == Exact(min_patients=12)
+    with pytest.raises(InputError, match="must be a whole number, got 'many'"):
+        load_method("exact", {"min_patients": "many"})
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("no_such_module:Mine", "Cannot import"), ("json:JSONDecoder", "not a subclass")]
+)
+def test_a_method_that_cannot_be_loaded_is_refused(name, message):
+    with pytest.raises(InputError, match=message):
+        load_method(name)
