@@ -2,7 +2,16 @@
 
 from pateraser_fl.methods import CATALOGUE
 
-BASELINES: dict[str, str] = {}
+BASELINES = {
+    "retrain": "simulations.baselines.published:Retrain",
+    "average": "simulations.baselines.published:Average",
+    "random": "simulations.baselines.published:Random",
+    "euclidean": "simulations.baselines.references:Euclidean",
+    "pooled": "simulations.baselines.references:Pooled",
+    "nca": "simulations.baselines.references:Nca",
+    "finetune": "simulations.baselines.controls:Finetune",
+    "ignore": "simulations.baselines.controls:Ignore",
+}
 
 
 def register_baselines() -> None:

@@ -1,0 +1,79 @@
+"""Controls that do not equal retraining, so that the equality check and the audit have something to catch."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pateraser_fl.arrays import Floats
+from pateraser_fl.errors import InputError
+from pateraser_fl.learning.exact import Exact
+from pateraser_fl.learning.method import Shard, Task
+from pateraser_fl.learning.paper_training import adam
+from pateraser_fl.learning.rows import Rows
+from pateraser_fl.learning.update import Update
+from simulations.baselines.published import Retrain
+
+_KEPT = "kept_"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finetune(Retrain):
+    """Approximate unlearning: `retrain` at first; after a change, further steps from the old matrix."""
+
+    further_steps: int = 10
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.further_steps < 0:
+            raise InputError(f"further_steps must be 0 or more, got {self.further_steps}.")
+
+    def submodel(self, scatter: Floats, shard: Shard, task: Task) -> Floats:
+        memory = shard.memory
+        if "metric" not in memory:
+            memory["metric"] = super().submodel(scatter, shard, task)
+        elif not np.array_equal(scatter, memory["scatter"]):  # a repeated ticket must change nothing
+            memory["metric"] = adam(scatter, memory["metric"], self.rate, self.further_steps)
+        memory["scatter"] = scatter
+        return memory["metric"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ignore(Exact):
+    """`exact`, except that a shard keeps the rows that it is told to erase, and repeats its old update.
+
+    Attributes:
+        min_patients: 0, because a site would silence a shard that an erasure made thin.
+        min_kept_patients: takes its place, and counts the erased patients too.
+    """
+
+    min_patients: int = 0
+    min_kept_patients: int = Exact.min_patients
+
+    def local_update(self, shard: Shard, task: Task) -> Update | None:
+        memory, rows = shard.memory, shard.rows
+        kept = _kept_rows(shard)
+        kept = kept.take(~rows.holds(kept.keys))  # a readmitted patient counts once
+        if shard.removed is not None:
+            kept = Rows.join([kept.take(~shard.removed.holds(kept.keys)), shard.removed])
+        old = {name: value for name, value in memory.items() if not name.startswith(_KEPT)}
+        memory.clear()
+        if len(kept):
+            memory |= {_KEPT + name: getattr(kept, name) for name in ("features", "labels", "keys")}
+        if rows.n_patients + kept.n_patients < max(self.min_kept_patients, 1):
+            return None
+        update: Update | None
+        if shard.removed is not None and old and old["class_counts"].sum() == len(rows) + len(kept):
+            update = Update.from_arrays(old)
+        else:
+            update = super().local_update(replace(shard, rows=Rows.join([rows, kept])), task)
+        memory |= {} if update is None else update.to_arrays()
+        return update
+
+
+def _kept_rows(shard: Shard) -> Rows:
+    """The erased rows in the shard's memory, with blank ids and sites."""
+    if _KEPT + "keys" not in shard.memory:
+        return Rows.empty(shard.rows.features.shape[1])
+    features, labels, keys = (shard.memory[_KEPT + name] for name in ("features", "labels", "keys"))
+    blank = np.full(len(keys), "", object)
+    return Rows(features, labels, blank, blank, keys)
