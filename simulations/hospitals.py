@@ -1,10 +1,12 @@
 """A synthetic cohort: unequal hospitals with named clinical columns. No row is a real patient."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
 
+from pateraser_fl.arrays import Floats, Ints
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.schema import Schema
 
@@ -16,12 +18,14 @@ class Hospital:
     Attributes:
         shift: how much older and sicker its patients are than the average, in standard deviations.
         missing: the share of laboratory values that it lacks.
+        prevalence: the expected share of its patients with the outcome; None leaves it to the case mix.
     """
 
     name: str
     patients: int
     shift: float = 0.0
     missing: float = 0.0
+    prevalence: float | None = None
 
 
 FIVE_HOSPITALS = (
@@ -58,18 +62,53 @@ SCHEMA = Schema.of_numbers(
 )
 
 
-def generate_cohort(hospitals: tuple[Hospital, ...] = FIVE_HOSPITALS, seed: int = 0) -> Cohort:
-    """Synthetic patients, numbered P00001 and up across the hospitals."""
-    parts, first = [], 1
-    for number, hospital in enumerate(hospitals):
-        parts.append(_generate(hospital, np.random.default_rng([seed, number]), first))
-        first += hospital.patients
-    return Cohort.join(parts)
+_BASE_LOG_ODDS = -1.6
+_DRIFT = 0.2
+"""How far a measurement moves between a patient's visits, in standard deviations."""
 
 
-def _generate(hospital: Hospital, random: np.random.Generator, first_id: int) -> Cohort:
+def generate_cohort(
+    hospitals: Sequence[Hospital] = FIVE_HOSPITALS,
+    seed: int = 0,
+    *,
+    prevalence: float | None = None,
+    repeat_visits: float = 0.0,
+    shared_patients: float = 0.0,
+) -> Cohort:
+    """Synthetic patients, numbered P00001 and up across the hospitals.
+
+    Args:
+        prevalence: the expected share with the outcome, over the hospitals that set none of their own.
+        repeat_visits: the mean number of further rows that a patient has at their hospital.
+        shared_patients: the share of patients with one more row, under the same id, at another hospital.
+    """
+    randoms = [np.random.default_rng([seed, number]) for number in range(len(hospitals))]
+    drawn = [_measure(hospital, random) for hospital, random in zip(hospitals, randoms, strict=True)]
+    free = [risk for hospital, (_, risk) in zip(hospitals, drawn, strict=True) if hospital.prevalence is None]
+    common = _intercept(np.concatenate(free), prevalence) if free and prevalence else _BASE_LOG_ODDS
+    labels = [
+        random.random(len(risk))
+        < expit(risk + (_intercept(risk, one.prevalence) if one.prevalence else common))
+        for one, random, (_, risk) in zip(hospitals, randoms, drawn, strict=True)
+    ]
+    home = np.repeat(np.arange(len(hospitals)), [hospital.patients for hospital in hospitals])
+    names = np.array([hospital.name for hospital in hospitals], object)
+    ids = np.array([f"P{number:05d}" for number in range(1, len(home) + 1)], object)
+    features = np.concatenate([features for features, _ in drawn])
+    first = Cohort(SCHEMA, features, np.concatenate(labels).astype(np.int64), ids, names[home])
+
+    random = np.random.default_rng([seed, len(hospitals), 1])
+    again = np.repeat(np.arange(len(first)), random.poisson(repeat_visits, len(first)))
+    travel = np.flatnonzero(random.random(len(first)) < shared_patients * (len(hospitals) > 1))
+    away = (home[travel] + random.integers(1, max(len(hospitals), 2), len(travel))) % len(hospitals)
+    elsewhere = replace(_revisit(first, travel, random), sites=names[away])
+    return Cohort.join([first, _revisit(first, again, random), elsewhere])
+
+
+def _measure(hospital: Hospital, random: np.random.Generator) -> tuple[Floats, Floats]:
+    """One row for each patient, and their log-odds of the outcome without the intercept."""
     n = hospital.patients
-    frailty, risk, columns = random.normal(hospital.shift, 1, n), np.full(n, -1.6), []
+    frailty, risk, columns = random.normal(hospital.shift, 1, n), np.zeros(n), []
     for mean, deviation, bounds, loading, effect, is_lab in _MEASUREMENTS.values():
         z = loading * frailty + np.sqrt(1 - loading**2) * random.normal(size=n)
         risk += effect * z
@@ -78,6 +117,19 @@ def _generate(hospital: Hospital, random: np.random.Generator, first_id: int) ->
     for odds, loading, effect in _CONDITIONS.values():
         columns.append((random.random(n) < expit(odds + loading * frailty)).astype(float))
         risk += effect * columns[-1]
-    ids = np.array([f"P{number:05d}" for number in range(first_id, first_id + n)], object)
-    labels = (random.random(n) < expit(risk)).astype(np.int64)
-    return Cohort(SCHEMA, np.column_stack(columns), labels, ids, np.full(n, hospital.name, object))
+    return np.column_stack(columns), risk
+
+
+def _intercept(risk: Floats, prevalence: float) -> float:
+    from scipy.optimize import brentq
+
+    return float(brentq(lambda intercept: expit(risk + intercept).mean() - prevalence, -100, 100))
+
+
+def _revisit(cohort: Cohort, patients: Ints, random: np.random.Generator) -> Cohort:
+    """Another row for each of those patients: the same outcome, and measurements that have drifted."""
+    rows = cohort.take(patients)
+    for column, (_, deviation, bounds, *_) in enumerate(_MEASUREMENTS.values()):
+        drifted = rows.features[:, column] + _DRIFT * deviation * random.normal(size=len(rows))
+        rows.features[:, column] = np.clip(drifted, *bounds).round(2)
+    return rows

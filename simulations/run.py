@@ -4,12 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from pateraser_fl.cli.understood import print_understood
-from pateraser_fl.model_file import save_model
-
 from pateraser_fl.cli.shell import Parser, console, json_text, run_command, stdout_kept_clean, warn
+from pateraser_fl.cli.understood import print_understood
 from pateraser_fl.methods import method_name
-from pateraser_fl.settings_file import settings_toml
+from pateraser_fl.model_file import save_model
 from simulations.inputs import add_input_flags, load_inputs
 from simulations.outputs import add_output_flags, check_folder, staged
 from simulations.requests import add_erase_flags, asks_for_erasure, listed_patients, random_patients
@@ -33,7 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(args: argparse.Namespace) -> int:
     check_folder(args.out)
     with stdout_kept_clean():
-        inputs, requests = load_inputs(args), listed_patients(args)
+        inputs = load_inputs(args)
+        requests = listed_patients(args, inputs.settings.schema.id_column)
         warn(inputs.reading.warnings)
         count = args.erase_random or 0 if args.data or asks_for_erasure(args) else _DEMONSTRATED_ERASURES
         requests += random_patients(inputs.cohort, inputs.settings, count, requests)
@@ -49,7 +48,7 @@ def _run(args: argparse.Namespace) -> int:
     if args.out is not None:
         with staged(args.out) as folder:
             (folder / "results.json").write_text(results, encoding="utf-8")
-            (folder / "settings.toml").write_text(settings_toml(trial.settings), encoding="utf-8")
+            (folder / "settings.toml").write_text(inputs.settings_text(trial.settings), encoding="utf-8")
             if trial.model is not None:
                 save_model(folder / "model.npz", trial.model, trial.settings.schema)
         if trial.model is None:

@@ -3,42 +3,16 @@
 from collections.abc import Sequence
 from statistics import median
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
 from pateraser_fl.methods import method_name
 from pateraser_fl.scoring import Scores
+from simulations.comparison.formats import SCORE_TITLES, counted, duration, percent
+from simulations.comparison.tables import plain_table
 from simulations.inputs import Inputs
 from simulations.trial import SiteSummary, Trial
 
-SCORE_TITLES = {
-    "recall_at_1": "Recall@1",
-    "recall_at_2": "Recall@2",
-    "precision_at_10": "Precision@10",
-    "auroc": "AUROC",
-}
 _MOST_LINES = 8
-
-
-def plain_table(*titles: str, text_columns: int = 1) -> Table:
-    """A table whose first columns are text and whose others are numbers."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for position, title in enumerate(titles):
-        table.add_column(title, justify="left" if position < text_columns else "right", overflow="fold")
-    return table
-
-
-def percent(fraction: float | None) -> str:
-    return "n/a" if fraction is None else f"{100 * fraction:.2f}"
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def print_trial(console: Console, inputs: Inputs, trial: Trial, beside: Sequence[Trial] = ()) -> None:
@@ -104,7 +78,7 @@ def _print_erasures(console: Console, trial: Trial) -> None:
     table = plain_table("Erasure round", "Client contacted", "Requests", "Time", text_columns=2)
     for number, one in enumerate(trial.erasures[:_MOST_LINES], 1):
         contacted = _some([str(shard) for shard in one.contacted], 3) or "none (in no shard)"
-        table.add_row(str(number), contacted, f"{len(one.receipts):,}", duration(one.seconds))
+        table.add_row(str(number), contacted, f"{trial.requests[number - 1]:,}", duration(one.seconds))
     console.print(table)
     if len(trial.erasures) > _MOST_LINES:
         most = max(len(one.contacted) for one in trial.erasures)
