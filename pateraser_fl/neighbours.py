@@ -1,6 +1,7 @@
 """Exact nearest-neighbour search, in blocks, with ties in the gallery's order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import faiss
 import numpy as np
@@ -52,6 +53,17 @@ def nearest(
     return positions, np.sqrt(squared) * search.unit
 
 
+@contextmanager
+def matrix_products(n_columns: int) -> Iterator[None]:
+    """Have faiss use BLAS from 20 queries up. Its default waits for thousands, and is a third as fast."""
+    default = faiss.cvar.distance_compute_blas_threshold
+    faiss.cvar.distance_compute_blas_threshold = 20 * n_columns
+    try:
+        yield
+    finally:
+        faiss.cvar.distance_compute_blas_threshold = default
+
+
 class _Search:
     def __init__(self, gallery: Floats, queries: Floats, k: int, patients: tuple[Keys, Keys] | None) -> None:
         self.gallery, self.queries, self.k, self.patients = gallery, queries, k, patients
@@ -66,7 +78,8 @@ class _Search:
         """The best k of `width` candidates for those queries, and whether each answer is certain."""
         queries = self.queries[which]
         single = _single(queries, self.unit)
-        rough, found = faiss.knn(single, self.single, width)
+        with matrix_products(single.shape[1]):
+            rough, found = faiss.knn(single, self.single, width)
         found = self.rows[np.sort(found, axis=1)]
         squared = np.empty(found.shape)
         step = max(1, 2**15 // (width * self.gallery.shape[1]) + 1)  # differences that fit the cache
