@@ -1,6 +1,7 @@
 """The flags that say where the patients are and how to read them."""
 
 import argparse
+import csv
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def add_data_flags(parser: argparse.ArgumentParser, *, required: bool = False) -
         ("missing", "V,COL=V", "further marks of a missing cell, for all columns or for one"),
         ("positive", "V,V", "make two classes: these label values, or a test such as '>0', against the rest"),
     ):
-        group.add_argument(f"--{name}", type=comma_list, action="extend", metavar=metavar, help=meaning)
+        group.add_argument(f"--{name}", type=_items, action="extend", metavar=metavar, help=meaning)
     group.add_argument(
         "--range",
         type=_ranges,
@@ -51,7 +52,7 @@ def add_data_flags(parser: argparse.ArgumentParser, *, required: bool = False) -
 def add_format_flags(parser: argparse.ArgumentParser) -> None:
     """The flags for what cannot always be told from a file."""
     group = parser.add_argument_group("file format (detected where possible)")
-    group.add_argument("--columns", type=comma_list, metavar="A,B,C", help="the names, if there is no header")
+    group.add_argument("--columns", type=_items, metavar="A,B,C", help="the names, if there is no header")
     group.add_argument("--separator", type=_mark, metavar="CHAR", help="a character, tab or space")
     group.add_argument("--decimal", type=_mark, metavar="MARK", help="point or comma: how to read 1,234")
     group.add_argument("--encoding", metavar="NAME", help="of text that is not Unicode, such as cp1250")
@@ -80,13 +81,21 @@ def given_data_flags(args: argparse.Namespace) -> list[str]:
     return [f"--{name}" for name in _FLAGS if getattr(args, name, None) is not None]
 
 
+def _items(text: str) -> list[str]:
+    """`A,B`, where an item that holds a comma is in double quotes."""
+    if '"' not in text:
+        return comma_list(text)
+    items = next(csv.reader([" ".join(text.split())], skipinitialspace=True))
+    return [item.strip() for item in items if item.strip()]
+
+
 def _mark(text: str) -> str:
     return _MARKS.get(text.casefold(), text)
 
 
 def _ranges(text: str) -> list[tuple[str, tuple[float, float]]]:
     ranges = []
-    for entry in comma_list(text):
+    for entry in _items(text):
         name, _, bounds = entry.rpartition("=")
         try:
             low, high = map(float, bounds.split(":") if name else ())

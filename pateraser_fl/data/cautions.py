@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 
 from pateraser_fl.arrays import Floats, Ints
+from pateraser_fl.data.field import FEW_VALUES
+from pateraser_fl.data.schema import Column, Schema
 from pateraser_fl.data.spelling import listed, shown
 from pateraser_fl.data.table import Cells
 
@@ -11,6 +13,32 @@ LEAK = 0.8
 """The share of the label's Gini impurity that a leaking column removes on its own."""
 _BINS = 32
 _MIN_ROWS = 10
+_SENTINELS = (-9999, -999, -99, -9, 99, 999, 9999, 99999)
+
+
+def column_warnings(column: Column, values: Floats, sites: Cells) -> list[str]:
+    """`values` are numbers, or positions among the categories."""
+    distinct = pd.unique(values)
+    if column.kind == "category" or len(distinct) <= FEW_VALUES:
+        found = [_coding_warning(f"Column {shown(column.name)}", values, sites)]
+    else:
+        found = [_scale_warning(column.name, values, sites)]
+    if column.kind == "number":
+        found.append(_sentinel_warning(column.name, values, np.sort(distinct[~np.isnan(distinct)])))
+    return [warning for warning in found if warning]
+
+
+def label_warnings(schema: Schema, labels: Ints, sites: Cells, at_set_up: bool) -> list[str]:
+    if not at_set_up:
+        return []
+    counts = np.bincount(labels, minlength=len(schema.classes))
+    found = [_coding_warning("The label", labels.astype(np.float64), sites)] if len(counts) > 2 else []
+    if len(counts) > 2 and (rare := [name for name, n in zip(schema.classes, counts, strict=True) if n < 3]):
+        found.append(
+            f"The label {shown(schema.label)} is {listed(rare)} in only one or two rows, each a class of its "
+            "own; correct a misspelling, or mark it with --missing."
+        )
+    return [warning for warning in found if warning]
 
 
 def leaks_label(values: Floats, labels: Ints, is_category: bool) -> bool:
@@ -36,9 +64,9 @@ def leaks_label(values: Floats, labels: Ints, is_category: bool) -> bool:
     return before >= 3 and impurity(table) <= (1 - LEAK) * before
 
 
-def scale_warning(name: str, values: Floats, sites: Cells) -> str | None:
+def _scale_warning(name: str, values: Floats, sites: Cells) -> str | None:
     """Name the sites whose middle half is apart from the typical site's, at twice or half its median."""
-    if len(sites.values) < 2 or len(pd.unique(values)) <= 10:
+    if len(sites.values) < 2:
         return None
     grouped = pd.Series(values).groupby(sites.codes)
     counts = grouped.count()
@@ -56,6 +84,40 @@ def scale_warning(name: str, values: Floats, sites: Cells) -> str | None:
     names = sites.values[quartiles.index.to_numpy()]
     return (
         f"Column {shown(name)} is on another scale at {listed(list(names[far]), 3)} (median "
-        f"{middle[far[0]]:.3g}) than at {shown(names[usual])} ({middle[usual]:.3g}); if that is another unit, "
-        "convert it in the schema, and if it is a mark for no value, give --missing."
+        f"{middle[far[0]]:.3g}) than at {shown(names[usual])} ({middle[usual]:.3g}); if that is another "
+        "unit, convert it in the schema, and if it is a mark for no value, give --missing."
     )
+
+
+def _coding_warning(what: str, values: Floats, sites: Cells) -> str | None:
+    """Name the sites with many rows at values that no other site has, and none at the others' common ones."""
+    if len(sites.values) < 2:
+        return None
+    seen = ~np.isnan(values)
+    codes, distinct = pd.factorize(values[seen])
+    shape = len(sites.values), len(distinct)
+    own = np.bincount(sites.codes[seen] * shape[1] + codes, minlength=shape[0] * shape[1]).reshape(shape)
+    rest = own.sum(axis=0) - own
+    odd = np.ones(len(own), dtype=bool)
+    for here, there in ((own, rest), (rest, own)):
+        odd &= (here * (there == 0)).sum(axis=1) >= np.maximum(0.2 * here.sum(axis=1), _MIN_ROWS)
+    if not odd.any():
+        return None
+    return (
+        f"{what} has other values at {listed(sorted(sites.values[odd]), 3)} than elsewhere; "
+        "if they are other codes or units for the same thing, recode or convert them in the schema."
+    )
+
+
+def _sentinel_warning(name: str, values: Floats, distinct: Floats) -> str | None:
+    """Name a 999 or its like that recurs further beyond the other values than those are apart."""
+    if len(distinct) < 3:
+        return None
+    for mark, others in ((distinct[0], distinct[1:]), (distinct[-1], distinct[:-1])):
+        far = mark in _SENTINELS and np.abs(others - mark).min() > others[-1] - others[0]
+        if far and (count := np.count_nonzero(values == mark)) > 1:
+            return (
+                f"Column {shown(name)} is {mark:g} in {count:,} rows, far from its other values; "
+                f"if that means no value, give --missing {shown(f'{name}={mark:g}', 80)}."
+            )
+    return None

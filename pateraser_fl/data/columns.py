@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from pateraser_fl.arrays import Floats, Ints, Texts
-from pateraser_fl.data.cautions import leaks_label, scale_warning
+from pateraser_fl.data.cautions import column_warnings, leaks_label
 from pateraser_fl.data.encoding import column_values, empty_features, write_features
 from pateraser_fl.data.field import Field, Source, split_marker
 from pateraser_fl.data.inference import ID_LIKE, infer_column
@@ -44,6 +42,10 @@ def other_columns(tables: Sequence[Table], schema: Schema) -> dict[str, str]:
 def check_named(tables: Sequence[Table], options: ReadOptions) -> None:
     """Refuse an option that names a column which no table has."""
     names = column_names(tables)
+    for entry in options.missing:
+        name, colon, value = entry.partition(":")
+        if colon and fold(name) in names:
+            raise InputError(f"A marker for one column takes an equals sign; write --missing {name}={value}.")
     marked = [name for name, _ in map(split_marker, options.missing) if name is not None]
     for flag, given in (
         ("--features", options.features),
@@ -114,8 +116,7 @@ def encode(
             continue
         if leaks_label(values, labels, column.kind == "category"):
             leaks.append(column.name)
-        if column.kind == "number" and (warning := scale_warning(column.name, values, sites)):
-            source.warnings.append(warning)
+        source.warnings += column_warnings(column, values, sites)
     if leaks:
         source.warnings.append(
             f"{'Each of the columns' if len(leaks) > 1 else 'Column'} {listed(leaks, 12)} nearly gives the "

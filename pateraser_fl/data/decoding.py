@@ -6,15 +6,18 @@ import gzip
 import io
 import lzma
 import re
+import struct
+import zipfile
 import zlib
 from pathlib import Path
+from typing import IO
 
 from pateraser_fl.errors import InputError
 
 MAX_BYTES = 2 << 30
 """The size of one file, unpacked."""
 
-_PACKED = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ\0": lzma.open}
+_PACKED = {b"\x1f\x8b": gzip.open, b"BZh91AY&SY": bz2.open, b"\xfd7zXZ\0": lzma.open}
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -25,6 +28,8 @@ _STRAY_BYTES = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byt
 # Western text has accents one or two at a time, and no symbols inside words. Other code pages have both.
 _NOT_WESTERN = re.compile(r"[^\x00-\x7f]{4}|\ufffd|[A-Za-z][†‡ˆ‰‹›˜¢£¤¥¦§¨¬¯³¸¹¼½¾¿ƒ‚„Ÿ][a-z]")
 WESTERN = "Windows-1252"
+ZIP = b"PK\x03\x04"
+OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 
 
 def read_bytes(path: Path) -> bytes:
@@ -38,6 +43,8 @@ def read_bytes(path: Path) -> bytes:
         if path.is_dir():
             raise InputError(f"{path} is a folder; name the files in it, as in {path / '*.csv'}.") from None
         raise InputError(f"{path} cannot be read ({error.strerror}); check the file.") from None
+    if content.startswith(ZIP):
+        content = _lone_member(content, path)
     for magic, unpack in _PACKED.items():
         if content.startswith(magic):
             try:
@@ -48,7 +55,22 @@ def read_bytes(path: Path) -> bytes:
     return content
 
 
-def _bounded(file: io.BufferedIOBase, path: Path) -> bytes:
+def _lone_member(content: bytes, path: Path) -> bytes:
+    """The one file in a ZIP archive. Any other archive, such as a workbook, is returned as it is."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            names = [
+                name for name in archive.namelist() if not name.startswith("__MACOSX") and name[-1:] != "/"
+            ]
+            if len(names) != 1:
+                return content
+            with archive.open(names[0]) as member:
+                return _bounded(member, path)
+    except (zipfile.BadZipFile, OSError, EOFError, RuntimeError, zlib.error, struct.error):
+        raise InputError(f"{path} is a damaged, cut-off or locked archive; copy it again.") from None
+
+
+def _bounded(file: IO[bytes], path: Path) -> bytes:
     content = io.BytesIO()
     while block := file.read(1 << 22):
         content.write(block)

@@ -7,15 +7,22 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from pateraser_fl.data.decoding import WESTERN, decode
-from pateraser_fl.data.layout import HEAD_ROWS, Expected, Row, build_table, filled
+from pateraser_fl.data.layout import Expected, Row, build_table, head_of
 from pateraser_fl.data.schema import FileFormat
-from pateraser_fl.data.table import Table
+from pateraser_fl.data.table import Cells, Table
 from pateraser_fl.errors import InputError
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+_BULK_BYTES = 200_000
+_BULK_CELLS = 500_000
+_BULK_COLUMNS = 1000
 
 
 def read_delimited(content: bytes, source: str, expected: Expected, form: FileFormat) -> Table:
@@ -25,14 +32,16 @@ def read_delimited(content: bytes, source: str, expected: Expected, form: FileFo
     given = form.separator
     if declared := re.match(r'"?sep=(.)"?[,;]*(?=[\r\n])', text, re.IGNORECASE):
         given, text = declared[1], text[declared.end() :]
-    # A StringIO would take four bytes a character.
-    lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline=None)
+    # Bytes, since a StringIO would take four for each character.
+    content = text.encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     del text
-    head = list(islice(filter(str.strip, lines), HEAD_ROWS))
+    lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="\n")
+    head = list(head_of(filter(str.strip, lines), lambda line: len(line) // 4))
     choices = [given, *SEPARATORS] if given else list(SEPARATORS)
     separator = max(choices, key=lambda choice: _fit(head, choice, expected, choice == given))
     lines.seek(0)
-    table = build_table(_rows(lines, separator, source), source, expected)
+    rows = _rows(lines, separator, source, spaced=all(f"{separator} " in line for line in head))
+    table = build_table(rows, source, expected, bulk=partial(_plain_columns, content, separator))
     if encoding == WESTERN:
         table.notes.append(
             f"{source} is not UTF-8 and was read as {WESTERN}; if accents look wrong, give --encoding."
@@ -56,12 +65,12 @@ def _fit(head: list[str], separator: str, expected: Expected, given: bool) -> tu
     return found, width == len(expected.header), 1 + given, count, separator != ",", width
 
 
-def _rows(lines: Iterable[str], separator: str, source: str) -> Iterator[Row]:
+def _rows(lines: Iterable[str], separator: str, source: str, spaced: bool) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
-            if reader.line_num > line and _swallows_rows(cells, separator):
+            if reader.line_num > line and _swallows_rows(cells, separator, spaced):
                 raise csv.Error
             yield line, cells
             line = reader.line_num + 1
@@ -71,8 +80,30 @@ def _rows(lines: Iterable[str], separator: str, source: str) -> Iterator[Row]:
         ) from None
 
 
-def _swallows_rows(cells: list[str], separator: str) -> bool:
-    """Whether a cell of several lines holds what looks like further rows of the table."""
-    least = max(len(cells) - 1, 2)
-    later = [part for cell in cells for part in cell.split("\n")[1:]]
-    return filled(cells) > 0 and separator != " " and any(part.count(separator) >= least for part in later)
+def _swallows_rows(cells: list[str], separator: str, spaced: bool) -> bool:
+    """Whether a cell of several lines holds a row's worth of separators. Those of prose do not count."""
+    counts = (
+        cell.count(separator) - (0 if spaced else cell.count(f"{separator} "))
+        for cell in cells
+        if "\n" in cell
+    )
+    return separator != " " and max(counts, default=0) >= max(len(cells) - 1, 2)
+
+
+def _plain_columns(content: bytes, separator: str, first_line: int, width: int) -> list[Cells] | None:
+    """The quick way through a long file with no quotes, in which every line has `width` cells."""
+    if len(content) < _BULK_BYTES or not 1 < width < _BULK_COLUMNS or separator not in ",;\t|":
+        return None
+    stream = io.BytesIO(content)
+    for _ in range(first_line - 1):
+        stream.readline()
+    start, mark = stream.tell(), separator.encode()
+    counts = [line.count(mark) for line in stream]
+    if content.find(b'"', start) >= 0 or set(counts) != {width - 1}:
+        return None
+    stream.seek(start)
+    plain: dict[str, Any] = {"header": None, "dtype": object, "na_filter": False, "skipinitialspace": True}
+    with pd.read_csv(stream, sep=separator, chunksize=_BULK_CELLS // width, **plain) as chunks:
+        blocks = [[Cells.of(chunk[at].to_numpy()) for at in chunk] for chunk in chunks]
+    columns = [Cells.join(parts) for parts in zip(*blocks, strict=True)]
+    return columns if (len(columns), len(columns[0].codes)) == (width, len(counts)) else None

@@ -6,7 +6,7 @@ from pateraser_fl.arrays import Floats, Ints, Texts
 from pateraser_fl.data.field import Field
 from pateraser_fl.data.schema import Column, Schema
 from pateraser_fl.data.site_rules import rows_at
-from pateraser_fl.data.spelling import fold, shown
+from pateraser_fl.data.spelling import shown, value_key
 from pateraser_fl.errors import InputError
 
 MAX_CELLS = 500_000_000
@@ -16,8 +16,8 @@ MAX_CELLS = 500_000_000
 def column_values(field: Field, column: Column, schema: Schema, sites: Texts, saved: bool) -> Floats:
     """(n,) numbers in the schema's units, or positions among the categories with -1 for "other"."""
     if column.kind == "category":
-        position = {fold(name): at for at, name in enumerate(column.categories)}
-        found = np.array([position.get(text.casefold(), -1) for text in field.texts], dtype=np.float64)
+        position = {value_key(name): at for at, name in enumerate(column.categories)}
+        found = np.array([position.get(value_key(text), -1) for text in field.texts], dtype=np.float64)
         found[field.missing] = np.nan
         if saved and 2 * field.rows(found < 0) > field.rows(~field.missing) and len(position) < 10:
             field.source.warnings.append(
@@ -27,7 +27,7 @@ def column_values(field: Field, column: Column, schema: Schema, sites: Texts, sa
         return found[field.codes]
 
     mend = "recode it or change its kind in the schema"
-    numbers = field.numbers(mend if saved else f"read it as words with --categories {shown(column.name)}")
+    numbers = field.numbers(mend if saved else "name the column in --categories or --drop")
     if column.kind == "binary" and (odd := ~np.isnan(numbers) & ~np.isin(numbers, (0, 1))).any():
         place, text = field.first(odd)
         raise InputError(f"{place}: {shown(text)} is neither 0 nor 1, as the schema has it; {mend}.")

@@ -1,15 +1,18 @@
 """One column over all the files, read as numbers or as categories."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints, Texts
 from pateraser_fl.data.numbers import DASHES, MISSING, NO_NUMBER, Parsed, number_of, parse
-from pateraser_fl.data.spelling import fold, listed, plain, shown
+from pateraser_fl.data.spelling import fold, listed, lower, plain, shown, value_key
 from pateraser_fl.data.table import Cells, Table, text_array
 from pateraser_fl.errors import InputError
+
+FEW_VALUES = 10
+"""A column with no more different numbers may be a code or a grade."""
 
 
 class Source:
@@ -93,7 +96,7 @@ class Field:
 
         markers = source.markers(name, is_label)
         self._marked = [number_of(marker) for marker in markers]
-        blank = MISSING | set(map(fold, markers))
+        blank = MISSING | set(map(lower, markers))
         if not any(word.startswith("+") and not word.strip("+") for word in words.values()):
             blank |= DASHES
         self.missing = np.isin(self.rough, self._marked) & ~self.bound
@@ -112,6 +115,23 @@ class Field:
     def texts(self) -> Texts:
         return text_array(plain(text) for cells in self._cells for text in cells.texts)
 
+    @cached_property
+    def distinct(self) -> Floats:
+        """The different numbers, in order."""
+        return np.unique(self.rough[self.numeric])
+
+    @cached_property
+    def remarks(self) -> Bools:
+        """Words such as "haemolysed" that stand in for a number: no digit in them, and rare or few."""
+        found = self.words
+        found[found] = [not any(map(str.isdigit, text)) for text in self._texts_of(found)]
+        rare = self.rows(found) <= 0.05 * self.rows(~self.missing)
+        few = len(self.distinct) > FEW_VALUES and len(set(map(value_key, self._texts_of(found)))) <= 3
+        return found & (rare or few)
+
+    def _texts_of(self, values: Bools) -> Texts:
+        return self.texts[values] if values.any() else text_array(())
+
     def rows(self, values: Bools) -> int:
         return int(self.counts[values].sum())
 
@@ -122,16 +142,24 @@ class Field:
 
     def groups(self, among: Bools | None = None) -> tuple[Ints, list[str]]:
         """Each value's group, -1 if missing, and each group's commonest spelling."""
-        return group_spellings(self.texts, self.counts, ~self.missing if among is None else among)
+        return group_spellings(self.texts, self.counts, ~self.missing if among is None else among, value_key)
 
-    def numbers(self, mend: str) -> Floats:
+    def numbers(self, mend: str, with_remarks: bool = True) -> Floats:
         """Each value as a number, NaN if missing. `mend` says how to read the column as words instead."""
-        if self.words.any():
-            place, text = self.first(self.words)
-            others = sorted(set(self.texts[self.words]) - {text})
+        if (odd := self.words & ~(self.remarks & with_remarks)).any():
+            place, text = self.first(odd)
+            others = sorted(set(self.texts[odd]) - {text})
+            more = f" (nor are {listed(others, 3)})" if others else ""
             raise InputError(
-                f"{place}: {shown(text)} is not a number{f' (nor are {listed(others, 3)})' if others else ''}; "
-                f"correct it, mark it with --missing {shown(f'{self.name}={text}', 80)}, or {mend}."
+                f"{place}: {shown(text)} is not a number{more}; correct it, "
+                f"mark it with --missing {shown(f'{self.name}={text}', 80)}, or {mend}."
+            )
+        if self.remarks.any():
+            place, text = self.first(self.remarks)
+            self.source.warnings.append(
+                f"{place}: {shown(text)} is not a number and counts as missing (cells with such words: "
+                f"{self.rows(self.remarks):,} of {len(self.codes):,}); if that is wrong, correct them, "
+                f"or {mend}."
             )
         self._check_units(mend)
         numbers = np.concatenate([self._resolved(at) for at in range(len(self._cells))])
@@ -169,16 +197,15 @@ class Field:
         # The reading with the smaller size takes the mark as decimal.
         dotted = bool((np.abs(parsed.point) < np.abs(parsed.comma))[doubtful].all())
         marks = parsed.marks
-        if len(marks) != 1 and self.source.decimal:
-            marks = {self.source.decimal}
-        elif dotted and table.separator is None:
+        if dotted and table.separator is None:  # a workbook's or a DataFrame's own numbers
             marks = {"."}
+        elif len(marks) != 1 and self.source.decimal:
+            marks = {self.source.decimal}
         elif not marks:
             marks = self.source.marks(at)
             hundreds = ((np.abs(parsed.either) >= 100) & ~doubtful).any()
-            if dotted and table.separator == "," and marks != {","}:
-                marks = {"."}
-            elif dotted and not marks and table.separator != ";" and not hundreds:
+            usual = marks != {","} if table.separator == "," else not (marks or hundreds)
+            if dotted and usual and table.separator != ";":
                 marks = {"."}
         if len(marks) != 1:
             values = np.zeros_like(self.numeric)
@@ -192,10 +219,12 @@ class Field:
         return np.where(doubtful, parsed.point if marks == {"."} else parsed.comma, parsed.either)
 
 
-def group_spellings(texts: Texts, counts: Ints, among: Bools) -> tuple[Ints, list[str]]:
-    """Texts that differ only in letter case are a group, named by its commonest spelling."""
+def group_spellings(
+    texts: Texts, counts: Ints, among: Bools, key_of: Callable[[str], str]
+) -> tuple[Ints, list[str]]:
+    """Texts with the same key are a group, named by its commonest spelling."""
     spellings: dict[str, dict[str, int]] = {}
-    keys = [text.casefold() for text in texts[among]]
+    keys = list(map(key_of, texts[among]))
     for key, text, count in zip(keys, texts[among], counts[among].tolist(), strict=True):
         seen = spellings.setdefault(key, {})
         seen[text] = seen.get(text, 0) + count

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from pateraser_fl.data.decoding import read_bytes
+from pateraser_fl.data.decoding import OLD_OFFICE, ZIP, read_bytes
 from pateraser_fl.data.delimited import read_delimited
 from pateraser_fl.data.layout import Expected
 from pateraser_fl.data.schema import FileFormat
@@ -19,11 +19,11 @@ from pateraser_fl.errors import InputError
 
 def read_table(path: Path, expected: Expected, form: FileFormat) -> Table:
     content, source = read_bytes(path), str(path)
-    if content.startswith(b"PK\x03\x04"):
+    if content.startswith(ZIP):
         return read_workbook(content, source, expected, form.sheet)
     if content.startswith(b"PAR1\x15") or (content.startswith(b"PAR1") and content.endswith(b"PAR1")):
         return _read_parquet(content, source)
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
+    if content.startswith(OLD_OFFICE):
         raise InputError(
             f"{source} is an old (.xls) or password-protected workbook; save it as plain .xlsx or CSV."
         )
@@ -49,7 +49,7 @@ def _read_parquet(content: bytes, source: str) -> Table:
 
 def stem(path: Path) -> str:
     """A file's name without its extension: "bern" for bern.csv.gz."""
-    return tidy((Path(path.stem) if path.suffix.lower() in (".gz", ".bz2", ".xz") else path).stem)
+    return tidy((Path(path.stem) if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zip") else path).stem)
 
 
 def site_names(paths: Sequence[Path]) -> list[str]:

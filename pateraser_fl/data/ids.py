@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pateraser_fl.arrays import Texts
-from pateraser_fl.data.decoding import decode, read_bytes
+from pateraser_fl.data.decoding import OLD_OFFICE, ZIP, decode, read_bytes
 from pateraser_fl.data.numbers import MISSING
 from pateraser_fl.data.spelling import fold, shown, tidy
 from pateraser_fl.data.table import Table, text_array
@@ -29,7 +29,6 @@ def clean_ids(texts: Texts | list[str]) -> list[str]:
 def table_ids(table: Table, column: str) -> Texts:
     """(n,) the ids in a column that the table has."""
     cells = table.columns[fold(column)]
-    table.get(column)
     ids = clean_ids(cells.texts)
     for at, text in enumerate(ids):
         if text.casefold() in MISSING:
@@ -45,7 +44,7 @@ def table_ids(table: Table, column: str) -> Texts:
 def read_ids(path: str | PathLike[str], header: str | None = None, encoding: str | None = None) -> list[str]:
     """The ids in a text file, one a line, in order. A first line that is the name `header` is skipped."""
     content = read_bytes(Path(path))
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if content.startswith((ZIP, OLD_OFFICE)):
         raise InputError(f"{path} is a workbook or an archive; save the ids as text, one a line.")
     text, _ = decode(content, str(path), encoding)
     # A spreadsheet quotes some ids, and leaves a separator for each empty column.

@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
-from pateraser_fl.arrays import Ints
-from pateraser_fl.data.field import Field
+from pateraser_fl.arrays import Floats, Ints
+from pateraser_fl.data.field import FEW_VALUES, Field
 from pateraser_fl.data.schema import Column
-from pateraser_fl.data.spelling import by_name
+from pateraser_fl.data.spelling import by_name, shown
 
 MAX_CATEGORIES = 40
 MIN_PATIENTS = 10
@@ -24,7 +24,32 @@ _DATE = re.compile(
 )
 _CODE = re.compile(r"[a-z]{1,3}-?\d[\d.]*[a-z]?|\d+[a-z]\d*")
 _ID_WORDS = {"id", "mrn", "nbr", "uuid", "ssn", "pid", "identifier", "patientid", "patid", "subjid"}
-_COUNTER_WORDS = {"no", "nr", "num", "number", "index", "row", "key", "record", "patient", "subject", "case"}
+_PERSON_WORDS = {"patient", "subject", "participant", "record", "case"}
+_COUNTER_WORDS = {
+    "no",
+    "nr",
+    "num",
+    "number",
+    "index",
+    "row",
+    "key",
+    "x",
+    "s",
+    "sl",
+    "serial",
+} | _PERSON_WORDS
+_EVENT_WORDS = {
+    "admitted",
+    "admission",
+    "discharged",
+    "discharge",
+    "born",
+    "birth",
+    "visit",
+    "dt",
+    "at",
+    "on",
+}
 _DATE_WORDS = {"date", "dob", "datum", "timestamp", "datetime", "birthdate"}
 
 
@@ -33,15 +58,21 @@ def infer_column(field: Field, patients: Ints, asked: bool, as_categories: bool)
     if field.missing.all():
         return "empty"
     if not as_categories and _is_numbers(field):
-        values = np.unique(field.rough[field.numeric])
-        if not asked and (reason := _no_measurement(field, values)):
+        values, words = field.distinct, _name_words(field.name)
+        if not asked and (reason := _no_measurement(field, values, words)):
             return reason
+        coded = words[-1:] in (["id"], ["code"]) and 2 < len(values) <= MAX_CATEGORIES and _whole(values)
+        if coded and isinstance(column := _categories(field, patients, asked=True), Column):
+            return column
         return Column(field.name, "binary" if np.isin(values, (0, 1)).all() else "number")
+    return _categories(field, patients, asked or as_categories)
 
+
+def _categories(field: Field, patients: Ints, asked: bool) -> Column | str:
     groups, names = field.groups()
     rows = groups[field.codes]
     seen = rows >= 0
-    if not (asked or as_categories):
+    if not asked:
         if len(names) == 1:
             return "constant"
         sample = sorted(names)[:: len(names) // 500 + 1]
@@ -52,7 +83,7 @@ def infer_column(field: Field, patients: Ints, asked: bool, as_categories: bool)
     common = sorted(np.flatnonzero(shared >= MIN_PATIENTS), key=lambda at: (-shared[at], by_name(names[at])))
     kept = common[:MAX_CATEGORIES]
     scattered = len(names) > MAX_CATEGORIES and shared[kept].sum() < 0.2 * shared.sum()
-    if not kept or (scattered and not (asked or as_categories)):
+    if not kept or (scattered and not asked):
         if 2 * sum(" " in name for name in names) > len(names) >= MIN_PATIENTS:
             return "free text"
         if len(names) >= max(0.9 * shared.sum(), MIN_PATIENTS):
@@ -62,38 +93,68 @@ def infer_column(field: Field, patients: Ints, asked: bool, as_categories: bool)
 
 
 def _is_numbers(field: Field) -> bool:
-    """Whether the column is meant as numbers. A stray word in such a column is refused when it is read."""
+    """Whether the column is meant as numbers. Its stray words are warned of or refused when it is read."""
     if not (field.numeric & ~field.bound).any():
         return False
-    distinct = len(np.unique(field.rough[field.numeric]))
+    few = len(field.distinct) <= FEW_VALUES
     units = {field.units.get(at, "") for at in np.flatnonzero(field.numeric)} if field.units else {""}
-    if len(units) > 1 and distinct <= 10 and len(field.units) > 1:  # "1 month", "2 years"
+    if len(units) > 1 and few and len(field.units) > 1:  # "1 month", "2 years"
         return False
     if not field.words.any():
         return True
     worded, numeric = field.rows(field.words), field.rows(field.numeric)
-    if worded > numeric or (distinct <= 10 and worded >= max(0.1 * numeric, 2)):
+    if few and worded >= min(max(0.05 * numeric, 2), MIN_PATIENTS):
         return False
-    words = {text.casefold() for text in field.texts[field.words]}
+    if not (odd := field.words & ~field.remarks).any():
+        return True
+    words = {text.casefold() for text in field.texts[odd]}
     codes = sum(bool(_CODE.fullmatch(word)) for word in words)
-    return not (codes >= (3 if distinct > 10 else 1) and codes >= 0.8 * len(words))
+    if worded > numeric or (codes >= (1 if few else 3) and codes >= 0.8 * len(words)):
+        return False
+    if len(words) <= FEW_VALUES or worded <= 0.05 * numeric:
+        return True
+    place, text = field.first(odd)
+    field.source.warnings.append(
+        f"{place}: {shown(text)} is one of {worded:,} cells that are no numbers, so the column counts as "
+        "text; if it is meant as numbers, correct them."
+    )
+    return False
 
 
-def _no_measurement(field: Field, values: np.ndarray) -> str | None:
+def _name_words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def _whole(values: Floats) -> bool:
+    return bool((values == np.round(values)).all())
+
+
+def _no_measurement(field: Field, values: Floats, name: list[str]) -> str | None:
     if len(values) == 1:
         return "constant"
-    if (values != np.round(values)).any():
-        return None
-    words = set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", field.name).casefold()))
-    rows, low, high = field.rows(field.numeric), values[0], values[-1]
-    if words & _DATE_WORDS and low > 3000:
+    if _are_dates(values, set(name), name[-1] if name else ""):
         return "dates"
-    if words & _ID_WORDS and (len(values) > MAX_CATEGORIES or len(values) > max(rows / 2, 9)):
+    if not _whole(values):
+        return None
+    words, rows, low, high = set(name), field.rows(field.numeric), values[0], values[-1]
+    counter = bool(words) and words <= _COUNTER_WORDS
+    named = words & _ID_WORDS or (counter and words & _PERSON_WORDS)
+    if named and (len(values) > MAX_CATEGORIES or len(values) > max(rows / 2, 9)):
         return ID_LIKE
     if len(values) == rows >= 10:
-        if words and words <= _COUNTER_WORDS:
-            return ID_LIKE
         # So many measurements in so narrow a span would have repeated about 20 times.
-        if rows**2 > 40 * (high - low) and (low in (0, 1) or rows >= 200):
+        crowded = rows**2 > 40 * (high - low) and (low in (0, 1) or rows >= 200)
+        if counter or crowded or (high - low == rows - 1 and low > 200):
             return ID_LIKE
     return None
+
+
+def _are_dates(values: Floats, words: set[str], last: str) -> bool:
+    """Dates as a spreadsheet's day numbers, or written like 20240131."""
+    low, high = values[0], values[-1]
+    if words & _DATE_WORDS and low > 3000:
+        return True
+    if low >= 19000101 and high <= 21001231 and _whole(values):
+        month, day = values // 100 % 100, values % 100
+        return bool(((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all())
+    return last in _EVENT_WORDS and low >= 25569 and high <= 55153  # 1970 to 2050

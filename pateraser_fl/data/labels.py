@@ -3,14 +3,15 @@
 import operator
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Ints
-from pateraser_fl.data.field import Field
+from pateraser_fl.data.field import Field, Source
 from pateraser_fl.data.numbers import number_of
-from pateraser_fl.data.schema import MAX_CLASSES
-from pateraser_fl.data.spelling import by_name, fold, listed, shown
+from pateraser_fl.data.schema import MAX_CLASSES, Schema
+from pateraser_fl.data.spelling import by_name, fold, listed, shown, value_key
 from pateraser_fl.errors import InputError, suggest
 
 TWO_CLASSES = ("negative", "positive")
@@ -18,6 +19,23 @@ MAX_GRADES = 20
 """A numeric label with more values is taken to be a measurement."""
 
 _COMPARE = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+
+
+def read_labels(source: Source, schema: Schema, as_categories: bool) -> tuple[Schema, Ints]:
+    """The schema, with classes inferred if it has none, and (n,) each row's class, -1 for no label."""
+    field, at_set_up = Field(source, schema.label, is_label=True), not schema.classes
+    if not labelled(field, schema.classes).any():
+        raise InputError(f"Column {shown(schema.label)} holds no label in any row; choose another label.")
+    if at_set_up:
+        classes = TWO_CLASSES if schema.positive else infer_classes(field, as_categories)
+        schema = replace(schema, classes=classes)
+    labels = class_of_values(field, schema.classes, schema.positive, strict=at_set_up)[field.codes]
+    if (none := labels < 0).any():
+        source.warnings.append(
+            f"Left out {np.count_nonzero(none):,} of {len(none):,} rows, which have no label "
+            f"(first: {source.where(int(np.argmax(none)))})."
+        )
+    return schema, labels
 
 
 def labelled(field: Field, classes: Sequence[str] = ()) -> Bools:
@@ -37,10 +55,11 @@ def infer_classes(field: Field, as_categories: bool) -> tuple[str, ...]:
     if field.numeric[known].all() and not as_categories:
         fractions = (values != np.round(values)).any()
         if len(values) > (MAX_GRADES // 2 if fractions else MAX_GRADES):
+            middle = np.median(field.rough[field.codes][known[field.codes]])
             raise InputError(
                 f"The label {shown(field.name)} looks continuous, with {len(values):,} different numbers; "
-                f"cut it in two with --positive '>{np.median(field.rough[field.codes][known[field.codes]]):g}' "
-                f"or, if the numbers name classes, add --categories {shown(field.name)}."
+                f"cut it in two with --positive '>{middle:g}' or, if the numbers name classes, "
+                f"add --categories {shown(field.name)}."
             )
     if len(names) > MAX_CLASSES:
         raise InputError(
@@ -76,7 +95,7 @@ def class_of_values(field: Field, classes: Sequence[str], positive: Sequence[str
 def _key(text: str) -> float | str:
     """Classes are equal as numbers, except codes such as 01, which are equal only as text."""
     number = number_of(text)
-    return fold(text) if np.isnan(number) or re.match(r"0[0-9]", text) else number
+    return value_key(text) if np.isnan(number) or re.match(r"0[0-9]", text) else number
 
 
 def _is_positive(field: Field, known: Bools, positive: Sequence[str], strict: bool) -> Bools:
@@ -90,7 +109,8 @@ def _is_positive(field: Field, known: Bools, positive: Sequence[str], strict: bo
         # Among words, "<30" is a class's name.
         worded = field.words.any() or not (field.numeric & ~field.bound).any()
         if comparison and not np.isnan(limit) and not (worded and (hits.any() or not strict)):
-            hits |= _COMPARE[comparison[1]](field.numbers("list the positive values in --positive"), limit)
+            numbers = field.numbers("list the positive values in --positive", with_remarks=False)
+            hits |= _COMPARE[comparison[1]](numbers, limit)
         elif strict and not hits.any():
             mend = suggest(entry, sorted(field.groups(known)[1], key=by_name))
             raise InputError(f"--positive names {shown(entry)}, which the label never is; {mend}")

@@ -1,10 +1,10 @@
 """Finding the table among a sheet's rows: titles, header, units, data, totals and footnotes."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,11 +16,17 @@ from pateraser_fl.errors import InputError
 
 Row: TypeAlias = tuple[int, list[str]]
 """A line number and the cells on it."""
+Bulk: TypeAlias = Callable[[int, int], list[Cells] | None]
+"""Given a first line and a width, all the lines from there as columns, or None if they are not that plain."""
+
+T = TypeVar("T")
 
 HEAD_ROWS = 200
 MAX_COLUMNS = 25 * MAX_FEATURES
 _BLOCK_CELLS = 100_000
-_SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|mean|average|合计|合計):?")
+_SUMMARY = re.compile(
+    r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|mean|median|average|合计|合計):?"
+)
 _RULE = re.compile(r"[-=+|: ]*[-=]{3}[-=+|: ]*|```\w*")
 
 
@@ -44,9 +50,20 @@ def filled(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
-def build_table(rows: Iterator[Row], source: str, expected: Expected, unit: str = "line") -> Table:
+def head_of(items: Iterable[T], size: Callable[[T], int]) -> Iterator[T]:
+    """The first `HEAD_ROWS` rows, or fewer of a very wide table."""
+    total = 0
+    for number, item in enumerate(islice(items, HEAD_ROWS), 1):
+        yield item
+        if (total := total + size(item)) > _BLOCK_CELLS and number >= 10:
+            return
+
+
+def build_table(
+    rows: Iterator[Row], source: str, expected: Expected, unit: str = "line", bulk: Bulk | None = None
+) -> Table:
     """The table in `rows`. Whatever is skipped, empty rows apart, is counted in its notes."""
-    head = list(islice((row for row in rows if filled(row[1])), HEAD_ROWS))
+    head = list(head_of((row for row in rows if filled(row[1])), lambda row: len(row[1])))
     if not head:
         raise InputError(f"{source} is empty; export it again.")
     header, titles, body = _split_head(head, source, expected, unit)
@@ -57,7 +74,11 @@ def build_table(rows: Iterator[Row], source: str, expected: Expected, unit: str 
         body = body[1:]
     if _is_units(body):
         skipped["of units or names under the header"] = [body.pop(0)[0]]
-    cells, lines = _gather(chain(body, rows), header, source, unit, skipped)
+    cells = bulk(body[0][0], len(header)) if bulk and body else None
+    if cells is not None and _all_data(cells, header):
+        lines: Sequence[int] = range(body[0][0], body[0][0] + len(cells[0].codes))
+    else:
+        cells, lines = _gather(chain(body, rows), header, source, unit, skipped)
     if not lines:
         raise InputError(f"{source} has a header but no rows; export it again.")
     table = Table.of(source, header, cells, np.array(lines, dtype=np.int64))
@@ -124,6 +145,16 @@ def _is_units(body: list[Row]) -> bool:
             numeric += 1
             worded += not is_blank(cell)
     return worded >= max(1, min(2, numeric - 1))
+
+
+def _all_data(columns: list[Cells], header: list[str]) -> bool:
+    """Whether no row is empty or may repeat the header."""
+    empty = np.ones(len(columns[0].codes), dtype=bool)
+    for cells in columns:
+        empty &= np.array([not text.strip() for text in cells.values])[cells.codes]
+        if not empty.any():
+            return not all(name in part.values for name, part in zip(header[:2], columns, strict=False))
+    return False
 
 
 def _gather(

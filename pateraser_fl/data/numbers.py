@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pateraser_fl.arrays import Bools, Floats
-from pateraser_fl.data.spelling import fold
+from pateraser_fl.data.spelling import lower
 
 MISSING = frozenset(
     {"", "?", ".", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "null", "(null)", "\\n"}
@@ -27,6 +27,7 @@ NO_NUMBER = frozenset(
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _SIGNS = str.maketrans({"−": "-", "–": "-", "’": "'"})
+_RAISED = re.compile("[⁰¹²³⁴-⁹]+")
 _FORM = re.compile(
     r"(?P<bound>[<>]=?|[≤≥~])? ?(?P<open>\()?(?P<sign>[-+])? ?(?P<money>[$€£¥])? ?"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?[.,]?)(?P<power>[eE][-+]?[0-9]+)?(?(open)\))"
@@ -47,7 +48,7 @@ class Parsed:
         point, comma: the number if the decimal mark is a point, or a comma.
         bound: written as a limit, such as "> 89".
         units: position -> the unit written with the number.
-        words: position -> the folded text, for each value that is not a plain number.
+        words: position -> the lower-case text, for each value that is not a plain number.
     """
 
     point: Floats
@@ -90,7 +91,7 @@ def parse(values: NDArray[Any]) -> Parsed:
         if number - number == 0 and text.rstrip()[-4:-3] != "." and "_" not in text:
             other = math.nan if "." in text else number
         else:
-            words[at] = fold(text)
+            words[at] = lower(text)
             number, other, bound[at], unit = _read(words[at])
             if unit:
                 units[at] = unit
@@ -103,7 +104,9 @@ def _read(text: str) -> tuple[float, float, bool, str]:
     if text in _TRUTH:
         return _TRUTH[text], _TRUTH[text], False, ""
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
+        text = unicodedata.normalize("NFKC", _RAISED.sub(r"^\g<0>", text)).translate(_SIGNS)
+    if text.endswith(".") and text.count(".") == 2:  # "1.99."
+        text = text[:-1]
     form = _FORM.fullmatch(text.removeprefix("'")) if len(text) < 60 else None
     if form is None or sum(map(bool, (form["sign"] == "-", form["open"], form["after"]))) > 1:
         return _NONE
@@ -132,10 +135,10 @@ def number_of(text: str) -> float:
 
 
 def is_number(text: str) -> bool:
-    point, comma, _, _ = _read(fold(text))
+    point, comma, _, _ = _read(lower(text))
     return not (math.isnan(point) and math.isnan(comma))
 
 
 def is_blank(text: str) -> bool:
-    key = fold(text)
+    key = lower(text)
     return key in MISSING or key in DASHES or key in NO_NUMBER

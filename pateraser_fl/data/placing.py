@@ -29,7 +29,7 @@ class Placed(NamedTuple):
 
 
 def place(table: Table, site: str, schema: Schema, alias: str | None = None) -> Placed:
-    """The rows are at `site` unless the table has the site column. A lone file's rules may name its `alias`."""
+    """Rows are at `site` unless there is a site column. A lone file's rules may name its `alias`."""
     cells = None
     if schema.site_column is not None:
         table = with_site_column(table, schema.site_column, schema.sites)

@@ -10,13 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from pateraser_fl.arrays import Floats, Ints, Texts
+from pateraser_fl.arrays import Floats, Texts
+from pateraser_fl.data.cautions import label_warnings
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
 from pateraser_fl.data.columns import check_named, choose_columns, encode, other_columns
-from pateraser_fl.data.field import Field, Source
+from pateraser_fl.data.field import Source
 from pateraser_fl.data.files import read_table, site_names, stem
 from pateraser_fl.data.ids import clean_ids, table_ids
-from pateraser_fl.data.labels import TWO_CLASSES, class_of_values, infer_classes, labelled
+from pateraser_fl.data.labels import read_labels
 from pateraser_fl.data.layout import Expected
 from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.placing import (
@@ -82,7 +83,8 @@ def read_cohort(
     by_column = schema.site_column if schema else options.site
     if options.site_name or by_column:
         return _read(tables, [options.site_name or stem(path) for path in files], options, schema)
-    return _read(tables, site_names(files), options, schema)
+    by_site = dict(sorted(zip(site_names(files), tables, strict=True), key=lambda pair: fold(pair[0])))
+    return _read(list(by_site.values()), list(by_site), options, schema)
 
 
 def frame_cohort(
@@ -177,7 +179,8 @@ def _read(
 
     whole = Source(tables, schema.missing, form.decimal)
     whole.warnings += [*(note for table in tables for note in table.notes), *idle_rules(schema, ruled)]
-    schema, labels = _labels(whole, schema, options)
+    worded = fold(schema.label) in map(fold, options.categories)
+    schema, labels = read_labels(whole, schema, worded)
     keep = labels >= 0
     source = whole.take(keep)
     labels, sites, ruled = labels[keep], sites[keep], ruled[keep]
@@ -191,6 +194,8 @@ def _read(
         ids = row_numbers(len(whole))[keep]
     else:
         ids = np.concatenate([row_numbers(len(table)) for table in tables])[keep]
+
+    source.warnings += label_warnings(schema, labels, Cells.of(sites), at_set_up=saved is None)
 
     fields = None
     if saved is None:
@@ -212,20 +217,8 @@ def _require(table: Table, role: str, name: str | None) -> None:
     if name is not None and table.get(name) is None:
         mend = suggest(name, table.names.values())
         raise InputError(f"{table.source} has no {role} column {shown(name)}; {mend}")
-
-
-def _labels(source: Source, schema: Schema, options: ReadOptions) -> tuple[Schema, Ints]:
-    """The schema with its classes, and (n,) each row's class, -1 for none."""
-    cells, at_set_up = Field(source, schema.label, is_label=True), not schema.classes
-    if not labelled(cells, schema.classes).any():
-        raise InputError(f"Column {shown(schema.label)} holds no label in any row; check --label.")
-    if at_set_up:
-        worded = fold(schema.label) in map(fold, options.categories)
-        schema = replace(schema, classes=TWO_CLASSES if schema.positive else infer_classes(cells, worded))
-    labels = class_of_values(cells, schema.classes, schema.positive, strict=at_set_up)[cells.codes]
-    if (none := labels < 0).any():
-        source.warnings.append(
-            f"Left out {np.count_nonzero(none):,} of {len(none):,} rows, which have no label "
-            f"(first: {source.where(int(np.argmax(none)))})."
+    if name is not None and fold(name) in table.doubled:
+        raise InputError(
+            f"{table.source} has several columns named {shown(name)} (letter case does not count); "
+            f"rename all but the {role} column."
         )
-    return schema, labels

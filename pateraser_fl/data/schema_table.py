@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
 from typing import Any, NoReturn, get_args
 
+from pateraser_fl.data.numbers import is_blank, is_number
 from pateraser_fl.data.schema import Column, FileFormat, Kind, Schema, SiteRules
-from pateraser_fl.data.spelling import fold
+from pateraser_fl.data.spelling import fold, value_key
 from pateraser_fl.errors import InputError, suggest
 
 
@@ -63,7 +64,7 @@ def from_table(table: Any) -> Schema:
     kinds = {column.name: str(column.kind) for column in columns} | {n: role for role, n in roles.items()}
     sites = _table(table.get("sites", {}), "schema.sites")
     _distinct(sites, "schema.sites")
-    return Schema(
+    schema = Schema(
         label=roles["label"],
         classes=classes,
         columns=columns,
@@ -74,6 +75,23 @@ def from_table(table: Any) -> Schema:
         sites={site: _site(rules, f"schema.sites.{site}", kinds) for site, rules in sites.items()},
         file=_file(table.get("file", {})),
     )
+    _check_recodes(schema)
+    return schema
+
+
+def _check_recodes(schema: Schema) -> None:
+    """A misspelt target would turn into "other" or a missing cell."""
+    named = {column.name: (*column.categories, "other") for column in schema.columns if column.categories}
+    if not schema.positive:
+        named[schema.label] = schema.classes
+    for site, rules in schema.sites.items():
+        for name, codes in rules.recode.items():
+            for old, new in codes.items():
+                key = f"schema.sites.{site}.recode.{name}.{old}"
+                if name in named and not is_blank(new) and value_key(new) not in map(value_key, named[name]):
+                    raise InputError(f"{key} is {new!r}, which {name!r} lacks; {suggest(new, named[name])}")
+                if name not in named and name != schema.label and not (is_blank(new) or is_number(new)):
+                    _refuse(key, f"must be a number, as column {name!r} is")
 
 
 def _column(entry: Any, number: int) -> Column:

@@ -9,7 +9,7 @@ from pateraser_fl.arrays import Bools, Texts
 from pateraser_fl.data.field import group_spellings
 from pateraser_fl.data.numbers import number_of
 from pateraser_fl.data.schema import SiteRules
-from pateraser_fl.data.spelling import fold, plain
+from pateraser_fl.data.spelling import fold, plain, value_key
 from pateraser_fl.data.table import Cells, Table, text_array
 
 
@@ -17,7 +17,7 @@ def site_texts(cells: Cells) -> Texts:
     """(n,) site names; "Bern" and "BERN" are one site."""
     texts = text_array(map(plain, cells.texts))
     counts = np.bincount(cells.codes, minlength=len(texts))
-    groups, names = group_spellings(texts, counts, np.ones(len(texts), dtype=bool))
+    groups, names = group_spellings(texts, counts, np.ones(len(texts), dtype=bool), fold)
     return text_array(names)[groups][cells.codes]
 
 
@@ -49,7 +49,7 @@ def apply_rules(table: Table, rules: SiteRules, rows: Bools) -> Table:
 
 
 def _key(text: str) -> float | str:
-    return fold(text) if np.isnan(number := number_of(text)) else number
+    return value_key(text) if np.isnan(number := number_of(text)) else number
 
 
 def _renamed(table: Table, rename: Mapping[str, str], rows: Bools) -> Table:

@@ -21,14 +21,24 @@ def plain(text: str) -> str:
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
-def fold(text: str) -> str:
-    """What names, categories and classes are compared by: `plain`, without letter case."""
+def lower(text: str) -> str:
     return plain(text).casefold()
+
+
+def fold(text: str) -> str:
+    """What names are compared by: `lower`, with full-width letters as ordinary ones and "_" as a space."""
+    return lower(text if text.isascii() else unicodedata.normalize("NFKC", text)).replace("_", " ")
+
+
+def value_key(text: str) -> str:
+    """What categories and classes are compared by: `fold`, without a full stop after a word."""
+    key = fold(text)
+    return key[:-1] if key.endswith(".") and key[-2:-1].isalpha() else key
 
 
 def by_name(text: str) -> tuple[int, str]:
     """The order of categories and classes: whole numbers by size, then words by the alphabet."""
-    key = fold(text)
+    key = value_key(text)
     return (len(key) if key.isascii() and key.isdigit() else 1 << 30), key
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pateraser_fl.arrays import Bools, Ints, Texts
-from pateraser_fl.data.spelling import fold, shown, tidy
+from pateraser_fl.data.spelling import fold, listed, lower, shown, tidy
 from pateraser_fl.errors import InputError
 
 _UNNAMED = re.compile(r"|unnamed: ?\d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
@@ -81,7 +82,7 @@ class Table:
         lines: (n,) where each row is in the source.
         separator: None unless the source is delimited text.
         unnamed: the columns whose name is made up here.
-        doubled: names that several differing columns have.
+        doubled: names that several differing columns have. The later ones are "name (2)" and so on.
         form: how it was read, for the user.
         notes: what was skipped or assumed.
     """
@@ -100,27 +101,28 @@ class Table:
     def of(cls, source: str, header: Sequence[str], cells: Sequence[Cells], lines: Ints) -> "Table":
         names: dict[str, str] = {}
         columns: dict[str, Cells] = {}
-        unnamed, doubled = set(), set()
+        unnamed, doubled, renamed = set(), set(), []
         for number, (name, column) in enumerate(zip(header, cells, strict=True), 1):
-            if _UNNAMED.fullmatch(fold(name)):
+            if _UNNAMED.fullmatch(lower(name)):
                 if column.empty:
                     continue
                 unnamed.add(name := f"column {number}")
-            if (key := fold(name)) not in columns:
-                names[key], columns[key] = tidy(name), column
-            elif not np.array_equal(columns[key].texts[columns[key].codes], column.texts[column.codes]):
-                doubled.add(key)
-        return cls(source, names, columns, lines, unnamed=frozenset(unnamed), doubled=frozenset(doubled))
+            if (first := columns.get(fold(name))) is not None:
+                if np.array_equal(first.texts[first.codes], column.texts[column.codes]):
+                    continue
+                doubled.add(fold(name))
+                name = next(new for n in count(2) if fold(new := f"{tidy(name)} ({n})") not in columns)
+                renamed.append(name)
+            names[fold(name)], columns[fold(name)] = tidy(name), column
+        table = cls(source, names, columns, lines, unnamed=frozenset(unnamed), doubled=frozenset(doubled))
+        if renamed:
+            table.notes.append(f"{source} repeats column names; the repeats are called {listed(renamed)}.")
+        return table
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def get(self, name: str) -> Cells | None:
-        if fold(name) in self.doubled:
-            raise InputError(
-                f"{self.source} has several columns named {shown(name)} (letter case does not count); "
-                "rename all but one, or leave them out with --drop."
-            )
         return self.columns.get(fold(name))
 
     def take(self, rows: Bools) -> "Table":

@@ -55,7 +55,7 @@ def _choose(sheets: list[Any], source: str, expected: Expected, name: str | None
         # A code book names the columns too, but one on each row.
         named = [count for count in map(expected.found_in, head) if count]
         first = next((cells for cells in head if expected.found_in(cells)), None)
-        on_top = first is not None and filled(first) > filled(head[0]) or first in head[:1]
+        on_top = (first is not None and filled(first) > filled(head[0])) or first in head[:1]
         return max(named, default=0), bool(head) and on_top, bool(head) and sheet.sheet_state == "visible"
 
     fits = [fit(sheet) for sheet in sheets]
