@@ -7,7 +7,7 @@ from pateraser_fl.arrays import Floats, Ints, Texts
 from pateraser_fl.data.cautions import column_warnings, leaks_label
 from pateraser_fl.data.encoding import column_values, empty_features, write_features
 from pateraser_fl.data.field import Field, Source, split_marker
-from pateraser_fl.data.inference import ID_LIKE, infer_column
+from pateraser_fl.data.inference import infer_column
 from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.schema import MAX_FEATURES, Column, Schema
 from pateraser_fl.data.spelling import fold, listed, shown
@@ -60,8 +60,12 @@ def check_named(tables: Sequence[Table], options: ReadOptions) -> None:
                 )
 
 
-def choose_columns(source: Source, schema: Schema, options: ReadOptions, patients: Ints) -> Choice:
+def choose_columns(
+    source: Source, schema: Schema, options: ReadOptions, patients: Ints, kept: Sequence[str] = ()
+) -> Choice:
+    """`kept` columns stay even if they look like ids or dates, as those of `options.features` do."""
     asked, dropped, worded = (set(map(fold, o)) for o in (options.features, options.drop, options.categories))
+    wanted = asked | set(map(fold, kept))
     unnamed = {key for table in source.tables for key in table.unnamed}
     choice, width = Choice(), 0
     for key, name in other_columns(source.tables, schema).items():
@@ -72,7 +76,7 @@ def choose_columns(source: Source, schema: Schema, options: ReadOptions, patient
             found = "no name in the header (row names?)"
         else:
             cells = Field(source, name)
-            found = infer_column(cells, patients, key in asked, key in worded)
+            found = infer_column(cells, patients, key in wanted, key in worded)
             if isinstance(found, Column):
                 choice.fields[name] = cells
             elif key in asked | worded:
@@ -91,12 +95,6 @@ def choose_columns(source: Source, schema: Schema, options: ReadOptions, patient
         raise InputError(
             f"No column can serve as a feature ({reasons or 'there is no other column'}); "
             "give a table with numbers or categories beside the label."
-        )
-    like_ids = [name for name, why in choice.left_out.items() if why == ID_LIKE]
-    if like_ids and schema.id_column is None:
-        source.warnings.append(
-            f"Each row counts as a patient whose id is the row's number; if {listed(like_ids, 3)} "
-            "holds the patients' ids, give --id."
         )
     return choice
 

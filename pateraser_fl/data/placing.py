@@ -7,7 +7,7 @@ import numpy as np
 
 from pateraser_fl.arrays import Ints, Texts
 from pateraser_fl.data.schema import Schema
-from pateraser_fl.data.site_rules import apply_rules, rows_at, site_texts, with_site_column
+from pateraser_fl.data.site_rules import apply_site_rules, rows_at, site_texts, with_site_column
 from pateraser_fl.data.spelling import fold, listed, shown
 from pateraser_fl.data.table import Cells, Table, text_array
 from pateraser_fl.errors import InputError
@@ -46,10 +46,7 @@ def place(table: Table, site: str, schema: Schema, alias: str | None = None) -> 
                 f"{np.count_nonzero(blank):,} of {len(table):,} rows name no site and form the site "
                 f"{UNKNOWN_SITE!r} (first: {table.where(int(np.argmax(blank)))})."
             )
-    for name, rules in schema.sites.items():
-        if (rows := rows_at(ruled, name)).any():
-            table = apply_rules(table, rules, rows)
-    return Placed(table, sites, ruled)
+    return Placed(apply_site_rules(table, schema.sites, ruled), sites, ruled)
 
 
 def check_site_name(placed: Sequence[Placed], name: str) -> None:

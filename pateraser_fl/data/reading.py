@@ -17,6 +17,7 @@ from pateraser_fl.data.columns import check_named, choose_columns, encode, other
 from pateraser_fl.data.field import Source
 from pateraser_fl.data.files import read_table, site_names, stem
 from pateraser_fl.data.ids import clean_ids, table_ids
+from pateraser_fl.data.inference import ID_LIKE
 from pateraser_fl.data.labels import read_labels
 from pateraser_fl.data.layout import Expected
 from pateraser_fl.data.options import ReadOptions
@@ -30,7 +31,7 @@ from pateraser_fl.data.placing import (
 )
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.site_rules import site_texts
-from pateraser_fl.data.spelling import fold, shown
+from pateraser_fl.data.spelling import fold, listed, shown
 from pateraser_fl.data.table import Cells, Table, frame_table, text_array
 from pateraser_fl.errors import InputError, suggest
 
@@ -209,6 +210,12 @@ def _read(
     else:
         left_out = dict.fromkeys(other_columns(tables, schema).values(), "not in the saved schema")
     cohort = Cohort(schema, encode(source, schema, ruled, labels, fields), labels, ids, sites)
+    like_ids = [name for name, why in left_out.items() if why == ID_LIKE]
+    if like_ids and schema.id_column is None:
+        source.warnings.append(
+            f"Each row counts as a patient whose id is the row's number; if {listed(like_ids, 3)} "
+            "holds the patients' ids, give --id."
+        )
     files = {table.source: table.form for table in tables if table.form}
     return Reading(cohort, len(whole), tuple(source.warnings), left_out, files)
 

@@ -35,7 +35,14 @@ def with_site_column(table: Table, column: str, rules: Mapping[str, SiteRules]) 
     return table
 
 
-def apply_rules(table: Table, rules: SiteRules, rows: Bools) -> Table:
+def apply_site_rules(table: Table, rules: Mapping[str, SiteRules], sites: Texts) -> Table:
+    for name, own in rules.items():
+        if (rows := rows_at(sites, name)).any():
+            table = _apply(table, own, rows)
+    return table
+
+
+def _apply(table: Table, rules: SiteRules, rows: Bools) -> Table:
     """The table after one site's renames, markers and recodes, in its `rows`. Units come after parsing."""
     table = _renamed(table, rules.rename, rows)
     columns = dict(table.columns)

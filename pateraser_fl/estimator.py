@@ -1,0 +1,269 @@
+"""The federation as a scikit-learn transformer."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from pateraser_fl.arrays import Floats, Texts
+from pateraser_fl.data.in_memory import as_texts, is_raw, memory_cohort, raw_features
+from pateraser_fl.data.reading import FilePath
+from pateraser_fl.data.schema import Schema
+from pateraser_fl.errors import InputError, TrainingError
+from pateraser_fl.federation.federation import Federation
+from pateraser_fl.federation.patients import Patient, PatientRef
+from pateraser_fl.learning.method import Method, ShardId
+from pateraser_fl.learning.model import Model
+from pateraser_fl.learning.rows import Rows
+from pateraser_fl.methods import load_method
+from pateraser_fl.model_file import save_model
+from pateraser_fl.neighbours import nearest
+from pateraser_fl.scoring import score
+from pateraser_fl.settings import Settings
+from pateraser_fl.storage.records import Receipt
+
+
+class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A patient-similarity metric, learned across sites, from which patients can be erased.
+
+    Args:
+        n_shards: shards at each site, or site -> shards. None chooses 1 to 20 by each site's size.
+        method: a name such as "exact", `module:Class`, or a `Method`.
+        method_params: the settings of a named method.
+        shared_ids: whether one id at two sites is one patient.
+        schema: a fitted `schema_` or a saved one, instead of inferring kinds, categories and classes.
+        ranges: column -> public (low, high), which method "private" needs.
+        random_state: the key of every random choice.
+
+    Attributes:
+        model_: the matrix with its scaling; `model_.sha256` is its digest.
+        components_: (d, d) the map applied to standardised rows, for the d encoded columns.
+        schema_: the columns and classes; `schema_.feature_names` are the encoded columns.
+        n_shards_: site -> its number of shards.
+        seed_: the number that `random_state` gave.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> metric = PatEraser(n_shards=4).fit(X, y)
+        >>> len(metric.erase(17).shards)
+        1
+        >>> metric.transform(X).shape
+        (569, 30)
+    """
+
+    def __init__(
+        self,
+        n_shards: int | Mapping[str, int] | None = None,
+        *,
+        method: str | Method = "exact",
+        method_params: Mapping[str, Any] | None = None,
+        shared_ids: bool = False,
+        schema: Schema | None = None,
+        ranges: Mapping[str, Sequence[float]] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.n_shards = n_shards
+        self.method = method
+        self.method_params = method_params
+        self.shared_ids = shared_ids
+        self.schema = schema
+        self.ranges = ranges
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, patient_ids: Any = None, sites: Any = None) -> Self:
+        """Train every shard.
+
+        Args:
+            X: (n, d) numbers with NaN for missing, or a DataFrame that may also hold text.
+            y: (n,) classes. Rows without one are left out, with a warning.
+            patient_ids: (n,) a patient's rows share an id. The default is each row's position, from 0.
+            sites: (n,) each row's hospital. The default is one site.
+        """
+        vars(self).pop("_federation", None)  # a failed fit must not leave the old model under new columns
+        if y is None:
+            raise InputError("PatEraser requires y to be passed, but the target y is None.")
+        settings = self._settings()
+        self._raw = is_raw(X) or (isinstance(X, pd.DataFrame) and self.schema is not None)
+        rows = self._validated(X, reset=True)
+        cohort, positions, notes = memory_cohort(
+            rows, self._names, y, patient_ids, sites, self.schema, self.shared_ids
+        )
+        _warn(notes)
+        federation = Federation.create(
+            cohort, replace(settings, schema=cohort.schema.with_ranges(self.ranges or {}))
+        )
+        federation.train()
+        settings = federation.settings
+        keys = settings.row_keys(cohort)
+        order = np.argsort(keys, kind="stable")
+        cohort = cohort.take(order)
+        self._gallery = Rows(cohort.features, cohort.labels, cohort.ids, cohort.sites, keys[order])
+        self._positions = positions[order]
+        self._ids_hide_index = (
+            patient_ids is None and isinstance(X, pd.DataFrame) and not X.index.equals(pd.RangeIndex(len(X)))
+        )
+        self.schema_, self.n_shards_, self.seed_ = settings.schema, dict(settings.shards), settings.seed
+        self._federation = federation
+        return self
+
+    @property
+    def model_(self) -> Model:
+        """Raises `TrainingError` if erasures have left nothing to learn from."""
+        check_is_fitted(self)
+        return self._federation.require_model()
+
+    @property
+    def components_(self) -> Floats:
+        return self.model_.matrix.T.copy()
+
+    def get_mahalanobis_matrix(self) -> Floats:
+        """(d, d) W, with which the squared distance of standardised rows is (a − b)ᵀW(a − b)."""
+        return self.model_.mahalanobis
+
+    def transform(self, X: Any) -> Floats:
+        """Map rows to the (n, d) space in which Euclidean distance is the learned distance."""
+        return self.model_.transform(self._features(X))
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int = 5, return_distance: bool = True, *, return_ids: bool = False
+    ) -> Any:
+        """The nearest training rows: (q, k) distances and (q, k) positions in the X given to `fit`.
+
+        Positions do not shift after an erasure. Without X, the remaining training rows are the queries, in
+        their order, and none finds its own patient. `return_ids` gives patient ids instead of positions.
+        """
+        model, gallery, patients = self.model_, self._gallery, None
+        points = model.transform(gallery.features)
+        if X is None:
+            order = np.argsort(self._positions)
+            queries, patients = points[order], (gallery.keys, gallery.keys[order])
+        else:
+            queries = model.transform(self._features(X))
+        most = len(gallery) - (
+            0 if patients is None else np.unique(gallery.keys, return_counts=True)[1].max()
+        )
+        if not (isinstance(n_neighbors, Integral) and 1 <= n_neighbors <= most):
+            raise InputError(f"n_neighbors must be a whole number from 1 to {most}, got {n_neighbors!r}.")
+        found, distances = nearest(points, queries, n_neighbors, patients=patients)
+        named = (gallery.ids if return_ids else self._positions)[found]
+        return (distances, named) if return_distance else named
+
+    def score(self, X: Any, y: Any) -> float:
+        """The AUROC of the vote of each row's nearest training rows; NaN if y has only one class."""
+        model, rows = self.model_, self._validated(X, reset=False)
+        cohort, _, _ = memory_cohort(rows, self._names, y, None, None, self.schema_, False)
+        strangers = np.zeros(len(cohort), np.uint64)
+        queries = Rows(cohort.features, cohort.labels, cohort.ids, cohort.sites, strangers)
+        scores = score(model, self._gallery, queries, len(self.schema_.classes))
+        return float("nan") if scores is None or scores.auroc is None else scores.auroc
+
+    def shards_of(self, ids: Any) -> list[ShardId]:
+        """A dry run: the shards that `erase(ids)` would retrain. Nothing changes."""
+        patients = self._patients(ids)
+        return self._federation.shards_of(*patients)
+
+    def erase(self, ids: Any) -> Receipt:
+        """Erase one patient or several, with all their rows. If any id is unknown, nobody is erased.
+
+        Args:
+            ids: an id or a list of ids; `Patient(site, id)` or "SITE:ID" where two sites share one.
+        """
+        patients = self._patients(ids)
+        federation = self._federation
+        places = federation.locate(*patients)
+        ticket = federation.file_erasure(*patients)
+        keys = np.concatenate([keys for slots in places.values() for keys in slots.values()])
+        keep = ~self._gallery.belongs_to(keys)
+        self._gallery, self._positions = self._gallery.take(keep), self._positions[keep]
+        outcome = federation.run_pending()
+        if outcome.pending:
+            raise TrainingError(f"The erasure is not complete; fit again. {outcome.pending[0].reason}.")
+        # No rows can be added here, so the hashes that keep a patient out are not needed. Old receipts hold
+        # the digests of models that knew the patient.
+        for home in places:
+            federation.stores.open_site(home).set_erased(keys, False)
+        federation.coordinator.state.receipts.clear()
+        return next(receipt for receipt in outcome.receipts if receipt.ticket == ticket.id)
+
+    def save(self, path: FilePath) -> None:
+        """Write the model and its schema, without any row, as a .npz file for `load_model`."""
+        save_model(path, self.model_, self.schema_)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_federation")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.input_tags.allow_nan = True
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.model_.matrix.shape[1]
+
+    @property
+    def _names(self) -> list[str]:
+        return list(getattr(self, "feature_names_in_", (f"x{at}" for at in range(self.n_features_in_))))
+
+    def _settings(self) -> Settings:
+        """The parameters, checked, with a schema still to come."""
+        by_site = self.n_shards if isinstance(self.n_shards, Mapping) else {}
+        each = None if isinstance(self.n_shards, Mapping) else self.n_shards
+        if not all(isinstance(count, Integral) for count in (*by_site.values(), 1 if each is None else each)):
+            raise InputError(
+                f"n_shards must be a whole number, a dict of them or None, got {self.n_shards!r}."
+            )
+        if not isinstance(self.method, str) and (self.method_params or not isinstance(self.method, Method)):
+            raise InputError(
+                f"method must be a name, or a Method without method_params, got {self.method!r}."
+            )
+        if not isinstance(self.schema, Schema | None):
+            raise InputError(f"schema must be a Schema or None, got {type(self.schema).__name__}.")
+        seed: Any = self.random_state
+        return Settings(
+            Schema("", (), ()),
+            load_method(self.method, self.method_params) if isinstance(self.method, str) else self.method,
+            seed=int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1)),
+            shards=dict(zip(as_texts(by_site, "n_shards"), map(int, by_site.values()), strict=True)),
+            shards_per_site=None if each is None else int(each),
+            shared_ids=bool(self.shared_ids),
+        )
+
+    def _validated(self, X: Any, reset: bool) -> Any:
+        if not (self._raw or is_raw(X)):
+            return validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan")
+        return pd.DataFrame(validate_data(self, X, reset=reset, skip_check_array=True))
+
+    def _features(self, X: Any) -> Floats:
+        rows: Floats | pd.DataFrame = self._validated(X, reset=False)
+        if not isinstance(rows, pd.DataFrame):
+            return rows
+        features, notes = raw_features(rows, self._names, self.schema_)
+        _warn(notes)
+        return features
+
+    def _patients(self, ids: Any) -> list[PatientRef]:
+        check_is_fitted(self)
+        if self._ids_hide_index:
+            _warn(
+                ["Ids are row positions, not the DataFrame's index; for that, fit with patient_ids=X.index."]
+            )
+        given = [ids] if isinstance(ids, str | Patient) or not isinstance(ids, Iterable) else list(ids)
+        return [Patient(*_texts(one)) if isinstance(one, Patient) else _texts([one])[0] for one in given]
+
+
+def _texts(values: Iterable[Any]) -> Texts:
+    return as_texts(values, "ids")
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=3)
