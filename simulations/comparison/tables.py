@@ -7,11 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
 from pateraser_fl.cli.shell import printable
 
+_GAP = 3
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 _PLAIN_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 # An underscore inside a word is not emphasis; `:` and `.` are escaped where they would start a bare link.
@@ -40,11 +42,28 @@ class TextTable:
         """Print on a console from `pateraser_fl.cli.shell`, which reads no markup."""
         if self.caption:
             console.print(self.caption, style="bold")
-        table = plain_table(*self.titles, text_columns=self.text_columns)
-        for row in self.rows:
-            table.add_row(*row)
-        console.print(table)
-        console.print()
+        for columns in self._column_groups(console.width):
+            table = plain_table(*(self.titles[at] for at in columns), text_columns=self.text_columns)
+            for row in self.rows:
+                table.add_row(*(row[at] for at in columns))
+            console.print(table)
+            console.print()
+
+    def _column_groups(self, width: int) -> list[list[int]]:
+        """A table too wide for the terminal is printed in parts, each with the text columns."""
+        needs = [
+            _GAP + max(map(cell_len, [title, *(row[at] for row in self.rows)]))
+            for at, title in enumerate(self.titles)
+        ]
+        leading = list(range(self.text_columns))
+        if 3 * sum(needs[: self.text_columns]) > 2 * width:
+            return [list(range(len(needs)))]  # the text has to fold anyway
+        groups = [list(leading)]
+        for at in range(self.text_columns, len(needs)):
+            if groups[-1] != leading and sum(needs[one] for one in (*groups[-1], at)) - _GAP > width:
+                groups.append(list(leading))
+            groups[-1].append(at)
+        return groups
 
     def markdown(self) -> str:
         titles, *rows = ([markdown_text(cell) for cell in row] for row in (self.titles, *self.rows))
