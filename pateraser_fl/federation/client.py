@@ -4,6 +4,7 @@ import logging
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -25,8 +26,9 @@ _CLIENT_APP_RAISED = 2
 _log = logging.getLogger(__name__)
 
 
-def client_app(open_node: NodeOpener) -> ClientApp:
-    app = ClientApp(mods=[_errors_without_data])
+def client_app(open_node: NodeOpener, *, tracebacks: bool = False) -> ClientApp:
+    """With `tracebacks`, each new failure is also printed on this process's standard error, data and all."""
+    app = ClientApp(mods=[partial(_errors_without_data, shown=set() if tracebacks else None)])
 
     @app.train("shard")
     @app.train("erase")
@@ -38,6 +40,8 @@ def client_app(open_node: NodeOpener) -> ClientApp:
     @app.evaluate("site")
     def evaluate(message: Message, context: Context) -> Message:
         site, header = accept(message, *open_node(context))
+        if "evaluate" in site.settings.method.refuses and not site.task.simulated:
+            raise RefusalError("its method sends no scores, since they would carry no noise")
         asked: Any = message.content[SCORES]
         gallery, queries = (
             rows.take(rows.sites == asked["site"]) for rows in (site.training_rows(), site.held_out_rows())
@@ -80,7 +84,11 @@ def _own_header(site: Site, number: int) -> Header:
 
 
 def _errors_without_data(
-    message: Message, context: Context, handle: Callable[[Message, Context], Message]
+    message: Message,
+    context: Context,
+    handle: Callable[[Message, Context], Message],
+    *,
+    shown: set[str] | None,
 ) -> Message:
     """Flower sends an exception's text to the server, and that text may quote a row. Send only its place."""
     try:
@@ -91,4 +99,7 @@ def _errors_without_data(
         _log.debug("The client failed", exc_info=True)
         place = traceback.extract_tb(error.__traceback__)[-1]
         reason = f"{type(error).__name__} in {Path(place.filename).name}, line {place.lineno}"
+        if shown is not None and reason not in shown:
+            shown.add(reason)
+            traceback.print_exc()
     return Message(Error(_CLIENT_APP_RAISED, reason), reply_to=message)

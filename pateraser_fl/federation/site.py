@@ -85,7 +85,7 @@ class Site:
                     self.store.put_request(Request(ticket, "erase", slot, keys, now))
                 else:
                     rows = self.store.rows(slot)
-                    self.store.put_rows(slot, rows.take(~rows.belongs_to(keys)))
+                    self.store.put_rows(slot, rows.take(~rows.belongs_to(keys)), keys)
         return [ShardId(self.name, slot) for slot in found if slot >= 0]
 
     def being_erased(self, shard: int | None = None) -> Keys:
@@ -125,7 +125,7 @@ class Site:
                 if ticket not in requests and not self.store.is_closed(number, ticket):
                     raise RefusalError(f"ticket {ticket} was not filed for this shard")
             due = [ticket for ticket in tickets if ticket in requests]
-            shard = self.shard(number)
+            shard = replace(self.shard(number), occasion="change" if due else "repeat")
             if due:
                 gone = shard.rows.belongs_to(np.concatenate([requests[ticket].keys for ticket in due]))
                 if gone.any():
@@ -133,7 +133,7 @@ class Site:
             remembered = bool(shard.memory)
             update = self._local_update(shard)
             if shard.removed is not None:
-                self.store.put_rows(number, shard.rows)
+                self.store.put_rows(number, shard.rows, shard.removed.keys)
             if remembered or shard.memory:
                 self.store.put_memory(number, shard.memory)
             self.store.close_requests(number, due)
@@ -143,7 +143,7 @@ class Site:
         """Train a shard from its stored rows and the memory that the method takes as given; save nothing."""
         shard = self.shard(number)
         given = {name: value for name, value in shard.memory.items() if name in self.settings.method.given}
-        return self._local_update(replace(shard, memory=given))
+        return self._local_update(replace(shard, memory=given, occasion="replay"))
 
     def shard(self, number: int) -> Shard:
         return Shard(ShardId(self.name, number), self.store.rows(number), self.store.memory(number))

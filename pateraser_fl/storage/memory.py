@@ -22,6 +22,7 @@ class MemorySiteStore:
         self._open: defaultdict[int, dict[str, Request]] = defaultdict(dict)
         self._closed: set[tuple[int, str]] = set()
         self._erased: set[int] = set()
+        self._searchable = False
 
     def transaction(self) -> AbstractContextManager[None]:
         return nullcontext()  # `Site` writes only after all that can fail
@@ -29,7 +30,7 @@ class MemorySiteStore:
     def rows(self, slot: int) -> Rows:
         return self._rows.get(slot, self._empty)
 
-    def put_rows(self, slot: int, rows: Rows) -> None:
+    def put_rows(self, slot: int, rows: Rows, changed: Keys | None = None) -> None:
         self._rows[slot] = rows
 
     def memory(self, shard: int) -> Arrays:
@@ -59,6 +60,12 @@ class MemorySiteStore:
     def set_erased(self, keys: Keys, erased: bool) -> None:
         (self._erased.update if erased else self._erased.difference_update)(keys.tolist())
 
+    def searchable(self) -> bool:
+        return self._searchable
+
+    def set_searchable(self, searchable: bool) -> None:
+        self._searchable = searchable
+
 
 class MemoryCoordinatorStore:
     def __init__(self) -> None:
@@ -74,23 +81,23 @@ class MemoryCoordinatorStore:
 class MemoryStores:
     def __init__(self) -> None:
         self.coordinator = MemoryCoordinatorStore()
-        self._sites: dict[str, SiteStore] = {}
+        self.sites: dict[str, SiteStore] = {}
         self._n_columns = 0
 
     def save_settings(self, settings: Settings) -> None:
         self._n_columns = len(settings.schema.feature_names)
 
     def site_names(self) -> list[str]:
-        return sorted(self._sites)
+        return sorted(self.sites)
 
     def open_site(self, name: str) -> SiteStore:
-        return self._sites[name]
+        return self.sites[name]
 
     @contextmanager
     def create_site(self, name: str) -> Iterator[SiteStore]:
         store = MemorySiteStore(self._n_columns)
         yield store
-        self._sites[name] = store
+        self.sites[name] = store
 
     def destroy_site(self, name: str) -> None:
-        del self._sites[name]
+        del self.sites[name]

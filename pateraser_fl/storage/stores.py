@@ -25,7 +25,8 @@ class SiteStore(Protocol):
     def rows(self, slot: int) -> Rows:
         """The rows of one slot; empty if it was never written."""
 
-    def put_rows(self, slot: int, rows: Rows) -> None: ...
+    def put_rows(self, slot: int, rows: Rows, changed: Keys | None = None) -> None:
+        """Replace a slot's rows. `changed`, if given, names the only patients whose rows differ."""
 
     def memory(self, shard: int) -> Arrays:
         """A copy of what the method keeps for that shard."""
@@ -46,6 +47,11 @@ class SiteStore(Protocol):
         """Which of those patients have asked to be erased."""
 
     def set_erased(self, keys: Keys, erased: bool) -> None: ...
+
+    def searchable(self) -> bool:
+        """Whether the site has opted in to similar-patient search."""
+
+    def set_searchable(self, searchable: bool) -> None: ...
 
 
 class CoordinatorStore(Protocol):

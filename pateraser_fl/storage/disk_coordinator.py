@@ -1,0 +1,200 @@
+"""The coordinator's store in a folder of its own: updates, the model, tickets and the ledger."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from pateraser_fl.arrays import Arrays
+from pateraser_fl.errors import InputError, StorageError
+from pateraser_fl.learning.method import ShardId
+from pateraser_fl.learning.model import Model
+from pateraser_fl.learning.update import Update
+from pateraser_fl.methods import require
+from pateraser_fl.settings import Settings
+from pateraser_fl.storage.database import Database, Record
+from pateraser_fl.storage.files import WAIT
+from pateraser_fl.storage.ledger import (
+    GENESIS,
+    append_receipt,
+    checked_lines,
+    create_ledger,
+    receipt_of,
+    shard_ids,
+)
+from pateraser_fl.storage.machine import this_machine
+from pateraser_fl.storage.records import CoordinatorState, Ticket, UpdateTable
+from pateraser_fl.storage.versions import StoredSettings
+
+COORDINATOR_FILE = "coordinator.db"
+
+
+@dataclass(frozen=True, eq=False)
+class _Saved:
+    """What the file holds, so that a save writes only what differs.
+
+    Attributes:
+        tickets: each with the number that keeps it in order.
+        edition: counts the saves, which shows whether another process has made one.
+    """
+
+    shards: frozenset[ShardId] = frozenset()
+    model: Model | None = None
+    shared: Arrays | None = None
+    tickets: Mapping[str, tuple[int, Ticket]] = field(default_factory=dict)
+    receipts: int = 0
+    head: str = GENESIS
+    edition: int = 0
+
+
+class DiskCoordinatorStore:
+    """A `CoordinatorStore`. It refuses to save over what another process saved since the last `load`."""
+
+    def __init__(self, folder: str | PathLike[str], wait: float = WAIT) -> None:
+        self.folder = Path(folder)
+        self.database = Database(self.folder / COORDINATOR_FILE, wait)
+        self._saved = _Saved()
+
+    @classmethod
+    def create(cls, folder: str | PathLike[str], settings: Settings) -> Self:
+        require(settings.method, "store")
+        store, empty = cls(folder), CoordinatorState()
+        database = store.database
+        if database.path.exists():
+            raise InputError(f"{folder} already holds a coordinator's store; name a new folder.")
+        with database.creating() as connection:
+            create_ledger(connection)
+            store.save_settings(settings)
+            database.put("shards", [])
+            database.put("model", None)
+            database.put("shared", None)
+            database.put("state", _summary(empty, store._saved))
+        return store
+
+    @property
+    def stored_settings(self) -> StoredSettings:
+        return StoredSettings(**self.database.get("settings").values)
+
+    def settings(self) -> Settings:
+        """The settings, or `StorageError` if another version of the method made the updates."""
+        return self.stored_settings.require_current(self.folder)
+
+    def save_settings(self, settings: Settings) -> None:
+        self.database.put("settings", asdict(StoredSettings.of(settings)))
+
+    def upgrade(self, settings: Settings, ticket: str, now: float) -> None:
+        """In one step: take the new settings, drop every update and the model, and file a training."""
+        with self.database.session(write=True):
+            state = self.load()
+            shards = tuple(sorted(state.shards))
+            state.updates, state.model = UpdateTable(), None
+            state.why_no_model = "The upgrade has not finished training; run what is pending."
+            state.tickets[ticket] = Ticket(ticket, "train", shards, shards, now)
+            self.save_settings(settings)
+            self.save(state, shards)
+
+    def load(self) -> CoordinatorState:
+        database = self.database
+        with database.session():
+            summary, model = database.get("state").values, database.get("model")
+            updates, filed = database.group("update"), [one.values for one in database.group("ticket")]
+            if (len(updates), len(filed)) != (summary["updates"], summary["tickets"]):
+                raise database.damaged("an update or a ticket is missing")
+            tickets = {one["id"]: (number, _ticket(one)) for number, one in filed}
+            state = CoordinatorState(
+                shards=set(shard_ids(database.get("shards").values)),
+                updates=UpdateTable({ShardId(*one.values["shard"]): _update(one) for one in updates}),
+                model=model.values and Model.from_arrays(model.own_arrays(), tuple(model.values["notes"])),
+                why_no_model=summary["why_no_model"],
+                tickets={name: ticket for name, (_, ticket) in tickets.items()},
+                receipts=list(map(receipt_of, checked_lines(database, summary["head"]))),
+                round=summary["round"],
+                shared=database.get("shared").own_arrays(),
+            )
+        self._saved = _as_saved(state, tickets, summary["head"], summary["edition"])
+        return state
+
+    def save(self, state: CoordinatorState, changed: Collection[ShardId]) -> None:
+        database, old = self.database, self._saved
+        with database.session(write=True) as connection:
+            if database.get("state").values["edition"] != old.edition:
+                raise StorageError(f"Another process has changed {database.path} meanwhile; try again.")
+            for shard in changed:
+                self._put_update(shard, state.updates)
+            if state.shards != old.shards:
+                database.put("shards", sorted(state.shards))
+            if state.model is not old.model:
+                self._put_model(state.model)
+            if state.shared is not old.shared:
+                database.put("shared", None, state.shared)
+            head = old.head
+            for receipt in state.receipts[old.receipts :]:
+                head = append_receipt(connection, receipt, head)
+            new = _as_saved(state, self._put_tickets(state.tickets), head, old.edition + 1)
+            database.put("state", _summary(state, new))
+        self._saved = new
+
+    def ledger_head(self) -> str:
+        return str(self.database.get("state").values["head"])
+
+    def ledger_lines(self) -> list[str]:
+        """The receipts as lines of JSON, with their chain checked."""
+        with self.database.session():
+            return checked_lines(self.database, self.ledger_head())
+
+    def computed_here(self) -> tuple[set[ShardId], bool]:
+        """The shards whose update was saved by this machine, and whether the model was."""
+        with self.database.session():
+            updates = [one.values for one in self.database.group("update")]
+            model = self.database.get("model").values
+        shards = {ShardId(*one["shard"]) for one in updates if one["machine"] == this_machine()}
+        return shards, model is None or model["machine"] == this_machine()
+
+    def _put_update(self, shard: ShardId, updates: UpdateTable) -> None:
+        name = f"update/{json.dumps(shard)}"
+        if shard not in updates:
+            self.database.delete(name)
+            return
+        update = updates[shard]
+        arrays = {} if update is None else update.to_arrays()
+        self.database.put(name, {"shard": shard, "machine": this_machine()}, arrays)
+
+    def _put_model(self, model: Model | None) -> None:
+        if model is None:
+            self.database.put("model", None)
+        else:
+            self.database.put("model", {"notes": model.notes, "machine": this_machine()}, model.to_arrays())
+
+    def _put_tickets(self, tickets: Mapping[str, Ticket]) -> dict[str, tuple[int, Ticket]]:
+        numbered = dict(self._saved.tickets)
+        last = max((number for number, _ in numbered.values()), default=0)
+        for name in numbered.keys() - tickets.keys():
+            self.database.delete(f"ticket/{numbered.pop(name)[0]:012d}")
+        for name, ticket in tickets.items():
+            number, before = numbered.get(name) or ((last := last + 1), None)
+            if ticket is not before:
+                self.database.put(f"ticket/{number:012d}", [number, vars(ticket)])
+                numbered[name] = number, ticket
+        return numbered
+
+
+def _as_saved(
+    state: CoordinatorState, tickets: Mapping[str, tuple[int, Ticket]], head: str, edition: int
+) -> _Saved:
+    shards = frozenset(state.shards)
+    return _Saved(shards, state.model, state.shared, tickets, len(state.receipts), head, edition)
+
+
+def _summary(state: CoordinatorState, saved: _Saved) -> dict[str, Any]:
+    counts = {"updates": len(state.updates), "tickets": len(state.tickets), "round": state.round}
+    return {**counts, "why_no_model": state.why_no_model, "head": saved.head, "edition": saved.edition}
+
+
+def _update(record: Record) -> Update | None:
+    return Update.from_arrays(record.own_arrays()) if record.arrays else None
+
+
+def _ticket(values: dict[str, Any]) -> Ticket:
+    return replace(Ticket(**values), shards=shard_ids(values["shards"]), waiting=shard_ids(values["waiting"]))

@@ -1,0 +1,83 @@
+"""Folders that only their owner can enter, and the lock that makes commands queue."""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from pateraser_fl.errors import StorageError
+
+WAIT = 60.0
+"""How many seconds a command waits for another, unless told."""
+LOCK = "lock"
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turn the operating system's errors into `StorageError`."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"Cannot use {error.filename or path} ({error.strerror}); "
+            "check the free space and the permissions, then try again."
+        ) from None
+
+
+def make_folder(path: Path) -> None:
+    with explained(path):
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        keep_private(path)
+        sync_folder(path.parent)
+
+
+def make_file(path: Path) -> None:
+    """A new, empty file."""
+    with explained(path):
+        path.touch(mode=0o600, exist_ok=False)
+        sync_folder(path.parent)
+
+
+def keep_private(path: Path) -> None:
+    """Take away the access that a copy or a checkout gave to others, where the file system allows it."""
+    with suppress(OSError):
+        if (mode := path.stat().st_mode) & 0o077:
+            path.chmod(mode & stat.S_IRWXU)
+
+
+def sync_folder(path: Path) -> None:
+    """Make the creation and removal of a folder's entries durable."""
+    if os.name == "posix" and os.access(path, os.R_OK):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def folder_name(site: str) -> str:
+    """A safe name for a site's folder, distinct also where the file system ignores case."""
+    readable = re.sub(r"[^a-z0-9]+", "-", site.lower())[:32].strip("-") or "site"
+    return f"{readable}-{hashlib.sha256(site.encode('utf-8', 'surrogatepass')).hexdigest()[:12]}"
+
+
+@contextmanager
+def locked(folder: Path, wait: float = WAIT) -> Iterator[None]:
+    """Keep other commands out of a folder. The lock ends with the process, however that ends."""
+    lock = FileLock(folder / LOCK, mode=0o600, thread_local=False)
+    with explained(folder):
+        try:
+            lock.acquire(timeout=wait)
+        except Timeout:
+            raise StorageError(
+                f"Another command is using {folder}; let it finish, or wait longer than {wait:g} seconds."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()

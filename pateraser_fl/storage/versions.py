@@ -1,0 +1,87 @@
+"""Settings as a store keeps them: with the method's version, so that updates of two are never mixed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from pateraser_fl.errors import InputError, StorageError
+from pateraser_fl.methods import load_method, method_options
+from pateraser_fl.settings import Settings
+from pateraser_fl.settings_file import settings_from_dict, settings_to_dict
+
+
+@dataclass(frozen=True)
+class StoredSettings:
+    """What a store was written under.
+
+    Attributes:
+        table: the settings, as in a settings file.
+        version: the method's.
+        chosen: the method's settings that differed from that version's defaults.
+    """
+
+    table: Mapping[str, Any]
+    version: int
+    chosen: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, settings: Settings) -> "StoredSettings":
+        method = settings.method
+        chosen = {
+            item.name: getattr(method, item.name)
+            for item in fields(method)
+            if item.init and getattr(method, item.name) != item.default
+        }
+        return cls(settings_to_dict(settings), method.version, chosen)
+
+    @property
+    def method(self) -> str:
+        return str(self.table["method"])
+
+    def current(self) -> Settings | None:
+        """The settings, if this release's method is the one that wrote the store."""
+        try:
+            settings = self._with(self.chosen)
+        except InputError:
+            return None
+        method = settings.method
+        same = method.version == self.version and method_options(method) == self.table["method_settings"]
+        return settings if same else None
+
+    def require_current(self, folder: Path) -> Settings:
+        if (settings := self.current()) is None:
+            newest = self.upgraded()[0].method.version
+            raise StorageError(
+                f"{folder} was written by version {self.version} of method {self.method}, which this release "
+                f"(version {newest}) does not reproduce; run `pateraser upgrade` on it."
+            )
+        return settings
+
+    def upgraded(self) -> tuple[Settings, list[str]]:
+        """The settings under this release's method and defaults, and the choices that it no longer takes."""
+        kept = dict(self.chosen)
+        if not self._takes(kept):
+            kept = {key: value for key, value in kept.items() if self._takes({key: value})}
+        settings = self._with(kept)
+        if settings.method.version < self.version:
+            raise StorageError(
+                f"The store has version {self.version} of method {self.method}, from a newer release; "
+                "upgrade PatEraser-FL."
+            )
+        return settings, sorted(self.chosen.keys() - kept.keys())
+
+    def agrees_with(self, other: "StoredSettings") -> bool:
+        """Whether the two differ at most in which sites they list."""
+        mine, theirs = ({**one.table, "shards": None} for one in (self, other))
+        return self.version == other.version and mine == theirs
+
+    def _takes(self, options: Mapping[str, Any]) -> bool:
+        try:
+            load_method(self.method, options)
+        except InputError:
+            return False
+        return True
+
+    def _with(self, options: Mapping[str, Any]) -> Settings:
+        return settings_from_dict({**self.table, "method_settings": dict(options)})
