@@ -12,6 +12,7 @@ from .federation.custom import FlowerMethod as FlowerMethod
 from .federation.federation import Federation as Federation
 from .federation.in_process import InProcessRuntime as InProcessRuntime
 from .federation.patients import Patient as Patient
+from .federation.stored import StoredFederation as StoredFederation
 from .learning.exact import Exact as Exact
 from .learning.method import Method as Method
 from .learning.method import Part as Part
@@ -19,6 +20,8 @@ from .learning.method import Shard as Shard
 from .learning.method import ShardId as ShardId
 from .learning.method import Task as Task
 from .learning.model import Model as Model
+from .learning.paper import Paper as Paper
+from .learning.private import Private as Private
 from .learning.rows import Rows as Rows
 from .learning.update import Update as Update
 from .learning.update import Updates as Updates
