@@ -56,6 +56,11 @@ def method_name(method: Method) -> str:
     return next((name for name, known in CATALOGUE.items() if known == path), path)
 
 
+def is_researchers(method: Method) -> bool:
+    """Whether the method is not one of this project's."""
+    return method_name(method) not in CATALOGUE
+
+
 def method_options(method: Method) -> dict[str, Any]:
     """The settings that `load_method` takes back; those that are None are left out."""
     values = {item.name: getattr(method, item.name) for item in fields(method) if item.init}

@@ -17,7 +17,7 @@ from pateraser_fl.federation.runtime import Link
 from pateraser_fl.federation.site import Site, SiteOpener
 from pateraser_fl.learning.method import ShardId
 from pateraser_fl.learning.threads import one_blas_thread
-from pateraser_fl.methods import method_name
+from pateraser_fl.methods import is_researchers
 
 _FIRST_NODE = 1 << 32
 _WORTH_A_THREAD = 0.002
@@ -66,8 +66,8 @@ class InProcessRuntime:
             shard = by_node[context.node_id]
             return open_site(shard.site), shard.number
 
-        researchers_own = ":" in method_name(open_site.settings.method)
-        grid = InProcessGrid(client_app(open_node, tracebacks=researchers_own), by_node, self)
+        app = client_app(open_node, tracebacks=is_researchers(open_site.settings.method))
+        grid = InProcessGrid(app, by_node, self)
         return Link(grid, nodes, bytes_moved=lambda: grid.bytes_moved)
 
     def close(self) -> None:
