@@ -1,0 +1,1 @@
+"""Timelines of events at several hospitals, on a simulated clock."""

@@ -1,0 +1,162 @@
+"""The coordinator's desk: it files each step with the federation, and runs rounds as the policy says."""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pateraser_fl.arrays import Keys
+from pateraser_fl.federation.coordinator import Round
+from pateraser_fl.federation.federation import Federation
+from pateraser_fl.federation.in_process import InProcessRuntime
+from pateraser_fl.federation.patients import Patient
+from pateraser_fl.learning.method import ShardId
+from pateraser_fl.storage.records import Kind, Ticket
+from simulations.scenarios.ledger import LoggedRound, Request
+from simulations.scenarios.roster import Roster
+from simulations.scenarios.scenario import Event, Policy
+from simulations.scenarios.timeline import Step
+
+
+class Desk:
+    """Owns the federation's clock.
+
+    Attributes:
+        requests: by ticket.
+        patients, shards: by event number, how many patients it concerned and which shards it named.
+    """
+
+    def __init__(self, federation: Federation, roster: Roster, policy: Policy) -> None:
+        self._federation, self._roster, self._policy = federation, roster, policy
+        self.today = 0.0
+        federation.coordinator.clock = lambda: self.today
+        self.log: list[LoggedRound] = []
+        self.requests: dict[str, Request] = {}
+        self.patients = Counter[int]()
+        self.shards = defaultdict[int, set[ShardId]](set)
+        self._members = set(roster.present_cohort().sites)
+        self._events: dict[str, int] = {}
+        self._filing_seconds: dict[str, float] = {}
+        self._queued: list[str] = []
+        self._outages: list[Event] = []
+        self._held_up = defaultdict[int, set[str]](set)
+
+    @property
+    def next_batch_day(self) -> float:
+        """When the oldest waiting request has waited as long as the policy allows."""
+        if not self._queued or self._policy.batch_days is None:
+            return math.inf
+        return self.requests[self._queued[0]].filed + self._policy.batch_days
+
+    def take(self, step: Step) -> None:
+        if step.action in ("request", "purge"):
+            self._erase(step)
+        elif step.action == "add":
+            self._add(step)
+        elif step.action == "withdraw":
+            self._withdraw(step.event)
+        else:
+            self._switch(step.event, offline=step.action == "offline")
+
+    def run_batch(self) -> None:
+        queued, self._queued = self._queued, []
+        self._run(queued)
+
+    def retry(self, site: str | None = None) -> None:
+        """Run again what a round left pending, unless all that it waits for is at other sites."""
+        tried = [ticket for ticket in self._federation.pending if ticket.id not in self._queued]
+        self._run([one.id for one in tried if site is None or not one.waiting or _waits_for(one, site)])
+
+    def anchors_beside(self, patient: Patient) -> Keys:
+        federation, found = self._federation, [np.empty(0, np.uint64)]
+        for name in federation.shards_of(patient):
+            site = federation.open_site(name.site)
+            shard = site.shard(name.number)
+            found.append(shard.rows.keys[federation.settings.method.anchors(shard, site.task)])
+        return np.concatenate(found)
+
+    def _erase(self, step: Step) -> None:
+        if not len(step.rows):
+            return
+        patients, started = list(map(self._roster.reference, step.rows)), time.perf_counter()
+        ticket = self._federation.file_erasure(*patients)
+        self._note(ticket, step.event, started)
+        self.requests[ticket.id] = Request(step.event.number, ticket.shards, self.today)
+        if step.action == "request":
+            self.patients[step.event.number] += 1
+        if step.action == "purge" or not ticket.shards:
+            self._run([ticket.id])
+        else:
+            self._queued.append(ticket.id)
+            if len(self._queued) >= (self._policy.batch or math.inf):
+                self.run_batch()
+
+    def _add(self, step: Step) -> None:
+        rows, tickets = self._roster.cohort.take(step.rows), []
+        known = np.array([site in self._members for site in rows.sites], bool)
+        for which, add in ((known, self._federation.add_rows), (~known, self._federation.add_site)):
+            if which.any():
+                started = time.perf_counter()
+                tickets.append(self._note(add(rows.take(which)).ticket, step.event, started))
+        self._members |= set(rows.sites)
+        self.patients[step.event.number] += len(self._roster.patients(step.rows))
+        self._run(tickets)
+
+    def _withdraw(self, event: Event) -> None:
+        site, roster, started = str(event.site), self._roster, time.perf_counter()
+        self._members.discard(site)
+        if site in self._federation.sites:
+            outcome = self._federation.withdraw_site(site)
+            self._log("withdraw", replace(outcome, seconds=time.perf_counter() - started), {event.number: 1})
+        rows = roster.by_site[site]
+        self.patients[event.number] = len(roster.patients(rows[(roster.arrived & ~roster.erased)[rows]]))
+
+    def _switch(self, event: Event, *, offline: bool) -> None:
+        runtime = self._federation.runtime
+        assert isinstance(runtime, InProcessRuntime)
+        (self._outages.append if offline else self._outages.remove)(event)
+        runtime.offline = {str(outage.site) for outage in self._outages}
+        if event.site not in runtime.offline:
+            self.retry(event.site)
+
+    def _note(self, ticket: Ticket, event: Event, started: float) -> str:
+        self._filing_seconds[ticket.id], self._events[ticket.id] = time.perf_counter() - started, event.number
+        self.shards[event.number].update(ticket.shards)
+        return ticket.id
+
+    def _run(self, tickets: Sequence[str]) -> None:
+        if not tickets:
+            return
+        state = self._federation.coordinator.state
+        kinds = {state.tickets[ticket].kind for ticket in tickets}
+        outcome = self._federation.run_pending(tickets, leave_out=self._policy.unreachable == "leave-out")
+        filing = sum(self._filing_seconds.pop(ticket, 0.0) for ticket in tickets)
+        events = Counter(self._events[ticket] for ticket in tickets if ticket in self._events)
+        kind = "erase" if "erase" in kinds else max(kinds)
+        self._log(kind, replace(outcome, seconds=outcome.seconds + filing), events)
+
+    def _log(self, kind: Kind, outcome: Round, tickets: dict[int, int]) -> None:
+        self.log.append(LoggedRound(self.today, kind, outcome, tickets))
+        for receipt in outcome.receipts:
+            if (request := self.requests.get(receipt.ticket)) is not None:
+                request.completed = receipt.completed
+                if request.out_of_model is None:
+                    request.out_of_model = receipt.completed
+        state = self._federation.coordinator.state
+        self._queued = [ticket for ticket in self._queued if ticket in state.tickets]
+        for ticket in outcome.pending:
+            request = self.requests.get(ticket.id)
+            left_out = ticket.waiting and not any(shard in state.updates for shard in ticket.waiting)
+            if request is not None and request.out_of_model is None and left_out:
+                request.out_of_model = self.today
+            for outage in self._outages:
+                if _waits_for(ticket, outage.site):
+                    self._held_up[outage.number].add(ticket.id)
+                    self.patients[outage.number] = len(self._held_up[outage.number])
+
+
+def _waits_for(ticket: Ticket, site: str | None) -> bool:
+    return any(shard.site == site for shard in ticket.waiting)
