@@ -1,0 +1,1 @@
+"""The privacy audit: attacks on simulated federations, and the defences against them."""

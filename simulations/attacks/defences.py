@@ -1,0 +1,119 @@
+"""The effect and the cost of `min_patients` and of method `private`. `Revelation` measures batching."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pateraser_fl.arrays import Floats
+from pateraser_fl.errors import InputError
+from pateraser_fl.learning.method import Shard, ShardId
+from pateraser_fl.learning.model import Model
+from pateraser_fl.learning.private import Private
+from pateraser_fl.learning.rows import Rows
+from pateraser_fl.learning.update import Update
+from pateraser_fl.scoring import score
+from simulations.attacks.population import one_row_each
+from simulations.attacks.reconstruction import Recovery
+from simulations.attacks.revelation import Exposure, Revelation
+from simulations.attacks.rounds import Bench
+from simulations.attacks.server import Clue
+from simulations.measures import retrain
+
+TINY_SIZES = (1, 2, 3, 5, 10, 20, 50)
+_FEWEST_SHARDS = 10
+
+
+@dataclass(frozen=True)
+class TinyShard:
+    """A shard of `patients`, the smallest that speaks when `min_patients` is that number.
+
+    Attributes:
+        recovery: of its patients, from its one update.
+        silenced_share: of the audited federation's patients, at that `min_patients`.
+        auroc: the audited federation's then. It is None without a model, and both are for method `private`.
+    """
+
+    patients: int
+    recovery: Recovery
+    silenced_share: float | None
+    auroc: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class PrivateDefence:
+    """Method `private` on the same patients and shards; without a result, `notes` says why."""
+
+    method: Private
+    exposure: Exposure | None = None
+    auroc: float | None = None
+    notes: tuple[str, ...] = ()
+
+
+class Scorer:
+    """The AUROC of models on one bench's held-out patients. Equal models are scored once."""
+
+    def __init__(self, bench: Bench, max_queries: int) -> None:
+        self._bench, self._max_queries = bench, max_queries
+        self._known: dict[str, float | None] = {}
+        self.queries = min(len(bench.held_out), max_queries)
+
+    def __call__(self, model: Model | None) -> float | None:
+        if model is None:
+            return None
+        if model.sha256 not in self._known:
+            rows, n_classes = (self._bench.training, self._bench.held_out), self._bench.task.n_classes
+            scores = score(model, *rows, n_classes, max_queries=self._max_queries)
+            self._known[model.sha256] = None if scores is None else scores.auroc
+        return self._known[model.sha256]
+
+
+def tiny_shards(revelation: Revelation, auroc: Scorer) -> tuple[TinyShard, ...]:
+    bench, method = revelation.bench, revelation.settings.method
+    patients, sizes = one_row_each(bench.training), bench.shard_sizes
+    models: dict[int, Model | None] = {int(sizes[sizes < method.min_patients].sum()): bench.model}
+    scale = revelation.decoder.error_scale(*_single_updates(revelation, revelation.known.rows, 1))
+    results = []
+    for size in (size for size in TINY_SIZES if size <= len(patients)):
+        clues, truth = _single_updates(revelation, patients, size)
+        recovery = revelation.decoder.recovery("count_times_centre", clues, scale, truth)
+        silenced = int(sizes[sizes < size].sum())
+        if isinstance(method, Private):
+            results.append(TinyShard(size, recovery, None, None))
+            continue
+        if silenced not in models:
+            changed = replace(bench.settings, method=replace(method, min_patients=size))
+            models[silenced] = retrain(bench.cohort, changed).model
+        results.append(TinyShard(size, recovery, silenced / int(sizes.sum()), auroc(models[silenced])))
+    return tuple(results)
+
+
+def private_defence(revelation: Revelation, method: Private, auroc: Scorer) -> PrivateDefence:
+    try:
+        method.check(revelation.bench.task)
+    except InputError as error:
+        return PrivateDefence(method, notes=(str(error),))
+    defended = Revelation(
+        revelation.bench.cohort, replace(revelation.settings, method=method), revelation.erasures
+    )
+    model = defended.bench.model
+    return PrivateDefence(method, defended.measure(), auroc(model), model.notes)
+
+
+def _single_updates(revelation: Revelation, patients: Rows, size: int) -> tuple[list[Clue | None], Floats]:
+    """Count × centre on made-up shards of `size` random patients: each patient's clue and true row."""
+    random = np.random.default_rng([revelation.settings.seed, size])
+    clues: list[Clue | None] = []
+    truth = []
+    for _ in range(max(revelation.erasures // size, _FEWEST_SHARDS)):
+        rows = patients.take(random.choice(len(patients), size, replace=False))
+        update = _update_of(revelation.bench, rows)
+        clues += [None if update is None else revelation.server.count_times_centre(update, None, size)] * size
+        truth.append(revelation.decoder.truth(rows))
+    return clues, np.vstack(truth)
+
+
+def _update_of(bench: Bench, rows: Rows) -> Update | None:
+    """What a client with only those rows would send, were there no `min_patients`."""
+    method = bench.settings.method
+    part = method.partition(rows, 1, bench.task)[0]
+    return method.local_update(Shard(ShardId("tiny", 0), rows.take(part.positions), part.memory), bench.task)
