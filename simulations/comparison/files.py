@@ -22,7 +22,7 @@ _PLOT_FORMATS = ("png", "pdf")
 _COSTS_EXPLAINED = (
     "A round runs from filing its requests to the new model, with every client in one process on one core. "
     "Bytes count both directions. Distance is the Frobenius distance between the trace-normalised matrices "
-    "MMᵀ. A model equals retraining if it has the bits of a fresh run on the remaining patients, "
+    "MMᵀ. Erasure is exact if the model has the bits of a fresh run on the remaining patients, "
     "with every seed."
 )
 _INTERVALS_EXPLAINED = (

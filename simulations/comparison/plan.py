@@ -58,6 +58,7 @@ class Run:
     split: Split | None
     erased: int
     batch: int
+    scenario: Scenario | None
 
     def dealt(self, cohort: Cohort) -> Cohort:
         """The input, dealt to this run's simulated sites if it has any."""
@@ -65,6 +66,13 @@ class Run:
 
     def with_settings(self, **changes: Any) -> "Run":
         return replace(self, settings=replace(self.settings, **changes))
+
+    def with_batch(self, batch: int) -> "Run":
+        if self.scenario is None:
+            return replace(self, batch=batch)
+        return replace(
+            self, scenario=replace(self.scenario, policy=replace(self.scenario.policy, batch=batch))
+        )
 
     def with_split(self, sites: int | None = None, rule: str | None = None) -> "Run":
         if self.split is None:
@@ -90,7 +98,7 @@ SWEEPS = {
     "erased": _Sweep(
         int, "a whole number from 0 up", lambda count: count >= 0, lambda run, n: replace(run, erased=n)
     ),
-    "batch": _Sweep(*_COUNT, lambda run, count: replace(run, batch=count)),
+    "batch": _Sweep(*_COUNT, Run.with_batch),
     "train_share": _Sweep(*_SHARE, lambda run, share: run.with_settings(test_share=round(1 - share, 12))),
     "test_share": _Sweep(*_SHARE, lambda run, share: run.with_settings(test_share=share)),
     "sites": _Sweep(*_COUNT, lambda run, count: run.with_split(sites=count)),
@@ -121,7 +129,7 @@ def plan_runs(plan: Plan, inputs: Inputs) -> list[Run]:
     for key in sweeps.keys() - SWEEPS.keys():
         _check_key(key, {name: type(method) for name, method in methods.items()}, also=list(SWEEPS))
     bases = (
-        Run(name, {}, replace(settings, method=method), inputs.split, plan.erased, plan.batch)
+        Run(name, {}, replace(settings, method=method), inputs.split, plan.erased, plan.batch, plan.scenario)
         for name, method in methods.items()
     )
     return [

@@ -26,10 +26,8 @@ class FinishedRuns:
 
     def __init__(self, folder: Path, cohort: Cohort, plan: Plan, runs: Iterable[Run]) -> None:
         self._folder = folder
-        scenario = plan.scenario
-        timeline = scenario and [scenario.days, asdict(scenario.policy), list(map(asdict, scenario.events))]
         common: list[Any] = [_cohort_digest(cohort), _product_digest(), np.__version__]
-        common += [list(plan.listed), timeline, plan.max_queries, plan.audit]
+        common += [list(plan.listed), plan.max_queries, plan.audit]
         code = cache(_method_digest)
         self._names = {run: _run_name(run, [*common, code(type(run.settings.method))]) for run in runs}
 
@@ -49,7 +47,15 @@ class FinishedRuns:
 
 
 def _run_name(run: Run, common: list[Any]) -> str:
-    own = [settings_to_dict(run.settings), run.settings.simulated, run.split, run.erased, run.batch]
+    own: list[Any] = [
+        settings_to_dict(run.settings),
+        run.settings.simulated,
+        run.split,
+        run.erased,
+        run.batch,
+    ]
+    if (scenario := run.scenario) is not None:
+        own += [scenario.days, asdict(scenario.policy), list(map(asdict, scenario.events))]
     return f"{_digest([json.dumps([common, own], sort_keys=True, default=repr).encode()])[:24]}.json"
 
 

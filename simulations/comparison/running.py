@@ -54,10 +54,10 @@ def compare(inputs: Inputs, plan: Plan, keep_in: Path | None = None) -> Comparis
 
 
 def _measure(cohort: Cohort, run: Run, requests: Sequence[PatientRef], plan: Plan) -> Outcome:
-    if plan.scenario is None:
+    if run.scenario is None:
         trial, more = _erase(cohort, run, requests, plan.max_queries)
     else:
-        trial, more = _play(plan.scenario, cohort, run, plan.max_queries)
+        trial, more = _play(run.scenario, cohort, run.settings, plan.max_queries)
     if plan.audit:
         from simulations.attacks.headline import audit_headline
 
@@ -78,10 +78,10 @@ def _erase(
     return trial, {"requests": len(requests), **dict.fromkeys(vacuous)}
 
 
-def _play(scenario: Scenario, cohort: Cohort, run: Run, max_queries: int | None) -> tuple[Trial, Measures]:
-    if "batch" in run.point:
-        scenario = replace(scenario, policy=replace(scenario.policy, batch=run.batch))
-    played = run_scenario(scenario, cohort, run.settings, max_queries=max_queries, detailed=False, workers=1)
+def _play(
+    scenario: Scenario, cohort: Cohort, settings: Settings, max_queries: int | None
+) -> tuple[Trial, Measures]:
+    played = run_scenario(scenario, cohort, settings, max_queries=max_queries, detailed=False, workers=1)
     tally = played.tally
     return played.trial, {
         "requests": tally.filed,

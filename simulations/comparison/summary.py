@@ -55,7 +55,7 @@ def cost_tables(comparison: Comparison) -> list[TextTable]:
         "Clients": _clients,
         "Bytes": lambda entry: byte_size(entry.mean("erasure_bytes")),
         "Distance": lambda entry: _distance(entry.mean("distance_to_retrain")),
-        "Equals retraining": _exactness,
+        "Exact?": _exactness,
     }
     tables = [
         _table(comparison, "Cost of an erasure round, and distance to the method's own retraining", columns)
