@@ -1,10 +1,17 @@
 """The strength of the aggregated metric, which otherwise depends on the size of the shards."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pateraser_fl.arrays import Floats
 
 _USEFUL = 0.9
+
+# Chosen once, on validation patients.
+_RIDGE, _CHANCE_RIDGE = 0.01, 0.3
+_FLOOR, _CHANCE_FLOOR, _COMMON_FLOOR = 0.01, 2.0, 60.0
+_CURVATURE = 3.0
 
 
 def fixed_contrast(matrix: Floats, largest: float = 2.0) -> Floats | None:
@@ -18,3 +25,70 @@ def fixed_contrast(matrix: Floats, largest: float = 2.0) -> Floats | None:
         return None
     power = np.log(largest) / np.log(values[-1] / middle)
     return (vectors * np.maximum(np.maximum(values / middle, 0.0) ** power, 1 / largest)) @ vectors.T
+
+
+class Evidence(NamedTuple):
+    """What the shards pooled, for the d columns in use.
+
+    Attributes:
+        joint, ridge: M_A, and the mean λ of the shards that made it.
+        within: (d, d) the covariance within classes, Σ⁺ / 2.
+        curvature: (d,) see `pooled_curvature`; 0 for a 0/1 column.
+        chance: see `chance_separation`.
+    """
+
+    joint: Floats
+    ridge: float
+    within: Floats
+    curvature: Floats
+    chance: float
+
+
+def chance_separation(class_counts: Floats, shares: Floats, n_columns: int) -> float:
+    """About the largest separation that k shards' (k, c) counts would show if classes did not differ.
+
+    A difference of class means has variance s = 1/n + 1/n' along each whitened direction, and the largest
+    eigenvalue of the shards' pooled noise lies near the edge of the Marchenko-Pastur law.
+    """
+    present, each = np.minimum(class_counts, 1), np.ones(class_counts.shape[1])
+    weighted = 2 * shares * ((present / np.maximum(class_counts, 1)) @ each) / np.maximum(present @ each, 1)
+    return float(n_columns * (shares @ weighted) + 2 * np.sqrt(n_columns * (weighted @ weighted)))
+
+
+def evidence_contrast(evidence: Evidence, n_classes: int) -> Floats | None:
+    """A symmetric matrix that stretches what separates the classes, as far as the evidence exceeds chance.
+
+    Its square is L + diag(L + curvature + floor), scaled to the trace of the identity. L holds the
+    discriminant directions of M_A; its diagonal keeps apart the columns that they mix, which may interact.
+    None where nothing exceeds chance.
+    """
+    linear, curvature = _discriminants(evidence, n_classes - 1), evidence.curvature
+    n_columns, strength = len(linear), np.trace(linear)
+    if strength + curvature.sum() < 1e-9:
+        return None
+    # Where nearly every column curves, none can be given up, and a stretch only unbalances the vote.
+    common = np.sort(curvature)[(n_columns - 1) // 4]
+    floor = _FLOOR * strength / (1 + strength) + _CHANCE_FLOOR * evidence.chance / n_columns
+    floor += _COMMON_FLOOR * common
+    linear.flat[:: n_columns + 1] += linear.diagonal() + _CURVATURE * curvature + floor
+    values, vectors = np.linalg.eigh(linear)
+    matrix = (vectors * np.sqrt(values * (n_columns / values.sum()))) @ vectors.T
+    return (matrix + matrix.T) / 2
+
+
+def _discriminants(evidence: Evidence, most: int) -> Floats:
+    """Σ (separation − chance) vvᵀ over the `most` directions v that separate best per unit of `within`."""
+    from scipy.linalg.lapack import dsygvx  # scipy.linalg.eigh costs three times as much at this size
+
+    identity = np.eye(len(evidence.joint))
+    # M_A = λ(R + λI)⁻¹ for the shards' mean R, and −R estimates the outer product of the class difference.
+    between = evidence.ridge * (identity - np.linalg.inv(evidence.joint))
+    within = evidence.within + (_RIDGE + _CHANCE_RIDGE * evidence.chance) * identity
+    if not np.isfinite(between + within).all():
+        raise np.linalg.LinAlgError("The pooled scatter is not finite.")
+    first = max(len(identity) - most, 0) + 1
+    separations, directions, found, _, failed = dsygvx(between, within, range="I", il=first, iu=len(identity))
+    if failed:
+        raise np.linalg.LinAlgError("The covariance within classes is not positive definite.")
+    directions = directions[:, :found]
+    return (directions * np.maximum(separations[:found] - evidence.chance, 0)) @ directions.T

@@ -1,16 +1,20 @@
 """Method `exact`: a shard's update depends on its own rows alone, so erasure equals retraining."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
-from pateraser_fl.arrays import Ints
+from pateraser_fl.arrays import Arrays, Bools, Floats, Ints
 from pateraser_fl.errors import InputError, TrainingError
-from pateraser_fl.learning.aggregation import averaged, gradient_weighted, vote_weights
-from pateraser_fl.learning.contrast import fixed_contrast
+from pateraser_fl.learning.aggregation import averaged, joint_minimiser, vote_weights
+from pateraser_fl.learning.contrast import Evidence, chance_separation, evidence_contrast, fixed_contrast
+from pateraser_fl.learning.curvature import local_curvature, pooled_curvature
 from pateraser_fl.learning.method import Method, Shard, Task
-from pateraser_fl.learning.mining import choose_anchors, pair_scatter
+from pateraser_fl.learning.mining import all_pairs_scatter, choose_anchors, pair_scatter
 from pateraser_fl.learning.model import Model, standardise
+from pateraser_fl.learning.moments import class_moments, weighted_sum
+from pateraser_fl.learning.paper_scaling import scaling_only
 from pateraser_fl.learning.scaling import local_scaling, pooled_scaling
 from pateraser_fl.learning.solvers import local_metric
 from pateraser_fl.learning.update import Update, Updates
@@ -18,40 +22,72 @@ from pateraser_fl.learning.update import Update, Updates
 
 @dataclass(frozen=True, kw_only=True)
 class Exact(Method):
-    """Hashed shards, local scaling, a closed-form local metric and gradient-weighted aggregation."""
+    """Hashed shards, local scaling, a closed-form local metric and gradient-weighted aggregation.
 
-    anchors_per_class: int = 8
+    Attributes:
+        anchors_per_class: pair only that many lowest-hash patients of each class; None takes every pair.
+        positive_share, negative_share: with anchors, the farthest share of its own class (Eq. 4) and the
+            nearest share of the others (Eq. 5) that each anchor is paired with.
+        aggregation: Eq. 14, or the weighted mean of the shards' metrics.
+        contrast: how the aggregated matrix is shaped: by the evidence, to a fixed strength, or not at all.
+        curvature: whether contrast by the evidence also weighs what class means miss.
+    """
+
+    anchors_per_class: int | None = None
     positive_share: float = 1.0
-    negative_share: float = 0.5
-    aggregation: str = "gradient"
-    contrast: str = "fixed"
+    negative_share: float = 1.0
+    aggregation: Literal["gradient", "mean"] = "gradient"
+    contrast: Literal["evidence", "fixed", "off"] = "evidence"
+    curvature: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.anchors_per_class < 1:
+        if self.anchors_per_class is not None and self.anchors_per_class < 1:
             raise InputError(f"anchors_per_class must be 1 or more, got {self.anchors_per_class}.")
         for name in ("positive_share", "negative_share"):
             if not 0 < getattr(self, name) <= 1:
                 raise InputError(f"{name} must be above 0 and at most 1, got {getattr(self, name)}.")
-        for name, choices in (("aggregation", ("gradient", "mean")), ("contrast", ("fixed", "off"))):
+            if getattr(self, name) < 1 and self.anchors_per_class is None:
+                raise InputError(f"{name} is a share of each anchor's pairs; set anchors_per_class too.")
+        for name, choices in (
+            ("aggregation", ("gradient", "mean")),
+            ("contrast", ("evidence", "fixed", "off")),
+        ):
             if getattr(self, name) not in choices:
                 raise InputError(f"{name} must be one of {', '.join(choices)}, got {getattr(self, name)!r}.")
 
+    def extra_shapes(self, task: Task) -> dict[str, tuple[int, ...]]:
+        if self.contrast != "evidence":
+            return {}
+        shapes: dict[str, tuple[int, ...]] = {"positive_scatter": (task.n_columns, task.n_columns)}
+        if self.curvature and (n_numeric := int(np.count_nonzero(~task.binary))):
+            shapes["curvature"] = (task.n_classes - 1, n_numeric, n_numeric)
+            shapes["curvature_noise"] = (n_numeric,)
+        return shapes
+
     def anchors(self, shard: Shard, task: Task) -> Ints:
-        return choose_anchors(shard.rows.labels, shard.rows.keys, self.anchors_per_class)
+        return choose_anchors(shard.rows.labels, shard.rows.keys, self.anchors_per_class or 0)
 
     def local_update(self, shard: Shard, task: Task) -> Update | None:
-        rows = shard.rows
-        observed, centre, spread = local_scaling(rows.features, task.binary)
-        points = standardise(rows.features, centre, spread)
-        anchors = self.anchors(shard, task)
-        found = pair_scatter(
-            points, rows.labels, rows.keys, anchors, self.positive_share, self.negative_share
-        )
-        scatter = np.zeros((task.n_columns, task.n_columns)) if found is None else found
+        labels, keys, shapes = shard.rows.labels, shard.rows.keys, self.extra_shapes(task)
+        summary = local_scaling(shard.rows.features, task.binary)
+        points = standardise(shard.rows.features, summary.centre, summary.spread)
+        moments = class_moments(points, labels, task.n_classes)
+        pairs, scatter = all_pairs_scatter(points, labels, keys, moments), None
+        if pairs and self.anchors_per_class:
+            shares = self.positive_share, self.negative_share
+            scatter = pair_scatter(points, labels, keys, self.anchors(shard, task), *shares)
+        elif pairs:
+            scatter = pairs[0] - pairs[1]
+        if pairs is None or scatter is None:
+            identity, blank = np.eye(task.n_columns), {name: np.zeros(shapes[name]) for name in shapes}
+            return Update(identity, 0 * identity, 0.0, False, moments.counts, *summary, blank)
+        extra: Arrays = {"positive_scatter": pairs[0]} if shapes else {}
+        if "curvature" in shapes:
+            found = local_curvature(points, labels, moments, ~task.binary)
+            extra["curvature"], extra["curvature_noise"] = found
         metric, ridge = local_metric(scatter)
-        counts = np.bincount(rows.labels, minlength=task.n_classes).astype(np.float64)
-        return Update(metric, scatter, ridge, found is not None, counts, observed, centre, spread)
+        return Update(metric, scatter, ridge, True, moments.counts, *summary, extra)
 
     def aggregate(self, updates: Updates, task: Task) -> Model:
         weights = vote_weights(updates.class_counts, updates.votes)
@@ -61,22 +97,40 @@ class Exact(Method):
                 "use fewer shards or add patients."
             )
         centre, spread = pooled_scaling(updates.observed, updates.centre, updates.spread, task.binary)
-        used = spread > 0
-        if not used.any():
-            raise TrainingError("Every column is constant or empty; choose columns that vary.")
-        notes = []
-        if not used.all():
-            names = ", ".join(task.names[at] for at in np.flatnonzero(~used))
-            notes.append(f"Ignored because they are constant or empty: {names}.")
-        if self.aggregation == "gradient":
-            joint = gradient_weighted(updates.metric, updates.scatter, updates.ridge, weights)
-        else:
-            joint = averaged(updates.metric, weights)
-        block = np.ix_(used, used)
-        shaped = joint[block] if self.contrast == "off" else fixed_contrast(joint[block])
+        model, used = scaling_only(task, centre, spread), spread > 0
+        try:
+            with np.errstate(over="raise", invalid="raise"):
+                shaped = self._shaped(updates, weights / weights.sum(), used, task)
+        except (np.linalg.LinAlgError, FloatingPointError):
+            raise TrainingError(
+                "The updates hold a matrix that no rows could give; train every shard again."
+            ) from None
+        notes = model.notes
         if shaped is None:
-            notes.append("No direction separates the classes, so the metric is Euclidean.")
+            notes += ("No direction separates the classes, so the metric is Euclidean.",)
             shaped = np.eye(np.count_nonzero(used))
-        matrix = np.zeros_like(joint)
-        matrix[block] = shaped
-        return Model(matrix, centre, spread, notes=tuple(notes))
+        matrix = np.zeros_like(model.matrix)
+        matrix[np.outer(used, used)] = shaped.ravel()
+        return replace(model, matrix=matrix, notes=notes)
+
+    def _shaped(self, updates: Updates, shares: Floats, used: Bools, task: Task) -> Floats | None:
+        """The matrix for the columns in use; None where no direction helps."""
+        if self.aggregation == "gradient":
+            joint = joint_minimiser(updates.scatter, updates.ridge, shares)[used][:, used]
+        else:
+            joint = averaged(updates.metric, shares)[used][:, used]
+        if self.contrast != "evidence":
+            return fixed_contrast(joint) if self.contrast == "fixed" else joint
+        extra, curvature = updates.extra, np.zeros(task.n_columns)
+        if "curvature" in extra:
+            curvature[~task.binary] = pooled_curvature(
+                extra["curvature"], extra["curvature_noise"], shares, updates.class_counts, task.n_columns
+            )
+        evidence = Evidence(
+            joint,
+            float(shares @ updates.ridge),
+            weighted_sum(shares, extra["positive_scatter"])[used][:, used] / 2,
+            curvature[used],
+            chance_separation(updates.class_counts, shares, len(joint)),
+        )
+        return evidence_contrast(evidence, task.n_classes)

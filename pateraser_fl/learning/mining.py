@@ -3,6 +3,52 @@
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints, Keys
+from pateraser_fl.learning.moments import Moments, weighted_sum
+
+
+def all_pairs_scatter(
+    points: Floats, labels: Ints, keys: Keys, moments: Moments
+) -> tuple[Floats, Floats] | None:
+    """Σ⁺ and Σ⁻ (Eq. 6-7) over every pair of two patients' rows, or None without pairs of both kinds.
+
+    Each class counts equally in Σ⁺, and each two classes in Σ⁻. The sums over pairs follow from the
+    moments, less the pairs within one patient. The rows must be sorted by key.
+    """
+    counts = moments.counts
+    same = keys[1:] == keys[:-1]
+    repeats = _Repeats(points, labels, same, len(counts)) if same.any() else None
+    pairs = np.outer(counts, counts) - np.diag(counts) - (repeats.pairs if repeats else 0)
+    alike, scatters = np.eye(len(counts), dtype=bool), []
+    for kind in (alike & (pairs > 0), ~alike & (pairs > 0)):
+        if not kind.any():
+            return None
+        weights = kind / (np.maximum(pairs, 1) * np.count_nonzero(kind))
+        half = weighted_sum(weights @ counts, moments.products) - moments.sums.T @ weights @ moments.sums
+        if repeats:
+            half -= repeats.half_scatter(weights)
+        scatters.append(half + half.T)
+    return scatters[0], scatters[1]
+
+
+class _Repeats:
+    """The rows of the patients who have several; `same` marks each row whose patient has the next too."""
+
+    def __init__(self, points: Floats, labels: Ints, same: Bools, n_classes: int) -> None:
+        follows = np.r_[False, same]
+        kept = follows | np.r_[same, False]
+        self.points, self.labels = points[kept], labels[kept]
+        self.starts, self.patient = np.flatnonzero(~follows[kept]), np.cumsum(~follows[kept]) - 1
+        self.counts = np.add.reduceat(np.eye(n_classes)[self.labels], self.starts)
+        self.pairs = self.counts.T @ self.counts - np.diag(self.counts.sum(axis=0))
+
+    def half_scatter(self, weights: Floats) -> Floats:
+        """Σ weight · z_i (z_i − z_j)ᵀ over the pairs within a patient, for (c, c) weights by class."""
+        gaps = self.points * (self.counts @ weights)[self.patient, self.labels, None]
+        for label in np.unique(self.labels):
+            members = self.labels == label
+            partners = np.add.reduceat(weights[label, self.labels, None] * self.points, self.starts)
+            gaps[members] -= partners[self.patient[members]]
+        return self.points.T @ gaps
 
 
 def choose_anchors(labels: Ints, keys: Keys, per_class: int) -> Ints:

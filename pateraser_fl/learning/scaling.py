@@ -25,36 +25,56 @@ def local_scaling(features: Floats, binary: Bools) -> Summary:
     A column whose two percentiles are equal is not clipped. A 0/1 column has its plain mean and spread 0.5.
     A constant column has that value and spread 0, and an empty one has 0 and 0.
     """
-    n_rows, n_columns = features.shape
-    if n_rows == 0:
-        return Summary(*np.zeros((3, n_columns)))
-    ordered = np.array(features.T, order="C")
-    ordered.sort(axis=1)
-    missing = np.isnan(ordered)
-    observed = n_rows - np.count_nonzero(missing, axis=1)
-    np.copyto(ordered, 0.0, where=missing)
-    last, each = np.maximum(observed - 1, 0), np.arange(n_columns)
-    least, most = ordered[:, 0].copy(), ordered[each, last]
+    summary = np.zeros((3, features.shape[1]))
+    if len(features) and binary.any():
+        summary[:, binary] = _binary_summary(features, binary)
+    if len(features) and not binary.all():
+        summary[:, ~binary] = _numeric_summary(np.ascontiguousarray(features.T[~binary]))
+    return Summary(*summary)
+
+
+def _binary_summary(features: Floats, binary: Bools) -> Summary:
+    with np.errstate(over="ignore", invalid="ignore"):  # in the other columns
+        ones = (np.ones(len(features)) @ features)[binary]
+    observed, gaps = np.full(len(ones), float(len(features))), ~((ones >= 0) & (ones <= len(features)))
+    if gaps.any():
+        columns = features.T[np.flatnonzero(binary)[gaps]]
+        observed[gaps], ones[gaps] = (columns == columns).sum(axis=1), (columns == 1).sum(axis=1)
+    return Summary(observed, ones / np.maximum(observed, 1), BINARY_SPREAD * ((ones > 0) & (ones < observed)))
+
+
+def _numeric_summary(columns: Floats) -> Summary:
+    """Overwrites the (q, n) columns."""
+    columns.sort(axis=1)
+    missing = np.isnan(columns) if np.isnan(columns[:, -1]).any() else None
+
+    def zero_missing() -> None:
+        if missing is not None:
+            np.copyto(columns, 0.0, where=missing)
+
+    observed = np.full(len(columns), columns.shape[1]) - (0 if missing is None else missing.sum(axis=1))
+    zero_missing()
+    last, each = np.maximum(observed - 1, 0), np.arange(len(columns))
+    least, most = columns[:, 0].copy(), columns[each, last]
 
     position = np.array([[TAIL], [1 - TAIL]]) * last
     below = position.astype(np.int64)
-    under, over = ordered[each, below], ordered[each, np.minimum(below + 1, last)]
+    under, over = columns[each, below], columns[each, np.minimum(below + 1, last)]
     low, high = 2 * (under / 2 + (position - below) * (over / 2 - under / 2))
-    whole = binary | (low == high)
+    whole = low == high
     low, high = np.where(whole, least, low), np.where(whole, most, high)
+    columns.clip(low[:, None], high[:, None], out=columns)
 
     # Working in a power of two near the column's size is exact, and keeps squares from overflowing.
-    exponent = np.frexp(np.maximum(np.abs(low), np.abs(high)))[1]
-    np.clip(ordered, low[:, None], high[:, None], out=ordered)
-    np.ldexp(ordered, -exponent[:, None], out=ordered)
-    np.copyto(ordered, 0.0, where=missing)
-    mean = ordered.sum(axis=1) / (last + 1)
-    ordered -= mean[:, None]
-    np.copyto(ordered, 0.0, where=missing)
-    deviation = np.sqrt(np.square(ordered, out=ordered).sum(axis=1) / (last + 1))
+    unit = np.ldexp(1.0, np.maximum(np.frexp(np.maximum(np.abs(low), np.abs(high)))[1] - 1, -1022))
+    columns *= (1 / unit)[:, None]
+    zero_missing()
+    mean = columns.sum(axis=1) / (last + 1)
+    columns -= mean[:, None]
+    zero_missing()
+    deviation = np.sqrt(np.square(columns, out=columns).sum(axis=1) / (last + 1))
     with np.errstate(over="ignore"):
-        centre = np.clip(np.ldexp(mean, exponent), least, most)
-        spread = np.where(binary, BINARY_SPREAD, np.minimum(np.ldexp(deviation, exponent), _LARGEST))
+        centre, spread = (mean * unit).clip(least, most), np.minimum(deviation * unit, _LARGEST)
     return Summary(observed.astype(np.float64), centre, np.where(least < most, spread, 0.0))
 
 
@@ -65,21 +85,24 @@ def pooled_scaling(
 
     Medians weighted by count keep one site's outliers or wrong units out of the result.
     """
-    centre = weighted_median(centres, observed)
+    centre, spread = np.zeros((2, len(binary)))
+    counts, own, numeric = observed.T[~binary], centres.T[~binary], ~binary
+    centre[numeric] = _weighted_median(own, counts)
     with np.errstate(over="ignore"):
-        reach = np.minimum(np.hypot(spreads, centres - centre), _LARGEST)
-    spread = weighted_median(reach, observed * (reach > 0))
-    coded = binary & (spread > 0)
-    counts = observed[:, coded]
-    centre[coded] = (counts / counts.sum(axis=0) * centres[:, coded]).sum(axis=0)
-    spread[coded] = BINARY_SPREAD
+        reach = np.minimum(np.hypot(spreads.T[numeric], own - centre[numeric, None]), _LARGEST)
+    spread[numeric] = _weighted_median(reach, counts * (reach > 0))
+
+    with np.errstate(over="ignore", invalid="ignore"):  # in the other columns
+        ones = np.einsum("kd,kd->d", observed, centres)
+    mean = (ones / np.maximum(np.ones(len(observed)) @ observed, 1))[binary]
+    centre[binary], spread[binary] = mean, BINARY_SPREAD * ((mean > 0) & (mean < 1))
     return centre, spread
 
 
-def weighted_median(values: Floats, weights: Floats) -> Floats:
-    """The lower weighted median of each column of (k, d) values; 0 where a column has no weight."""
-    each = np.arange(values.shape[1])
-    order = np.argsort(values.T, axis=1)
-    passed = np.cumsum(weights.T[each[:, None], order], axis=1)
-    middle = np.argmax(2 * passed >= passed[:, -1:], axis=1)
-    return np.where(passed[:, -1] > 0, values[order[each, middle], each], 0.0)
+def _weighted_median(values: Floats, weights: Floats) -> Floats:
+    """The lower weighted median of each row of (q, k) values; 0 where a row has no weight."""
+    each = np.arange(len(values))
+    order = values.argsort(axis=1) + (each * values.shape[1])[:, None]
+    passed = weights.take(order).cumsum(axis=1)
+    middle = (2 * passed >= passed[:, -1:]).argmax(axis=1)
+    return np.where(passed[:, -1] > 0, values.take(order[each, middle]), 0.0)
