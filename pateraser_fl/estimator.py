@@ -16,7 +16,7 @@ from pateraser_fl.arrays import Floats, Texts
 from pateraser_fl.data.in_memory import as_texts, is_raw, memory_cohort, raw_features
 from pateraser_fl.data.reading import FilePath
 from pateraser_fl.data.schema import Schema
-from pateraser_fl.errors import InputError, TrainingError
+from pateraser_fl.errors import InputError, TrainingError, suggest
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import Patient, PatientRef
 from pateraser_fl.learning.method import Method, ShardId
@@ -96,6 +96,10 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         cohort, positions, notes = memory_cohort(
             rows, self._names, y, patient_ids, sites, self.schema, self.shared_ids
         )
+        for site in sorted(settings.shards.keys() - set(cohort.sites)):
+            raise InputError(
+                f"n_shards names the site {site!r}, which has no row; {suggest(site, set(cohort.sites))}"
+            )
         _warn(notes)
         federation = Federation.create(
             cohort, replace(settings, schema=cohort.schema.with_ranges(self.ranges or {}))
