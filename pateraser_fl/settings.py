@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -68,7 +69,8 @@ class Settings:
         if min(counts) < 1:
             raise InputError(f"Each site needs at least 1 shard, got {min(counts)}.")
         total, width = max(sum(self.shards.values()), counts[-1]), len(self.schema.feature_names)
-        limit = min(MAX_SHARDS, MAX_UPDATE_BYTES // (16 * max(width, 1) ** 2))
+        numbers = sum(map(math.prod, self.method.update_shapes(self.task()).values()))
+        limit = min(MAX_SHARDS, MAX_UPDATE_BYTES // (8 * numbers))
         if total > limit:
             raise InputError(
                 f"{total:,} shards in all is over the limit of {limit:,} for {width} columns; "

@@ -15,7 +15,7 @@ from pateraser_fl.federation.messages import BadReplyError, Header, pack, unpack
 from pateraser_fl.learning.method import Method, ShardId, Task
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.threads import one_blas_thread
-from pateraser_fl.learning.update import Update, update_shapes
+from pateraser_fl.learning.update import Update
 from pateraser_fl.methods import method_name
 from pateraser_fl.scoring import Scores
 from pateraser_fl.settings import Settings
@@ -96,8 +96,7 @@ class GradientWeightedStrategy(Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        shapes = update_shapes(self.task.n_columns, self.task.n_classes)
-        shapes |= self.settings.method.extra_shapes(self.task)
+        shapes = self.settings.method.update_shapes(self.task)
         self.accepted = set()
         for shard, reply in self._checked(replies):
             try:

@@ -11,7 +11,7 @@ from pateraser_fl.errors import InputError
 from pateraser_fl.learning.hashing import draw_below
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
-from pateraser_fl.learning.update import Update, Updates
+from pateraser_fl.learning.update import Update, Updates, update_shapes
 
 Event: TypeAlias = Literal["erase", "add", "join", "withdraw", "evaluate", "store", "deploy"]
 
@@ -138,6 +138,10 @@ class Method(ABC):
     def extra_shapes(self, task: Task) -> dict[str, tuple[int, ...]]:
         """The names and shapes of `Update.extra`. The strategy refuses a reply with any others."""
         return {}
+
+    def update_shapes(self, task: Task) -> dict[str, tuple[int, ...]]:
+        """The shape of every array in an update."""
+        return update_shapes(task.n_columns, task.n_classes) | self.extra_shapes(task)
 
     def anchors(self, shard: Shard, task: Task) -> Ints:
         """The positions of the shard's anchor rows, for experiments that aim at them."""

@@ -5,11 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import settings as budget
 from hypothesis import strategies as st
 
-from pateraser_fl import Cohort, Federation, InProcessRuntime, Patient, Settings, TrainingError
+from pateraser_fl import Cohort, Exact, Federation, InProcessRuntime, Patient, Settings, TrainingError
 from pateraser_fl.federation.site import Site
 from tests.cohorts import digest, retrained_digest, small_cohort, trained, without
+
+WITH_ANCHORS = Exact(anchors_per_class=8, negative_share=0.5)
 
 
 def awkward_cohort(seed, classes):
@@ -50,13 +53,15 @@ def choose_patient(data, federation, present):
     return data.draw(st.sampled_from(kinds[data.draw(st.sampled_from(list(kinds)))] or everyone))
 
 
+@budget(max_examples=80)
 @given(st.data(), st.integers(0, 99), st.integers(2, 3), st.integers(1, 4), st.booleans(), st.booleans())
 def test_any_order_and_batching_of_erasures_and_additions_equals_retraining(
     data, seed, classes, shards, shared, holds_out
 ):
     present = awkward_cohort(seed, classes)
+    method = data.draw(st.sampled_from([Exact(), WITH_ANCHORS]))
     settings = Settings(
-        present.schema, seed=seed, shards_per_site=shards, shared_ids=shared, test_share=0.2 * holds_out
+        present.schema, method, seed, shards_per_site=shards, shared_ids=shared, test_share=0.2 * holds_out
     )
     federation = Federation.create(present, settings)
     federation.run_pending()
@@ -102,10 +107,10 @@ def test_an_erasure_that_keeps_the_rows_is_caught(monkeypatch):
 
 def test_erasing_one_of_two_identical_patients_keeps_the_other():
     cohort = small_cohort()
-    anchor = anchors_of(trained(cohort))[0]
+    anchor = anchors_of(trained(cohort, method=WITH_ANCHORS))[0]
     twin = replace(cohort.take(cohort.ids == anchor.id), ids=np.array(["twin"], object))
     both = Cohort.join([cohort, twin])
-    federation = trained(both)
+    federation = trained(both, method=WITH_ANCHORS)
     federation.erase(anchor)
     assert "twin" in federation.training_rows().ids
     assert digest(federation) == retrained_digest(without(both, anchor.id), federation.settings)
