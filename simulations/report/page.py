@@ -46,6 +46,11 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
 class Code:
     text: str
 
@@ -63,7 +68,7 @@ class Folded:
     blocks: Sequence["Block"]
 
 
-Block: TypeAlias = str | TextTable | Plot | Code | Bullets | Folded
+Block: TypeAlias = str | TextTable | Plot | Heading | Code | Bullets | Folded
 """A string is a paragraph."""
 
 

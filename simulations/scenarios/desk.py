@@ -153,7 +153,7 @@ class Desk:
             if request is not None and request.out_of_model is None and left_out:
                 request.out_of_model = self.today
             for outage in self._outages:
-                if _waits_for(ticket, outage.site):
+                if request is not None and _waits_for(ticket, outage.site):
                     self._held_up[outage.number].add(ticket.id)
                     self.patients[outage.number] = len(self._held_up[outage.number])
 

@@ -74,7 +74,7 @@ class EventCost:
     """What an event caused. A round that served several events is divided by their tickets in it.
 
     Attributes:
-        patients: those erased, added or withdrawn; for an outage, the tickets that it held up.
+        patients: those erased, added or withdrawn; for an outage, the requests that it delayed.
         clients_contacted: the different clients that were sent a message for it.
         bytes: None where the runtime does not count them.
         anchors_hit: how many of its requests found an anchor, where it aimed at them.
