@@ -3,11 +3,23 @@
 from flwr.app import Message
 from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.proto import control_pb2
 from flwr.proto.message_pb2 import Message as ProtoMessage
+from flwr.supercore.constant import NodeStatus
+from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-__all__ = ["Run", "act_as_server", "from_bytes", "give_id", "to_bytes"]
+__all__ = [
+    "PROTOBUF_MEDIA_TYPE",
+    "NodeStatus",
+    "Run",
+    "act_as_server",
+    "control_pb2",
+    "from_bytes",
+    "give_id",
+    "to_bytes",
+]
 
 
 def act_as_server() -> Run:

@@ -1,0 +1,66 @@
+"""The processes that Ray and a deployment start: their environment, and their end."""
+
+import os
+import site
+import sysconfig
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from pateraser_fl.offline import SWITCHES
+
+_GRACE_SECONDS = 20
+
+
+def scratch_home(folder: Path) -> dict[str, str]:
+    """Make `folder` a home, and return the variables that move a process there.
+
+    Ray probes the cloud providers' metadata addresses, even with its statistics off, unless the home holds
+    a cluster configuration.
+    """
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n", encoding="utf-8")
+    return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
+
+
+def flower_environment(home: Path) -> dict[str, str]:
+    """All variables for one of Flower's programs, which keeps its files in `home` and calls nobody."""
+    # Flower starts its helpers by name, and the virtual environment need not be active.
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+    direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
+    own = {"FLWR_HOME": str(home), "PATH": path, "no_proxy": direct, "PYTHONUNBUFFERED": "1"}
+    return {**os.environ, **SWITCHES, **scratch_home(home), **own}
+
+
+def descendants(parents: Iterable[int]) -> list[psutil.Process]:
+    """Ask before the parents are stopped: an orphan can no longer be traced to them."""
+    found = []
+    for parent in parents:
+        with suppress(psutil.NoSuchProcess):
+            found += psutil.Process(parent).children(recursive=True)
+    return found
+
+
+def kill(processes: list[psutil.Process]) -> None:
+    """Kill those that are left, and wait until they have gone. A reused process id is not mistaken."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    wait_while(lambda: any(map(is_alive, processes)))
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def wait_while(busy: Callable[[], bool]) -> None:
+    """For as long as a process may take to end."""
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while busy() and time.monotonic() < deadline:
+        time.sleep(0.05)

@@ -1,0 +1,181 @@
+"""The coordinator's folder: its state from one run to the next, and the hospitals that it has admitted."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+import tomli_w
+
+from pateraser_fl.deployment.addresses import LOOPBACK, Address
+from pateraser_fl.deployment.certificates import new_certificates, registered_form
+from pateraser_fl.deployment.folders import Folder, new_folder, write_private
+from pateraser_fl.deployment.invitation import Invitation, PublicKeys, read_table, require_deployable
+from pateraser_fl.deployment.tickets import Notice
+from pateraser_fl.errors import InputError, suggest
+from pateraser_fl.federation.coordinator import Coordinator
+from pateraser_fl.federation.federation import new_ticket
+from pateraser_fl.learning.method import ShardId
+from pateraser_fl.methods import require
+from pateraser_fl.settings import Settings
+from pateraser_fl.settings_file import settings_toml
+from pateraser_fl.storage.disk_coordinator import COORDINATOR_FILE, DiskCoordinatorStore
+from pateraser_fl.storage.files import WAIT, locked
+from pateraser_fl.storage.records import Kind
+
+INVITATION = "invitation.toml"
+_CONNECTION = "connection.toml"
+
+
+class CoordinatorFolder(Folder):
+    """The methods that file something return its tickets. A run of the `ServerApp` completes them.
+
+    Attributes:
+        address: where hospitals connect.
+        superlink: where the SuperLink listens, which is always on loopback.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path)
+        if not all((self.path / name).exists() for name in (COORDINATOR_FILE, _CONNECTION)):
+            raise InputError(
+                f"{path} is no coordinator's folder; check the path, or make one with "
+                "`pateraser coordinator init`."
+            )
+        self.store = DiskCoordinatorStore(self.path)
+        self.certificate = self.authority.with_name("server.crt")
+        self.key = self.authority.with_name("server.key")
+        kinds = {"address": str, "port": int}
+        with read_table(self.path / _CONNECTION, kinds, "an address and a port") as table:
+            self.address = Address.parse(table["address"])
+            self.superlink = Address.parse(f"{LOOPBACK}:{table['port']}")
+            if self.address.port == self.superlink.port and not self.address.is_loopback:
+                raise InputError("The proxy and the SuperLink cannot share a port; give another port to one.")
+
+    @classmethod
+    def create(cls, path: Path, settings: Settings, port: int, address: Address | None = None) -> Self:
+        """Without an `address`, only nodes on this machine can connect."""
+        require_deployable(settings)
+        settings.method.check(settings.task())
+        with new_folder(path):
+            connection = {"address": str(address or Address(LOOPBACK, port)), "port": port}
+            write_private(path / _CONNECTION, tomli_w.dumps(connection))
+            DiskCoordinatorStore.create(path, settings).database.put("keys", {})
+            folder = cls(path)
+            folder.write_invitation()
+        return folder
+
+    @property
+    def needs_proxy(self) -> bool:
+        return self.address.port != self.superlink.port
+
+    def write_invitation(self) -> None:
+        """Bring the files for others up to date, with new certificates if there are none."""
+        if not all(path.exists() for path in (self.authority, self.certificate, self.key)):
+            new = new_certificates(self.address.host)
+            write_private(self.authority, new.authority)
+            write_private(self.certificate, new.certificate)
+            write_private(self.key, new.key)
+        settings = self.store.settings()
+        invitation = Invitation(self.address, self.authority.read_text(encoding="ascii"), settings)
+        write_private(self.path / INVITATION, invitation.text())
+        write_private(self.path / "settings.toml", settings_toml(settings))
+
+    def admitted(self) -> dict[ShardId, bytes]:
+        """The public key of each shard's node."""
+        return {
+            ShardId(site, number): registered_form(key)
+            for site, keys in sorted(self._keys().items())
+            for number, key in enumerate(keys)
+        }
+
+    def admit(self, hospitals: Sequence[PublicKeys]) -> None:
+        """Let those hospitals' nodes connect: all of them, or none."""
+        with locked(self.path), self.store.database.session(write=True):
+            settings, keys = self.store.settings(), self._keys()
+            for hospital in hospitals:
+                name = hospital.site
+                if keys.setdefault(name, list(hospital.keys)) != list(hospital.keys):
+                    raise InputError(f"Hospital {name!r} is admitted with other keys; withdraw it first.")
+                settings = replace(settings, shards={**settings.shards, name: len(hospital.keys)})
+                if hospital.settings != settings.fingerprint(name):
+                    raise InputError(
+                        f"Hospital {name!r} has other settings than the coordinator; it must set up again "
+                        f"from this {INVITATION}, with the same release."
+                    )
+                others = {registered_form(key) for site in keys.keys() - {name} for key in keys[site]}
+                if others.intersection(map(registered_form, hospital.keys)):
+                    raise InputError(f"Hospital {name!r} has another hospital's key; it needs its own.")
+            self.store.save_settings(settings)
+            self.store.database.put("keys", keys)
+        self.write_invitation()
+
+    @contextmanager
+    def coordinator(self, wait: float = WAIT) -> Iterator[Coordinator]:
+        """The coordinator, with other commands and runs kept out."""
+        with locked(self.path, wait):
+            yield Coordinator(self.store.settings(), self.store)
+
+    def file_training(self) -> list[str]:
+        """Ask for the first update of each shard that was admitted since the last training."""
+        with self.coordinator() as coordinator:
+            state, admitted = coordinator.state, self.admitted()
+            if not admitted:
+                raise InputError("No hospital is admitted; run `pateraser coordinator admit` first.")
+            if new := admitted.keys() - state.shards:
+                if state.round:
+                    require(coordinator.settings.method, "join")
+                coordinator.file(new_ticket(), "join" if state.round else "train", new)
+            return [ticket.id for ticket in state.tickets.values() if ticket.kind in ("train", "join")]
+
+    def file(self, kind: Kind, notices: Sequence[Notice]) -> list[str]:
+        """Note the hospitals' requests: all of them, or none. One that is done already stays done."""
+        with self.coordinator() as coordinator, self.store.database.session(write=True):
+            for notice in notices:
+                receipts = (one for one in coordinator.state.receipts if one.ticket == notice.ticket)
+                done = {shard for receipt in receipts for shard in receipt.shards}
+                if shards := set(notice.shards) - done:
+                    coordinator.file(notice.ticket, kind, shards)
+        return [notice.ticket for notice in notices]
+
+    def withdraw(self, site: str) -> list[str]:
+        """Drop a hospital's keys and updates."""
+        with self.coordinator() as coordinator, self.store.database.session(write=True):
+            require(coordinator.settings.method, "withdraw")
+            keys = self._keys()
+            if keys.pop(site, None) is None:
+                raise InputError(f"There is no hospital {site!r}; {suggest(site, keys)}")
+            self.store.database.put("keys", keys)
+            if ShardId(site, 0) not in coordinator.state.shards:
+                return []
+            return [coordinator.withdraw(new_ticket(), site).id]
+
+    def upgrade(self) -> list[str]:
+        """Drop the updates of an earlier version of the method, and ask every shard for a new one."""
+        with locked(self.path):
+            stored, ticket = self.store.stored_settings, new_ticket()
+            if stored.current() is not None:
+                return []
+            self.store.upgrade(stored.upgraded()[0], ticket, time.time())
+        self.write_invitation()
+        return [ticket]
+
+    def cancel(self, ticket: str) -> None:
+        """Drop a mistyped request, which would otherwise block its shard for ever."""
+        with self.coordinator() as coordinator:
+            pending = coordinator.state.tickets
+            if ticket not in pending:
+                raise InputError("No such ticket is pending; `pateraser coordinator status` lists them.")
+            if f"ticket {ticket} was not filed" not in pending[ticket].reason:
+                raise InputError(
+                    f"No node has disowned ticket {ticket}, so it may be a real request; run "
+                    "`pateraser coordinator resume` while its node is up."
+                )
+            del pending[ticket]
+            self.store.save(coordinator.state, ())
+
+    def _keys(self) -> dict[str, list[str]]:
+        return dict(self.store.database.get("keys").values)

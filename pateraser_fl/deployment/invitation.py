@@ -1,0 +1,90 @@
+"""The two files that a hospital and the coordinator exchange at set-up. Neither holds a secret."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from pateraser_fl.deployment.addresses import Address
+from pateraser_fl.deployment.certificates import check_certificate, registered_form
+from pateraser_fl.errors import InputError
+from pateraser_fl.methods import method_name, require
+from pateraser_fl.settings import Settings
+from pateraser_fl.settings_file import known_keys, read_toml, settings_from_dict, settings_to_dict, typed
+
+
+@dataclass(frozen=True)
+class Invitation:
+    """From the coordinator: where it listens, the authority of its certificate, and the shared settings."""
+
+    address: Address
+    authority: str
+    settings: Settings
+
+    @classmethod
+    def read(cls, path: Path) -> "Invitation":
+        kinds = {"address": str, "authority": str, "settings": dict}
+        with read_table(path, kinds, "the invitation.toml in the coordinator's folder") as table:
+            check_certificate(table["authority"])
+            settings = settings_from_dict(table["settings"])
+            return cls(Address.parse(table["address"]), table["authority"], settings)
+
+    def text(self) -> str:
+        settings = settings_to_dict(self.settings)
+        table = {"address": str(self.address), "authority": self.authority, "settings": settings}
+        return tomli_w.dumps(table, multiline_strings=True)
+
+
+@dataclass(frozen=True)
+class PublicKeys:
+    """From a hospital: its name, the fingerprint of its settings, and a public key for each shard's node."""
+
+    site: str
+    settings: str
+    keys: tuple[str, ...]
+
+    @classmethod
+    def read(cls, path: Path) -> "PublicKeys":
+        kinds = {"site": str, "settings": str, "keys": list}
+        with read_table(path, kinds, "the public-keys.toml in a hospital's folder") as table:
+            check_site(table["site"])
+            keys = tuple(typed(key, str, "keys") for key in table["keys"])
+            if not keys or len(set(map(registered_form, keys))) < len(keys):
+                raise InputError("Each shard needs a key of its own; ask the hospital for the file again.")
+            return cls(table["site"], table["settings"], keys)
+
+    def text(self) -> str:
+        return tomli_w.dumps({"site": self.site, "settings": self.settings, "keys": self.keys})
+
+
+def check_site(name: str) -> None:
+    if not (name and name == name.strip() and name.isprintable() and not name.startswith("-")):
+        raise InputError(
+            f"{name!r} cannot be a hospital's name; use printable text that starts with neither a space nor "
+            "a hyphen and ends without a space."
+        )
+
+
+def require_deployable(settings: Settings) -> None:
+    method = settings.method
+    require(method, "deploy")
+    if method.pools_sites or method.overrides("prepare"):
+        raise InputError(
+            f"Method {method_name(method)} needs all sites' rows in one place; choose another method."
+        )
+
+
+@contextmanager
+def read_table(path: Path, kinds: dict[str, type], meant: str) -> Iterator[dict[str, Any]]:
+    """A TOML file with exactly those keys. An error, also one inside the block, names the file."""
+    table = read_toml(path)
+    try:
+        if missing := [key for key in kinds if key not in table]:
+            raise InputError(f"Key {missing[0]!r} is missing; this should be {meant}.")
+        known_keys(table, kinds)
+        yield {key: typed(table[key], kind, key) for key, kind in kinds.items()}
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

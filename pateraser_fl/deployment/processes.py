@@ -1,0 +1,127 @@
+"""Child processes that never outlive the command that started them."""
+
+import ctypes
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+
+from pateraser_fl.children import descendants, kill, wait_while
+from pateraser_fl.errors import PatEraserError
+
+POLL_SECONDS = 0.2
+_PR_SET_PDEATHSIG = 1
+
+
+class ProcessError(PatEraserError):
+    """A program of the deployment did not start, or stopped."""
+
+
+class Process:
+    """A program whose output goes to a file. It has its own session, so Ctrl-C reaches only its parent."""
+
+    def __init__(self, name: str, command: Sequence[str], environment: Mapping[str, str], log: Path) -> None:
+        self.name, self.log = name, log
+        log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with log.open("ab") as output:
+            self._read_up_to = output.tell()
+            self._child = subprocess.Popen(
+                command,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                umask=0o077,
+                preexec_fn=_ending_with_parent(),
+            )
+
+    @property
+    def running(self) -> bool:
+        return self._child.poll() is None
+
+    def new_lines(self) -> list[str]:
+        """The whole lines that it has written since the last call."""
+        with self.log.open("a+b") as log:  # which also serves if the file was deleted
+            log.seek(self._read_up_to)
+            lines = [line for line in log if line.endswith(b"\n")]
+        self._read_up_to += sum(map(len, lines))
+        return [line.decode("utf-8", "replace") for line in lines]
+
+    def wait(self, seconds: float) -> None:
+        try:
+            self._child.wait(seconds)
+        except subprocess.TimeoutExpired:
+            raise ProcessError(f"{self.name} did not end within {seconds:g} s; see {self.log}.") from None
+
+    def require_running(self) -> None:
+        if not self.running:
+            raise ProcessError(f"{self.name} has stopped; {self.log} says why.")
+
+    def wait_until(self, ready: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not ready():
+            self.require_running()
+            if time.monotonic() > deadline:
+                raise ProcessError(f"{self.name} was not ready after {seconds:g} s; see {self.log}.")
+            time.sleep(POLL_SECONDS)
+
+
+def stop(processes: Iterable[Process]) -> None:
+    """Ask them to end, so that a node signs off; then kill what is left of them and their descendants."""
+    children = [process._child for process in processes if process.running]
+    helpers = descendants(child.pid for child in children)
+    try:
+        for child in children:
+            child.terminate()
+        wait_while(lambda: any(child.poll() is None for child in children))
+    finally:
+        for child in children:
+            child.kill()
+            child.wait()
+        kill(helpers)
+
+
+@contextmanager
+def running(
+    name: str, command: Sequence[str], environment: Mapping[str, str], log: Path
+) -> Iterator[Process]:
+    process = Process(name, command, environment, log)
+    try:
+        yield process
+    finally:
+        stop([process])
+
+
+@contextmanager
+def interrupted_by_signals() -> Iterator[None]:
+    """Treat SIGTERM and a closed terminal like Ctrl-C, and let no second signal cut the clean-up short."""
+    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    before = {number: signal.getsignal(number) for number in signals}
+    received: list[int] = []
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        if len(received) == 1:
+            raise KeyboardInterrupt
+
+    for number in signals:
+        if number != signal.SIGHUP or before[number] is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _ending_with_parent() -> Callable[[], object] | None:
+    """On Linux the kernel tells a child to stop even if its parent is killed outright."""
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))

@@ -1,0 +1,97 @@
+"""A hospital's processes: one SuperNode for each shard."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NoReturn
+
+import tomli_w
+
+from pateraser_fl.deployment.addresses import LOOPBACK, free_ports
+from pateraser_fl.deployment.folders import write_private
+from pateraser_fl.deployment.hospital import PUBLIC_KEYS, HospitalFolder
+from pateraser_fl.deployment.processes import Process, stop
+from pateraser_fl.errors import InputError, StorageError
+from pateraser_fl.learning.method import ShardId
+from pateraser_fl.storage.files import locked
+
+_CHECK_SECONDS = 1
+_FIRST_PAUSE = 2
+_LONGEST_PAUSE = 60
+_CONNECTED = "is connected"
+_SIGNS = {
+    "SuperNode ID:": _CONNECTED,
+    "Connection successful": _CONNECTED,
+    "Connection attempt failed": "cannot reach the coordinator, and keeps trying",
+    "CERTIFICATE_VERIFY_FAILED": "does not trust the coordinator; check tls/ca.crt and connection.toml",
+    "[code:": (
+        f"was refused, and keeps trying: the coordinator must admit {PUBLIC_KEYS} (after a crash, a node "
+        "is also refused for a minute)"
+    ),
+}
+"""What Flower writes to a node's log, and what that means."""
+
+
+class Node:
+    """A shard's SuperNode. It stops when it is refused, and also when the SuperLink restarts."""
+
+    def __init__(self, folder: HospitalFolder, shard: ShardId) -> None:
+        self.shard, self.state = shard, "is starting"
+        self._folder, self._pause = folder, _FIRST_PAUSE
+        self._restart_at: float | None = None
+        self.process = self._start()
+
+    def tend(self) -> None:
+        """Bring `state` up to date, and start the node again if it has stopped, after ever longer pauses."""
+        if self._restart_at is not None:
+            if time.monotonic() >= self._restart_at:
+                self.process, self._restart_at = self._start(), None
+            return
+        stopped, lines = not self.process.running, self.process.new_lines()
+        news = [meaning for line in lines for sign, meaning in _SIGNS.items() if sign in line]
+        self.state = news[-1] if news else self.state
+        if self.state == _CONNECTED:
+            self._pause = _FIRST_PAUSE
+        if stopped:
+            if self.state in (_CONNECTED, "is starting"):
+                self.state = f"has stopped and will be started again; see {self.process.log}"
+            self._restart_at = time.monotonic() + self._pause
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+
+    def _start(self) -> Process:
+        folder, number = self._folder, self.shard.number
+        config = folder.flower_home / f"node-{number}.toml"
+        write_private(config, tomli_w.dumps({"folder": str(folder.path), "shard": number}))
+        command = [
+            *("flower-supernode", "--superlink", str(folder.address)),
+            *("--root-certificates", str(folder.authority)),
+            *("--auth-supernode-private-key", str(folder.key_file(number))),
+            *("--node-config", str(config), "--host", LOOPBACK, "--port", str(free_ports(1)[0])),
+        ]
+        return Process(f"Node {self.shard}", command, folder.environment(), folder.log(f"node-{number}"))
+
+
+@contextmanager
+def running_supernodes(folder: HospitalFolder) -> Iterator[list[Node]]:
+    nodes: list[Node] = []
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(folder.path, wait=0))
+        except StorageError:
+            raise InputError(f"The nodes of {folder.path} are running already; stop them first.") from None
+        stack.callback(lambda: stop(node.process for node in nodes))
+        for shard in folder.site().shard_ids:
+            nodes.append(Node(folder, shard))
+        yield nodes
+
+
+def supervise(nodes: list[Node], report: Callable[[str], None]) -> NoReturn:
+    """Keep the nodes running, and report each change of their state."""
+    reported: dict[ShardId, str] = {}
+    while True:
+        for node in nodes:
+            node.tend()
+            if reported.get(node.shard) != node.state:
+                reported[node.shard] = node.state
+                report(f"Node {node.shard} {node.state}.")
+        time.sleep(_CHECK_SECONDS)
