@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from flwr.app import Context, Error, Message
+from flwr.app import ConfigRecord, Context, Error, Message
 from flwr.clientapp import ClientApp
 
 from pateraser_fl.errors import StorageError
 from pateraser_fl.federation.custom import FlowerMethod
 from pateraser_fl.federation.messages import MODEL, SCORES, UPDATE, BadReplyError, Header, pack, unpack
+from pateraser_fl.federation.search import QUERIES, SEARCH, search_shard
 from pateraser_fl.federation.site import RefusalError, Site
 from pateraser_fl.learning.method import ShardId
 from pateraser_fl.learning.model import Model
@@ -53,6 +54,21 @@ def client_app(open_node: NodeOpener, *, tracebacks: bool = False) -> ClientApp:
     @app.query("identify")
     def identify(message: Message, context: Context) -> Message:
         return _own_header(*open_node(context)).reply(message)
+
+    @app.query("opted_in")
+    def opted_in(message: Message, context: Context) -> Message:
+        site, header = accept(message, *open_node(context))
+        return header.reply(message, **{SEARCH: ConfigRecord({"opted_in": site.store.searchable()})})
+
+    @app.query("similar")
+    def similar(message: Message, context: Context) -> Message:
+        site, header = accept(message, *open_node(context))
+        if not site.store.searchable():
+            raise RefusalError("its site has not opted in to the search")
+        asked: Any = message.content
+        model, queries = Model.from_arrays(unpack(asked[MODEL])), unpack(asked[QUERIES])["rows"]
+        found = search_shard(site, header.shard.number, model, queries, asked[SEARCH]["k"])
+        return header.reply(message, **found.records())
 
     @app.train()
     def researchers_round(message: Message, context: Context) -> Message:

@@ -26,6 +26,10 @@ _ON_CONNECTING = (
 _UNWRITABLE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM")
 
 
+class DamageError(StorageError):
+    """A file is missing or is not what was written, so trying again cannot help."""
+
+
 class Record(NamedTuple):
     """Plain JSON values, and arrays that are read-only views of the stored bytes."""
 
@@ -125,8 +129,8 @@ class Database:
             for row in connection.execute("SELECT name, body FROM records"):
                 self._decode(*row)
 
-    def damaged(self, how: str) -> StorageError:
-        return StorageError(f"{self.path} is damaged ({how}); restore it from a backup.")
+    def damaged(self, how: str) -> DamageError:
+        return DamageError(f"{self.path} is damaged ({how}); restore it from a backup.")
 
     def _check_format(self, connection: sqlite3.Connection) -> None:
         if self._checked:
@@ -161,7 +165,7 @@ class Database:
         if code.startswith("SQLITE_BUSY"):
             return StorageError(f"{self.path} has been locked for {self._wait:g} seconds; try again later.")
         if not self.path.exists():
-            return StorageError(f"{self.path} is missing; restore it from a backup.")
+            return DamageError(f"{self.path} is missing; restore it from a backup.")
         if code.startswith(_UNWRITABLE):
             return StorageError(
                 f"Cannot write {self.path} ({error}), so it keeps its last good state; "

@@ -10,6 +10,7 @@ from typing import Any, Self
 from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.methods import require
 from pateraser_fl.settings import Settings
+from pateraser_fl.storage.database import DamageError
 from pateraser_fl.storage.disk_coordinator import DiskCoordinatorStore
 from pateraser_fl.storage.disk_site import DiskSiteStore
 from pateraser_fl.storage.files import (
@@ -39,6 +40,7 @@ class DiskStores:
     def __init__(self, folder: Path, lock: ExitStack) -> None:
         self.folder, self._lock = folder.absolute(), lock
         self.coordinator = DiskCoordinatorStore(self.folder / _COORDINATOR)
+        self._closed = False
         self._names: list[str] = []
         self._opened: dict[str, DiskSiteStore] = {}
 
@@ -96,7 +98,13 @@ class DiskStores:
             stores._lock = stack.pop_all()
 
     def close(self) -> None:
+        self._closed = True
+        self._opened.clear()
         self._lock.close()
+
+    def require_open(self) -> None:
+        if self._closed:
+            raise StorageError(f"This federation was closed; open {self.folder} again.")
 
     def __enter__(self) -> Self:
         return self
@@ -115,10 +123,19 @@ class DiskStores:
 
     def open_site(self, name: str) -> DiskSiteStore:
         if name not in self._opened:
+            self.require_open()
             store = DiskSiteStore(self.site_folder(name))
             store.require_match(name, self.coordinator.stored_settings)
             self._opened[name] = store
         return self._opened[name]
+
+    def is_sound(self, name: str) -> bool:
+        """Whether a site's store is there, and whole."""
+        try:
+            self.open_site(name).database.check()
+        except DamageError:
+            return False
+        return True
 
     @contextmanager
     def create_site(self, name: str) -> Iterator[DiskSiteStore]:

@@ -144,13 +144,13 @@ class DiskCoordinatorStore:
         with self.database.session():
             return checked_lines(self.database, self.ledger_head())
 
-    def computed_here(self) -> tuple[set[ShardId], bool]:
-        """The shards whose update was saved by this machine, and whether the model was."""
+    def computed_elsewhere(self) -> tuple[set[ShardId], bool]:
+        """The shards whose update another machine saved, and whether one saved the model."""
         with self.database.session():
             updates = [one.values for one in self.database.group("update")]
             model = self.database.get("model").values
-        shards = {ShardId(*one["shard"]) for one in updates if one["machine"] == this_machine()}
-        return shards, model is None or model["machine"] == this_machine()
+        shards = {ShardId(*one["shard"]) for one in updates if one["machine"] != this_machine()}
+        return shards, model is not None and model["machine"] != this_machine()
 
     def _put_update(self, shard: ShardId, updates: UpdateTable) -> None:
         name = f"update/{json.dumps(shard)}"

@@ -12,11 +12,11 @@ from typing import Self
 import numpy as np
 
 from pateraser_fl.arrays import Arrays, Bools, Keys
-from pateraser_fl.errors import InputError, StorageError
+from pateraser_fl.errors import InputError
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.methods import require
 from pateraser_fl.settings import Settings
-from pateraser_fl.storage.database import Database, Record
+from pateraser_fl.storage.database import DamageError, Database, Record
 from pateraser_fl.storage.files import WAIT
 from pateraser_fl.storage.records import Request
 from pateraser_fl.storage.stores import HELD_OUT, UNASSIGNED
@@ -89,7 +89,7 @@ class DiskSiteStore:
         """Refuse a store that is not that site's, under those settings."""
         with self.database.session():
             if self.name != name or not self.stored_settings.agrees_with(settings):
-                raise StorageError(
+                raise DamageError(
                     f"{self.folder} is not the store of site {name!r} under this federation's settings; "
                     "restore the right one."
                 )

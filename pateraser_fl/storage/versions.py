@@ -72,9 +72,9 @@ class StoredSettings:
         return settings, sorted(self.chosen.keys() - kept.keys())
 
     def agrees_with(self, other: "StoredSettings") -> bool:
-        """Whether the two differ at most in which sites they list."""
-        mine, theirs = ({**one.table, "shards": None} for one in (self, other))
-        return self.version == other.version and mine == theirs
+        """Whether rows stored under one would be stored alike under the other."""
+        mine, theirs = ({**one.table, "shards": None, "method_settings": None} for one in (self, other))
+        return mine == theirs
 
     def _takes(self, options: Mapping[str, Any]) -> bool:
         try:
