@@ -77,7 +77,7 @@ def write_files(folder: Path, inputs: Inputs, plan: Plan, comparison: Comparison
         "summary.csv": tidy_csv(comparison.summary_records()),
         "tables.md": "\n".join([paragraphs[0], *(table.markdown() for table in tables), *paragraphs[1:]]),
         "tables.tex": "\n".join(
-            ["% Needs \\usepackage{booktabs}.\n", *(table.latex() for table in captioned)]
+            ["% Needs \\usepackage{booktabs,graphicx}.\n", *(table.latex() for table in captioned)]
         ),
     }
     with staged(folder) as scratch:

@@ -47,13 +47,9 @@ class FinishedRuns:
 
 
 def _run_name(run: Run, common: list[Any]) -> str:
-    own: list[Any] = [
-        settings_to_dict(run.settings),
-        run.settings.simulated,
-        run.split,
-        run.erased,
-        run.batch,
-    ]
+    settings = run.settings
+    own: list[Any] = [settings_to_dict(settings), settings.method.version, settings.simulated]
+    own += [run.split, run.erased, run.batch]
     if (scenario := run.scenario) is not None:
         own += [scenario.days, asdict(scenario.policy), list(map(asdict, scenario.events))]
     return f"{_digest([json.dumps([common, own], sort_keys=True, default=repr).encode()])[:24]}.json"

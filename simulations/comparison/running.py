@@ -15,6 +15,7 @@ from pateraser_fl.learning.exact import Exact
 from pateraser_fl.methods import require
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.stores import HELD_OUT
+from simulations.attacks.headline import audit_headline
 from simulations.comparison.formats import counted
 from simulations.comparison.outcome import Measures, Outcome, trial_outcome
 from simulations.comparison.plan import Plan, Run, plan_runs
@@ -59,9 +60,9 @@ def _measure(cohort: Cohort, run: Run, requests: Sequence[PatientRef], plan: Pla
     else:
         trial, more = _play(run.scenario, cohort, run.settings, plan.max_queries)
     if plan.audit:
-        from simulations.attacks.headline import audit_headline
-
-        more |= {f"audit_{key}": value for key, value in audit_headline(cohort, run.settings).items()}
+        batch = run.batch if run.scenario is None else run.scenario.policy.batch or 1
+        figures = audit_headline(cohort, run.settings, batch=batch)
+        more |= {f"audit_{key}": value for key, value in figures.items()}
     return trial_outcome(trial, more)
 
 

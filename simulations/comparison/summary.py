@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
+from simulations.attacks.headline import HEADLINE_TITLES
 from simulations.comparison.formats import SCORE_TITLES, UNDEFINED, byte_size, counted, duration, plus_minus
 from simulations.comparison.intervals import paired_difference
 from simulations.comparison.results import Comparison, Entry
@@ -71,8 +72,6 @@ def cost_tables(comparison: Comparison) -> list[TextTable]:
 def audit_tables(comparison: Comparison) -> list[TextTable]:
     if not any(name.startswith("audit_") for name in comparison.measures):
         return []
-    from simulations.attacks.headline import HEADLINE_TITLES
-
     columns = {title: _audited(f"audit_{key}") for key, title in HEADLINE_TITLES.items()}
     return [_table(comparison, "Privacy audit (attack AUC and share of values recovered, %)", columns)]
 

@@ -72,16 +72,17 @@ class TextTable:
         return caption + "".join(f"| {' | '.join(row)} |\n" for row in (titles, rule, *rows))
 
     def latex(self) -> str:
-        """A `table` float, which needs the package booktabs."""
+        """A `table` float, shrunk if it is too wide. It needs the packages booktabs and graphicx."""
         titles, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in (self.titles, *self.rows))
         columns = "l" * self.text_columns + "r" * (len(self.titles) - self.text_columns)
         lines = [
             r"\begin{table}",
             r"\centering\footnotesize",
             *([rf"\caption{{{latex_text(self.caption)}}}"] if self.caption else []),
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",
             *(r"\toprule", titles, r"\midrule", *rows, r"\bottomrule"),
-            r"\end{tabular}",
+            r"\end{tabular}}",
             r"\end{table}",
         ]
         return "\n".join(lines) + "\n"
