@@ -14,8 +14,7 @@ from pateraser_fl.learning.method import Method, Shard, Task
 from pateraser_fl.learning.mining import all_pairs_scatter, choose_anchors, pair_scatter
 from pateraser_fl.learning.model import Model, standardise
 from pateraser_fl.learning.moments import class_moments, weighted_sum
-from pateraser_fl.learning.paper_scaling import scaling_only
-from pateraser_fl.learning.scaling import local_scaling, pooled_scaling
+from pateraser_fl.learning.scaling import local_scaling, pooled_scaling, scaling_only
 from pateraser_fl.learning.solvers import local_metric
 from pateraser_fl.learning.update import Update, Updates
 
@@ -108,7 +107,7 @@ class Exact(Method):
         notes = model.notes
         if shaped is None:
             notes += ("No direction separates the classes, so the metric is Euclidean.",)
-            shaped = np.eye(np.count_nonzero(used))
+            shaped = np.eye(int(used.sum()))
         matrix = np.zeros_like(model.matrix)
         matrix[np.outer(used, used)] = shaped.ravel()
         return replace(model, matrix=matrix, notes=notes)
