@@ -6,6 +6,7 @@ from typing import Any
 
 from pateraser_fl.cli.shell import json_text
 from pateraser_fl.cli.understood import understood_json
+from pateraser_fl.storage.files import staged
 from simulations.comparison import summary
 from simulations.comparison.formats import counted
 from simulations.comparison.plan import Plan
@@ -13,7 +14,6 @@ from simulations.comparison.plots import PLOT_NAMES, comparison_plots
 from simulations.comparison.results import Comparison
 from simulations.comparison.tables import TextTable, markdown_text, tidy_csv
 from simulations.inputs import Inputs
-from simulations.outputs import staged
 from simulations.report.page import Block, Bullets, Plot, Section, render_page
 from simulations.report.plots import save_figure
 from simulations.report.reproduce import reproduce_section, settings_rows

@@ -28,6 +28,8 @@ def plus_minus(
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return UNDEFINED
+    if seconds >= 120:
+        return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
     return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
 
 

@@ -14,9 +14,9 @@ import numpy as np
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.learning.method import Method
 from pateraser_fl.settings_file import settings_to_dict
+from pateraser_fl.storage.files import staged
 from simulations.comparison.outcome import Outcome
 from simulations.comparison.plan import Plan, Run
-from simulations.outputs import staged
 
 _OUR_PACKAGES = ("pateraser_fl", "simulations")
 

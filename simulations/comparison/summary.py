@@ -10,7 +10,8 @@ from simulations.comparison.results import Comparison, Entry
 from simulations.comparison.tables import TextTable
 from simulations.report.page import Verdict
 
-_Columns: TypeAlias = Mapping[str, Callable[[Entry], str]]
+_Cell: TypeAlias = Callable[[Entry], str]
+_Columns: TypeAlias = Mapping[str, _Cell]
 _NOT_SWEPT = "any"
 _MOST_NAMED = 3
 
@@ -72,8 +73,14 @@ def cost_tables(comparison: Comparison) -> list[TextTable]:
 def audit_tables(comparison: Comparison) -> list[TextTable]:
     if not any(name.startswith("audit_") for name in comparison.measures):
         return []
-    columns = {title: _audited(f"audit_{key}") for key, title in HEADLINE_TITLES.items()}
-    return [_table(comparison, "Privacy audit (attack AUC and share of values recovered, %)", columns)]
+    forgot, revealed = dict[str, _Cell](), dict[str, _Cell]()
+    for key, title in HEADLINE_TITLES.items():
+        columns = forgot if key.startswith(("forgetting", "membership")) else revealed
+        columns[title] = _audited(f"audit_{key}")
+    return [
+        _table(comparison, "Did it forget? A membership attack on the model (%)", forgot),
+        _table(comparison, "What did erasing reveal to an outsider, and to the server? (%)", revealed),
+    ]
 
 
 def all_tables(comparison: Comparison) -> list[TextTable]:
@@ -156,18 +163,18 @@ def _table(comparison: Comparison, caption: str, columns: _Columns) -> TextTable
     return TextTable(["Method", *keys, *columns], rows, caption, text_columns=1 + len(keys))
 
 
-def _estimates(pattern: str, *, signed: bool = False) -> dict[str, Callable[[Entry], str]]:
-    def column(measure: str) -> Callable[[Entry], str]:
+def _estimates(pattern: str, *, signed: bool = False) -> dict[str, _Cell]:
+    def column(measure: str) -> _Cell:
         return lambda entry: plus_minus(entry.estimate(measure), signed=signed)
 
     return {title: column(pattern.format(score)) for score, title in SCORE_TITLES.items()}
 
 
-def _mean_of(measure: str) -> Callable[[Entry], str]:
+def _mean_of(measure: str) -> _Cell:
     return lambda entry: _number(entry.mean(measure))
 
 
-def _audited(measure: str) -> Callable[[Entry], str]:
+def _audited(measure: str) -> _Cell:
     def cell(entry: Entry) -> str:
         words = [value for value in entry.values(measure) if isinstance(value, str)]
         if len(set(words)) > 1:
