@@ -95,7 +95,8 @@ def _take_defence(args: argparse.Namespace) -> Private:
 def _print(inputs: Inputs, audit: Audit) -> None:
     out = console()
     out.print(
-        f"Privacy audit of method {method_name(audit.settings.method)}. {inputs.described()}\n", style="bold"
+        f"Privacy audit of method {method_name(audit.settings.method)}. {findings.patients_line(inputs)}\n",
+        style="bold",
     )
     findings.forgetting_table(audit.forgetting).print(out)
     out.print(findings.forgetting_setup(audit.forgetting) + "\n")

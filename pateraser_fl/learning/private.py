@@ -10,7 +10,7 @@ import numpy as np
 from pateraser_fl.arrays import Floats
 from pateraser_fl.errors import InputError
 from pateraser_fl.learning.aggregation import gradient_weighted, vote_weights
-from pateraser_fl.learning.contrast import fixed_contrast
+from pateraser_fl.learning.contrast import Evidence, evidence_contrast, fixed_contrast
 from pateraser_fl.learning.method import Event, Method, Shard, Task
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.private_moments import (
@@ -117,8 +117,7 @@ class Private(Method):
 
     def aggregate(self, updates: Updates, task: Task) -> Model:
         found = self._describe(updates.extra["moments"].sum(axis=0), len(updates), task)
-        joint = self._joint(found, updates)
-        shaped = None if joint is None else fixed_contrast(joint)
+        shaped = _from_metrics(updates) if self.aggregation == "gradient" else _from_moments(found)
         notes = (_DROWNED,) * (shaped is None) + (_SIMULATED,) * task.simulated
         matrix = np.eye(task.n_columns) if shaped is None else shaped
         return Model(matrix, found.centre, found.spread, notes=notes)
@@ -156,18 +155,25 @@ class Private(Method):
         noise = self.deviations(task) * np.sqrt(n_shards)
         return describe(Moments.from_flat(moments, task), Moments.from_flat(noise, task), task)
 
-    def _joint(self, pooled: Description, updates: Updates) -> Floats | None:
-        if self.aggregation == "gradient":
-            weights = vote_weights(updates.class_counts, updates.votes)
-            return (
-                gradient_weighted(updates.metric, updates.scatter, updates.ridge, weights)
-                if weights.any()
-                else None
-            )
-        if np.count_nonzero(pooled.present) < 2:
-            return None
-        means = denoised_means(pooled.means[pooled.present], pooled.errors[pooled.present])
-        return None if means is None else local_metric(class_scatter(means))[0]
+
+def _from_moments(pooled: Description) -> Floats | None:
+    """Eq. 8 solved once for all shards. The columns count as independent: noise would drown covariances."""
+    means, errors = pooled.means[pooled.present], pooled.errors[pooled.present]
+    if len(means) < 2 or (shrunk := denoised_means(means, errors)) is None:
+        return None
+    n_classes, n_columns = means.shape
+    joint, ridge = local_metric(class_scatter(shrunk))
+    chance = 2 * float(np.square(errors).sum()) / n_classes
+    return evidence_contrast(
+        Evidence(joint, ridge, np.eye(n_columns), np.zeros(n_columns), chance), n_classes
+    )
+
+
+def _from_metrics(updates: Updates) -> Floats | None:
+    weights = vote_weights(updates.class_counts, updates.votes)
+    if not weights.any():
+        return None
+    return fixed_contrast(gradient_weighted(updates.metric, updates.scatter, updates.ridge, weights))
 
 
 def _digest(rows: Rows) -> bytes:

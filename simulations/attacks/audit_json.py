@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from pateraser_fl.methods import method_name, method_options
-from simulations.attacks.defences import PrivateDefence
+from simulations.attacks.defences import PrivateDefence, TinyShard
 from simulations.attacks.forgetting import STAGES, Forgetting
 from simulations.attacks.headline import headline
 from simulations.attacks.revelation import Exposure
@@ -31,7 +31,7 @@ def audit_json(inputs: Inputs, audit: Audit) -> dict[str, Any]:
         "forgetting": _forgetting(audit.forgetting),
         "revealed": [_exposure(exposure) for exposure in audit.exposures],
         "skipped_batches": list(audit.skipped_batches),
-        "tiny_shards": [asdict(shard) for shard in audit.tiny_shards],
+        "tiny_shards": [_tiny(shard) for shard in audit.tiny_shards],
         "private": None if audit.private is None else _private(audit.private),
         "notes": list(audit.notes),
         "warnings": list(inputs.reading.warnings),
@@ -61,6 +61,10 @@ def _exposure(exposure: Exposure) -> dict[str, Any]:
         "outsider": _roc(exposure.outsider),
         "server": asdict(exposure.server),
     }
+
+
+def _tiny(shard: TinyShard) -> dict[str, Any]:
+    return vars(shard) | {"presence": _roc(shard.presence), "recovery": asdict(shard.recovery)}
 
 
 def _private(defence: PrivateDefence) -> dict[str, Any]:

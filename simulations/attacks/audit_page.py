@@ -1,6 +1,6 @@
 """An audit as one HTML page."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,8 +16,11 @@ from simulations.report.reproduce import reproduce_section, settings_rows
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TONES: dict[str, Literal["good", "warn", "bad"]] = {"forgotten": "good", "not forgotten": "bad"}
 _LINES = {"original": (ORANGE, "-", 1.8), "erased": (BLUE, "-", 3.0), "retrained": ("#8fd3ff", "--", 1.3)}
+_TINY = (
+    "Membership is whether the server can tell that a patient whose row it knows is in the shard. The values "
+    "come from counts and centres alone, so they are a floor: the spreads and scatters tell more."
+)
 _LIMITS = (
     "An attack shows a leak when it succeeds. When it fails, a better one may still succeed.",
     "The intervals of the membership attack hold for these targets; another --seed chooses others.",
@@ -29,10 +32,11 @@ _LIMITS = (
 def audit_page(inputs: Inputs, audit: Audit, command: str) -> str:
     forgetting, first = audit.forgetting, audit.exposures[0]
     group = forgetting.decisive
+    clean = group.verdict == "forgotten" and not any(findings.leaks(first))
     verdict = Verdict(
         findings.forgetting_sentence(audit),
         [*findings.revealed_sentences(audit), *audit.notes],
-        _TONES.get(forgetting.verdict, "warn"),
+        "bad" if group.verdict == "not forgotten" else "good" if clean else "warn",
     )
     tiles = [
         Tile(f"{group.erased.auc:.2f}", "Attack AUC after erasure", f"{group.original.auc:.2f} before it"),
@@ -64,12 +68,12 @@ def audit_page(inputs: Inputs, audit: Audit, command: str) -> str:
                 *findings.private_notes(audit),
             ],
         ),
-        Section("Tiny shards", [findings.tiny_table(audit)]),
+        Section("Tiny shards", [_TINY, findings.tiny_table(audit)]),
         Section("Limits", [Bullets(_LIMITS)]),
-        reproduce_section(command, settings_rows(audit.settings)),
+        reproduce_section(command, [*inputs.described(), *settings_rows(audit.settings)]),
     ]
     title = f"Privacy audit of method {method_name(audit.settings.method)}"
-    return render_page(title, verdict, sections, subtitle=inputs.described(), tiles=tiles)
+    return render_page(title, verdict, sections, subtitle=findings.patients_line(inputs), tiles=tiles)
 
 
 def roc_figure(forgetting: Forgetting) -> "Figure":

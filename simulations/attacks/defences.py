@@ -1,6 +1,7 @@
 """The effect and the cost of `min_patients` and of method `private`. `Revelation` measures batching."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from pateraser_fl.scoring import score
 from simulations.attacks.population import one_row_each
 from simulations.attacks.reconstruction import Recovery
 from simulations.attacks.revelation import Exposure, Revelation
+from simulations.attacks.roc import Roc, measure_roc
 from simulations.attacks.rounds import Bench
 from simulations.attacks.server import Clue
 from simulations.measures import retrain
@@ -28,12 +30,14 @@ class TinyShard:
     """A shard of `patients`, the smallest that speaks when `min_patients` is that number.
 
     Attributes:
-        recovery: of its patients, from its one update.
+        presence: how well its one update tells its patients from strangers.
+        recovery: of its patients, by count × centre.
         silenced_share: of the audited federation's patients, at that `min_patients`.
         auroc: the audited federation's then. It is None without a model, and both are for method `private`.
     """
 
     patients: int
+    presence: Roc
     recovery: Recovery
     silenced_share: float | None
     auroc: float | None
@@ -67,23 +71,33 @@ class Scorer:
         return self._known[model.sha256]
 
 
+class _Glimpses(NamedTuple):
+    """Made-up shards of one size: each patient's clue and true row, and a line of presence scores a shard."""
+
+    clues: list[Clue | None]
+    truth: Floats
+    presence: Floats
+
+
 def tiny_shards(revelation: Revelation, auroc: Scorer) -> tuple[TinyShard, ...]:
-    bench, method = revelation.bench, revelation.settings.method
+    bench, method, decoder = revelation.bench, revelation.settings.method, revelation.decoder
     patients, sizes = one_row_each(bench.training), bench.shard_sizes
     models: dict[int, Model | None] = {int(sizes[sizes < method.min_patients].sum()): bench.model}
-    scale = revelation.decoder.error_scale(*_single_updates(revelation, revelation.known.rows, 1))
+    scale = decoder.error_scale(*_glimpses(revelation, revelation.known.rows, 1)[:2])
     results = []
-    for size in (size for size in TINY_SIZES if size <= len(patients)):
-        clues, truth = _single_updates(revelation, patients, size)
-        recovery = revelation.decoder.recovery("count_times_centre", clues, scale, truth)
-        silenced = int(sizes[sizes < size].sum())
+    for size in (size for size in TINY_SIZES if 2 * size <= len(patients)):
+        clues, truth, scores = _glimpses(revelation, patients, size)
+        presence = measure_roc(scores, np.broadcast_to(np.arange(2 * size) < size, scores.shape))
+        recovery = decoder.recovery("count_times_centre", clues, scale, truth)
         if isinstance(method, Private):
-            results.append(TinyShard(size, recovery, None, None))
+            results.append(TinyShard(size, presence, recovery, None, None))
             continue
-        if silenced not in models:
+        if (silenced := int(sizes[sizes < size].sum())) not in models:
             changed = replace(bench.settings, method=replace(method, min_patients=size))
             models[silenced] = retrain(bench.cohort, changed).model
-        results.append(TinyShard(size, recovery, silenced / int(sizes.sum()), auroc(models[silenced])))
+        results.append(
+            TinyShard(size, presence, recovery, silenced / int(sizes.sum()), auroc(models[silenced]))
+        )
     return tuple(results)
 
 
@@ -99,17 +113,21 @@ def private_defence(revelation: Revelation, method: Private, auroc: Scorer) -> P
     return PrivateDefence(method, defended.measure(), auroc(model), model.notes)
 
 
-def _single_updates(revelation: Revelation, patients: Rows, size: int) -> tuple[list[Clue | None], Floats]:
-    """Count × centre on made-up shards of `size` random patients: each patient's clue and true row."""
-    random = np.random.default_rng([revelation.settings.seed, size])
+def _glimpses(revelation: Revelation, patients: Rows, size: int) -> _Glimpses:
+    """Shards of `size` random patients. Their scores come first in a line, then those of as many others."""
+    random, server = np.random.default_rng([revelation.settings.seed, size]), revelation.server
     clues: list[Clue | None] = []
-    truth = []
+    truth, presence = [], []
     for _ in range(max(revelation.erasures // size, _FEWEST_SHARDS)):
-        rows = patients.take(random.choice(len(patients), size, replace=False))
+        chosen = random.choice(len(patients), 2 * size, replace=False)
+        rows = patients.take(chosen[:size])
         update = _update_of(revelation.bench, rows)
-        clues += [None if update is None else revelation.server.count_times_centre(update, None, size)] * size
+        clues += [None if update is None else server.count_times_centre(update, None, size)] * size
         truth.append(revelation.decoder.truth(rows))
-    return clues, np.vstack(truth)
+        presence.append(
+            np.zeros(2 * size) if update is None else server.presence(update, patients.features[chosen])
+        )
+    return _Glimpses(clues, np.vstack(truth), np.array(presence))
 
 
 def _update_of(bench: Bench, rows: Rows) -> Update | None:

@@ -8,6 +8,7 @@ from simulations.attacks.roc import FEWEST_FALSE_POSITIVES, Roc
 from simulations.attacks.suite import Audit
 from simulations.comparison.formats import counted, percent, plus_minus
 from simulations.comparison.tables import TextTable
+from simulations.inputs import Inputs
 
 _VERDICTS = {
     "forgotten": "the attack finds {group} in the original model, and after erasure does no better than "
@@ -19,7 +20,7 @@ _VERDICTS = {
 }
 _GROUPS = {"typical": "typical patients", STAYING: "patients who stay"}
 _ATTACKS = {"count_times_centre": "count × centre", "rank_one": "the rank-one change in R_k"}
-_RECOVERY_TITLES = ("Values rebuilt (%)", "Over guess", "Label (%)", "Label guessed")
+_RECOVERY_TITLES = ("Values (%)", "Over guess", "Label (guess)")
 
 
 def group_title(name: str) -> str:
@@ -30,29 +31,35 @@ def forgetting_sentence(audit: Audit) -> str:
     group = audit.forgetting.decisive
     reason = _VERDICTS[group.verdict].format(group=group_title(group.name))
     figures = ", ".join(f"{stage} {getattr(group, stage).auc:.2f}" for stage in STAGES)
-    return f"{group.verdict.capitalize()}: {reason} (AUC {figures})."
+    size = f"{audit.forgetting.patients:,} patients"
+    return f"{group.verdict.capitalize()}: {reason} (AUC among {size}: {figures})."
+
+
+def leaks(exposure: Exposure) -> tuple[bool, bool]:
+    """Whether the server beat guessing, and whether the outsider beat chance."""
+    return (exposure.server.gain.low or 0) > 0, exposure.outsider.low > 0.5
 
 
 def revealed_sentences(audit: Audit) -> list[str]:
     server, outsider = audit.exposures[0].server, audit.exposures[0].outsider
+    rebuilt, singled_out = leaks(audit.exposures[0])
     shares = f"{server.values.mean:.0%} of an erased patient's values, where guessing gets "
     shares += f"{server.guessed_values.mean:.0%}"
     return [
         f"A server that keeps the old update rebuilds {shares} (by {_ATTACKS[server.attack]})."
-        if (server.gain.low or 0) > 0
+        if rebuilt
         else f"A server that keeps the old update did no better than guessing: it got {shares}.",
         f"An outsider with the models from before and after tells who was erased with AUC {_auc(outsider)}."
-        if outsider.low > 0.5
+        if singled_out
         else f"An outsider with the models from before and after did not beat chance: AUC {_auc(outsider)}.",
     ]
 
 
 def forgetting_setup(forgetting: Forgetting) -> str:
-    worlds = forgetting.shadows + forgetting.trials
     return (
-        f"Measured on small federations, where one patient shows most: about {forgetting.patients:,} patients "
-        f"in {counted(forgetting.shards, 'shard')} (--patients), {forgetting.shadows:,} to teach the attack "
-        f"and {forgetting.trials:,} to score it. In {forgetting.equal_worlds:,} of the {worlds:,}, the erased "
+        f"Measured on small federations, where one patient shows most: about {forgetting.patients:,} "
+        f"patients in {counted(forgetting.shards, 'shard')} (--patients). {forgetting.shadows:,} of them "
+        f"taught the attack and {forgetting.trials:,} scored it; in {forgetting.equal_worlds:,}, the erased "
         "model had the retrained one's bits. A true-positive rate (TPR) is shown only where its "
         f"false-positive rate stands for at least {FEWEST_FALSE_POSITIVES} errors."
     )
@@ -63,9 +70,14 @@ def revealed_setup(audit: Audit) -> str:
     return (
         f"Measured on the whole federation: {audit.patients:,} training patients in "
         f"{counted(audit.shards, 'shard')}. The attackers know {audit.known_patients:,} other patients. "
-        "A batch of B hides a patient only among those of the same shard, and makes a request wait for up to "
-        "B − 1 later ones." + (f" Batches of {skipped} need more patients." if skipped else "")
+        "Values and label are what the server rebuilds of an erased patient; messages are per request. "
+        "AUROC is before any erasure. A batch's cost is that a request waits until it is full."
+        + (f" Batches of {skipped} need more patients." if skipped else "")
     )
+
+
+def patients_line(inputs: Inputs) -> str:
+    return "; ".join(f"{name}: {value}" for name, value in inputs.described())
 
 
 def private_notes(audit: Audit) -> list[str]:
@@ -94,16 +106,21 @@ def revealed_table(audit: Audit) -> TextTable:
         rows.append(
             _exposure_row(f"private, ε = {defence.method.epsilon:g}", defence.exposure, defence.auroc)
         )
-    titles = ("Method", "Outsider's AUC", *_RECOVERY_TITLES, "Clients a request", "AUROC")
+    titles = ("Method", "Outsider's AUC", *_RECOVERY_TITLES, "Messages", "AUROC")
     return TextTable(titles, rows, "What a round of erasures reveals, and what each defence costs")
 
 
 def tiny_table(audit: Audit) -> TextTable:
     rows = [
-        (str(one.patients), *_recovery_cells(one.recovery), percent(one.silenced_share), percent(one.auroc))
+        (
+            str(one.patients),
+            _auc(one.presence),
+            *_recovery_cells(one.recovery),
+            *map(percent, (one.silenced_share, one.auroc)),
+        )
         for one in audit.tiny_shards
     ]
-    titles = ("Patients", *_RECOVERY_TITLES, "Patients silenced (%)", "AUROC")
+    titles = ("Patients", "Membership AUC", *_RECOVERY_TITLES, "Silenced (%)", "AUROC")
     caption = "What one update of a tiny shard reveals, and the cost of setting min_patients to its size"
     return TextTable(titles, rows, caption)
 
@@ -119,10 +136,8 @@ def _exposure_row(name: str, one: Exposure, auroc: float | None) -> tuple[str, .
 
 
 def _recovery_cells(recovery: Recovery) -> tuple[str, ...]:
-    values, *labels = (
-        f"{100 * one.mean:.1f}" for one in (recovery.values, recovery.label, recovery.guessed_label)
-    )
-    return values, plus_minus(recovery.gain, signed=True, digits=1), *labels
+    label = f"{100 * recovery.label.mean:.0f} ({100 * recovery.guessed_label.mean:.0f})"
+    return f"{100 * recovery.values.mean:.1f}", plus_minus(recovery.gain, signed=True, digits=1), label
 
 
 def _auc(roc: Roc) -> str:

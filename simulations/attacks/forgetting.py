@@ -20,7 +20,7 @@ from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.settings import Settings
 from simulations.attacks.likelihood import Evidence, gather_evidence, log_likelihood_ratios
-from simulations.attacks.population import Population, at_one_site
+from simulations.attacks.population import Population, at_one_site, squared_distances
 from simulations.attacks.roc import Roc, measure_roc
 from simulations.measures import retrain, same_model
 from simulations.trial import erase_in_one_round
@@ -186,7 +186,7 @@ def _choose_targets(pool: Population, worlds: _Worlds) -> dict[str, Ints]:
     )
     usual = sorted(times, key=lambda at: (-times[at] / present[at], at))
     anchors = np.array([at for at in usual if 2 * times[at] >= present[at]][:size], np.int64)
-    distance = np.einsum("nd,dn->n", pool.points, np.linalg.solve(pool.covariance, pool.points.T))
+    distance = squared_distances(pool.points, pool.covariance)
     others = np.setdiff1d(np.arange(len(pool.rows)), anchors)
     others = others[np.argsort(-distance[others], kind="stable")]
     rest = worlds.random.permutation(others[size:])

@@ -79,7 +79,7 @@ def _scaled(known: Floats, asked: Floats) -> tuple[Floats, Floats]:
 
 
 def _ridge(known: Floats, asked: Floats, member: Bools) -> tuple[Floats, Floats]:
-    """Each target's membership regressed on a model's numbers; a shadow's own value is left out of its fit."""
+    """Each target's membership regressed on a model's numbers. A shadow is left out of its own fit."""
     kernel, signs = known @ known.T, member - 0.5
     inverse = np.linalg.inv(kernel + max(np.trace(kernel) / len(kernel), 1.0) * np.eye(len(kernel)))
     dual = inverse @ signs

@@ -54,6 +54,11 @@ def one_row_each(rows: Rows) -> Rows:
     return rows.take(rows.first_rows)
 
 
+def squared_distances(points: Floats, covariance: Floats) -> Floats:
+    """Each point's squared Mahalanobis distance from 0."""
+    return np.einsum("nd,dn->n", points, np.linalg.solve(covariance, points.T))
+
+
 def class_means(points: Floats, labels: Ints, asked: Ints) -> tuple[Floats, Floats]:
     """For each asked class, the mean of its points and that of all the others; 0 where there are none."""
     member = labels == np.arange(max(labels.max(), asked.max()) + 1)[:, None]

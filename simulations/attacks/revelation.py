@@ -49,7 +49,7 @@ class Exposure:
 
 @dataclass(frozen=True, eq=False)
 class _Watch:
-    """The attackers' notes on some rounds. `clues` has, for each attack, one entry for each row of `truth`."""
+    """The attackers' notes on some rounds. `clues` has, by attack, an entry for each row of `truth`."""
 
     lineups: list[Lineup]
     clues: dict[str, list[Clue | None]]
@@ -73,7 +73,7 @@ class Revelation:
         self.settings, self.erasures = with_enough_held_out(cohort, settings), erasures
         self.bench, self._random = Bench(cohort, self.settings), np.random.default_rng(settings.seed)
         theirs = draw(self.bench.held_out.keys, "attacker") < 0.5
-        rows, self._strangers = self.bench.held_out.take(theirs), self.bench.held_out.take(~theirs)
+        rows, self.strangers = self.bench.held_out.take(theirs), self.bench.held_out.take(~theirs)
         self.known = Population.of(rows, self.settings)
         self.decoder = Decoder(self.known, settings.schema)
         self.server = CuriousServer(self.known, len(settings.schema.classes))
@@ -96,7 +96,7 @@ class Revelation:
     def measure(self, batch: int = 1) -> Exposure:
         """Erase about `erasures` random patients, `batch` a round and in at least ten rounds."""
         shadow = self._rehearsal if batch == 1 else self._watch(self._shadow, self._shadow.held_out, batch)
-        real = self._watch(self.bench, self._strangers, batch)
+        real = self._watch(self.bench, self.strangers, batch)
         return Exposure(
             batch,
             len(real.lineups),

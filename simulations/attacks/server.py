@@ -9,13 +9,15 @@ import numpy as np
 
 from pateraser_fl.arrays import Floats
 from pateraser_fl.learning.method import ShardId
+from pateraser_fl.learning.model import standardise
 from pateraser_fl.learning.update import Update
-from simulations.attacks.population import Population
+from simulations.attacks.population import Population, squared_distances
 from simulations.attacks.rounds import ServerView
 
 ATTACKS = ("count_times_centre", "rank_one")
 _GRID, _BEAM = 48, 4
 _BANDWIDTH, _FLOOR = 0.1, 1e-4
+_SHARP_SPAN = 1e-3
 
 
 class Clue(NamedTuple):
@@ -67,6 +69,25 @@ class CuriousServer:
         counted = rows >= requests and rows == round(rows)  # noisy counts are not whole
         patients = int(rows) if counted and after is None else requests
         return Clue(self._mean + np.nan_to_num(change) * (patients / rows if counted else 1.0), patients - 1)
+
+    def presence(self, update: Update, features: Floats) -> Floats:
+        """From one update, a score for each of (n, d) candidate rows that is high if the shard holds it.
+
+        It compares a Gaussian with the shard's centre and scatter against the population's. With fewer
+        patients than columns, the scatter spans just those patients, and any other row sticks out of it.
+        """
+        known, spread = self._known, np.where(update.spread > 0, update.spread, self._known.spread)
+        span = np.zeros_like(update.scatter)
+        for matrix in (update.scatter, *update.extra.values()):
+            if matrix.shape == span.shape:
+                values, vectors = np.linalg.eigh(matrix)
+                span += (vectors * np.abs(values)) @ vectors.T / (np.abs(values).mean() or 1.0)
+        blur = _SHARP_SPAN if np.linalg.matrix_rank(span, _SHARP_SPAN) < len(span) else 1.0
+        span = (span + blur * np.eye(len(span))) / (np.trace(span) / len(span) + blur)
+        points = standardise(features, update.centre, spread)
+        return squared_distances(known.standardise(features), known.covariance) - squared_distances(
+            points, span
+        )
 
     def _deviations(self, update: Update) -> Floats:
         centre, shares = np.split(self._mean, [len(update.centre)])
