@@ -12,6 +12,7 @@ from .federation.custom import FlowerMethod as FlowerMethod
 from .federation.federation import Federation as Federation
 from .federation.in_process import InProcessRuntime as InProcessRuntime
 from .federation.patients import Patient as Patient
+from .federation.ray_runtime import RayRuntime as RayRuntime
 from .federation.stored import StoredFederation as StoredFederation
 from .learning.exact import Exact as Exact
 from .learning.method import Method as Method
