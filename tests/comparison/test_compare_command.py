@@ -9,7 +9,7 @@ from scipy import stats
 
 from simulations import inputs, run
 from simulations.compare import main
-from simulations.comparison import running
+from simulations.comparison import files, running
 
 FAULTY = """
     from pateraser_fl import Exact, TrainingError
@@ -168,14 +168,17 @@ def test_validation_never_sees_the_test_patients(compare, data, table):
     assert (tuned[2], tested[2]) == (1, 2)
 
 
-def test_a_failing_method_is_reported_and_the_rest_go_on(compare, write_module, tmp_path):
+def test_a_failing_method_is_reported_and_the_rest_go_on(compare, write_module, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "comparison_plots", lambda _: {})
     write_module("faulty", FAULTY)
     methods = "faulty:Leaky,faulty:Quits,faulty:Unlucky,exact"
-    found = compare("--methods", methods, "--seeds", 2, "--out", tmp_path / "out", status=1)
+    found = compare(
+        "--methods", methods, "--seeds", 2, "--test-share", 0, "--out", tmp_path / "out", status=1
+    )
     leaky, _, unlucky, exact = found["results"]
     assert [one["status"] for one in found["results"]] == ["failed", "failed", "partly failed", "ok"]
     assert leaky["runs"][0]["error"] == "KeyError in faulty.py, line 6."
-    assert [one["summary"]["after_auroc"]["n"] for one in (unlucky, exact)] == [1, 2]
+    assert [one["summary"]["erasure_seconds"]["n"] for one in (unlucky, exact)] == [1, 2]
     assert found["stderr"].count("KeyError: 'patient-") == 1
     tables = (tmp_path / "out" / "tables.md").read_text(encoding="utf-8")
     assert "| faulty:Leaky | failed |" in tables
@@ -199,6 +202,21 @@ def test_a_scenario_gives_what_a_run_of_it_gives(compare, as_json, data, tmp_pat
     swept = compare("--methods", "exact", *flags, "--sweep", "batch=1,6")["results"]
     runs = [one["runs"][0] for one in (swept[0], exact, swept[1])]
     assert [(one["requests_on_time"], one["erasure_rounds"]) for one in runs] == [(6, 6), (6, 2), (6, 1)]
+
+
+def test_the_audit_joins_the_tables_at_the_swept_batch_size(data, capsys, monkeypatch):
+    audits, real = {}, running.audit_headline
+
+    def shorter(cohort, settings, *, batch):
+        audits[batch] = real(cohort, settings, batch=batch, shadows=32, erasures=20)
+        return audits[batch]
+
+    monkeypatch.setattr(running, "audit_headline", shorter)
+    assert main([*data, "--methods", "exact", "--seeds", "1", "--audit", "--sweep", "batch=4"]) == 0
+    text = capsys.readouterr().out
+    rebuilt, guessed = (f"{100 * audits[4][key]:.0f}" for key in ("reconstruction", "population_guess"))
+    assert re.search(rf"^exact +4 +{audits[4]['forgetting']} ", text, re.M)
+    assert re.search(rf"^exact +4 +\d+ +{rebuilt} +{guessed}$", text, re.M)
 
 
 @pytest.mark.parametrize(

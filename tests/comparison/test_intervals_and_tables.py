@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 from scipy import stats
 
-from simulations.comparison.formats import byte_size, plus_minus
+from simulations.comparison.formats import byte_size, duration, plus_minus
 from simulations.comparison.intervals import Estimate, estimate, paired_difference
 from simulations.comparison.tables import TextTable, latex_text, tidy_csv
 
@@ -46,6 +46,7 @@ def test_pairing_removes_what_the_two_share():
 def test_figures_as_text():
     assert plus_minus(Estimate(0.8241, 0.8211, 0.8271, 3)) == "82.41 ± 0.30"
     assert plus_minus(Estimate(-1e-7, None, None, 1), signed=True) == "+0.00"
+    assert [duration(time) for time in (0.002, 2, 150, 9000)] == ["2.0 ms", "2.00 s", "2.5 min", "2.5 h"]
     assert [byte_size(count) for count in (999, 1500, 2.5e6, None)] == ["999 B", "1.5 kB", "2.5 MB", "n/a"]
 
 

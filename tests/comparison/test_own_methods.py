@@ -14,7 +14,8 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 
 from pateraser_fl import FlowerMethod, InProcessRuntime, TrainingError, load_method
-from simulations import compare, run
+from pateraser_fl.cli.main import main as pateraser
+from simulations import audit, compare, run
 from tests.cohorts import digest, retrained_digest, small_cohort, trained, without
 
 PAGE = (Path(__file__).parents[2] / "docs" / "methods.md").read_text(encoding="utf-8")
@@ -101,12 +102,33 @@ def test_an_own_method_plays_a_scenario(as_json, data, method):
     assert (found["method"], found["equals_retrain"]) == (method.split()[0], True)
 
 
+def test_an_own_method_is_audited(as_json, data):
+    effort = ["--patients", 20, "--shadows", 32, "--erasures", 20, "--batches", 2]
+    assert as_json(audit.main, *data, "--method", "trimmed:Trimmed", *effort)["method"] == "trimmed:Trimmed"
+
+
+@pytest.mark.parametrize(
+    ("method", "status"), [*((name, 0) for name in OWN), (f"{OWN[1]} --set repair_rounds=1", 1)]
+)
+def test_a_stored_federation_keeps_an_own_method_and_verifies_only_an_exact_one(data, method, status):
+    assert pateraser(["init", "stored", *data, "--method", *method.split()]) == 0
+    assert pateraser(["erase", "stored", "patient-0003"]) == 0
+    assert pateraser(["verify", "stored"]) == status
+
+
+def test_a_method_that_refuses_storage_leaves_no_folder(data, capsys):
+    assert pateraser(["init", "stored", *data, "--method", "picky:Picky"]) == 2
+    assert "(event 'store')" in capsys.readouterr().err
+    assert not Path("stored").exists()
+
+
 @pytest.mark.parametrize(
     ("main", "flags", "status"),
     [
         (run.main, "--method picky:Picky --erase-random 1", 2),
         (run.main, "--method picky:Picky --scenario year-of-requests", 2),
         (compare.main, "--methods picky:Picky --seeds 1", 1),
+        (audit.main, "--method picky:Picky", 2),
     ],
 )
 def test_a_refused_event_is_refused_by_name(data, capsys, main, flags, status):
