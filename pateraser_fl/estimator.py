@@ -87,7 +87,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             patient_ids: (n,) a patient's rows share an id. The default is each row's position, from 0.
             sites: (n,) each row's hospital. The default is one site.
         """
-        vars(self).pop("_federation", None)  # a failed fit must not leave the old model under new columns
+        self.__dict__.pop("_federation", None)  # a failed fit must not leave the old model in use
         if y is None:
             raise InputError("PatEraser requires y to be passed, but the target y is None.")
         settings = self._settings()

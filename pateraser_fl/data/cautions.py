@@ -70,7 +70,8 @@ def _scale_warning(name: str, values: Floats, sites: Cells) -> str | None:
         return None
     grouped = pd.Series(values).groupby(sites.codes)
     counts = grouped.count()
-    quartiles = grouped.quantile(np.array([0.25, 0.5, 0.75])).unstack()[counts >= _MIN_ROWS].sort_values(0.5)
+    quartiles = grouped.quantile(np.array([0.25, 0.5, 0.75])).unstack()[counts >= _MIN_ROWS]
+    quartiles = quartiles.iloc[np.argsort(quartiles.to_numpy()[:, 1], kind="stable")]
     if len(quartiles) < 2:
         return None
     weight = counts[quartiles.index].to_numpy().cumsum()
@@ -114,7 +115,7 @@ def _sentinel_warning(name: str, values: Floats, distinct: Floats) -> str | None
     if len(distinct) < 3:
         return None
     for mark, others in ((distinct[0], distinct[1:]), (distinct[-1], distinct[:-1])):
-        far = mark in _SENTINELS and np.abs(others - mark).min() > others[-1] - others[0]
+        far = mark in _SENTINELS and np.abs(others - mark).min() / 2 > others[-1] / 2 - others[0] / 2
         if far and (count := np.count_nonzero(values == mark)) > 1:
             return (
                 f"Column {shown(name)} is {mark:g} in {count:,} rows, far from its other values; "

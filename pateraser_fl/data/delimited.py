@@ -19,6 +19,11 @@ from pateraser_fl.data.table import Cells, Table
 from pateraser_fl.errors import InputError
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+_BACKSLASHED = re.compile(rb'\\"\w')
+_EMPTY_QUOTED = re.compile(rb'(?<![^,;\t| \n])""(?![^,;\t| \n])')
+_SINGLE_QUOTED = re.compile(rb"(?<![^,;\t\n])'((?:[^'\n]|'')*)'(?![^,;\t\n])")
+_SINGLE_QUOTED_LINE = re.compile(rb"('[^']*'[,;\t])+'[^']*'")
+_WRAPPED_LINE = re.compile(rb'^"((?=[^\n]*[,;\t])(?:[^"\n]|"")*)"$', re.MULTILINE)
 _BULK_BYTES = 200_000
 _BULK_CELLS = 500_000
 _BULK_COLUMNS = 1000
@@ -34,18 +39,34 @@ def read_delimited(content: bytes, source: str, expected: Expected, form: FileFo
     # Bytes, since a StringIO would take four for each character.
     content = text.encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     del text
+    content = _usual_quotes(content)
     lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="\n")
     head = list(head_of(filter(str.strip, lines), lambda line: len(line) // 4))
     choices = [given, *SEPARATORS] if given else list(SEPARATORS)
     separator = max(choices, key=lambda choice: _fit(head, choice, expected, choice == given))
     lines.seek(0)
     rows = _rows(lines, separator, source, spaced=all(f"{separator} " in line for line in head))
-    table = build_table(rows, source, expected, bulk=partial(_plain_columns, content, separator))
+    # Among commas, one cell more is as likely a comma in a name or a number, unless R has quoted the first.
+    row_names = separator != "," or all(line[0] == '"' for line in head)
+    bulk = partial(_plain_columns, content, separator)
+    table = build_table(rows, source, expected, bulk=bulk, row_names=row_names)
     if encoding == WESTERN:
         table.notes.append(
             f"{source} is not UTF-8 and was read as {WESTERN}; if accents look wrong, give --encoding."
         )
     return replace(table, separator=separator, form=f"{SEPARATORS.get(separator, separator)}, {encoding}")
+
+
+def _usual_quotes(content: bytes) -> bytes:
+    """The text with the quoting of ordinary CSV."""
+    if _BACKSLASHED.search(content) and b'""' not in _EMPTY_QUOTED.sub(b"", content.replace(b'\\"', b"'")):
+        content = content.replace(b'\\"', b'""')
+    top = content[:20_000].split(b"\n", 3)[:3]
+    if _SINGLE_QUOTED_LINE.fullmatch(top[0]) and b'"' not in content:
+        return _SINGLE_QUOTED.sub(lambda cell: b'"%s"' % cell[1].replace(b"''", b"'"), content)
+    if all(map(_WRAPPED_LINE.fullmatch, top)):  # a spreadsheet saved each line as one cell
+        return _WRAPPED_LINE.sub(lambda line: line[1].replace(b'""', b'"'), content)
+    return content
 
 
 def _fit(head: list[str], separator: str, expected: Expected, given: bool) -> tuple[float, ...]:

@@ -197,9 +197,7 @@ class Field:
         # The reading with the smaller size takes the mark as decimal.
         dotted = bool((np.abs(parsed.point) < np.abs(parsed.comma))[doubtful].all())
         marks = parsed.marks
-        if dotted and table.separator is None:  # a workbook's or a DataFrame's own numbers
-            marks = {"."}
-        elif len(marks) != 1 and self.source.decimal:
+        if len(marks) != 1 and self.source.decimal:
             marks = {self.source.decimal}
         elif not marks:
             marks = self.source.marks(at)

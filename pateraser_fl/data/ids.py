@@ -10,7 +10,7 @@ import numpy as np
 from pateraser_fl.arrays import Texts
 from pateraser_fl.data.decoding import OLD_OFFICE, ZIP, decode, read_bytes
 from pateraser_fl.data.numbers import MISSING
-from pateraser_fl.data.spelling import fold, shown, tidy
+from pateraser_fl.data.spelling import fold, shown, tidy, unguarded
 from pateraser_fl.data.table import Table, text_array
 from pateraser_fl.errors import InputError
 
@@ -20,7 +20,7 @@ _ROUNDED = re.compile(r"[0-9][.,][0-9]+[eE]\+[0-9]+")
 
 def clean_ids(texts: Texts | list[str]) -> list[str]:
     """Ids without stray spaces. Where all are like 17.0, a program took them for numbers: that is 17."""
-    ids = list(map(tidy, texts))
+    ids = [unguarded(tidy(text)) for text in texts]
     if all(_FLOAT.fullmatch(text) or text.casefold() in MISSING for text in ids):
         return [text[:-2] if _FLOAT.fullmatch(text) else text for text in ids]
     return ids

@@ -24,6 +24,7 @@ _DATE = re.compile(
 )
 _CODE = re.compile(r"[a-z]{1,3}-?\d[\d.]*[a-z]?|\d+[a-z]\d*")
 _ID_WORDS = {"id", "mrn", "nbr", "uuid", "ssn", "pid", "identifier", "patientid", "patid", "subjid"}
+_ID_WORDS |= {"phone", "telephone", "tel"}
 _PERSON_WORDS = {"patient", "subject", "participant", "record", "case"}
 _COUNTER_WORDS = {
     "no",
@@ -74,7 +75,7 @@ def _categories(field: Field, patients: Ints, asked: bool) -> Column | str:
     seen = rows >= 0
     if not asked:
         if len(names) == 1:
-            return "constant"
+            return _constant(field)
         sample = sorted(names)[:: len(names) // 500 + 1]
         if sum(bool(_DATE.fullmatch(name.casefold())) for name in sample) >= 0.8 * len(sample):
             return "dates"
@@ -121,6 +122,10 @@ def _is_numbers(field: Field) -> bool:
     return False
 
 
+def _constant(field: Field) -> str:
+    return "constant where not missing" if field.missing.any() else "constant"
+
+
 def _name_words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
@@ -131,12 +136,12 @@ def _whole(values: Floats) -> bool:
 
 def _no_measurement(field: Field, values: Floats, name: list[str]) -> str | None:
     if len(values) == 1:
-        return "constant"
+        return _constant(field)
     if _are_dates(values, set(name), name[-1] if name else ""):
         return "dates"
     if not _whole(values):
         return None
-    words, rows, low, high = set(name), field.rows(field.numeric), values[0], values[-1]
+    words, rows, low, high = set(name), field.rows(field.numeric), float(values[0]), float(values[-1])
     counter = bool(words) and words <= _COUNTER_WORDS
     named = words & _ID_WORDS or (counter and words & _PERSON_WORDS)
     if named and (len(values) > MAX_CATEGORIES or len(values) > max(rows / 2, 9)):

@@ -60,13 +60,25 @@ def head_of(items: Iterable[T], size: Callable[[T], int]) -> Iterator[T]:
 
 
 def build_table(
-    rows: Iterator[Row], source: str, expected: Expected, unit: str = "line", bulk: Bulk | None = None
+    rows: Iterator[Row],
+    source: str,
+    expected: Expected,
+    unit: str = "line",
+    bulk: Bulk | None = None,
+    row_names: bool = False,
 ) -> Table:
-    """The table in `rows`. Whatever is skipped, empty rows apart, is counted in its notes."""
+    """The table in `rows`. Whatever is skipped, empty rows apart, is counted in its notes.
+
+    With `row_names`, rows that are all one cell wider than the header may start with their name.
+    """
     head = list(head_of((row for row in rows if filled(row[1])), lambda row: len(row[1])))
     if not head:
         raise InputError(f"{source} is empty; export it again.")
     header, titles, body = _split_head(head, source, expected, unit)
+    notes = []
+    if row_names and _has_row_names(header, body):
+        header = ["", *header]
+        notes.append(f"{source}: each row has one cell more than the header; the first counts as its name.")
     if len(header) > MAX_COLUMNS:
         raise InputError(f"{source} has {len(header)} columns and the limit is {MAX_COLUMNS}; export fewer.")
     skipped = {"above the header": titles}
@@ -78,7 +90,7 @@ def build_table(
     if cells is not None and _all_data(cells, header):
         lines: Sequence[int] = range(body[0][0], body[0][0] + len(cells[0].codes))
     else:
-        cells, lines = _gather(chain(body, rows), header, source, unit, skipped)
+        cells, lines = _gather(chain(body, rows), header, source, unit, skipped, notes)
     if not lines:
         raise InputError(f"{source} has a header but no rows; export it again.")
     table = Table.of(source, header, cells, np.array(lines, dtype=np.int64))
@@ -89,6 +101,7 @@ def build_table(
             break
         keep[row] = False
         skipped.setdefault("of totals or notes below the table", []).append(lines[row])
+    table.notes.extend(notes)
     for what, at in skipped.items():
         if at:
             many = f"{len(at)} {unit}s {what}, from" if len(at) > 1 else f"1 {unit} {what}, at"
@@ -120,18 +133,28 @@ def _split_head(
     best = [i for i, count in enumerate(found) if count == max(found)]
     widest = max(sizes[i] for i in best)
     at = next(i for i in best if sizes[i] >= max(0.6 * widest, min(widest, 3)))
+    # Export details such as "Outcome,death" may name a column too; an empty line sets the table off.
+    for i in best:
+        set_off = at < i < min(len(head) - 1, 10) and head[i - 1][0] + 1 < head[i][0] == head[i + 1][0] - 1
+        if set_off and max(found) and head[i][1] != head[at][1] and _names_over_numbers(head[i : i + 2]):
+            at = i
     header = _uncommented(head[at][1])
     if not max(found) and 2 * sum(map(is_number, header)) >= sizes[at]:
         raise InputError(
             f"{source} seems to have no header, since {unit} {head[at][0]} holds numbers; "
             "name its columns with --columns A,B,C."
         )
-    body = head[at + 1 :]
-    # R's write.table leaves the row names without a cell in the header.
-    one_more = body and all(len(cells) == len(header) + 1 for _, cells in body)
-    if one_more and any(c[-1].strip() for _, c in body) and len({c[0] for _, c in body}) == len(body):
-        header = ["", *header]
-    return header, [line for line, _ in head[:at]], body
+    return header, [line for line, _ in head[:at]], head[at + 1 :]
+
+
+def _names_over_numbers(rows: list[Row]) -> bool:
+    return [any(map(is_number, cells)) for _, cells in rows] == [False, True]
+
+
+def _has_row_names(header: list[str], body: list[Row]) -> bool:
+    """R's write.table leaves the row names without a cell in the header."""
+    one_more = all(len(cells) == len(header) + 1 for _, cells in body)
+    return one_more and any(c[-1].strip() for _, c in body) and len({c[0] for _, c in body}) == len(body)
 
 
 def _is_units(body: list[Row]) -> bool:
@@ -158,7 +181,12 @@ def _all_data(columns: list[Cells], header: list[str]) -> bool:
 
 
 def _gather(
-    rows: Iterator[Row], header: list[str], source: str, unit: str, skipped: dict[str, list[int]]
+    rows: Iterator[Row],
+    header: list[str],
+    source: str,
+    unit: str,
+    skipped: dict[str, list[int]],
+    notes: list[str],
 ) -> tuple[list[Cells], list[int]]:
     """Columns from rows, a block at a time, so that a text that repeats is held once."""
     width = len(header)
@@ -167,6 +195,7 @@ def _gather(
     lines: list[int] = []
     block: list[str] = []
     footnotes: list[Row] = []
+    short: list[tuple[int, int]] = []
 
     def store() -> None:
         grid = np.array(block, dtype=object).reshape(-1, width)
@@ -174,10 +203,10 @@ def _gather(
             part.append(Cells.of(grid[:, at]))
         block.clear()
 
-    def ragged(line: int, cells: list[str]) -> InputError:
-        mend = "put quotes around a cell that holds the separator" if len(cells) > width else "complete it"
+    def ragged(line: int, size: int) -> InputError:
+        mend = "put quotes around a cell that holds the separator" if size > width else "complete it"
         return InputError(
-            f"{source}, {unit} {line}, has {len(cells)} cells where the header has {width}; "
+            f"{source}, {unit} {line}, has {size} cells where the header has {width}; "
             f"{mend}, or remove the {unit}."
         )
 
@@ -188,12 +217,14 @@ def _gather(
             if len(cells) < named and filled(cells) == 1 and not is_number("".join(cells)):
                 footnotes.append((line, cells))
                 continue
-            if len(cells) < named or filled(cells[width:]):
-                raise ragged(line, cells)
+            if filled(cells[width:]):
+                raise ragged(line, len(cells))
+            if len(cells) < named:
+                short.append((line, len(cells)))
             cells = (cells + [""] * width)[:width]
         if footnotes:
             if any(not note[0].startswith("#") for _, note in footnotes):
-                raise ragged(*footnotes[0])
+                raise ragged(footnotes[0][0], len(footnotes[0][1]))
             skipped.setdefault("of comments", []).extend(at for at, _ in footnotes)
             footnotes.clear()
         if cells == header:
@@ -204,6 +235,14 @@ def _gather(
         if len(block) >= max(_BLOCK_CELLS, 1000 * width):
             store()
     store()
+    # Some programs leave out the empty cells at a row's end. A lone short row has lost a cell instead.
+    if short and (len(short) < 3 or len(short) == len(lines)):
+        raise ragged(*short[0])
+    if short:
+        notes.append(
+            f"{source}: {len(short):,} {unit}s are shorter than the header, from {unit} {short[0][0]}; "
+            "their last cells count as missing."
+        )
     skipped["of totals or notes below the table"] = [line for line, _ in footnotes]
     return [Cells.join(part) for part in parts], lines
 

@@ -4,13 +4,14 @@ import math
 import re
 import unicodedata
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pateraser_fl.arrays import Bools, Floats
-from pateraser_fl.data.spelling import lower
+from pateraser_fl.data.spelling import lower, unguarded
 
 MISSING = frozenset(
     {"", "?", ".", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "null", "(null)", "\\n"}
@@ -27,6 +28,7 @@ NO_NUMBER = frozenset(
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _SIGNS = str.maketrans({"−": "-", "–": "-", "’": "'"})
+_OR_MORE = re.compile(r" (or|and) (older|over|above|more)$")
 _RAISED = re.compile("[⁰¹²³⁴-⁹]+")
 _FORM = re.compile(
     r"(?P<bound>[<>]=?|[≤≥~])? ?(?P<open>\()?(?P<sign>[-+])? ?(?P<money>[$€£¥])? ?"
@@ -38,6 +40,18 @@ _POINT = re.compile(
 )
 _COMMA = re.compile(r"([0-9]*|[1-9][0-9]{0,2}(?:[.' ][0-9]{3})+)(,[0-9]+)?")
 _NONE = (math.nan, math.nan, False, "")
+
+
+class Typed(str):
+    """The text of a number that a workbook or a DataFrame held as a number, so its point is decimal."""
+
+    __slots__ = ()
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, float | Decimal):
+        return Typed(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,8 +101,10 @@ def parse(values: NDArray[Any]) -> Parsed:
             number = float(text)
         except ValueError:
             number = math.nan
+        if number - number == 0 and type(text) is Typed:
+            other = number
         # Nearly every cell ends here. Not 1.234, which may be a thousand, nor Python's own 1_000.
-        if number - number == 0 and text.rstrip()[-4:-3] != "." and "_" not in text:
+        elif number - number == 0 and text.rstrip()[-4:-3] != "." and "_" not in text:
             other = math.nan if "." in text else number
         else:
             words[at] = lower(text)
@@ -101,6 +117,7 @@ def parse(values: NDArray[Any]) -> Parsed:
 
 
 def _read(text: str) -> tuple[float, float, bool, str]:
+    text = _OR_MORE.sub("+", unguarded(text))
     if text in _TRUTH:
         return _TRUTH[text], _TRUTH[text], False, ""
     if not text.isascii():

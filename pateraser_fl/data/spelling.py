@@ -15,6 +15,11 @@ def tidy(text: str) -> str:
     return " ".join(text.split())
 
 
+def unguarded(text: str) -> str:
+    """007 for ="007", which exports write so that a spreadsheet keeps the zeros."""
+    return text[2:-1] if text.startswith('="') and text.endswith('"') and text.count('"') == 2 else text
+
+
 def plain(text: str) -> str:
     """`tidy`, and a whole number without its decimals: "1.0" is "1"."""
     text = tidy(text)

@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pateraser_fl.arrays import Bools, Ints, Texts
+from pateraser_fl.data.numbers import cell_text
 from pateraser_fl.data.spelling import fold, listed, lower, shown, tidy
 from pateraser_fl.errors import InputError
 
@@ -51,7 +52,7 @@ class Cells:
         """The distinct values as text."""
         if self.values.dtype == object:
             return self.values
-        return text_array("" if value != value else repr(value) for value in self.values.tolist())
+        return text_array("" if value != value else cell_text(value) for value in self.values.tolist())
 
     @property
     def empty(self) -> bool:
@@ -153,6 +154,6 @@ def series_cells(series: "pd.Series[Any]") -> Cells:
         codes, values = pd.factorize(series)
     except TypeError:  # lists and other cells without a hash
         codes, values = pd.factorize(series.astype(str))
-    texts = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values.tolist()]
+    texts = list(map(cell_text, values.tolist()))
     cells = Cells(np.where(codes < 0, len(texts), codes).astype(np.int32), text_array([*texts, ""]))
     return cells.take(np.arange(len(series)))

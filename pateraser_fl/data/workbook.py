@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from pateraser_fl.data.layout import HEAD_ROWS, Expected, Row, build_table, filled
+from pateraser_fl.data.numbers import cell_text
 from pateraser_fl.data.spelling import fold, listed, shown
 from pateraser_fl.data.table import Table
 from pateraser_fl.errors import InputError, suggest
@@ -105,4 +106,4 @@ def _text(cell: Any) -> str:
         return ""
     if type(value) is int and len(pattern := cell.number_format or "") > 1 and not pattern.strip("0"):
         return str(value).zfill(len(pattern))  # the id 7, shown as 007
-    return str(value)
+    return cell_text(value)

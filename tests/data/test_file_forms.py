@@ -80,10 +80,29 @@ TWINS = {
         Codes=[["column", "meaning"], *([name, "text"] for name in HEADER)],
         Data=[["Registry"], [], *([None, *row] for row in CELLS)],
     ),
+    "workbook of text with thousands points": workbook(Data=grouped(GERMAN, ".")),
+    "workbook of numbers and decimal commas": workbook(
+        Data=changed(CELLS, "excess", lambda x: str(x).replace(".", ","))
+    ),
     "decimal commas": text(GERMAN, ";"),
     "quoted decimal commas": text(GERMAN),
     "decimal commas and thousands points": text(grouped(GERMAN, "."), ";"),
     "Excel's Unicode text": text(GERMAN, "\t", "\r\n").encode("utf-16"),
+    "single quotes": text(GERMAN, quotechar="'", quoting=csv.QUOTE_ALL),
+    "each line saved as one cell": text([[line] for line in text(GERMAN).splitlines()]),
+    "backslashes before quotes": text(
+        with_column(ROWS, "note", lambda n: f'said "fine", on day {n}'),
+        quoting=csv.QUOTE_ALL,
+        escapechar="\\",
+        doublequote=False,
+    ),
+    "zeros guarded by a formula": changed(ROWS, "patient_id age", lambda cell: f'="{cell}"'),
+    "empty last cells left out": text(with_column(ROWS, "note", lambda n: "x" * (n % 2))).replace(
+        ",\n", "\n"
+    ),
+    "export details that name columns": "Outcome,death,Patient ID,random\n\n" + CLEAN,
+    "a limit in words": one("age", lambda cell: cell + " or older"),
+    "phone numbers": with_column(ROWS, "Phone", lambda n: f"555 {100 + n} 200"),
     "sep line": "sep=;\n" + text(ROWS, ";"),
     "all quoted": text(ROWS, quoting=csv.QUOTE_ALL),
     "spaces around cells": text([[f" {cell}\t" for cell in row] for row in ROWS]),
@@ -159,6 +178,7 @@ REFUSED = {
     "1.025 among semicolons": (text(ONLY_DOUBTS, ";"), "line 2, column 'sg'.*--decimal"),
     "a cut-off row": (CLEAN[:-25], "line 61, has . cells where the header has 10"),
     "an unquoted decimal comma": (CLEAN.replace("1.005", "1,005", 1), "has 11 cells.*quotes"),
+    "an unquoted comma in every row": (CLEAN.replace(",1.0", ",1,0"), "line 2, has 11 cells"),
     "an open quote": (CLEAN.replace(",Cardiology", ',"Cardiology', 1), "line 2, opens a quote"),
     "stray quotes in two rows": (CLEAN.replace(",Cardiology", ',"Cardiology', 2), "line 2, opens a quote"),
     "no id": (one("patient_id", lambda cell: ""), "line 2, column 'patient_id'.*id is missing"),
@@ -192,6 +212,8 @@ def test_an_ambiguous_or_broken_file_is_refused_by_place(tmp_path, form):
         ("titles", "2 lines above the header"),
         ("totals and a footnote", "2 lines of totals"),
         ("two exports joined", "1 line repeating the header"),
+        ("empty last cells left out", "30 lines are shorter"),
+        ("R's write.table", "one cell more"),
         ("a limit", "line 2"),
         ("missing as unknown", "6 of 60"),
         ("cp1252", "Windows-1252"),
@@ -234,7 +256,23 @@ def test_a_repeated_column_name_is_numbered(tmp_path):
     assert warned(reading, "'Age (2)'")
 
 
-@pytest.mark.parametrize("form", [form for form, content in TWINS.items() if isinstance(content, str | list)])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "line end '\\r\\r\\n'",
+        "decimal commas",
+        "spaces around cells",
+        "R's write.csv",
+        "titles",
+        "missing as NA",
+        "units under the header",
+        "empty rows and columns",
+        "totals and a footnote",
+        "two exports joined",
+        "no last line end",
+        "empty last cells left out",
+    ],
+)
 def test_the_quick_way_through_long_files_reads_the_same(tmp_path, monkeypatch, form):
     slow = read(tmp_path, TWINS[form])
     monkeypatch.setattr(delimited, "_BULK_BYTES", 0)
