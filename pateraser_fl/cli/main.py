@@ -4,10 +4,16 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from pateraser_fl.cli import change_commands, inspect_commands, search_commands, set_up_commands
+from pateraser_fl.cli import (
+    change_commands,
+    deployment_flags,
+    inspect_commands,
+    search_commands,
+    set_up_commands,
+)
 from pateraser_fl.cli.shell import Parser, run_command
 
-_MODULES = (set_up_commands, change_commands, inspect_commands, search_commands)
+_MODULES = (set_up_commands, change_commands, inspect_commands, search_commands, deployment_flags)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

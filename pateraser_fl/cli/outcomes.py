@@ -47,7 +47,7 @@ def receipt_json(receipt: Receipt) -> dict[str, Any]:
     return {**vars(receipt), "shards": names(receipt.shards), **times}
 
 
-def pending_lines(tickets: Sequence[Ticket], folder: object) -> Iterator[str]:
+def pending_lines(tickets: Sequence[Ticket], folder: object, command: str = "pateraser") -> Iterator[str]:
     for ticket in tickets[:_MOST_TICKETS]:
         reason = f" ({ticket.reason})" if ticket.reason else ""
         yield (
@@ -55,7 +55,7 @@ def pending_lines(tickets: Sequence[Ticket], folder: object) -> Iterator[str]:
             f"waiting for {shard_list(ticket.waiting)}{reason}."
         )
     if tickets:
-        yield f"{len(tickets):,} pending in all; complete with `pateraser resume {folder}`."
+        yield f"{len(tickets):,} pending in all; complete with `{command} resume {folder}`."
 
 
 def report_round(
@@ -77,7 +77,7 @@ def report_round(
         "pending": [ticket_json(ticket) for ticket in federation.pending],
         "notes": notes,
     }
-    done = [f"Done: {one.kind}, ticket {one.ticket}, {shard_list(one.shards)} contacted." for one in receipts]
+    done = [f"Done: {one.kind}, ticket {one.ticket}, {shard_list(one.shards)} retrained." for one in receipts]
     if len(done) > _MOST_TICKETS:
         done = [f"Done: {len(done):,} tickets, {shard_list(contacted)} contacted."]
     current = "There is no model." if model is None else f"Model {model.sha256}"

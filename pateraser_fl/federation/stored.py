@@ -141,7 +141,10 @@ class StoredFederation(Federation):
 
     def export(self, out: str | PathLike[str]) -> list[Path]:
         """Write the model to `out` if that ends in .npz, or else the model, settings and ledger into it."""
-        return export(self.stores, self.coordinator.state, self.settings.schema, Path(out))
+        stores = self.stores
+        return export(
+            stores.coordinator, stores.folder, self.coordinator.state, self.settings.schema, Path(out)
+        )
 
     def opt_in(self, *sites: str, searchable: bool = True) -> None:
         """Let those sites answer similar-patient searches, or with `searchable=False` stop them."""

@@ -60,7 +60,7 @@ class DiskStores:
                 raise StorageError(f"The set-up of {path} was interrupted; run `pateraser init` on it again.")
             stores = cls(path, ExitStack())
             stores._names = stores.coordinator.database.get("sites").values
-            for private in (path, path / _SITES):
+            for private in (path, path / _SITES, path / LOCK):
                 keep_private(private)
             stores._sweep()
             stores._lock = stack.pop_all()

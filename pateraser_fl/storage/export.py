@@ -7,30 +7,34 @@ import tomli_w
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError, TrainingError
 from pateraser_fl.model_file import save_model
-from pateraser_fl.storage.disk import DiskStores
+from pateraser_fl.storage.disk_coordinator import DiskCoordinatorStore
 from pateraser_fl.storage.files import explained, staged
 from pateraser_fl.storage.records import CoordinatorState
 
 _MODEL = "model.npz"
 
 
-def export(stores: DiskStores, state: CoordinatorState, schema: Schema, out: Path) -> list[Path]:
-    """Write all the files or none, and return their paths."""
-    if out.resolve().is_relative_to(stores.folder.resolve()):
+def export(
+    store: DiskCoordinatorStore, home: Path, state: CoordinatorState, schema: Schema, out: Path
+) -> list[Path]:
+    """Write all the files or none, and return their paths. None may go into the folder `home`."""
+    if out.resolve().is_relative_to(home.resolve()):
         raise InputError(f"{out} is in the federation's folder, which must keep no old model; name another.")
     if any(ticket.kind in ("erase", "withdraw") for ticket in state.tickets.values()):
-        raise InputError("The model still holds rows whose removal is pending; run `pateraser resume` first.")
+        raise InputError("The model still holds rows whose removal is pending; run `resume` first.")
     model_only = out.suffix == ".npz"
     if model_only and state.model is None:
         raise TrainingError(state.why_no_model)
     folder = out.parent if model_only else out
+    if folder.is_file():
+        raise InputError(f"{folder} is a file; name a folder, or a file that ends in .npz.")
     with explained(out), staged(folder) as scratch:
         if state.model is not None:
             save_model(scratch / (out.name if model_only else _MODEL), state.model, schema)
         if not model_only:
-            settings = tomli_w.dumps(stores.coordinator.stored_settings.table)
+            settings = tomli_w.dumps(store.stored_settings.table)
             (scratch / "settings.toml").write_text(settings, encoding="utf-8")
-            ledger = "".join(f"{line}\n" for line in stores.coordinator.ledger_lines())
+            ledger = "".join(f"{line}\n" for line in store.ledger_lines())
             (scratch / "ledger.jsonl").write_bytes(ledger.encode())
         written = sorted(folder / path.name for path in scratch.iterdir())
     if state.model is None:

@@ -1,0 +1,69 @@
+"""Federation folders for tests: making them, running commands on them, and searching their bytes."""
+
+import json
+
+import numpy as np
+import pandas as pd
+
+from pateraser_fl import Settings
+from pateraser_fl.cli.main import main
+from pateraser_fl.federation.stored import StoredFederation
+
+
+def make_folder(folder, cohort, **settings):
+    """Train in `folder`, with two shards a site unless told. Returns the settings."""
+    chosen = Settings(cohort.schema, **{"shards_per_site": 2, **settings})
+    with StoredFederation.init(folder, cohort, chosen) as federation:
+        return federation.settings
+
+
+def write_csv(path, cohort, site_column=True):
+    frame = pd.DataFrame(cohort.features.round(4), columns=cohort.schema.feature_names)
+    frame = frame.assign(id=cohort.ids, outcome=cohort.labels)
+    (frame.assign(site=cohort.sites) if site_column else frame).to_csv(path, index=False)
+    return path
+
+
+class Command:
+    """Runs `pateraser` in this process."""
+
+    def __init__(self, capsys):
+        self._capsys = capsys
+
+    def __call__(self, *words, status=0):
+        """Standard output, after checking the exit status."""
+        returned, printed = main([*map(str, words)]), self._capsys.readouterr()
+        assert returned == status, printed
+        return printed.out
+
+    def json(self, *words, status=0):
+        return json.loads(self(*words, "--json", status=status))
+
+    def error(self, *words):
+        """The one line with which a command is refused."""
+        assert main([*map(str, words)]) == 2
+        lines = [line for line in self._capsys.readouterr().err.splitlines() if "warning:" not in line]
+        assert len(lines) == 1 and lines[0].startswith("error: ")
+        return lines[0]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def found_in(folder, needles):
+    """Those of the byte strings that some file in the folder holds."""
+    haystack = b"".join(contents(folder).values())
+    return {needle for needle in needles if needle in haystack}
+
+
+def value_bytes(*arrays):
+    """The eight bytes of each value that is too irregular to occur by chance."""
+    values = np.concatenate([np.ravel(array) for array in arrays])
+    return {value.tobytes() for value in values[np.isfinite(values) & (values != values.round(6))]}
+
+
+def traces_of(cohort, settings, patient):
+    """A patient's id, values and public key."""
+    own = cohort.take(cohort.ids == patient)
+    return {patient.encode(), *value_bytes(own.features), *(key.tobytes() for key in settings.row_keys(own))}

@@ -1,0 +1,170 @@
+"""The ledger, `verify`, and folders that another version or machine wrote."""
+
+import hashlib
+import json
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import pytest
+
+from pateraser_fl import Exact, ShardId, StorageError
+from pateraser_fl.federation.stored import StoredFederation
+from pateraser_fl.methods import CATALOGUE
+from pateraser_fl.storage import disk_coordinator
+from tests.cohorts import digest, retrained_digest, small_cohort, without
+from tests.folders import contents, make_folder
+
+COHORT = small_cohort(120)
+SHARD = ShardId("north", 1)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    make_folder(tmp_path / "f", COHORT)
+    with StoredFederation.open(tmp_path / "f") as federation:
+        for patient in COHORT.ids[:2]:
+            federation.erase(patient)
+    return tmp_path / "f"
+
+
+def verified(folder, *tolerance):
+    with StoredFederation.open(folder) as federation:
+        return federation.verify(*tolerance)
+
+
+def test_the_exported_ledger_is_a_chain_that_anyone_can_check(folder, tmp_path):
+    with StoredFederation.open(folder) as federation:
+        federation.export(tmp_path / "out")
+        status = federation.status()
+    previous, lines = "0" * 64, (tmp_path / "out" / "ledger.jsonl").read_text().splitlines()
+    for line in lines:
+        entry = json.loads(line)
+        assert set(entry) == {"ticket", "kind", "shards", "filed", "completed", "model_sha256", "previous"}
+        assert entry["previous"] == previous and "patient" not in line
+        previous = hashlib.sha256(line.encode()).hexdigest()
+    assert (len(lines), previous, entry["model_sha256"]) == (3, status.ledger_sha256, status.model_sha256)
+
+
+@pytest.mark.parametrize(
+    "tampering",
+    [
+        "UPDATE ledger SET line = replace(line, 'erase', 'add') WHERE number = 2",
+        "UPDATE ledger SET line = replace(line, 'erase', 'add') WHERE number = 3",
+        *(f"DELETE FROM ledger WHERE number = {number}" for number in (1, 2, 3)),
+        "UPDATE ledger SET number = 9 WHERE number = 2",
+    ],
+)
+def test_the_ledger_refuses_changes_and_shows_forced_ones(folder, tampering):
+    with closing(sqlite3.connect(folder / "coordinator" / "coordinator.db")) as connection:
+        with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+            connection.executescript(tampering)
+        connection.executescript(f"DROP TRIGGER no_update; DROP TRIGGER no_delete; {tampering}")
+    with pytest.raises(StorageError, match="ledger's chain"):
+        verified(folder)
+
+
+def nudge_update(folder, factor):
+    store = disk_coordinator.DiskCoordinatorStore(folder / "coordinator")
+    state = store.load()
+    state.updates.put(SHARD, replace(state.updates[SHARD], centre=state.updates[SHARD].centre * factor))
+    store.save(state, [SHARD])
+
+
+def test_on_one_machine_verify_allows_no_difference_at_all(folder):
+    found = verified(folder)
+    assert (found.ok, found.shards, found.receipts, found.tolerance) == (True, 4, 3, 0)
+    nudge_update(folder, 1 + 1e-15)
+    (problem,) = verified(folder, 0.1).problems
+    assert "shard north/1" in problem and "this machine made both" in problem
+
+
+def test_across_machines_verify_allows_the_stated_tolerance_only(folder, monkeypatch):
+    nudge_update(folder, 1 + 1e-9)
+    monkeypatch.setattr(disk_coordinator, "this_machine", lambda: "another")
+    found = verified(folder)
+    assert found.ok and found.tolerance == 1e-6 and found.difference == pytest.approx(1e-9, rel=1e-3)
+    assert not verified(folder, 1e-10).ok
+
+
+def test_verify_notices_a_model_that_is_not_the_updates(folder):
+    store = disk_coordinator.DiskCoordinatorStore(folder / "coordinator")
+    state = store.load()
+    state.model = state.model.euclidean()
+    store.save(state, ())
+    assert [problem[:20] for problem in verified(folder).problems] == [
+        "The model is not wha",
+        "The model is not the",
+    ]
+
+
+def test_verify_notices_a_site_restored_from_before_an_erasure(folder):
+    (path,) = folder.glob("sites/north-*/site.db")
+    backup = path.read_bytes()
+    with StoredFederation.open(folder) as federation:
+        (shard,) = federation.erase("patient-0004").contacted
+    path.write_bytes(backup)
+    (problem,) = verified(folder).problems
+    assert f"shard {shard} is not what its rows give" in problem
+
+
+def test_verify_notices_an_erasure_that_kept_the_rows(folder):
+    with StoredFederation.open(folder) as federation:
+        keys = federation.settings.keys(["patient-0004"], "north")
+        federation.stores.open_site("north").set_erased(keys, True)
+        (problem,) = federation.verify().problems
+    assert "rows of erased patients" in problem
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuned(Exact):
+    version = 1
+    shift: float = 0.0
+    retired: int = 0
+
+    def local_update(self, shard, task):
+        update = super().local_update(shard, task)
+        return replace(update, centre=update.centre + self.shift)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retuned(Exact):
+    """`Tuned` in a later release: another default, and one setting less."""
+
+    version = 2
+    shift: float = 1.0
+
+    def local_update(self, shard, task):
+        update = super().local_update(shard, task)
+        return replace(update, centre=update.centre + self.shift)
+
+
+def test_another_version_can_only_read_until_upgrade_retrains_every_shard(tmp_path, monkeypatch):
+    folder = tmp_path / "f"
+    monkeypatch.setitem(CATALOGUE, "tuned", f"{__name__}:Tuned")
+    settings = make_folder(folder, COHORT, method=Tuned(min_patients=7, retired=3))
+    with StoredFederation.open(folder) as federation:
+        federation.file_erasure("patient-0004")
+    monkeypatch.setitem(CATALOGUE, "tuned", f"{__name__}:Retuned")
+    before = contents(folder)
+    with StoredFederation.open(folder) as federation:
+        assert federation.status().needs_upgrade and digest(federation) == retrained_digest(COHORT, settings)
+        for change in (
+            federation.run_pending,
+            federation.verify,
+            lambda: federation.erase("patient-0005"),
+            lambda: federation.add_rows(COHORT),
+            lambda: federation.withdraw_site("north"),
+        ):
+            with pytest.raises(StorageError, match=r"version 1 of method tuned.*pateraser upgrade"):
+                change()
+    assert contents(folder) == before
+    with StoredFederation.open(folder) as federation:
+        assert len(federation.upgrade().contacted) == 4
+    with StoredFederation.open(folder) as federation:
+        fresh = replace(settings, method=Retuned(min_patients=7))
+        assert digest(federation) == retrained_digest(without(COHORT, "patient-0004"), fresh)
+        assert federation.verify().ok and federation.upgrade() is None
+    monkeypatch.setitem(CATALOGUE, "tuned", f"{__name__}:Tuned")
+    with pytest.raises(StorageError, match="from a newer release"):
+        StoredFederation.open(folder)

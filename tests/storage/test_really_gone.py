@@ -1,0 +1,145 @@
+"""After an erasure no byte in the folder stems from the patient."""
+
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from pateraser_fl import Cohort, InputError, ReadOptions, Settings, load_method, read_cohort
+from pateraser_fl.federation.stored import StoredFederation
+from pateraser_fl.storage import database
+from pateraser_fl.storage.database import Database
+from tests.cohorts import digest, retrained_digest, small_cohort, without
+from tests.folders import contents, found_in, make_folder, traces_of, value_bytes
+
+COHORT, PATIENT = small_cohort(), "patient-0010"
+
+
+def computed(federation):
+    """The values of every update and of the model."""
+    state = federation.coordinator.state
+    things = [state.model, *filter(None, state.updates.values())]
+    return value_bytes(*(array for thing in things for array in thing.to_arrays().values()))
+
+
+def erased_traces(folder, cohort=COHORT, patient=PATIENT, **options):
+    """Erase the patient. Returns their traces, with the old update and model, and which were there before."""
+    settings = make_folder(folder, cohort, **options)
+    with StoredFederation.open(folder) as federation:
+        old, own = computed(federation), traces_of(cohort, settings, patient)
+        before = found_in(folder, own | old)
+        assert federation.erase(patient).receipts
+        old -= computed(federation) | value_bytes(without(cohort, patient).features)
+        old -= value_bytes(np.empty(0), *federation.coordinator.state.shared.values())
+    assert len(old) > 10
+    return own | old, before
+
+
+@pytest.mark.parametrize("method", ["exact", "paper", "private"])
+def test_a_byte_search_finds_the_patient_and_the_old_update_before_and_not_after(tmp_path, method):
+    ranges = {"marker": (-4, 6), "age": (0, 100), "noise": (-400, 400)}
+    cohort = Cohort(**vars(COHORT) | {"schema": COHORT.schema.with_ranges(ranges)})
+    traces, before = erased_traces(tmp_path / "f", cohort, method=load_method(method))
+    assert PATIENT.encode() in before
+    assert len(traces & before) >= len(traces) - 1  # a page's end can cut one in two
+    assert not found_in(tmp_path / "f", traces)
+
+
+def test_without_wiping_the_byte_search_still_finds_them(tmp_path, monkeypatch):
+    lax = database._ON_CONNECTING.replace("secure_delete = ON", "secure_delete = OFF")
+    monkeypatch.setattr(database, "_ON_CONNECTING", lax.replace("TRUNCATE", "PERSIST"))
+    assert found_in(tmp_path / "f", erased_traces(tmp_path / "f")[0])
+
+
+def test_nothing_is_left_after_many_additions_replacements_and_erasures(tmp_path):
+    folder, cohort, chance = tmp_path / "f", small_cohort(150), np.random.default_rng(0)
+    settings, traces = make_folder(folder, cohort, shards_per_site=6), set()
+    with StoredFederation.open(folder) as federation:
+        for step in range(12):
+            new = small_cohort(20, seed=step + 1, first_id=140 + 16 * step)
+            new = new.take(np.array([patient.encode() not in traces for patient in new.ids]))
+            traces |= value_bytes(cohort.features[np.isin(cohort.ids, new.ids)])
+            federation.add_rows(new)
+            cohort = Cohort.join([without(cohort, *new.ids), new])
+            for patient in chance.choice(cohort.ids, 4, replace=False):
+                federation.file_erasure(patient)
+                traces |= traces_of(cohort, settings, patient)
+                cohort = without(cohort, patient)
+            federation.run_pending()
+        assert digest(federation) == retrained_digest(cohort, settings)
+        assert not found_in(folder, traces - computed(federation))
+    assert found_in(folder, [cohort.ids[0].encode()])
+
+
+def test_a_patients_content_never_lies_in_a_b_tree_page(tmp_path):
+    """Those are the pages in which SQLite leaves stale copies, whatever `secure_delete` says."""
+    store = Database(tmp_path / "test.db")
+    with store.creating():
+        for size in range(0, 9000, 97):
+            store.put(f"record/{size}", "marked", {"values": np.full(size, ord("m"), np.uint8)})
+    content = store.path.read_bytes()
+    pages = [content[start : start + 4096] for start in range(0, len(content), 4096)]
+    leaves = [page for page in pages if page[0] == 0x0D]
+    assert leaves and b"marked" in content
+    assert not any(b"marked" in page or b"mmmm" in page for page in leaves)
+
+
+def test_a_withdrawn_site_leaves_no_patient_and_no_update(tmp_path):
+    folder = tmp_path / "f"
+    make_folder(folder, COHORT)
+    with StoredFederation.open(folder) as federation:
+        old = computed(federation)
+        federation.withdraw_site("north")
+        old -= computed(federation) | value_bytes(COHORT.features[COHORT.sites == "south"])
+    assert old and not found_in(folder, old | {one.encode() for one in COHORT.ids[COHORT.sites == "north"]})
+
+
+def test_the_coordinators_file_never_holds_an_id_or_a_key(tmp_path):
+    settings = make_folder(tmp_path / "f", COHORT)
+    with StoredFederation.open(tmp_path / "f") as federation:
+        federation.file_erasure(PATIENT)
+    needles = [b"patient-", *(key.tobytes() for key in settings.row_keys(COHORT))]
+    assert not found_in(tmp_path / "f" / "coordinator", needles)
+
+
+def test_the_remembered_hash_keeps_the_patient_out_and_differs_between_stores(tmp_path):
+    remembered = []
+    for name in "ab":
+        erased_traces(tmp_path / name)
+        with StoredFederation.open(tmp_path / name) as federation:
+            assert federation.add_rows(COHORT).skipped == 1
+            with pytest.raises(InputError, match="already erased"):
+                federation.erase(PATIENT)
+            records = federation.stores.open_site("north").database.group("erased")
+        remembered += [int(one) for record in records for one in record.arrays.get("hashes", ())]
+    assert len(set(remembered)) == 2
+
+
+@pytest.fixture(params=["synthetic", "heart"])
+def large_cohort(request, real_table):
+    if request.param == "synthetic":
+        return small_cohort(40_000, sites=["north"]), 4
+    return read_cohort(real_table("heart.csv.gz"), ReadOptions(label="HeartDiseaseorAttack")).cohort, 20
+
+
+def test_an_erasure_reads_one_shards_rows_and_writes_a_part_of_them(tmp_path, large_cohort, monkeypatch):
+    (cohort, shards), folder, read = large_cohort, tmp_path / "f", []
+    settings = Settings(cohort.schema, shards_per_site=shards)
+    StoredFederation.init(folder, cohort, settings).close()
+    (path,) = folder.glob("sites/*/site.db")
+    old_bytes, old_records, decode = contents(folder)[path], _row_records(path), Database._decode
+    monkeypatch.setattr(Database, "_decode", lambda *args: read.append(args[1]) or decode(*args))
+    with StoredFederation.open(folder) as federation:
+        (shard,) = federation.erase(cohort.ids[7]).contacted
+    own = sorted(name for name in old_records if name.startswith(f"rows/{shard.number}/"))
+    assert [name for name in read if name.startswith("rows/")] == own
+    (changed,) = (name for name, body in _row_records(path).items() if body != old_records[name])
+    assert changed in own and len(own) > 1
+    old, new = (np.frombuffer(one, np.uint8).reshape(-1, 4096) for one in (old_bytes, path.read_bytes()))
+    assert (old != new[: len(old)]).any(axis=1).sum() + len(new) - len(old) < len(old) / shards
+
+
+def _row_records(path):
+    with closing(sqlite3.connect(path)) as connection:
+        return dict(connection.execute("SELECT name, body FROM records WHERE name LIKE 'rows/%'"))
