@@ -43,7 +43,7 @@ class Private(Method):
     """Noisy class counts and moments within public ranges, from which R_k, M_k and the model follow.
 
     A shard's memory holds `spent`, the number of its releases so far, and for the latest one only: the noisy
-    `moments`, the `key` of their noise and the `digest` of their rows.
+    `moments`, the `key` of their noise, the `digest` of their rows and the method's `version`.
 
     Attributes:
         epsilon, delta: a patient's lifetime total.
@@ -131,11 +131,12 @@ class Private(Method):
         if shard.occasion == "replay":
             unchanged = "key" in memory and memory["digest"].tobytes() == _digest(shard.rows)
             return self._noisy(shard.rows, task, memory["key"].tobytes()) if unchanged else None
-        if shard.occasion == "repeat" and "spent" in memory:
+        if shard.occasion == "repeat" and memory.get("version") == self.version:
             return memory.get("moments")
         spent = int(memory.get("spent", 0))
         memory.clear()
         memory["spent"] = np.array(min(spent + 1, self.releases), np.float64)
+        memory["version"] = np.array(self.version, np.float64)
         if spent >= self.releases:
             return None
         digest = _digest(shard.rows)

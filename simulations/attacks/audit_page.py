@@ -24,7 +24,6 @@ _TINY = (
 _LIMITS = (
     "An attack shows a leak when it succeeds. When it fails, a better one may still succeed.",
     "The intervals of the membership attack hold for these targets; another --seed chooses others.",
-    "The server's attacks read a shard's updates, not the further rounds that a method may run itself.",
     "A number counts as rebuilt within a tenth of the population's spread; other values must be exact.",
 )
 

@@ -56,12 +56,14 @@ def revealed_sentences(audit: Audit) -> list[str]:
 
 
 def forgetting_setup(forgetting: Forgetting) -> str:
+    anchors = any(group.name == "anchors" for group in forgetting.groups)
     return (
         f"Measured on small federations, where one patient shows most: about {forgetting.patients:,} "
         f"patients in {counted(forgetting.shards, 'shard')} (--patients). {forgetting.shadows:,} of them "
         f"taught the attack and {forgetting.trials:,} scored it; in {forgetting.equal_worlds:,}, the erased "
         "model had the retrained one's bits. A true-positive rate (TPR) is shown only where its "
         f"false-positive rate stands for at least {FEWEST_FALSE_POSITIVES} errors."
+        + ("" if anchors else " Anchors are not among the targets, since the method chose none.")
     )
 
 
@@ -70,7 +72,8 @@ def revealed_setup(audit: Audit) -> str:
     return (
         f"Measured on the whole federation: {audit.patients:,} training patients in "
         f"{counted(audit.shards, 'shard')}. The attackers know {audit.known_patients:,} other patients. "
-        "Values and label are what the server rebuilds of an erased patient; messages are per request. "
+        "Values and label are what the server rebuilds of an erased patient; clients are those contacted "
+        "per request. "
         "AUROC is before any erasure. A batch's cost is that a request waits until it is full."
         + (f" Batches of {skipped} need more patients." if skipped else "")
     )
@@ -106,7 +109,7 @@ def revealed_table(audit: Audit) -> TextTable:
         rows.append(
             _exposure_row(f"private, ε = {defence.method.epsilon:g}", defence.exposure, defence.auroc)
         )
-    titles = ("Method", "Outsider's AUC", *_RECOVERY_TITLES, "Messages", "AUROC")
+    titles = ("Method", "Outsider's AUC", *_RECOVERY_TITLES, "Clients", "AUROC")
     return TextTable(titles, rows, "What a round of erasures reveals, and what each defence costs")
 
 

@@ -35,7 +35,7 @@ class Exposure:
     """What rounds of `batch` requests revealed.
 
     Attributes:
-        clients_a_request: the messages to clients, for each request.
+        clients_a_request: the clients contacted, for each request.
         outsider: membership, from the models before and after.
         server: reconstruction from the two updates, by the attack that did best in the rehearsal.
     """
@@ -54,7 +54,7 @@ class _Watch:
     lineups: list[Lineup]
     clues: dict[str, list[Clue | None]]
     truth: Floats
-    messages: int
+    clients: int
 
 
 def with_enough_held_out(cohort: Cohort, settings: Settings) -> Settings:
@@ -100,7 +100,7 @@ class Revelation:
         return Exposure(
             batch,
             len(real.lineups),
-            real.messages / len(real.truth),
+            real.clients / len(real.truth),
             outsider_roc(shadow.lineups, real.lineups, self.settings.seed),
             self._recovery(self._attack, real),
         )
@@ -109,17 +109,17 @@ class Revelation:
         return self.decoder.recovery(attack, watch.clues[attack], self.scales[attack], watch.truth)
 
     def _watch(self, bench: Bench, strangers: Rows, batch: int) -> _Watch:
-        strangers, lineups, truth, messages = one_row_each(strangers), [], [], 0
+        strangers, lineups, truth, clients = one_row_each(strangers), [], [], 0
         clues: dict[str, list[Clue | None]] = {name: [] for name in ATTACKS}
         self.server.start_again()
         for one in bench.rounds(batch, max(-(-self.erasures // batch), _FEWEST_ROUNDS)):
             lineups.append(lineup(one, strangers, self.known, self._random))
             truth.append(self.decoder.truth(one.erased))
-            messages += len(one.views)
+            clients += one.clients
             for found in self._clues_by_patient(one):
                 for name in ATTACKS:
                     clues[name].append(found.get(name))
-        return _Watch(lineups, clues, np.vstack(truth), messages)
+        return _Watch(lineups, clues, np.vstack(truth), clients)
 
     def _clues_by_patient(self, one: ErasureRound) -> Iterable[dict[str, Clue]]:
         if one.first:

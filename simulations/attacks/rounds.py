@@ -41,9 +41,10 @@ class ErasureRound:
 
     Attributes:
         models: all that an outsider has: the published model before and after.
-        views: all that the server has, for each shard that it contacted.
+        views: all that the server has, for each shard that held one of the patients.
         erased: the truth, one row a patient.
         homes: for each of `views`, the positions in `erased` of its patients.
+        clients: how many were contacted.
         first: whether the federation was trained anew for this round.
     """
 
@@ -51,6 +52,7 @@ class ErasureRound:
     views: tuple[ServerView, ...]
     erased: Rows
     homes: tuple[tuple[int, ...], ...]
+    clients: int
     first: bool
 
 
@@ -94,14 +96,14 @@ class Bench:
             if slot >= 0
         }
         model, old = federation.require_model(), {shard: self._update(shard) for shard in homes}
-        erase_in_one_round(federation, patients)
+        clients = len(erase_in_one_round(federation, patients).contacted)
         views = tuple(
             ServerView(shard, old[shard], self._update(shard), len(homes[shard])) for shard in homes
         )
         self._first = False
         if federation.model is None or any(view.before and not view.after for view in views):
             self._queue = self._queue[:0]  # a silent shard would flatter the later rounds
-        return ErasureRound((model, federation.model), views, rows, tuple(homes.values()), first)
+        return ErasureRound((model, federation.model), views, rows, tuple(homes.values()), clients, first)
 
     def _update(self, shard: ShardId) -> Update | None:
         return self._federation.coordinator.state.updates.get(shard)

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field, replace
 
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.data.cohort import Cohort
+from pateraser_fl.federation.custom import FlowerMethod
 from pateraser_fl.learning.private import Private
 from pateraser_fl.methods import require
 from pateraser_fl.settings import Settings
 from simulations.attacks.defences import PrivateDefence, Scorer, TinyShard, private_defence, tiny_shards
 from simulations.attacks.forgetting import DEFAULT_PATIENTS, DEFAULT_SHADOWS, Forgetting, audit_forgetting
 from simulations.attacks.revelation import DEFAULT_ERASURES, Exposure, Revelation
+
+_OWN_ROUNDS = "The messages of the method's own rounds are not attacked, so a server may learn more."
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Audit:
         exposures: by batch size, from 1 up.
         skipped_batches: those too large for the federation or the attackers' shadow one.
         private: None where that is the audited method.
-        notes: those of the audited model.
+        notes: on the audited model and method.
     """
 
     settings: Settings
@@ -94,5 +97,5 @@ def run_audit(cohort: Cohort, settings: Settings, effort: Effort | None = None) 
         skipped_batches=tuple(wanted[len(batches) :]),
         tiny_shards=tiny,
         private=private,
-        notes=bench.model.notes,
+        notes=bench.model.notes + (_OWN_ROUNDS,) * isinstance(settings.method, FlowerMethod),
     )
