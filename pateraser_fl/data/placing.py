@@ -1,6 +1,7 @@
 """Which site and which patient each row belongs to."""
 
 from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +68,8 @@ def idle_rules(schema: Schema, ruled: Texts) -> list[str]:
     present = sorted(Cells.of(ruled).values)
     idle = [name for name in schema.sites if fold(name) not in set(map(fold, present))]
     bare = [name for name in present if fold(name) not in set(map(fold, schema.sites))]
-    if not (idle and bare):
+    # A lone site may well be one that needs no rules.
+    if not (idle and bare and (len(present) > 1 or get_close_matches(fold(bare[0]), list(map(fold, idle))))):
         return []
     return [
         f"The schema's rules for {listed(idle, 3)} apply to no row here, and {listed(bare, 3)} "

@@ -91,6 +91,8 @@ def test_rules_reach_only_their_site_within_one_file(tmp_path):
 def test_rules_under_a_misspelt_site_are_pointed_out(tmp_path):
     schema = edited(sites(tmp_path).cohort.schema, "units.age = { plus = 1 }", site="suoth")
     assert warned(sites(tmp_path, schema=schema), "'suoth'")
+    assert warned(encode_rows(tmp_path / "south.csv", schema), "'suoth'")
+    assert not encode_rows(save(tmp_path / "new.csv", NORTH), schema).warnings
 
 
 def test_the_site_column_ignores_case_and_counts_rows_without_a_site(tmp_path):

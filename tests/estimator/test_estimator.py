@@ -183,7 +183,7 @@ def test_it_works_in_a_pipeline_under_grid_search():
     search = GridSearchCV(
         make_pipeline(PatEraser(), KNeighborsClassifier()),
         {"pateraser__n_shards": [1, 2]},
-        cv=GroupKFold(3),
+        cv=GroupKFold(5),
         error_score="raise",
     ).fit(frame, y, groups=ids, pateraser__patient_ids=ids)
     assert len(search.best_estimator_[0].erase("007").shards) == 1
