@@ -1,4 +1,4 @@
-"""Start a SuperLink and three hospitals' SuperNodes on loopback, train, erase a patient, and stop them all."""
+"""Start a SuperLink and three hospitals on loopback, train, erase a patient, and stop them all."""
 
 import argparse
 import sys

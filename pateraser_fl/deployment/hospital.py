@@ -111,7 +111,7 @@ class HospitalFolder(Folder):
 
     @contextmanager
     def _alone(self) -> Iterator[Federation]:
-        """A federation of this site only, for its rules about ids and requests. Its coordinator is dropped."""
+        """A federation of this site only, for its rules about ids and requests; no round is run on it."""
         stores = MemoryStores()
         stores.sites[self.name] = self.store
         with self.store.transaction():

@@ -73,7 +73,7 @@ def _for_workers() -> dict[str, str]:
 
 
 def _end(scratch: str, before_shutdown: Callable[[], None] = lambda: None) -> None:
-    """Left to Ray, workers outlive it by seconds. Ours descend from the children that were given `scratch`."""
+    """Workers would outlive Ray by seconds. Ours descend from the children that were given `scratch`."""
     servers = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
