@@ -10,9 +10,10 @@ from pateraser_fl.errors import InputError, TrainingError
 from pateraser_fl.learning.method import Event, Method, Part, Shard, Task
 from pateraser_fl.learning.model import Model, standardise
 from pateraser_fl.learning.paper_partition import deal_anchors, informative_shards, new_anchor
-from pateraser_fl.learning.paper_scaling import Scaling, clip_of, fit_scaler, scaling_only
+from pateraser_fl.learning.paper_scaling import Scaling, clip_of, fit_scaler
 from pateraser_fl.learning.paper_training import Start, adam, anchor_scatter, combine, start_matrix
 from pateraser_fl.learning.rows import Rows
+from pateraser_fl.learning.scaling import scaling_only
 from pateraser_fl.learning.update import Update, Updates
 
 
@@ -20,7 +21,7 @@ from pateraser_fl.learning.update import Update, Updates
 class AdamMethod(Method):
     """What `paper` shares with its baselines: a scaler, and Adam on the loss of Eq. 8."""
 
-    scaling: Scaling = "standard"
+    scaling: Scaling = "robust"
     start: Start = "identity"
     rate: float = 0.01
     steps: int = 100
@@ -66,8 +67,8 @@ class Paper(AdamMethod):
 
     Attributes:
         positives, negatives: N⁺ and N⁻, in patients a shard.
-        positive_share: instead, N⁺ as a share of a shard of N/K patients. Without any of the three, each
-            shard takes an equal share of its anchor's class and of the others, so that no patient is left.
+        positive_share: without those, a shard has N/K patients, and this share of them are positives, as
+            far as the sizes of the classes allow.
         overlap: let shards share patients, as Eq. 4-5 allow. An erasure may then reach several clients.
     """
 
@@ -76,7 +77,7 @@ class Paper(AdamMethod):
 
     positives: int | None = None
     negatives: int | None = None
-    positive_share: float | None = None
+    positive_share: float = 0.9
     overlap: bool = False
 
     def __post_init__(self) -> None:
@@ -84,9 +85,7 @@ class Paper(AdamMethod):
         for name, count in (("positives", self.positives), ("negatives", self.negatives)):
             if count is not None and count < 1:
                 raise InputError(f"{name} must be 1 or more, got {count}.")
-            if count is not None and self.positive_share is not None:
-                raise InputError(f"{name} and positive_share both size a shard; set one of them.")
-        if self.positive_share is not None and not 0 < self.positive_share < 1:
+        if not 0 < self.positive_share < 1:
             raise InputError(f"positive_share must be above 0 and below 1, got {self.positive_share}.")
 
     def prepare(self, rows: Rows, task: Task) -> Arrays:
@@ -101,13 +100,15 @@ class Paper(AdamMethod):
         first = np.flatnonzero(rows.first_rows)
         labels, lengths = rows.labels[first], np.diff(first, append=len(rows))
         anchors = deal_anchors(labels, min(n_shards, max(len(first) // max(self.min_patients, 1), 1)))
-        counts = self.positives, self.negatives
-        if self.positive_share is not None:
-            size = -(-len(first) // len(anchors)) - 1
-            positives = max(min(round(self.positive_share * size), size - 1), 1)
-            counts = positives, max(size - positives, 1)
-        points = self._points(rows.features[first], task)
-        shards = informative_shards(points, labels, anchors, *counts, overlap=self.overlap)
+        shards = informative_shards(
+            self._points(rows.features[first], task),
+            labels,
+            anchors,
+            self.positives,
+            self.negatives,
+            positive_share=self.positive_share,
+            overlap=self.overlap,
+        )
         return [
             Part(_runs(first[members], lengths[members]), {"anchor": rows.keys[first[members[:1]]]})
             for members in shards

@@ -28,6 +28,7 @@ def informative_shards(
     positives: int | None = None,
     negatives: int | None = None,
     *,
+    positive_share: float = 0.5,
     overlap: bool = False,
 ) -> list[Ints]:
     """Each anchor, then its farthest patients of its class (Eq. 4) and its nearest of the others (Eq. 5).
@@ -36,9 +37,10 @@ def informative_shards(
 
     Args:
         points: (n, d) one for each patient.
-        positives, negatives: N⁺ and N⁻. None is an equal share of those that there are.
-        overlap: let an anchor take patients whom an earlier one took. Without it, the counts shrink where
-            a class is too small to serve every anchor.
+        positives, negatives: N⁺ and N⁻. Without either, each shard has an equal part of the patients.
+        positive_share: N⁺ as a share of that part.
+        overlap: let an anchor take patients whom an earlier one took. Without it, a class that is too small
+            to serve every anchor is rationed, and equal parts are filled up from the other classes.
     """
     free = np.ones(len(labels), bool)
     free[anchors] = False
@@ -47,11 +49,15 @@ def informative_shards(
         same = labels == labels[anchors[turn]]
         alike, unlike = np.flatnonzero(free & same), np.flatnonzero(free & ~same)
         waiting = same[anchors if overlap else anchors[turn:]]
-        n_alike = -(-len(alike) // len(waiting))
-        n_unlike = min(-(-(len(alike) + len(unlike)) // len(waiting)) - n_alike, len(unlike))
-        wanted = (n_alike if positives is None else positives, n_unlike if negatives is None else negatives)
-        if not overlap and (positives, negatives) != (None, None):
-            wanted = _rationed(wanted, (len(alike), len(unlike)), waiting, n_classes)
+        size = -(-(len(alike) + len(unlike)) // len(waiting))
+        n_alike = max(min(round(positive_share * size), size - 1), min(size, 1))
+        wanted = (positives or n_alike, negatives or size - n_alike)
+        if not overlap:
+            rationed = _rationed(wanted, (len(alike), len(unlike)), waiting, n_classes)
+            if not (positives or negatives):
+                n_alike = rationed[0] if rationed[0] < n_alike else min(size - rationed[1], len(alike))
+                rationed = (n_alike, size - n_alike)
+            wanted = rationed
         far, near = _smallest(-distances[alike], wanted[0]), _smallest(distances[unlike], wanted[1])
         shards.append(np.concatenate([anchors[turn : turn + 1], alike[far], unlike[near]]))
         if not overlap:

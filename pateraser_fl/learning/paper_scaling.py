@@ -5,9 +5,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.learning.method import Task
-from pateraser_fl.learning.model import CLIP, Model
+from pateraser_fl.learning.model import CLIP
 from pateraser_fl.learning.scaling import Summary, local_scaling, pooled_scaling
 
 Scaling: TypeAlias = Literal["standard", "minmax", "robust", "none"]
@@ -59,12 +57,3 @@ def pool_scalers(shards: Summary, binary: Bools, scaling: Scaling) -> tuple[Floa
     if scaling == "none":
         return centre, (least < most).astype(np.float64)
     return centre, np.sqrt((shares * (shards.spread**2 + (shards.centre - centre) ** 2)).sum(axis=0))
-
-
-def scaling_only(task: Task, centre: Floats, spread: Floats, clip: float = CLIP) -> Model:
-    """The identity with that scaling, and a note that names the ignored columns."""
-    if not spread.any():
-        raise TrainingError("Every column is constant or empty; choose columns that vary.")
-    ignored = ", ".join(task.names[at] for at in np.flatnonzero(spread == 0))
-    notes = (f"Ignored because they are constant or empty: {ignored}.",) if ignored else ()
-    return Model(np.eye(task.n_columns), centre, spread, clip, notes)

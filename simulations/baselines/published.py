@@ -18,7 +18,7 @@ from pateraser_fl.learning.scaling import Summary
 from pateraser_fl.learning.update import Update, Updates
 
 
-def all_pairs_scatter(points: Floats, labels: Ints, keys: Keys) -> Floats | None:
+def summed_pairs_scatter(points: Floats, labels: Ints, keys: Keys) -> Floats | None:
     """R = Σ⁺ − Σ⁻ summed over the pairs of Eq. 1, from class sums: O(n·d²), with no array of pairs.
 
     Two rows of one patient are no pair. None without both kinds of pair. The rows must be sorted by key.
@@ -55,7 +55,7 @@ class Average(AdamMethod):
             return None
         observed, centre, spread = fit_scaler(rows.features, task.binary, self.scaling)
         points = standardise(rows.features, centre, spread, clip_of(self.scaling))
-        found = all_pairs_scatter(points, rows.labels, rows.keys)
+        found = summed_pairs_scatter(points, rows.labels, rows.keys)
         scatter = np.zeros((task.n_columns, task.n_columns)) if found is None else found
         counts = np.bincount(rows.labels, minlength=task.n_classes).astype(np.float64)
         metric = self.submodel(scatter, shard, task)

@@ -9,8 +9,7 @@ from pateraser_fl.errors import InputError, TrainingError
 from pateraser_fl.learning.exact import Exact
 from pateraser_fl.learning.method import Event, Method, Shard, Task
 from pateraser_fl.learning.model import Model, standardise
-from pateraser_fl.learning.paper_scaling import scaling_only
-from pateraser_fl.learning.scaling import local_scaling, pooled_scaling
+from pateraser_fl.learning.scaling import local_scaling, pooled_scaling, scaling_only
 from pateraser_fl.learning.update import Update, Updates
 
 

@@ -64,9 +64,11 @@ def test_eq_4_and_5_match_picking_the_hardest_patient_one_at_a_time(overlap, cla
 
 
 @pytest.mark.parametrize(("classes", "count"), [(2, 1), (2, 7), (3, 2), (3, 20), (5, 9)])
-def test_by_default_every_patient_is_in_one_shard_and_sizes_are_even(classes, count):
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.75])
+def test_every_patient_is_in_one_shard_and_sizes_are_even(classes, count, share):
     points, labels = sample(203, classes)
-    shards = informative_shards(points, labels, deal_anchors(labels, count))
+    labels[:120] = 0
+    shards = informative_shards(points, labels, deal_anchors(labels, count), positive_share=share)
     assert sorted(np.concatenate(shards)) == list(range(203))
     assert np.ptp([len(shard) for shard in shards]) <= 1
 
@@ -76,6 +78,15 @@ def test_a_rare_class_is_rationed_so_that_the_last_anchors_get_some():
     shards = informative_shards(points, labels, deal_anchors(labels, 8), 25, 25)
     assert [labels[shard[1:]].sum() for shard in shards] == [5] * 4 + [4] * 4
     assert [(1 - labels[shard[1:]]).sum() for shard in shards] == [25] * 8
+
+
+def test_the_share_of_positives_holds_where_the_classes_allow_and_no_shard_loses_a_class():
+    points = sample(408)[0]
+    for period, expected in ((2, [40] * 8), (12, None)):
+        labels = (np.arange(408) % period == 0).astype(int)
+        shards = informative_shards(points, labels, deal_anchors(labels, 8), positive_share=0.8)
+        positives = [np.count_nonzero(labels[shard[1:]] == labels[shard[0]]) for shard in shards]
+        assert positives == expected or (expected is None and 0 < min(positives) < max(positives) < 50)
 
 
 def test_eq_6_and_7_worked_by_hand():

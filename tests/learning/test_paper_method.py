@@ -53,7 +53,7 @@ def test_the_order_of_the_input_changes_no_bit():
 
 
 def test_an_erased_anchor_gives_way_to_eq_9_which_may_change_class_and_leaves_nothing_behind():
-    federation = trained(small_cohort(120, ONE_SITE), method=Paper(), shards_per_site=6)
+    federation = trained(small_cohort(120, ONE_SITE), method=Paper(positive_share=0.5), shards_per_site=6)
     changed_class = []
     for number, old in enumerate(shards(federation)):
         at = anchor_of(federation, old)
@@ -106,7 +106,7 @@ def test_the_numbers_of_positives_and_negatives_can_be_set(options, expected):
 
 
 @pytest.mark.parametrize(
-    "options", [{"scaling": "robust"}, {"start": "random"}, {"rate": 0.001}, {"steps": 3}], ids=str
+    "options", [{"scaling": "standard"}, {"start": "random"}, {"rate": 0.001}, {"steps": 3}], ids=str
 )
 def test_each_setting_of_the_training_changes_the_model(options):
     cohort = small_cohort(60)
@@ -160,7 +160,7 @@ def test_one_class_gives_no_model_and_says_why():
     [
         {"positives": 0},
         {"positive_share": 1},
-        {"negatives": 3, "positive_share": 0.5},
+        {"negatives": -3},
         {"rate": 0},
         {"steps": -1},
         {"scaling": "z"},

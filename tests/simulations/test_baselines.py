@@ -9,7 +9,7 @@ from pateraser_fl.errors import InputError, TrainingError, UnsupportedError
 from pateraser_fl.learning.paper_training import adam
 from pateraser_fl.methods import load_method, method_name, require
 from simulations.baselines import BASELINES
-from simulations.baselines.published import all_pairs_scatter
+from simulations.baselines.published import summed_pairs_scatter
 from tests.cohorts import digest, retrained_digest, small_cohort, trained, without
 
 CONTROLS = ("finetune", "ignore")
@@ -35,12 +35,12 @@ def test_the_scatter_of_all_pairs_matches_a_plain_loop(rows_each):
         for i, j in combinations(range(20), 2)
         if keys[i] != keys[j]
     )
-    np.testing.assert_allclose(all_pairs_scatter(points, labels, keys), expected)
+    np.testing.assert_allclose(summed_pairs_scatter(points, labels, keys), expected)
 
 
 @pytest.mark.parametrize(("labels", "keys"), [([0, 0, 0], [1, 2, 3]), ([0, 0, 1], [1, 1, 2])])
 def test_there_is_no_scatter_without_both_kinds_of_pair(labels, keys):
-    assert all_pairs_scatter(np.eye(3), np.array(labels), np.array(keys, np.uint64)) is None
+    assert summed_pairs_scatter(np.eye(3), np.array(labels), np.array(keys, np.uint64)) is None
 
 
 @pytest.mark.parametrize("name", BASELINES)
@@ -58,7 +58,7 @@ def test_retrain_is_adam_on_all_sites_patients_under_one_scaler():
     cohort = small_cohort(120)
     federation = train("retrain", cohort, scaling="standard")
     points = np.nan_to_num((cohort.features - np.nanmean(cohort.features, 0)) / np.nanstd(cohort.features, 0))
-    scatter = all_pairs_scatter(points, cohort.labels, np.arange(120, dtype=np.uint64))
+    scatter = summed_pairs_scatter(points, cohort.labels, np.arange(120, dtype=np.uint64))
     assert len(federation.shards) == 1
     np.testing.assert_allclose(federation.model.matrix, adam(scatter, np.eye(4), 0.01, 100), atol=1e-9)
 
