@@ -145,6 +145,7 @@ def _mark_values(axes: "Axes", key: str, values: list[float]) -> None:
             axes.set_xscale("log")
         else:
             axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)
+            axes.set_xlim(-0.2 * positive[0], 1.3 * positive[-1])
     shown = values[:: -(-len(values) // 10)]
     axes.set_xticks(shown, [f"{value:,.10g}" for value in shown])
     axes.set_xticks([], minor=True)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,8 @@ def _method_digest(kind: type[Method]) -> str:
 
 
 def _imported_from(folder: Path) -> list[Path]:
-    paths = {name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if module}
+    modules = [(name, one) for name, one in list(sys.modules.items()) if isinstance(one, ModuleType)]
+    paths = {name: vars(module).get("__file__") for name, module in modules}
     return [
         Path(path)
         for name, path in paths.items()

@@ -1,5 +1,6 @@
 """A comparison in words and tables, the same for the terminal, Markdown, LaTeX and the page."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -14,6 +15,8 @@ _Cell: TypeAlias = Callable[[Entry], str]
 _Columns: TypeAlias = Mapping[str, _Cell]
 _NOT_SWEPT = "any"
 _MOST_NAMED = 3
+_CHANGE_THE_DATA = frozenset({"erased", "train_share", "test_share", "sites", "split"})
+"""Sweeps whose entries do not compete, so that none is named the best."""
 
 
 def entry_name(entry: Entry, leave_out: str = "") -> str:
@@ -43,6 +46,8 @@ def score_tables(comparison: Comparison) -> list[TextTable]:
 
 
 def cost_tables(comparison: Comparison) -> list[TextTable]:
+    if not comparison.measures:
+        return []
     if not comparison.has("equals_retrain"):
         columns: _Columns = {
             "Training": lambda entry: duration(entry.mean("train_seconds")),
@@ -97,12 +102,14 @@ def how_to_read(comparison: Comparison, validation: bool) -> str:
 
 
 def remarks(comparison: Comparison) -> list[str]:
-    """Each failure with its reason, and each note of a model, once."""
+    """Each method's commonest reasons for failing, and each note of a model, once."""
     lines = []
-    for entry in comparison.entries:
-        if errors := entry.errors:
-            share = "" if entry.failed else f" with {len(errors)} of {len(entry.outcomes)} seeds"
-            lines += [f"{entry_name(entry)} failed{share}: {reason}" for reason in errors[:1]]
+    for method in comparison.methods:
+        entries = [entry for entry in comparison.entries if entry.method == method]
+        reasons = Counter(reason for entry in entries for reason in entry.errors)
+        runs = len(entries) * len(comparison.seeds)
+        for reason, count in reasons.most_common(_MOST_NAMED):
+            lines.append(f"{method} failed{'' if count == runs else f' in {count} of {runs} runs'}: {reason}")
     notes: dict[str, list[str]] = {}
     for entry in comparison.entries:
         for note in entry.notes:
@@ -126,7 +133,8 @@ def verdict(comparison: Comparison) -> Verdict:
         headline = f"Erasure equalled retraining, bit for bit, for {exact or 'no method'}."
     details = [f"It did so only given the partition and scaler for {given}."] * bool(given)
     details += [f"It differed from retraining for {inexact}."] * bool(inexact)
-    details += _leader(entries)
+    if _CHANGE_THE_DATA.isdisjoint(comparison.keys):
+        details += _leader(entries)
     if failing := list(dict.fromkeys(entry.method for entry in comparison.entries if entry.errors)):
         details.append(f"Runs failed for {_listing(failing)}.")
     return Verdict(headline, details, "warn" if failing else "plain")
