@@ -102,7 +102,10 @@ def batch_figure(audit: Audit) -> "Figure":
         shares = (
             100 * np.array([(one.server.values.mean, one.server.values.margin or 0) for one in exposures]).T
         )
-        for axes, values, errors in ((left, aucs[0], np.abs(aucs[1:] - aucs[0])), (right, *shares)):
+        for axes, values, errors in (
+            (left, aucs[0], np.abs(aucs[1:] - aucs[0])),
+            (right, shares[0], shares[1]),
+        ):
             axes.errorbar(sizes, values, errors, fmt="o-", color=colour, capsize=3, label=name)
     sizes = [one.batch for one in audit.exposures]
     left.axhline(0.5, linestyle=":", color=GREY, label="chance or guessing")

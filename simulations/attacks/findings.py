@@ -15,8 +15,8 @@ _VERDICTS = {
     "after retraining",
     "not forgotten": "after erasure the attack still finds {group} better than after retraining",
     "suspect": "the attack on {group} scores far below chance, which reveals as much as a score above it",
-    "inconclusive": "the attack is too weak on these models to show whether {group} were forgotten; try more "
-    "--shadows or fewer --patients",
+    "inconclusive": "the attack is too weak or the sample too small to show whether {group} were forgotten; "
+    "try more --shadows or fewer --patients",
 }
 _GROUPS = {"typical": "typical patients", STAYING: "patients who stay"}
 _ATTACKS = {"count_times_centre": "count × centre", "rank_one": "the rank-one change in R_k"}

@@ -35,5 +35,11 @@ def headline(forgetting: Forgetting, exposure: Exposure | None) -> dict[str, flo
         if exposure is None
         else (exposure.outsider.auc, exposure.server.values.mean, exposure.server.guessed_values.mean)
     )
-    figures = (group.verdict, group.original.auc, group.erased.auc, group.retrained.auc, *revealed)
+    figures: list[float | str | None] = [
+        group.verdict,
+        group.original.auc,
+        group.erased.auc,
+        group.retrained.auc,
+        *revealed,
+    ]
     return dict(zip(HEADLINE_TITLES, figures, strict=True))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pateraser_fl.arrays import Bools, Floats
+from pateraser_fl.arrays import Floats
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.learning.rows import Rows
 from simulations.attacks.population import Population
@@ -110,7 +110,7 @@ class Decoder:
 
     def _score(self, found: Floats, truth: Floats) -> tuple[Floats, Floats]:
         """Each patient's share of values recovered, and whether their label was."""
-        right: list[Bools] = []
+        right = []
         for at, is_number, _, _ in self._fields:
             allowed = TOLERANCE * self._spread[at] if is_number else 0.0
             right.append((np.abs(found[..., at] - truth[:, at]) <= allowed).all(axis=1))
