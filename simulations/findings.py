@@ -2,11 +2,15 @@
 
 from statistics import median
 
+import numpy as np
+
 from pateraser_fl.federation.coordinator import Round
+from pateraser_fl.learning.private import Private
 from pateraser_fl.methods import method_name
-from simulations.comparison.formats import counted, duration
+from simulations.comparison.formats import counted, duration, plus_minus
+from simulations.comparison.intervals import Estimate, estimate
 from simulations.inputs import Inputs
-from simulations.site_results import SiteResult, site_means
+from simulations.site_results import SiteResult
 from simulations.trial import Trial
 
 _FEW_QUERIES = 100
@@ -24,9 +28,8 @@ def overview(inputs: Inputs, trial: Trial) -> str:
 def equality(trial: Trial, patients: str | None = None) -> str:
     """The comparison with retraining. `patients` says on whom that was done."""
     name = f"With method {method_name(trial.settings.method)}, the model"
-    reference = (
-        f"retraining from scratch {patients or 'without the erased patients' * bool(trial.erasures)}".strip()
-    )
+    patients = patients or ("without the erased patients" if trial.erasures else "on the same patients")
+    reference = f"retraining from scratch {patients}"
     if trial.equals_retrain and not trial.always_equal:
         return f"{name} equals {reference}, but differed at a checkpoint where no request was waiting."
     if trial.model is None and trial.equals_retrain:
@@ -35,6 +38,8 @@ def equality(trial: Trial, patients: str | None = None) -> str:
         return f"{name} equals {reference}, bit for bit."
     distance = trial.distance_to_retrain
     text = f"{name} differs from {reference}" + ("." if distance is None else f" (distance {distance:.2g}).")
+    if isinstance(trial.settings.method, Private) and trial.equals_replay:
+        return f"{text} The cause: {trial.settings.method.why_silent}."
     if trial.equals_replay is not None:
         equal = "is equal" if trial.equals_replay else "still differs"
         text += f" Given the same partition and scaler, it {equal}."
@@ -56,10 +61,10 @@ def cost(trial: Trial) -> str:
         return ""
     each, whole = median(one.seconds for one in rounds), retraining_seconds(trial)
     most = max(len(one.contacted) for one in rounds)
+    clients = "1 client" if most == 1 else f"up to {most:,} clients"
     return (
-        f"An erasure round contacted {'at most ' * (most > 1)}{counted(most, 'client')} and took "
-        f"{duration(each)} (median); retraining every client took {duration(whole)}, {whole / each:.1f} "
-        "times as long."
+        f"An erasure round contacted {clients} and took {duration(each)} (median). Retraining every client "
+        f"took {duration(whole)}, {whole / each:.1f} times as long."
     )
 
 
@@ -73,18 +78,26 @@ def auroc_gain(result: SiteResult) -> float | None:
     return None if ours is None or theirs is None else ours - theirs
 
 
+def mean_gain(trial: Trial) -> Estimate | None:
+    """The sites' mean gain, weighted by held-out rows, with an interval from how much the sites disagree."""
+    known = [(value, one.queries) for one in trial.site_results if (value := auroc_gain(one)) is not None]
+    if not known:
+        return None
+    gains, weights = np.array(known).T
+    mean = np.average(gains, weights=weights)
+    return estimate((mean + weights / weights.mean() * (gains - mean)).tolist())  # a ratio, linearised
+
+
 def gain(trial: Trial) -> str:
     """Whether sites gain by joining."""
-    gains = [value for result in trial.site_results if (value := auroc_gain(result)) is not None]
-    if not gains:
+    if (mean := mean_gain(trial)) is None:
         return ""
-    means, _ = site_means(trial.site_results, lambda scores: scores.auroc, ("federated", "alone"))
-    higher, lower = sum(value > 0 for value in gains), sum(value < 0 for value in gains)
-    same = f", equal at {len(gains) - higher - lower:,}" * (higher + lower < len(gains))
+    signs = [np.sign(value) for one in trial.site_results if (value := auroc_gain(one)) is not None]
+    same = f", equal at {signs.count(0):,}" if 0 in signs else ""
     return (
-        f"Against training alone, the federated metric's AUROC is higher at {counted(higher, 'site')}{same} "
-        f"and lower at {lower:,}: {points(means['federated'] - means['alone'])} points on average, weighted "
-        "by held-out rows."
+        f"Against training alone, the federated metric's AUROC is higher at {counted(signs.count(1), 'site')}"
+        f"{same} and lower at {signs.count(-1):,}. The mean gain is {plus_minus(mean, signed=True)} points "
+        f"(weighted by held-out rows{'; 95% interval over sites' if mean.n > 1 else ''})."
     )
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pateraser_fl.errors import InputError
 from pateraser_fl.model_file import save_model
+from pateraser_fl.storage.files import staged
 from simulations.comparison.tables import tidy_csv
 from simulations.inputs import Inputs
-from simulations.outputs import staged
 from simulations.report.history import History
 from simulations.trial import Trial
 from simulations.trial_json import round_json

@@ -55,7 +55,7 @@ class Split:
             return cls(len(numbers) if sites is None else sites, sizes=numbers)
         if sites is None:
             raise InputError(f"--split {text} needs the number of sites; add --sites N.")
-        return cls(sites, *numbers)
+        return cls(sites, numbers[0] if numbers else None)
 
     def __str__(self) -> str:
         if self.sizes:

@@ -9,6 +9,7 @@ import numpy as np
 
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.data.cohort import Cohort
+from pateraser_fl.data.spelling import listed
 from pateraser_fl.errors import TrainingError
 from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.federation.federation import Federation
@@ -33,7 +34,7 @@ _CHECKPOINTS = 5
 
 @dataclass(frozen=True)
 class SiteSummary:
-    """A site at the first training, held-out patients included.
+    """A site as the input has it, held-out patients included.
 
     Attributes:
         silent_shards: those with too few patients to send an update.
@@ -155,8 +156,15 @@ def run_trial(
 
 def first_training(federation: Federation) -> Round:
     """Train, then hold an in-process runtime to one core: more would pass for a gain over retraining."""
-    with progress("Training", 1):
-        training = federation.train()
+    try:
+        with progress("Training", 1):
+            training = federation.train()
+    except TrainingError as error:
+        updates = federation.coordinator.state.updates
+        thin = sorted({shard.site for shard, update in updates.items() if not (update and update.votes)})
+        if federation.pending or len(thin) < 2:
+            raise
+        raise TrainingError(f"{str(error).rstrip('.')} (thin sites: {listed(thin, 20)}).") from None
     if isinstance(federation.runtime, InProcessRuntime):
         federation.runtime.workers = 1
     return training
@@ -190,7 +198,7 @@ def check_replay(federation: Federation) -> bool | None:
 
 def summarise_sites(cohort: Cohort, federation: Federation) -> tuple[SiteSummary, ...]:
     updates = federation.coordinator.state.updates
-    shards = Counter(shard.site for shard in federation.shards)
+    settings = federation.settings
     silent = Counter(shard.site for shard in federation.silent_shards)
     voteless = Counter(shard.site for shard, update in updates.items() if update and not update.votes)
     missing, n_classes = np.isnan(cohort.features).mean(axis=1), len(cohort.schema.classes)
@@ -201,7 +209,7 @@ def summarise_sites(cohort: Cohort, federation: Federation) -> tuple[SiteSummary
             rows=len(at),
             class_rows=tuple(np.bincount(cohort.labels[at], minlength=n_classes).tolist()),
             missing_share=float(missing[at].mean()),
-            shards=shards[site],
+            shards=0 if settings.method.pools_sites else settings.shards[site],
             silent_shards=silent[site],
             voteless_shards=voteless[site],
         )

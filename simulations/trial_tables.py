@@ -74,8 +74,8 @@ def gain_table(trial: Trial) -> TextTable:
             name = f"{low:,} or more" if high == float("inf") else f"{low or 1:,} to {high - 1:,}"
             name = "All" if (low, high) == (0, float("inf")) else name
             change = points(means["federated"] - means["alone"]) if means else UNDEFINED
-            rows.append((name, f"{compared:,} of {len(band):,}", *_by_metric(means), change))
-    titles = ("Patients at the site", "Sites compared", *METRIC_TITLES.values(), "Gain")
+            rows.append((name, change, *_by_metric(means), f"{compared:,} of {len(band):,}"))
+    titles = ("Patients at the site", "Gain", *METRIC_TITLES.values(), "Sites compared")
     return TextTable(titles, rows, "AUROC (%) within each site, weighted by held-out rows")
 
 
@@ -83,14 +83,14 @@ def site_auroc_table(results: Sequence[SiteResult]) -> TextTable:
     rows = [
         (
             result.name,
-            f"{result.queries:,}",
-            *(percent(None if scores is None else scores.auroc) for scores in result.scores().values()),
             UNDEFINED if (change := auroc_gain(result)) is None else points(change),
+            *(percent(None if scores is None else scores.auroc) for scores in result.scores().values()),
+            f"{result.queries:,}",
         )
         for result in results
     ]
     return TextTable(
-        ("Site", "Held-out rows", *METRIC_TITLES.values(), "Gain"), rows, "AUROC (%) within each site"
+        ("Site", "Gain", *METRIC_TITLES.values(), "Held-out rows"), rows, "AUROC (%) within each site"
     )
 
 
@@ -107,7 +107,7 @@ def class_table(trial: Trial) -> TextTable:
 def site_class_table(trial: Trial) -> TextTable:
     """Each class's scores at each site that has enough held-out rows to describe."""
     rows = [
-        (result.name, name, title, *(percent(one and pick(one)) for one in result.scores().values()))
+        (result.name, name, title, *(percent(pick(one) if one else None) for one in result.scores().values()))
         for result in results_by_size(trial)
         if result.queries >= FEWEST_DESCRIBED
         for name, title, pick in _class_scores(trial)

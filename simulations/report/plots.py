@@ -108,7 +108,8 @@ def inline_svg(figure: "Figure", salt: str) -> str:
 def _styled(**more: Any) -> Iterator[None]:
     import matplotlib
 
-    with matplotlib.rc_context(_STYLE | more), warnings.catch_warnings():
+    style: dict[Any, Any] = _STYLE | more
+    with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # a browser has its own fonts
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
         yield

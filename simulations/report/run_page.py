@@ -110,7 +110,8 @@ def _scores(history: History, beside: Sequence[Trial]) -> list[Block]:
     if history.end:
         caption = (
             f"Measured at the marks, on up to {max(scored):,} held-out rows of the patients then present. "
-            "Euclidean distance searches the same rows under the same scaling."
+            "When those patients change, so does the task: read the method against Euclidean distance, "
+            "which searches the same rows."
         )
         blocks.append(Plot(scores_plot(history), caption))
     if trial.after is not None:

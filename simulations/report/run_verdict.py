@@ -6,11 +6,10 @@ from typing import Literal
 
 from pateraser_fl.methods import method_name
 from simulations import findings
-from simulations.comparison.formats import counted, duration, percent
+from simulations.comparison.formats import duration, percent
 from simulations.report.page import Tile, Verdict
 from simulations.scenarios import summary
 from simulations.scenarios.ledger import ScenarioRun
-from simulations.site_results import site_means
 from simulations.trial import Trial
 
 
@@ -37,47 +36,21 @@ def verdict(trial: Trial, run: ScenarioRun | None, beside: Sequence[Trial] = ())
 
 def tiles(trial: Trial, run: ScenarioRun | None) -> list[Tile]:
     found = []
-    if (
-        trial.after
-        and (ours := trial.after.learned.auroc) is not None
-        and (plain := trial.after.euclidean.auroc) is not None
-    ):
-        found.append(
-            Tile(
-                percent(ours),
-                "AUROC (%)",
-                f"{findings.points(ours - plain)} points against Euclidean distance",
-            )
-        )
-    means, compared = site_means(trial.site_results, lambda scores: scores.auroc, ("federated", "alone"))
-    if means:
-        change = findings.points(means["federated"] - means["alone"])
-        found.append(
-            Tile(
-                change,
-                "Gain from joining",
-                f"AUROC points against training alone, over {counted(compared, 'site')}",
-            )
-        )
+    ours, plain = (trial.after.learned.auroc, trial.after.euclidean.auroc) if trial.after else (None, None)
+    if ours is not None and plain is not None:
+        note = f"{findings.points(ours - plain)} points against Euclidean distance"
+        found.append(Tile(percent(ours), "AUROC (%)", note))
+    if (gain := findings.mean_gain(trial)) is not None:
+        margin = "" if gain.margin is None else f"± {percent(gain.margin)} "
+        note = f"{margin}AUROC points against training alone"
+        found.append(Tile(findings.points(gain.mean), "Gain from joining", note))
     if rounds := findings.working_rounds(trial):
-        whole = duration(findings.retraining_seconds(trial))
-        found.append(
-            Tile(
-                duration(median(one.seconds for one in rounds)),
-                "An erasure round",
-                f"against {whole} to retrain everything",
-            )
-        )
+        note = f"against {duration(findings.retraining_seconds(trial))} to retrain everything"
+        found.append(Tile(duration(median(one.seconds for one in rounds)), "An erasure round", note))
     if run is not None and run.requests:
-        limit = run.scenario.policy.deadline_days
-        found.append(
-            Tile(
-                f"{run.tally.on_time:,} of {run.tally.filed:,}",
-                "Requests on time",
-                f"complete within {limit:g} days of filing",
-            )
-        )
+        note = f"of {run.tally.filed:,}, within {run.scenario.policy.deadline_days:g} days of filing"
+        found.append(Tile(f"{run.tally.on_time:,}", "Requests on time", note))
     elif rounds:
-        clients = f"{median(len(one.contacted) for one in rounds):g} of {trial.shards:,}"
-        found.append(Tile(clients, "Clients contacted", "in the median erasure round"))
+        clients = f"{median(len(one.contacted) for one in rounds):g}"
+        found.append(Tile(clients, "Clients contacted", f"of {trial.shards:,}, in the median erasure round"))
     return found

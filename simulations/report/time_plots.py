@@ -1,6 +1,7 @@
 """The plots of a run along its time axis."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from pateraser_fl.learning.method import ShardId
 from pateraser_fl.methods import method_name
 from simulations.report.history import History
 from simulations.report.plots import BLUE, GOLD, GREEN, GREY, INK, ORANGE, add_legend, label, new_figure
-from simulations.scenarios.ledger import ScenarioRun
+from simulations.scenarios.ledger import LoggedRound, ScenarioRun
 from simulations.scenarios.scenario import Event
 from simulations.trial_tables import largest_first
 
@@ -73,16 +74,9 @@ def cost_plot(history: History) -> "Figure":
 def waiting_plot(run: ScenarioRun) -> "Figure":
     figure, (axes,) = new_figure(3.0)
     limit = run.scenario.policy.deadline_days
-    for late, text, style in (
-        (False, "On time", {"color": BLUE}),
-        (True, "Late", {"color": ORANGE, "marker": "X"}),
-    ):
-        done = [
-            (one.filed, one.days)
-            for one in run.requests
-            if one.days is not None and one.is_late(limit) == late
-        ]
-        _marks(axes, done, label=text, **style)
+    waits = [(one.is_late(limit), (one.filed, one.days)) for one in run.requests if one.days is not None]
+    _marks(axes, [mark for late, mark in waits if not late], label="On time", color=BLUE)
+    _marks(axes, [mark for late, mark in waits if late], label="Late", color=ORANGE, marker="X")
     axes.axhline(limit, color=INK, linestyle="--", linewidth=1, label="Deadline")
     _time_axis(axes, History.of(run))
     axes.set(xlabel="Day of filing", ylabel="Days to completion")
@@ -92,14 +86,11 @@ def waiting_plot(run: ScenarioRun) -> "Figure":
 
 def contact_plot(history: History) -> "Figure":
     """A row for each client, with a site's clients together and the largest site on top."""
+    titles = {"train": "Training", "join": "Training", "add": "New patients"}
     sent = [
-        (kind, day, shard)
-        for kind, day, outcome in [
-            ("train", 0.0, history.trial.training),
-            *((one.kind, one.day, one.round) for one in history.rounds),
-        ]
-        for shard in outcome.contacted
-        for kind in ["none" if shard in outcome.failed else kind]
+        ("No reply" if shard in one.round.failed else titles.get(one.kind, "Erasure"), one.day, shard)
+        for one in (LoggedRound(0, "train", history.trial.training, {}), *history.rounds)
+        for shard in one.round.contacted
     ]
     rank = {site.name: place for place, site in enumerate(largest_first(history.trial))}
     shards = sorted(
@@ -107,9 +98,8 @@ def contact_plot(history: History) -> "Figure":
     )
     row = {shard: place for place, shard in enumerate(shards, 1)}
     figure, (axes,) = new_figure(float(np.clip(1.3 + 0.16 * len(shards), 2.2, 5.6)))
-    titles = {"train": "Training", "join": "Training", "add": "New patients", "none": "No reply"}
     for title, style in _CONTACTS.items():
-        chosen = [(day, row[shard]) for kind, day, shard in sent if titles.get(kind, "Erasure") == title]
+        chosen = [(day, row[shard]) for kind, day, shard in sent if kind == title]
         _marks(axes, chosen, label=title, small=len(shards) > 60, **style)
     axes.set_ylim(len(shards) + 0.5 + len(shards) // 60, 0.5 - len(shards) // 60)
     if len({shard.site for shard in shards}) <= _MOST_NAMED_ROWS:
@@ -144,14 +134,14 @@ def _name_rows(axes: "Axes", shards: list[ShardId]) -> None:
         axes.axhline(end, color="#c9cfd5", linewidth=0.7, zorder=0.5)
 
 
-def _marks(axes: "Axes", marks: list[tuple[float, float]], *, small: bool = False, **style: Any) -> None:
+def _marks(axes: "Axes", marks: Sequence[tuple[float, float]], *, small: bool = False, **style: Any) -> None:
     """Many marks become one picture, so that the page stays small."""
     if marks:
         many = len(marks) > _MOST_VECTOR_MARKS
         axes.plot(
             *zip(*marks, strict=True),
             linestyle="",
-            markersize=2.8 if small or many else 7 if style.get("marker") == "X" else 4.5,
+            markersize=7 if style.get("marker") == "X" else 3 if small or many else 5,
             markeredgewidth=0,
             alpha=0.8,
             rasterized=many,
@@ -191,7 +181,7 @@ def _time_axis(
 
 
 def _short(event: Event) -> str:
-    site = label(str(event.site), 14)
+    site = label(f"site {event.site}" if str(event.site).isdigit() else str(event.site), 14)
     if event.kind == "bad-data":
         return str(event.fault).replace("-", "\n")
     return f"{site}\n{'offline' if event.kind == 'offline' else event.kind + 's'}"

@@ -8,14 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from pateraser_fl.arrays import Keys
 from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.in_process import InProcessRuntime
-from pateraser_fl.federation.patients import Patient
 from pateraser_fl.learning.method import ShardId
 from pateraser_fl.storage.records import Kind, Ticket
-from simulations.scenarios.ledger import LoggedRound, Request
+from simulations.scenarios.ledger import EventCost, LoggedRound, Request, event_cost
 from simulations.scenarios.roster import Roster
 from simulations.scenarios.scenario import Event, Policy
 from simulations.scenarios.timeline import Step
@@ -26,7 +24,6 @@ class Desk:
 
     Attributes:
         requests: by ticket.
-        patients, shards: by event number, how many patients it concerned and which shards it named.
     """
 
     def __init__(self, federation: Federation, roster: Roster, policy: Policy) -> None:
@@ -35,8 +32,8 @@ class Desk:
         federation.coordinator.clock = lambda: self.today
         self.log: list[LoggedRound] = []
         self.requests: dict[str, Request] = {}
-        self.patients = Counter[int]()
-        self.shards = defaultdict[int, set[ShardId]](set)
+        self._patients = Counter[int]()
+        self._shards = defaultdict[int, set[ShardId]](set)
         self._members = set(roster.present_cohort().sites)
         self._events: dict[str, int] = {}
         self._filing_seconds: dict[str, float] = {}
@@ -57,7 +54,7 @@ class Desk:
         elif step.action == "add":
             self._add(step)
         elif step.action == "withdraw":
-            self._withdraw(step.event)
+            self._withdraw(step)
         else:
             self._switch(step.event, offline=step.action == "offline")
 
@@ -70,13 +67,8 @@ class Desk:
         tried = [ticket for ticket in self._federation.pending if ticket.id not in self._queued]
         self._run([one.id for one in tried if site is None or not one.waiting or _waits_for(one, site)])
 
-    def anchors_beside(self, patient: Patient) -> Keys:
-        federation, found = self._federation, [np.empty(0, np.uint64)]
-        for name in federation.shards_of(patient):
-            site = federation.open_site(name.site)
-            shard = site.shard(name.number)
-            found.append(shard.rows.keys[federation.settings.method.anchors(shard, site.task)])
-        return np.concatenate(found)
+    def cost(self, event: Event) -> EventCost:
+        return event_cost(event, self._patients[event.number], self._shards[event.number], self.log)
 
     def _erase(self, step: Step) -> None:
         if not len(step.rows):
@@ -86,7 +78,7 @@ class Desk:
         self._note(ticket, step.event, started)
         self.requests[ticket.id] = Request(step.event.number, ticket.shards, self.today)
         if step.action == "request":
-            self.patients[step.event.number] += 1
+            self._patients[step.event.number] += 1
         if step.action == "purge" or not ticket.shards:
             self._run([ticket.id])
         else:
@@ -102,17 +94,17 @@ class Desk:
                 started = time.perf_counter()
                 tickets.append(self._note(add(rows.take(which)).ticket, step.event, started))
         self._members |= set(rows.sites)
-        self.patients[step.event.number] += len(self._roster.patients(step.rows))
+        self._patients[step.event.number] += len(self._roster.patients(step.rows))
         self._run(tickets)
 
-    def _withdraw(self, event: Event) -> None:
-        site, roster, started = str(event.site), self._roster, time.perf_counter()
+    def _withdraw(self, step: Step) -> None:
+        site, number = str(step.event.site), step.event.number
         self._members.discard(site)
+        self._patients[number] = len(self._roster.patients(step.rows))
         if site in self._federation.sites:
+            started = time.perf_counter()
             outcome = self._federation.withdraw_site(site)
-            self._log("withdraw", replace(outcome, seconds=time.perf_counter() - started), {event.number: 1})
-        rows = roster.by_site[site]
-        self.patients[event.number] = len(roster.patients(rows[(roster.arrived & ~roster.erased)[rows]]))
+            self._log("withdraw", replace(outcome, seconds=time.perf_counter() - started), {number: 1})
 
     def _switch(self, event: Event, *, offline: bool) -> None:
         runtime = self._federation.runtime
@@ -124,7 +116,7 @@ class Desk:
 
     def _note(self, ticket: Ticket, event: Event, started: float) -> str:
         self._filing_seconds[ticket.id], self._events[ticket.id] = time.perf_counter() - started, event.number
-        self.shards[event.number].update(ticket.shards)
+        self._shards[event.number].update(ticket.shards)
         return ticket.id
 
     def _run(self, tickets: Sequence[str]) -> None:
@@ -155,7 +147,7 @@ class Desk:
             for outage in self._outages:
                 if request is not None and _waits_for(ticket, outage.site):
                     self._held_up[outage.number].add(ticket.id)
-                    self.patients[outage.number] = len(self._held_up[outage.number])
+                    self._patients[outage.number] = len(self._held_up[outage.number])
 
 
 def _waits_for(ticket: Ticket, site: str | None) -> bool:

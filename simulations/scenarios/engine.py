@@ -8,14 +8,14 @@ from pateraser_fl.cli.shell import progress
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.errors import InputError
 from pateraser_fl.learning.method import Event as MethodEvent
-from pateraser_fl.learning.method import Method
 from pateraser_fl.methods import require
 from pateraser_fl.settings import Settings
 from simulations.checkpoints import take_checkpoint
-from simulations.measures import retrain, score_federation
+from simulations.measures import retrain
 from simulations.runtimes import open_federation
+from simulations.scenarios.anchors import Anchors
 from simulations.scenarios.desk import Desk
-from simulations.scenarios.ledger import ScenarioRun, event_cost
+from simulations.scenarios.ledger import ScenarioRun
 from simulations.scenarios.scenario import Event, EventKind, Scenario
 from simulations.scenarios.scenario_file import blaming
 from simulations.scenarios.timeline import Timeline
@@ -62,32 +62,20 @@ def run_scenario(
     check_scenario(scenario, cohort, settings)
     settings = settings.with_sites(cohort)
     timeline = Timeline(scenario, cohort, settings)
-    roster, days = timeline.roster, checkpoint_days(scenario) if detailed else []
-    with open_federation(roster.present_cohort(), settings, runtime, workers=workers) as federation:
-        desk = Desk(federation, roster, scenario.policy)
-        if type(settings.method).anchors is not Method.anchors:
-            timeline.find_anchors = desk.anchors_beside
+    present = timeline.roster.present_cohort
+    with open_federation(present(), settings, runtime, workers=workers) as federation:
+        desk, anchors = Desk(federation, timeline.roster, scenario.policy), Anchors(federation)
+        timeline.find_anchors = anchors.beside
         training, original = first_training(federation), federation.require_model()
-        checkpoints = (
-            [take_checkpoint(0, federation, roster.present_cohort(), max_queries)] if detailed else []
-        )
-        before = (
-            full_scores(federation, checkpoints[0], max_queries)
-            if detailed
-            else score_federation(federation, max_queries)
-        )
-        for day in _play(timeline, desk, days[1:], scenario.days):
-            checkpoints.append(take_checkpoint(day, federation, roster.present_cohort(), max_queries))
-        last, present = checkpoints[-1] if detailed else None, roster.present_cohort()
+        first = take_checkpoint(0, federation, present(), max_queries) if detailed else None
+        before, checkpoints = full_scores(federation, first, max_queries), [first] if first else []
+        for day in _play(timeline, desk, checkpoint_days(scenario)[1:] if detailed else [], scenario.days):
+            checkpoints.append(take_checkpoint(day, federation, present(), max_queries))
+        last = checkpoints[-1] if detailed else None
         erasures = [one.round for one in desk.log if one.kind == "erase" and one.round.receipts]
         trial = Trial(
             settings=settings,
-            sites=tuple(
-                site
-                if site.shards or settings.method.pools_sites
-                else replace(site, shards=settings.shards[site.name])
-                for site in summarise_sites(cohort, federation)
-            ),
+            sites=summarise_sites(cohort, federation),
             shards=len(federation.shards),
             training=training,
             original=original,
@@ -95,30 +83,26 @@ def run_scenario(
             erasures=tuple(erasures),
             model=federation.model,
             after=full_scores(federation, last, max_queries),
-            retraining=retrain(present, settings) if last is None else last.retraining,
+            retraining=retrain(present(), settings) if last is None else last.retraining,
             equals_replay=check_replay(federation),
             requests=tuple(sum(receipt.kind == "erase" for receipt in one.receipts) for one in erasures),
             checkpoints=tuple(checkpoints),
-            site_results=compare_sites(federation, present, max_queries) if detailed else (),
+            site_results=compare_sites(federation, present(), max_queries) if detailed else (),
         )
-    costs = tuple(
-        event_cost(
-            one,
-            desk.patients[one.number],
-            desk.shards[one.number],
-            desk.log,
-            timeline.anchors_hit[one.number],
-        )
-        for one in timeline.events
-    )
-    return ScenarioRun(scenario, trial, costs, tuple(desk.log), tuple(desk.requests.values()))
+    costs = [desk.cost(event) for event in timeline.events]
+    for number, hit in timeline.anchors_hit.items():
+        costs[number - 1] = replace(costs[number - 1], anchors_hit=hit, stand_ins=anchors.are_stand_ins)
+    return ScenarioRun(scenario, trial, tuple(costs), tuple(desk.log), tuple(desk.requests.values()))
 
 
 def checkpoint_days(scenario: Scenario) -> list[float]:
     """The first and last day; the days of the large changes and the days before; then the widest gaps."""
-    changes = [day for event in scenario.events for day in _changes(event)]
-    wanted = [0.0, scenario.days, *changes, *(day - 1 for day in changes if day > 1)]
-    days = sorted(list(dict.fromkeys(wanted))[: scenario.checkpoints])
+    changes = sorted({day for event in scenario.events for day in _changes(event)})
+    days = [0.0, scenario.days]
+    for wanted in (changes, [day - 1 for day in changes if day > 1]):
+        new = [day for day in wanted if day not in days]
+        room = min(len(new), scenario.checkpoints - len(days))
+        days = sorted(days + [new[(2 * step + 1) * len(new) // (2 * room)] for step in range(room)])
     parts = [1] * (len(days) - 1)
     for _ in range(scenario.checkpoints - len(days)):
         widest = max(range(len(parts)), key=lambda at: (days[at + 1] - days[at]) / parts[at])

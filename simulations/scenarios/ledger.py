@@ -78,6 +78,7 @@ class EventCost:
         clients_contacted: the different clients that were sent a message for it.
         bytes: None where the runtime does not count them.
         anchors_hit: how many of its requests found an anchor, where it aimed at them.
+        stand_ins: whether those were `anchors.STAND_IN`'s, because the method has none.
     """
 
     event: Event
@@ -87,6 +88,7 @@ class EventCost:
     bytes: int | None
     seconds: float
     anchors_hit: int = 0
+    stand_ins: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,9 +109,7 @@ class ScenarioRun:
         return Counter(site for request in self.requests for site in {shard.site for shard in request.shards})
 
 
-def event_cost(
-    event: Event, patients: int, shards: set[ShardId], log: Sequence[LoggedRound], anchors_hit: int
-) -> EventCost:
+def event_cost(event: Event, patients: int, shards: set[ShardId], log: Sequence[LoggedRound]) -> EventCost:
     """`shards` are those that the event's tickets named."""
     shares = [
         (one.round, one.tickets[event.number] / sum(one.tickets.values()))
@@ -125,5 +125,4 @@ def event_cost(
         clients_contacted=len(contacted),
         bytes=round(sum((one.bytes_moved or 0) * share for one, share in shares)) if counted else None,
         seconds=sum(one.seconds * share for one, share in shares),
-        anchors_hit=anchors_hit,
     )

@@ -38,11 +38,9 @@ class Roster:
         return sorted(self.by_site, key=lambda site: -len(np.unique(self.keys[self.by_site[site]])))
 
     def at_sites(self, sites: Iterable[str]) -> Bools:
-        return self.mask(np.concatenate([np.empty(0, np.int64), *(self.by_site[site] for site in sites)]))
-
-    def mask(self, rows: Ints) -> Bools:
         chosen = np.zeros(len(self.keys), bool)
-        chosen[rows] = True
+        for site in sites:
+            chosen[self.by_site[site]] = True
         return chosen
 
     def rows_of(self, patients: Ints) -> Ints:

@@ -9,6 +9,7 @@ from simulations import findings
 from simulations.comparison.formats import byte_size, counted, duration
 from simulations.comparison.tables import TextTable
 from simulations.inputs import Inputs
+from simulations.scenarios.anchors import STAND_IN
 from simulations.scenarios.ledger import EventCost, ScenarioRun
 from simulations.trial_json import round_json
 from simulations.trial_summary import print_lines, print_scores, print_sites, print_verdicts
@@ -28,10 +29,15 @@ def describe(cost: EventCost) -> str:
             text += ", listed by id"
         if event.where:
             text += f", where {' and '.join(event.where)}" if may_quote(cost) else ", matching a condition"
-        if event.aim != "uniform":
-            text += f", aimed at {event.aim}" + f" ({cost.anchors_hit:,} found one)" * (
-                event.aim == "anchors"
+        if cost.stand_ins:
+            text += (
+                f"; the method has no anchors, so {cost.anchors_hit:,} took one that exact would have with "
+                f"anchors_per_class={STAND_IN.anchors_per_class}"
             )
+        elif event.aim == "anchors":
+            text += f", of which {cost.anchors_hit:,} took an anchor"
+        elif event.aim == "outliers":
+            text += ", aimed at outliers"
         return text
     fault = str(event.fault).replace("-", " ")
     return {

@@ -4,23 +4,17 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from pateraser_fl.arrays import Bools, Ints, Keys
+from pateraser_fl.arrays import Ints, Keys
 from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.data.spelling import fold
-from pateraser_fl.errors import InputError, suggest
-from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.patients import Patient, PatientRef
-from pateraser_fl.learning.exact import Exact
+from pateraser_fl.federation.patients import Patient
 from pateraser_fl.learning.hashing import draw, patient_keys
 from pateraser_fl.settings import Settings
-from simulations.scenarios.conditions import matching_rows
-from simulations.scenarios.faults import outlier_order, spoiled
-from simulations.scenarios.roster import Roster
+from simulations.scenarios.cast import Cast, how_many, too_few
 from simulations.scenarios.scenario import Event, Scenario
 
 AnchorFinder: TypeAlias = Callable[[Patient], Keys]
@@ -35,7 +29,7 @@ class Step:
 
     Attributes:
         action: "request" waits for the policy; "purge" erases bad data at once.
-        rows: those that are added, or one of each patient who is erased.
+        rows: those that are added or withdrawn, or one of each patient who is erased.
     """
 
     action: Literal["request", "purge", "add", "withdraw", "offline", "online"]
@@ -51,36 +45,15 @@ class Timeline:
     """Plays the events in the order of their days, and of the file within a day.
 
     Attributes:
-        events: the scenario's, each with its site's own name.
+        find_anchors: set it once there is a federation; until then, a request for an anchor takes anyone.
         anchors_hit: by event number, how many requests found an anchor.
     """
 
     def __init__(self, scenario: Scenario, cohort: Cohort, settings: Settings) -> None:
-        if settings.validation:  # the test patients never reach the federation
-            cohort = cohort.take(replace(settings, validation=False).trains_on(settings.row_keys(cohort)))
-        self.roster, self._settings = Roster(cohort, settings), settings
+        self._cast, self._seed = Cast(scenario.events, cohort, settings), settings.seed
+        self.roster, self.events = self._cast.roster, self._cast.events
         self.find_anchors: AnchorFinder | None = None
         self.anchors_hit = Counter[int]()
-        by_size = self.roster.sites_by_size()
-        self.events = tuple(_with_site(event, by_size) for event in scenario.events)
-        self._moves = sorted(
-            (event for event in self.events if event.kind in ("join", "withdraw")),
-            key=lambda event: event.day,
-        )
-        for site, first in {event.site: event for event in reversed(self._moves)}.items():
-            self.roster.at_member[self.roster.by_site[str(site)]] = first.kind == "withdraw"
-        self._listed = self._find_listed(cohort)
-        self._spoken_for = self.roster.mask(
-            self.roster.rows_of(np.concatenate([[], *self._listed.values()]).astype(int))
-        )
-        self._held_back = {
-            event.number: self._hold_back(event)
-            for kind in ("bad-data", "new-patients")
-            for event in self.events
-            if event.kind == kind
-        }
-        if self.events and not (self.roster.present & self.roster.training).any():
-            raise InputError("No training patient is present on day 0; let some be there from the start.")
         self._due = [(event.day, event.number, self._script(event)) for event in self.events]
         heapq.heapify(self._due)
 
@@ -102,76 +75,68 @@ class Timeline:
             self.advance()
 
     def _script(self, event: Event) -> _Script:
-        roster = self.roster
-        if event.site is not None:
-            at_site = roster.by_site[event.site]
-            if roster.at_member[at_site[0]] == (event.kind == "join"):
-                state = "already" if event.kind == "join" else "not"
-                event.refuse(
-                    "day",
-                    f"is {event.day:g}, when site {event.site!r} is {state} in the federation; "
-                    "check the days on which it joins and withdraws.",
-                )
+        roster, joins = self.roster, event.kind == "join"
+        if event.site is not None and roster.at_member[roster.by_site[event.site][0]] == joins:
+            event.refuse(
+                "day",
+                f"is {event.day:g}, when site {event.site!r} is {'already' if joins else 'not'} in the "
+                "federation; check the days on which it joins and withdraws.",
+            )
         if event.kind == "erase":
-            yield from self._requests(event)
+            yield from (
+                self._picked_requests(event) if event.count or event.share else self._named_requests(event)
+            )
         elif event.kind == "offline":
             yield from (Step("offline", event), event.until, Step("online", event))
         elif event.kind in ("join", "withdraw"):
-            roster.at_member[at_site] = event.kind == "join"
-            yield (
-                Step("add", event, at_site[roster.present[at_site]])
-                if event.kind == "join"
-                else Step("withdraw", event)
-            )
+            rows = roster.by_site[str(event.site)]
+            roster.at_member[rows] = joins
+            yield Step("add" if joins else "withdraw", event, rows[(roster.arrived & ~roster.erased)[rows]])
         else:
             yield from self._deliveries(event)
 
     def _deliveries(self, event: Event) -> _Script:
-        roster, patients = self.roster, self._held_back[event.number]
-        days = [event.day]
-        if event.kind == "new-patients":
-            days = (
-                event.day + event.every * np.arange((event.until - event.day) // event.every + 1)
-            ).tolist()
-        for day, part in zip(days, np.array_split(patients, len(days)), strict=True):
-            if len(part):
-                yield min(day, event.until)
-                rows = roster.rows_of(part)
-                roster.arrived[rows] = True
-                yield Step("add", event, rows[roster.present[rows]])
+        roster, patients = self.roster, self._cast.named[event.number]
+        count = (event.until - event.day) // event.every + 1 if event.kind == "new-patients" else 1
+        delivery = np.arange(len(patients)) * count // len(patients)
+        for number in np.unique(delivery).tolist():
+            yield min(event.day + number * event.every, event.until)
+            rows = roster.rows_of(patients[delivery == number])
+            roster.arrived[rows] = True
+            yield Step("add", event, rows[roster.present[rows]])
         if event.kind == "bad-data":
             yield event.until
             yield Step("purge", event, self._erase(patients))
 
-    def _requests(self, event: Event) -> _Script:
-        roster, wanted = self.roster, self._wanted(event)
-        if event.count is None and event.share is None:
-            named = (
-                self._listed[event.number]
-                if event.ids
-                else roster.patients(self._in_order(event, wanted & roster.present))
-            )
-            if not len(named):
-                event.refuse("where", f"matches no patient who is present on day {event.day:g}; widen it.")
-            for day, at in zip(self._filing_days(event, len(named)), range(len(named)), strict=True):
-                yield day
-                if len(rows := self._erase(named[at : at + 1])):
-                    yield Step("request", event, rows)
-                elif event.ids:
-                    event.refuse(
-                        "ids",
-                        f"names {event.ids[at]!r}, who on day {day:.4g} is already erased or whose site is "
-                        "not in the federation; leave the id out, or move the event.",
-                    )
-            return
-        order = self._in_order(event, wanted & roster.training & ~self._spoken_for)
-        count = _how_many(event, len(roster.patients(order[roster.present[order]])))
+    def _named_requests(self, event: Event) -> _Script:
+        """The listed patients, or all who meet the condition on the event's first day."""
+        roster, cast = self.roster, self._cast
+        if event.ids:
+            patients = cast.named[event.number]
+        elif not len(patients := roster.patients(cast.in_order(event, cast.wanted(event) & roster.present))):
+            event.refuse("where", f"matches no patient who is present on day {event.day:g}; widen it.")
+        for at, day in enumerate(self._filing_days(event, len(patients))):
+            yield day
+            if len(rows := self._erase(patients[at : at + 1])):
+                yield Step("request", event, rows)
+            elif event.ids:
+                event.refuse(
+                    "ids",
+                    f"names {event.ids[at]!r}, who on day {day:.4g} is already erased or whose site is "
+                    "not in the federation; leave the id out, or move the event.",
+                )
+
+    def _picked_requests(self, event: Event) -> _Script:
+        """Each request takes one of the training patients who are present on its day."""
+        roster, cast = self.roster, self._cast
+        order = cast.in_order(event, cast.wanted(event) & roster.training & ~cast.spoken_for)
+        count = how_many(event, len(roster.patients(order[roster.present[order]])))
         if count > len(order):
-            _too_few(event, len(roster.patients(order)), count)
+            too_few(event, len(roster.patients(order)), count)
         for filed, day in enumerate(self._filing_days(event, count)):
             yield day
             if not len(left := order[roster.present[order]]):
-                _too_few(event, filed, count)
+                too_few(event, filed, count)
             yield Step("request", event, self._erase(self._aimed(event, left)))
 
     def _aimed(self, event: Event, candidates: Ints) -> Ints:
@@ -191,98 +156,7 @@ class Timeline:
         roster.erased[rows] = True
         return held
 
-    def _wanted(self, event: Event) -> Bools:
-        wanted = self.roster.at_sites(self.roster.by_site if event.site is None else [event.site])
-        for condition in event.where:
-            try:
-                wanted &= matching_rows(self.roster.cohort, condition)
-            except InputError as error:
-                event.refuse("where", str(error))
-        return wanted
-
-    def _in_order(self, event: Event, among: Bools) -> Ints:
-        keys = self.roster.keys
-        if event.aim == "outliers":
-            order = outlier_order(self.roster.cohort, keys)
-            return order[among[order]]
-        rows = np.flatnonzero(among)
-        return rows[np.argsort(draw(keys[rows], f"event {event.number}"), kind="stable")]
-
     def _filing_days(self, event: Event, count: int) -> list[float]:
         """Requests come at random times, as people would send them."""
-        chance = draw(patient_keys(map(str, range(count)), self._settings.seed), f"days {event.number}")
-        return (event.day + (event.until - event.day) * np.sort(chance)).tolist()
-
-    def _hold_back(self, event: Event) -> Ints:
-        """Keep patients out of the first training, so that they can arrive: as they are, or spoiled."""
-        roster, bad = self.roster, event.kind == "bad-data"
-        last = event.day if bad else event.until
-        sites = [event.site] if event.site else list(roster.by_site)
-        sites = [site for site in sites if self._is_member(site, event.day, last)]
-        if not sites:
-            event.refuse("day", "is such that its site is not in the federation throughout; move the event.")
-        among = roster.at_sites(sites) & (roster.training | (not bad))
-        count = _how_many(event, len(roster.patients(np.flatnonzero(among))))
-        patients = roster.patients(self._in_order(event, among & roster.arrived & ~self._spoken_for))[:count]
-        if len(patients) < count:
-            _too_few(event, len(patients), count)
-        rows = roster.rows_of(patients)
-        roster.arrived[rows] = False
-        if bad:
-            self._spoken_for[rows], own = True, rows[among[rows]]
-            roster.cohort = spoiled(roster.cohort, own, roster.keys[own], event)
-        return patients
-
-    def _is_member(self, site: str, first: float, last: float) -> bool:
-        member = bool(self.roster.at_member[self.roster.by_site[site][0]])
-        for move in self._moves:
-            if move.site == site and (move.day < first or (move.day == first and move.kind == "join")):
-                member = move.kind == "join"
-            elif move.site == site and move.day < last:
-                return False
-        return member
-
-    def _find_listed(self, cohort: Cohort) -> dict[int, Ints]:
-        """A row for each id, read as `--erase` reads it, among all the patients who ever take part."""
-        events = [event for event in self.events if event.ids]
-        if not events:
-            return {}
-        everyone = Federation.create(cohort, replace(self._settings, method=Exact()))
-        return {
-            event.number: np.array([self._row(everyone, event, one) for one in event.ids]) for event in events
-        }
-
-    def _row(self, everyone: Federation, event: Event, id_: str) -> int:
-        patient: PatientRef = id_ if event.site is None else Patient(event.site, id_)
-        try:
-            (keys, *_) = (keys for slots in everyone.locate(patient).values() for keys in slots.values())
-        except InputError as error:
-            event.refuse("ids", f"is wrong: {error}")
-        return int(np.argmax(self.roster.keys == keys[0]))
-
-
-def _with_site(event: Event, by_size: list[str]) -> Event:
-    if (rank := event.site_rank) is not None:
-        if not 1 <= abs(rank) <= len(by_size):
-            event.refuse(
-                "site_rank",
-                f"is {rank}, but the number of sites is {len(by_size):,}; count from 1 (the largest) or "
-                "-1 (the smallest), or simulate more sites with --sites N.",
-            )
-        return replace(event, site=by_size[rank - (rank > 0)])
-    if event.site is None or event.site in by_size:
-        return event
-    if (site := next((site for site in by_size if fold(site) == fold(event.site)), None)) is None:
-        event.refuse("site", f"names {event.site!r}, which is no site; {suggest(event.site, by_size)}")
-    return replace(event, site=site)
-
-
-def _how_many(event: Event, patients: int) -> int:
-    return event.count or max(1, round((event.share or 0) * patients))
-
-
-def _too_few(event: Event, found: int, count: int) -> None:
-    event.refuse(
-        "count" if event.count else "share",
-        f"asks for {count:,} patients, but only {found:,} are left to choose from; ask for fewer.",
-    )
+        chance = draw(patient_keys(map(str, range(count)), self._seed), f"days {event.number}")
+        return np.minimum(event.day + (event.until - event.day) * np.sort(chance), event.until).tolist()
