@@ -1,5 +1,6 @@
 from .data.cohort import Cohort as Cohort
 from .data.options import ReadOptions as ReadOptions
+from .data.reading import frame_cohort as frame_cohort
 from .data.reading import read_cohort as read_cohort
 from .data.schema import Schema as Schema
 from .errors import InputError as InputError
@@ -28,5 +29,6 @@ from .learning.update import Update as Update
 from .learning.update import Updates as Updates
 from .methods import load_method as load_method
 from .model_file import load_model as load_model
+from .model_file import save_model as save_model
 from .settings import Settings as Settings
 from .settings_file import load_settings as load_settings

@@ -24,6 +24,7 @@ _EMPTY_QUOTED = re.compile(rb'(?<![^,;\t| \n])""(?![^,;\t| \n])')
 _SINGLE_QUOTED = re.compile(rb"(?<![^,;\t\n])'((?:[^'\n]|'')*)'(?![^,;\t\n])")
 _SINGLE_QUOTED_LINE = re.compile(rb"('[^']*'[,;\t])+'[^']*'")
 _WRAPPED_LINE = re.compile(rb'^"((?=[^\n]*[,;\t])(?:[^"\n]|"")*)"$', re.MULTILINE)
+_MARKUP_OR_JSON = re.compile(r'\s*(<([?!]|(html|head|meta|body|table)\b)|\[\s*\{|\{\s*")', re.IGNORECASE)
 _BULK_BYTES = 200_000
 _BULK_CELLS = 500_000
 _BULK_COLUMNS = 1000
@@ -31,7 +32,7 @@ _BULK_COLUMNS = 1000
 
 def read_delimited(content: bytes, source: str, expected: Expected, form: FileFormat) -> Table:
     text, encoding = decode(content, source, form.encoding)
-    if re.match(r"\s*(<[?!a-zA-Z]|\[\s*\{|\{\s*\")", text):
+    if _MARKUP_OR_JSON.match(text):
         raise InputError(f"{source} holds markup or JSON; save it as CSV, Excel (.xlsx) or Parquet.")
     given = form.separator
     if declared := re.match(r'"?sep=(.)"?[,;]*(?=[\r\n])', text, re.IGNORECASE):

@@ -94,4 +94,5 @@ def _refuse(patient: PatientRef, open_site: SiteOpener, present: set[str]) -> No
                 raise InputError(f"The erasure of patient {name} is already filed; run what is pending.")
             if site.store.erased(keys).any():
                 raise InputError(f"Patient {name} is already erased; leave the id out.")
-    raise InputError(f"There is no patient {name}; check the id (ids are text: 007 is not 7).")
+    hint = "a column of ids like 17.0 is read as 17" if name[:-1].endswith(".0") else "007 is not 7"
+    raise InputError(f"There is no patient {name}; check the id (ids are text: {hint}).")

@@ -296,3 +296,8 @@ def test_a_folder_or_no_file_is_refused(tmp_path):
     for paths, message in ((tmp_path, "folder"), (tmp_path / "no.csv", "no file"), (twice, "twice")):
         with pytest.raises(InputError, match=message):
             read_cohort(paths, ReadOptions(label="outcome"))
+
+
+def test_a_first_column_whose_name_looks_like_a_tag_is_a_column(tmp_path):
+    rows = [row[-1:] + row[:-1] for row in with_column(ROWS, "<b>days</b>", lambda at: str(at % 7))]
+    assert "<b>days</b>" in read(tmp_path, text(rows)).cohort.schema.feature_names
