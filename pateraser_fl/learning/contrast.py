@@ -82,7 +82,7 @@ def _discriminants(evidence: Evidence, most: int) -> Floats:
 
     identity = np.eye(len(evidence.joint))
     # M_A = λ(R + λI)⁻¹ for the shards' mean R, and −R estimates the outer product of the class difference.
-    between = evidence.ridge * (identity - np.linalg.inv(evidence.joint))
+    between = evidence.ridge * (identity - np.linalg.inv((evidence.joint + evidence.joint.T) / 2))
     within = evidence.within + (_RIDGE + _CHANCE_RIDGE * evidence.chance) * identity
     if not np.isfinite(between + within).all():
         raise np.linalg.LinAlgError("The pooled scatter is not finite.")

@@ -51,6 +51,13 @@ class _Repeats:
         return self.points.T @ gaps
 
 
+def in_common_classes(labels: Ints, keys: Keys, least: int) -> Bools:
+    """Which rows belong to a class of at least `least` patients. They must be sorted by key, then label."""
+    first = np.ones(len(keys), bool)
+    first[1:] = (keys[1:] != keys[:-1]) | (labels[1:] != labels[:-1])
+    return np.bincount(labels[first])[labels] >= least
+
+
 def choose_anchors(labels: Ints, keys: Keys, per_class: int) -> Ints:
     """The positions of one row each of the `per_class` lowest-key patients of every class.
 

@@ -181,6 +181,53 @@ def test_each_setting_changes_the_model_and_keeps_erasure_equal_to_retraining(ba
     assert before != digest(federation) == retrained_digest(without(cohort, "p3"), federation.settings)
 
 
+def test_a_class_under_min_class_patients_leaves_no_trace_in_the_matrices():
+    features, labels = normal(60, 3) > 0, np.r_[2, np.arange(59) % 2]
+    features[0] = [0, 0, 1]
+    other = features.copy()
+    other[0] = [1, 0, 0]
+
+    def matrices(rows, least):
+        shard, task = shard_of(cohort_of(rows, labels, binary=range(3)))
+        update = Exact(min_class_patients=least).local_update(shard, task)
+        assert update.class_counts.tolist() == [30, 29, 1]
+        return [update.metric, update.scatter, update.extra["positive_scatter"]]
+
+    assert_allclose(matrices(features, 2), matrices(other, 2), atol=1e-12)
+    assert not np.allclose(matrices(features, 1), matrices(other, 1), atol=1e-3)
+
+
+def test_min_class_patients_counts_patients_and_not_rows():
+    cohort = cohort_of(normal(40, 2), np.arange(40) < 3)
+    cohort.ids[:3] = "p0"
+    assert trained(cohort).model is not None
+    with pytest.raises(TrainingError, match="min_class_patients=2"):
+        trained(cohort, method=Exact(min_class_patients=2))
+
+
+@pytest.mark.parametrize("contrast", ["evidence", "off"])
+def test_the_metrics_of_a_subclass_reach_the_model(contrast):
+    class Scaled(Exact):
+        factor = 1.0
+
+        def local_update(self, shard, task):
+            update = super().local_update(shard, task)
+            return replace(update, metric=self.factor * update.metric)
+
+    class Doubled(Scaled):
+        factor = 2.0
+
+    def matrix(kind):
+        cohort, method = small_cohort(), kind(contrast=contrast)
+        shards = [shard_of(cohort.take(cohort.sites == site)) for site in ("north", "south")]
+        return method.aggregate(
+            Updates.stack([method.local_update(*one) for one in shards]), shards[0][1]
+        ).matrix
+
+    assert_allclose(matrix(Scaled), matrix(Exact), atol=1e-9)
+    assert not np.allclose(matrix(Doubled), matrix(Exact), atol=1e-3)
+
+
 def test_only_anchored_mining_names_anchors():
     shard, task = shard_of(small_cohort(sites=("north",)))
     assert (len(Exact().anchors(shard, task)), len(ANCHORED.anchors(shard, task))) == (0, 16)
@@ -189,6 +236,7 @@ def test_only_anchored_mining_names_anchors():
 @pytest.mark.parametrize(
     "options",
     [
+        {"min_class_patients": 0},
         {"anchors_per_class": 0},
         {"positive_share": 0, "anchors_per_class": 8},
         {"negative_share": 0.5},
