@@ -19,12 +19,13 @@ from pateraser_fl.cli.shell import (
 )
 from pateraser_fl.learning.private import Private
 from pateraser_fl.methods import load_method, method_class, method_name
+from pateraser_fl.storage.files import staged
 from simulations.attacks import findings
 from simulations.attacks.audit_json import audit_json
 from simulations.attacks.audit_page import audit_page
 from simulations.attacks.suite import Audit, Effort, run_audit
 from simulations.inputs import Inputs, add_input_flags, load_inputs
-from simulations.outputs import add_output_flags, check_folder, staged
+from simulations.outputs import add_output_flags, check_folder
 from simulations.report.reproduce import reproducing_command
 
 _PROG = "python -m simulations.audit"

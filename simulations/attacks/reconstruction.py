@@ -103,8 +103,7 @@ class Decoder:
                     misfit = np.log1p(np.square((values - clue.values[at]) / width) / _FREEDOM).sum(axis=1)
                 weights = counts * np.exp(-(_FREEDOM + 1) / 2 * (misfit - misfit.min()))
             if is_number:
-                near = np.abs(values - values.T) <= TOLERANCE * self._spread[at]
-                weights = near @ weights + 1e-6 * weights
+                weights = _within(values[:, 0], weights, TOLERANCE * self._spread[at][0]) + 1e-6 * weights
             best[at] = values[np.argmax(weights)]
         return best
 
@@ -116,6 +115,15 @@ class Decoder:
             right.append((np.abs(found[..., at] - truth[:, at]) <= allowed).all(axis=1))
         present = sum(~np.isnan(truth[:, field.at]).any(axis=1) for field in self._fields[:-1])
         return np.sum(right[:-1], axis=0) / np.maximum(present, 1), right[-1].astype(float)
+
+
+def _within(values: Floats, weights: Floats, reach: float) -> Floats:
+    """For each value, the total weight of those within `reach` of it."""
+    order = np.argsort(values)
+    ordered, passed = values[order], np.append(0.0, weights[order].cumsum())
+    return (
+        passed[ordered.searchsorted(values + reach, "right")] - passed[ordered.searchsorted(values - reach)]
+    )
 
 
 def _field(table: Floats, at: slice, is_number: bool) -> _Field:

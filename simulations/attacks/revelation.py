@@ -90,8 +90,10 @@ class Revelation:
         self._rehearsal = self._watch(self._shadow, self._shadow.held_out, 1)
         clues, truth = self._rehearsal.clues, self._rehearsal.truth
         self.scales = {name: self.decoder.error_scale(clues[name], truth) for name in ATTACKS}
-        applied = [name for name in ATTACKS if any(clues[name])] or ATTACKS[:1]
-        self._attack = max(applied, key=lambda name: self._recovery(name, self._rehearsal).values.mean)
+        applied = [name for name in ATTACKS if any(clues[name])] or [ATTACKS[0]]
+        if len(applied) > 1:
+            applied = sorted(applied, key=lambda name: -self._recovery(name, self._rehearsal).values.mean)
+        self._attack = applied[0]
 
     def measure(self, batch: int = 1) -> Exposure:
         """Erase about `erasures` random patients, `batch` a round and in at least ten rounds."""
