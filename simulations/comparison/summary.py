@@ -1,5 +1,6 @@
 """A comparison in words and tables, the same for the terminal, Markdown, LaTeX and the page."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
@@ -110,11 +111,16 @@ def remarks(comparison: Comparison) -> list[str]:
         runs = len(entries) * len(comparison.seeds)
         for reason, count in reasons.most_common(_MOST_NAMED):
             lines.append(f"{method} failed{'' if count == runs else f' in {count} of {runs} runs'}: {reason}")
-    notes: dict[str, list[str]] = {}
+    alike: dict[str, list[tuple[str, str]]] = {}
     for entry in comparison.entries:
         for note in entry.notes:
-            notes.setdefault(note, []).append(entry.method)
-    return lines + [f"Note ({', '.join(dict.fromkeys(methods))}): {note}" for note, methods in notes.items()]
+            alike.setdefault(re.sub(r"\b[0-9][0-9,.]*\b", "", note), []).append((entry.method, note))
+    for found in alike.values():
+        methods, notes = (list(dict.fromkeys(column)) for column in zip(*found, strict=True))
+        lines.append(
+            f"Note ({', '.join(methods)}): {notes[0]}{' The figures vary by run.' * (len(notes) > 1)}"
+        )
+    return lines
 
 
 def verdict(comparison: Comparison) -> Verdict:
