@@ -82,7 +82,7 @@ def demonstrate(root: Path, say: Callable[[str], None]) -> Demonstration:
         str(node.shard): sum(f"Receiving: {ERASE} " in line for line in node.process.new_lines())
         for node in nodes
     }
-    fresh = retrain(cohort.take(cohort.ids != patient), coordinator.store.settings()).model
+    fresh = retrain(cohort.take(cohort.ids != patient), coordinator.settings()).model
     return Demonstration(
         trained, erased, None if fresh is None else fresh.sha256, received, training_seconds, erasure_seconds
     )

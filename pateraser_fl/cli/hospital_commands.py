@@ -48,7 +48,7 @@ def start(args: argparse.Namespace) -> int:
 def erase(args: argparse.Namespace) -> int:
     folder, ids = HospitalFolder(args.folder), list(map(tidy, args.ids))
     if args.ids_file is not None:
-        ids += read_ids(args.ids_file, folder.store.settings().schema.id_column)
+        ids += read_ids(args.ids_file, folder.settings().schema.id_column)
     notice = folder.file_erasure(*ids)
     report(args, _notice_json(notice), _filed("erase", notice))
     return 0
@@ -56,7 +56,7 @@ def erase(args: argparse.Namespace) -> int:
 
 def add(args: argparse.Namespace) -> int:
     folder = HospitalFolder(args.folder)
-    cohort = _read(args, folder.store.settings().schema, folder.name).cohort
+    cohort = _read(args, folder.settings().schema, folder.name).cohort
     addition = folder.add_rows(cohort, readmit=args.readmit)
     notice, counts = Notice.of(addition.ticket), {"added": addition.added, "skipped": addition.skipped}
     stored = f"Rows stored: {addition.added:,}. Left out, as erased patients': {addition.skipped:,}."

@@ -38,6 +38,9 @@ class CoordinatorFolder(Folder):
         superlink: where the SuperLink listens, which is always on loopback.
     """
 
+    role = "coordinator"
+    store: DiskCoordinatorStore
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path)
         if not all((self.path / name).exists() for name in (COORDINATOR_FILE, _CONNECTION)):
@@ -79,7 +82,7 @@ class CoordinatorFolder(Folder):
             write_private(self.authority, new.authority)
             write_private(self.certificate, new.certificate)
             write_private(self.key, new.key)
-        settings = self.store.settings()
+        settings = self.store.stored_settings.upgraded()[0]  # an upgrade's round needs a started SuperLink
         invitation = Invitation(self.address, self.authority.read_text(encoding="ascii"), settings)
         write_private(self.path / INVITATION, invitation.text())
         write_private(self.path / "settings.toml", settings_toml(settings))
@@ -95,7 +98,7 @@ class CoordinatorFolder(Folder):
     def admit(self, hospitals: Sequence[PublicKeys]) -> None:
         """Let those hospitals' nodes connect: all of them, or none."""
         with locked(self.path), self.store.database.session(write=True):
-            settings, keys = self.store.settings(), self._keys()
+            settings, keys = self.settings(), self._keys()
             for hospital in hospitals:
                 name = hospital.site
                 if keys.setdefault(name, list(hospital.keys)) != list(hospital.keys):
@@ -117,7 +120,7 @@ class CoordinatorFolder(Folder):
     def coordinator(self, wait: float = WAIT) -> Iterator[Coordinator]:
         """The coordinator, with other commands and runs kept out."""
         with locked(self.path, wait):
-            yield Coordinator(self.store.settings(), self.store)
+            yield Coordinator(self.settings(), self.store)
 
     def file_training(self) -> list[str]:
         """Ask for the first update of each shard that was admitted since the last training."""

@@ -5,17 +5,33 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import ClassVar
 
 from pateraser_fl.children import flower_environment
-from pateraser_fl.errors import InputError
+from pateraser_fl.errors import InputError, StorageError
+from pateraser_fl.settings import Settings
+from pateraser_fl.storage.disk_coordinator import DiskCoordinatorStore
+from pateraser_fl.storage.disk_site import DiskSiteStore
 from pateraser_fl.storage.files import explained, make_folder
 
 
 class Folder:
+    role: ClassVar[str]
+    """The group of `pateraser` commands that work on it."""
+    store: DiskCoordinatorStore | DiskSiteStore
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
         self.flower_home = self.path / "flower"
         self.authority = self.path / "tls" / "ca.crt"
+
+    def settings(self) -> Settings:
+        if (settings := self.store.stored_settings.current()) is None:
+            raise StorageError(
+                f"{self.path} was written by another version of its method; "
+                f"run `pateraser {self.role} upgrade` on it."
+            )
+        return settings
 
     def log(self, name: str) -> Path:
         return self.path / "logs" / f"{name}.log"

@@ -37,6 +37,9 @@ _CONNECTION = "connection.toml"
 class HospitalFolder(Folder):
     """Everything here works while the nodes run, and while they do not. Nothing here sends a message."""
 
+    role = "hospital"
+    store: DiskSiteStore
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path)
         if not (self.path / SITE_FILE).exists():
@@ -76,7 +79,7 @@ class HospitalFolder(Folder):
         return _key_file(self.path, number)
 
     def site(self) -> Site:
-        settings = self.store.settings()
+        settings = self.settings()
         return Site(self.name, self.store, settings, settings.task())
 
     def file_erasure(self, *ids: str) -> Notice | None:
@@ -115,7 +118,7 @@ class HospitalFolder(Folder):
         stores = MemoryStores()
         stores.sites[self.name] = self.store
         with self.store.transaction():
-            yield Federation(self.store.settings(), stores)
+            yield Federation(self.settings(), stores)
 
 
 def _only_site(cohort: Cohort) -> str:

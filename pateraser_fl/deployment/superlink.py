@@ -113,15 +113,16 @@ def online_nodes(folder: CoordinatorFolder) -> set[str] | None:
 
 def run_pending(folder: CoordinatorFolder, options: RunOptions) -> None:
     """One `flwr run`, if anything is pending. The folder's store then shows what is done."""
-    before = folder.store.load()
+    before, is_up = folder.store.load(), control_api(folder).answers()
+    if is_up:
+        register_nodes(folder)
     if not before.tickets:
         return
-    if not control_api(folder).answers():
+    if not is_up:
         raise ProcessError(
             "The SuperLink is not running, so the request is filed but pending; run `pateraser coordinator "
             "start`, and then `pateraser coordinator resume`."
         )
-    register_nodes(folder)
     config = tomli_w.dumps(options.config()).replace(" = ", "=").replace("\n", " ")
     command = ["flwr", "run", str(folder.path / "app"), _CONNECTION_NAME, "--stream", "--run-config", config]
     with running("The run", command, folder.environment(), folder.log("runs")) as run:

@@ -76,7 +76,7 @@ class Consortium:
         """The first row of the matrix in a shard's current update."""
         site, number = shard.split("/")
         update = CoordinatorFolder(self.folder).store.load().updates[ShardId(site, int(number))]
-        return update.matrix[0].tobytes()
+        return update.metric[0].tobytes()
 
     def in_process(self, *erased, sites=tuple(SHARDS)):
         """The digest of a fresh training in one process, on the hospitals' files without those patients."""

@@ -159,7 +159,7 @@ def test_adding_an_old_export_brings_an_erased_patient_back_only_when_told(conso
 
 def test_a_new_version_of_the_method_is_never_mixed_with_the_old(consortium, bench, monkeypatch):
     monkeypatch.setattr(Exact, "version", Exact.version + 1)
-    refused(consortium.coordinator("train"), "upgrade")
+    refused(consortium.coordinator("train"), "pateraser coordinator upgrade")
     succeeded(consortium.hospital("upgrade", "north"))
     (pending,) = consortium.coordinator("upgrade", "--json").json["pending"]
     assert pending["waiting"] == ["south/0"]
