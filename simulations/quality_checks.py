@@ -12,7 +12,7 @@ from simulations.quality_cases import Bench, Case
 _MAIN = {
     "diabetes": (Case("diabetes", SHARDS), 0.008),
     "cardio": (Case("cardio", SHARDS), 0.003),
-    "heart": (Case("heart", SHARDS, max_queries=20_000), 0.008),
+    "heart": (Case("heart", SHARDS), 0.008),
     "stroke by country": (Case("stroke-by-country"), 0.02),
     "stroke by hospital": (Case("stroke-by-hospital"), 0.02),
 }
@@ -109,7 +109,8 @@ def _published() -> Iterator[Check]:
 def _nca() -> Iterator[Check]:
     for title, (case, _) in _MAIN.items():
         if case.table != "stroke-by-hospital":
-            yield Check(title, case, reference=replace(case, method=_NCA), within_interval=True)
+            few = replace(case, max_queries=_FEW_QUERIES)
+            yield Check(title, few, reference=replace(few, method=_NCA), within_interval=True)
 
 
 def _others() -> Iterator[Check]:

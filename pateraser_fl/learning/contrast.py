@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pateraser_fl.arrays import Floats
+from pateraser_fl.learning.mining import class_pair_weights
 
 _USEFUL = 0.9
 
@@ -47,12 +48,16 @@ class Evidence(NamedTuple):
 def chance_separation(class_counts: Floats, shares: Floats, n_columns: int) -> float:
     """About the largest separation that k shards' (k, c) counts would show if classes did not differ.
 
-    A difference of class means has variance s = 1/n + 1/n' along each whitened direction, and the largest
-    eigenvalue of the shards' pooled noise lies near the edge of the Marchenko-Pastur law.
+    A difference of class means has variance s = 1/n + 1/n′ along each whitened direction. A shard with m + 1
+    classes holds m such differences, and the largest eigenvalue of the shards' pooled noise lies near the
+    edge of the Marchenko-Pastur law.
     """
-    present, each = np.minimum(class_counts, 1), np.ones(class_counts.shape[1])
-    weighted = 2 * shares * ((present / np.maximum(class_counts, 1)) @ each) / np.maximum(present @ each, 1)
-    return float(n_columns * (shares @ weighted) + 2 * np.sqrt(n_columns * (weighted @ weighted)))
+    counts = np.ascontiguousarray(class_counts.T)
+    weights = class_pair_weights(counts).reshape(-1, len(shares))
+    total = np.maximum(weights.sum(axis=0), 0.5)  # no weight lies between 0 and √½
+    weighted = shares * ((weights > 0) / np.maximum(weights, 0.5)).sum(axis=0) / total
+    spread = n_columns * weighted / np.maximum((counts > 0).sum(axis=0) - 1, 1)
+    return float(shares @ spread + 2 * np.sqrt(weighted @ spread))
 
 
 def evidence_contrast(evidence: Evidence, n_classes: int) -> Floats | None:

@@ -6,23 +6,34 @@ from pateraser_fl.arrays import Bools, Floats, Ints, Keys
 from pateraser_fl.learning.moments import Moments, weighted_sum
 
 
+def class_pair_weights(counts: Floats) -> Floats:
+    """For counts (c, ...), the weight (c, c, ...) of each two different classes: 1 / √(1/n + 1/n′).
+
+    That is the precision of the difference of their means, so a very rare class cannot drown the others.
+    """
+    weights = np.sqrt(counts[:, None] * counts / np.maximum(counts[:, None] + counts, 1))
+    each = np.arange(len(counts))
+    weights[each, each] = 0
+    return weights
+
+
 def all_pairs_scatter(
     points: Floats, labels: Ints, keys: Keys, moments: Moments
 ) -> tuple[Floats, Floats] | None:
     """Σ⁺ and Σ⁻ (Eq. 6-7) over every pair of two patients' rows, or None without pairs of both kinds.
 
-    Each class counts equally in Σ⁺, and each two classes in Σ⁻. The sums over pairs follow from the
-    moments, less the pairs within one patient. The rows must be sorted by key.
+    Two classes count by `class_pair_weights` in Σ⁻, and a class as much in Σ⁺ as in Σ⁻. The sums over pairs
+    follow from the moments, less the pairs within one patient. The rows must be sorted by key.
     """
     counts = moments.counts
     same = keys[1:] == keys[:-1]
     repeats = _Repeats(points, labels, same, len(counts)) if same.any() else None
     pairs = np.outer(counts, counts) - np.diag(counts) - (repeats.pairs if repeats else 0)
-    alike, scatters = np.eye(len(counts), dtype=bool), []
-    for kind in (alike & (pairs > 0), ~alike & (pairs > 0)):
+    unlike, scatters = class_pair_weights(counts) * (pairs > 0), []
+    for kind in (np.diag(unlike.sum(axis=1)) * (pairs > 0), unlike):
         if not kind.any():
             return None
-        weights = kind / (np.maximum(pairs, 1) * np.count_nonzero(kind))
+        weights = kind / kind.sum() / np.maximum(pairs, 1)
         half = weighted_sum(weights @ counts, moments.products) - moments.sums.T @ weights @ moments.sums
         if repeats:
             half -= repeats.half_scatter(weights)

@@ -26,10 +26,9 @@ def all_pairs(points, labels, keys, classes=4):
     return all_pairs_scatter(points, labels, keys, class_moments(points, labels, classes))
 
 
-def mean_of_groups(groups):
-    return np.mean(
-        [np.mean([np.outer(gap, gap) for gap in gaps], axis=0) for gaps in groups.values()], axis=0
-    )
+def mean_of_groups(groups, weights=None):
+    means = [np.mean([np.outer(gap, gap) for gap in gaps], axis=0) for gaps in groups.values()]
+    return np.average(means, axis=0, weights=weights)
 
 
 def scatters(count):
@@ -62,7 +61,11 @@ def test_all_pairs_equal_a_loop_over_pairs_of_different_patients(classes, patien
             groups = positive if labels[i] == labels[j] else negative
             groups.setdefault((labels[i], labels[j]), []).append(points[i] - points[j])
     found = all_pairs(points, labels, keys)
-    assert_allclose(found, [mean_of_groups(positive), mean_of_groups(negative)], atol=1e-12)
+    counts = np.bincount(labels)
+    between = {(a, b): (1 / counts[a] + 1 / counts[b]) ** -0.5 for a, b in negative}
+    within = [sum(weight for pair, weight in between.items() if pair[0] == a) for a, _ in positive]
+    expected = [mean_of_groups(positive, within), mean_of_groups(negative, list(between.values()))]
+    assert_allclose(found, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -177,6 +180,12 @@ def test_chance_is_near_the_largest_separation_that_noise_gives(shards):
     largest = np.linalg.eigvalsh(gaps.mT @ gaps / shards)[:, -1] - 2 / 400
     chance = chance_separation(counts, np.full(shards, 1 / shards), 20)
     assert np.median(largest) < chance < 2 * np.median(largest)
+
+
+def test_chance_is_near_the_largest_separation_of_eight_equal_classes():
+    means = np.random.default_rng(0).normal(size=(200, 8, 20)) / np.sqrt(400)
+    largest = np.median([np.linalg.eigvalsh(2 * np.cov(one.T))[-1] for one in means]) - 2 / 400
+    assert largest < chance_separation(np.full((1, 8), 400.0), np.ones(1), 20) < 2 * largest
 
 
 def evidence(difference, within, curvature=0.0, chance=0.0):

@@ -129,6 +129,13 @@ def test_one_column_that_matters_among_noise_beats_euclidean(classes):
     assert gain(cohort_of(features[:, :20], labels), Exact()) > 1.5
 
 
+def test_a_very_rare_third_class_does_not_drown_the_other_two():
+    features = normal(2000, 21)
+    labels = np.where(np.arange(2000) < 3, 2, features[:, 0] + features[:, 20] > 0)
+    weights = trained(cohort_of(features[:, :20], labels), shards_per_site=1).model.mahalanobis.diagonal()
+    assert weights[0] > 5 * np.median(weights)
+
+
 @pytest.mark.parametrize("shape", ["both ends", "two together"])
 def test_curvature_finds_what_class_means_miss(shape):
     features = normal(1500, 15)
