@@ -16,6 +16,7 @@ from pateraser_fl.cli.subcommand import Commands, add_command, open_folder, repo
 from pateraser_fl.data.reading import encode_rows
 from pateraser_fl.data.spelling import listed, tidy
 from pateraser_fl.errors import InputError
+from pateraser_fl.learning.method import Method
 
 if TYPE_CHECKING:
     from pateraser_fl.federation.similar import Difference, Match, Search
@@ -39,11 +40,18 @@ def register(commands: Commands) -> None:
         parser.add_argument("--all", action="store_true", help="every site of the federation")
 
 
+def warn_of_search(method: Method) -> None:
+    if "evaluate" in method.refuses:
+        warn(["Search results carry no noise, so the (ε, δ) guarantee does not cover a site that opts in."])
+
+
 def _opt(args: argparse.Namespace, *, searchable: bool) -> int:
     if bool(args.sites) == args.all:
         raise InputError("Name the sites, or give --all instead.")
     with open_folder(args) as federation:
         federation.opt_in(*args.sites or federation.stores.site_names(), searchable=searchable)
+        if searchable:
+            warn_of_search(federation.settings.method)
         sites = [site.name for site in federation.status().sites if site.opted_in]
     report(args, {"opted_in": sites}, [f"Sites that answer searches: {listed(sites) if sites else 'none'}."])
     return 0

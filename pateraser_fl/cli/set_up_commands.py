@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pateraser_fl.cli.data_flags import add_data_flags, read_data
 from pateraser_fl.cli.outcomes import names, report_round, shard_list
+from pateraser_fl.cli.search_commands import warn_of_search
 from pateraser_fl.cli.settings_flags import add_settings_flags, choose_settings, saved_settings
 from pateraser_fl.cli.shell import console, stdout_kept_clean, warn
 from pateraser_fl.cli.subcommand import Commands, add_command, open_folder, report, stored
@@ -32,6 +33,7 @@ def _init(args: argparse.Namespace) -> int:
         with stored().init(args.folder, cohort, settings, wait=args.wait) as federation:
             if args.opt_in:
                 federation.opt_in(*federation.stores.site_names())
+                warn_of_search(settings.method)
             model, sites, silent = federation.require_model(), federation.sites, federation.silent_shards
     if cohort.schema.id_column is None:
         warn(["Without --id, patients are known by their row numbers, and `add` cannot take further rows."])
@@ -64,6 +66,6 @@ def _upgrade(args: argparse.Namespace) -> int:
         if outcome is None:
             lines = [f"Nothing to upgrade: method {old.method} is at version {version}."]
         else:
-            lines = [f"Upgraded method {old.method} from version {old.version} to version {version}."]
+            lines = [f"Upgraded to this release's method {old.method}, version {version}."]
             lines += [f"It no longer takes {key}={old.chosen[key]}, which was dropped." for key in dropped]
         return report_round(args, federation, outcome, facts, lines)

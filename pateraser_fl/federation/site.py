@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pateraser_fl.arrays import Bools, Ints, Keys
+from pateraser_fl.arrays import Arrays, Bools, Ints, Keys
 from pateraser_fl.errors import InputError, PatEraserError
 from pateraser_fl.learning.method import Shard, ShardId, Task, shard_by_hash
 from pateraser_fl.learning.rows import Rows
@@ -133,6 +133,8 @@ class Site:
             remembered = bool(shard.memory)
             update = self._local_update(shard)
             if shard.removed is not None:
+                if update is None:
+                    _forget_keys(shard.memory, self.settings.method.given, shard.removed)
                 self.store.put_rows(number, shard.rows, shard.removed.keys)
             if remembered or shard.memory:
                 self.store.put_memory(number, shard.memory)
@@ -194,6 +196,13 @@ class SiteOpener:
 
     def __call__(self, name: str) -> Site:
         return Site(name, self.stores.open_site(name), self.settings, self.task)
+
+
+def _forget_keys(memory: Arrays, names: Collection[str], removed: Rows) -> None:
+    """A silent shard's method has had no turn to replace an entry, such as an anchor, that names them."""
+    for name in memory.keys() & names:
+        if memory[name].dtype == np.uint64 and removed.holds(memory[name]).any():
+            del memory[name]
 
 
 def _same_record(old: Rows, new: Rows) -> Bools:

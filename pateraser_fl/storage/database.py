@@ -7,6 +7,7 @@ import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -99,11 +100,14 @@ class Database:
 
     def group(self, name: str) -> list[Record]:
         """The records called `name/...`, in the order of their names."""
-        with self.session() as connection:
-            found = connection.execute(
-                "SELECT name, body FROM records WHERE name > ? AND name < ? ORDER BY name", _bounds(name)
-            )
-            return [self._decode(*row) for row in found]
+        with self.session():
+            return list(self.stream(name))
+
+    def stream(self, name: str) -> Iterator[Record]:
+        """The same within a session, one at a time, which spares the memory."""
+        assert self._connection is not None
+        query = "SELECT name, body FROM records WHERE name > ? AND name < ? ORDER BY name"
+        return starmap(self._decode, self._connection.execute(query, _bounds(name)))
 
     def put(self, name: str, values: Any, arrays: Arrays | None = None) -> None:
         """Write a record. One that holds anything about a patient must have arrays: see `_encode`."""

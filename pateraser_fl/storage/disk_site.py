@@ -1,7 +1,7 @@
 """A hospital's store in a folder of its own. It holds its settings, so it needs nothing beside it."""
 
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from hashlib import blake2b
@@ -104,10 +104,10 @@ class DiskSiteStore:
             head, last = self.database.get(f"slot/{slot}").values, self._last_read
             if last is not None and last[0] == head["edition"]:
                 return last[1]
-            chunks = self.database.group(f"rows/{slot}")
-        rows = _joined(chunks) if chunks else Rows.empty(head["columns"])
-        if len(rows) != head["rows"]:
-            raise self.database.damaged(f"slot {slot} has {len(rows)} rows, not {head['rows']}")
+            self._last_read = last = None
+            rows = _joined(self.database.stream(f"rows/{slot}"), head["rows"], head["columns"])
+        if rows is None:
+            raise self.database.damaged(f"slot {slot} does not have its {head['rows']} rows")
         self._last_read = head["edition"], rows
         return rows
 
@@ -217,12 +217,15 @@ def _chunk(rows: Rows, at: slice) -> Record:
     return Record(texts, {"features": rows.features[at], "labels": rows.labels[at], "keys": rows.keys[at]})
 
 
-def _joined(chunks: list[Record]) -> Rows:
-    features, labels, keys = (
-        np.concatenate([chunk.arrays[name] for chunk in chunks]) for name in ("features", "labels", "keys")
-    )
-    ids, sites, start = np.empty(len(keys), object), np.empty(len(keys), object), 0
-    for texts, _ in chunks:
+def _joined(chunks: Iterable[Record], count: int, columns: int) -> Rows | None:
+    """None unless the chunks hold exactly `count` rows."""
+    kinds = {"labels": np.int64, "ids": object, "sites": object, "keys": np.uint64}
+    lines = {name: np.empty(count, kind) for name, kind in kinds.items()}
+    whole, start = {"features": np.empty((count, columns)), **lines}, 0
+    for texts, arrays in chunks:
         at = slice(start, start := start + len(texts["ids"]))
-        ids[at], sites[at] = texts["ids"], np.array(texts["sites"], object)
-    return Rows(features, labels, ids, sites, keys)
+        if start > count:
+            return None
+        for name, part in (arrays | texts).items():
+            whole[name][at] = part
+    return Rows(**whole) if start == count else None

@@ -1,12 +1,13 @@
 """Settings as a store keeps them: with the method's version, so that updates of two are never mixed."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from pateraser_fl.errors import InputError, StorageError
-from pateraser_fl.methods import load_method, method_options
+from pateraser_fl.methods import load_method
 from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import settings_from_dict, settings_to_dict
 
@@ -33,7 +34,15 @@ class StoredSettings:
             for item in fields(method)
             if item.init and getattr(method, item.name) != item.default
         }
-        return cls(settings_to_dict(settings), method.version, chosen)
+        table, kind = settings_to_dict(settings), type(method)
+        if not kind.__module__.startswith("pateraser_fl."):  # a later process may not know its short name
+            table["method"] = f"{kind.__module__}:{kind.__qualname__}"
+        try:
+            return cls(*json.loads(json.dumps([table, method.version, chosen])))
+        except TypeError:
+            raise InputError(
+                f"Method {table['method']} has a setting that cannot be stored; use numbers, text or lists."
+            ) from None
 
     @property
     def method(self) -> str:
@@ -45,16 +54,17 @@ class StoredSettings:
             settings = self._with(self.chosen)
         except InputError:
             return None
-        method = settings.method
-        same = method.version == self.version and method_options(method) == self.table["method_settings"]
+        now = StoredSettings.of(settings)
+        same = now.version == self.version and now.table["method_settings"] == self.table["method_settings"]
         return settings if same else None
 
     def require_current(self, folder: Path) -> Settings:
         if (settings := self.current()) is None:
             newest = self.upgraded()[0].method.version
+            now = f"version {newest}" if newest != self.version else "other settings for it"
             raise StorageError(
-                f"{folder} was written by version {self.version} of method {self.method}, which this release "
-                f"(version {newest}) does not reproduce; run `pateraser upgrade` on it."
+                f"{folder} was written by version {self.version} of method {self.method}, and this release "
+                f"has {now}; run `pateraser upgrade` on it."
             )
         return settings
 

@@ -5,11 +5,13 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from pateraser_fl import Cohort, Exact, load_model
+from pateraser_fl.cli.main import main
 from pateraser_fl.federation.stored import StoredFederation
 from tests.cohorts import small_cohort, without
 from tests.folders import Command, contents, write_csv
@@ -181,12 +183,13 @@ def test_upgrade_retrains_under_a_new_version(run, monkeypatch):
     assert run.json("status", "f")["method_version"] == Exact.version
 
 
-def test_a_private_federation_counts_its_releases_and_verifies(run):
+def test_a_private_federation_counts_its_releases_and_verifies(run, capsys):
     ranges = "marker=-4:6,age=0:100,noise=-400:400"
     run("init", "p", "--data", "all.csv", *FLAGS, "--drop", "site", "--method", "private", "--range", ranges)
     run("erase", "p", "patient-0007")
     assert run.json("verify", "p", "--tolerance", 0)["ok"]
     assert "spent 2 of its 100 releases" in run("status", "p")
+    assert main(["opt-in", "p", "--all"]) == 0 and "carry no noise" in capsys.readouterr().err
 
 
 def test_a_busy_folder_is_refused_after_the_wait(run):
@@ -219,3 +222,13 @@ def test_bad_input_gets_one_line_and_changes_nothing(run, tmp_path):
     ]:
         assert cause in run.error(*words)
         assert contents(tmp_path) == before and not (tmp_path / "new").exists()
+
+
+def test_the_examples_in_the_docs_run(run, tmp_path):
+    root = Path(__file__).parents[2]
+    shutil.copy(root / "tests" / "storage" / "format-1" / "patients.csv", tmp_path)
+    blocks = (root / "docs" / "stored-federation.md").read_text(encoding="utf-8").split("```")
+    printed = [run(*line.split()[1:]) for line in blocks[1].strip().splitlines()]
+    assert "bit for bit" in printed[2]
+    exec(blocks[3].removeprefix("python"), names := {})
+    assert names["receipt"].model_sha256 == load_model("published").sha256

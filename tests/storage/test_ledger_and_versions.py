@@ -121,6 +121,7 @@ class Tuned(Exact):
     version = 1
     shift: float = 0.0
     retired: int = 0
+    pair: tuple = (1, 2)
 
     def local_update(self, shard, task):
         update = super().local_update(shard, task)
@@ -131,6 +132,7 @@ class Tuned(Exact):
 class Retuned(Exact):
     """`Tuned` in a later release: another default, and one setting less."""
 
+    __qualname__ = "Tuned"
     version = 2
     shift: float = 1.0
 
@@ -145,7 +147,8 @@ def test_another_version_can_only_read_until_upgrade_retrains_every_shard(tmp_pa
     settings = make_folder(folder, COHORT, method=Tuned(min_patients=7, retired=3))
     with StoredFederation.open(folder) as federation:
         federation.file_erasure("patient-0004")
-    monkeypatch.setitem(CATALOGUE, "tuned", f"{__name__}:Retuned")
+    monkeypatch.delitem(CATALOGUE, "tuned")  # a short name that only the first process knew
+    monkeypatch.setitem(globals(), "Tuned", Retuned)
     before = contents(folder)
     with StoredFederation.open(folder) as federation:
         assert federation.status().needs_upgrade and digest(federation) == retrained_digest(COHORT, settings)
@@ -156,7 +159,7 @@ def test_another_version_can_only_read_until_upgrade_retrains_every_shard(tmp_pa
             lambda: federation.add_rows(COHORT),
             lambda: federation.withdraw_site("north"),
         ):
-            with pytest.raises(StorageError, match=r"version 1 of method tuned.*pateraser upgrade"):
+            with pytest.raises(StorageError, match=r"version 1 of method .*pateraser upgrade"):
                 change()
     assert contents(folder) == before
     with StoredFederation.open(folder) as federation:
@@ -165,6 +168,6 @@ def test_another_version_can_only_read_until_upgrade_retrains_every_shard(tmp_pa
         fresh = replace(settings, method=Retuned(min_patients=7))
         assert digest(federation) == retrained_digest(without(COHORT, "patient-0004"), fresh)
         assert federation.verify().ok and federation.upgrade() is None
-    monkeypatch.setitem(CATALOGUE, "tuned", f"{__name__}:Tuned")
+    monkeypatch.undo()
     with pytest.raises(StorageError, match="from a newer release"):
         StoredFederation.open(folder)

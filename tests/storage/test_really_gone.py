@@ -46,6 +46,17 @@ def test_a_byte_search_finds_the_patient_and_the_old_update_before_and_not_after
     assert not found_in(tmp_path / "f", traces)
 
 
+@pytest.mark.parametrize("falls_silent", [False, True])
+def test_an_erased_anchor_leaves_no_key_in_its_shards_memory(tmp_path, falls_silent):
+    settings = make_folder(tmp_path / "f", COHORT, method=load_method("paper"))
+    with StoredFederation.open(tmp_path / "f") as federation:
+        shard = federation.open_site("north").shard(0)
+        (anchor,) = shard.rows.ids[shard.rows.belongs_to(shard.memory["anchor"])]
+        federation.erase(anchor, *shard.rows.ids[2:] if falls_silent else ())
+        assert bool(federation.silent_shards) == falls_silent and federation.verify().ok
+    assert not found_in(tmp_path / "f", [settings.keys([anchor], "north").tobytes()])
+
+
 def test_without_wiping_the_byte_search_still_finds_them(tmp_path, monkeypatch):
     lax = database._ON_CONNECTING.replace("secure_delete = ON", "secure_delete = OFF")
     monkeypatch.setattr(database, "_ON_CONNECTING", lax.replace("TRUNCATE", "PERSIST"))
