@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pateraser_fl.arrays import Floats
 from pateraser_fl.learning.aggregation import averaged, vote_weights
 from pateraser_fl.learning.exact import Exact
 from pateraser_fl.learning.method import Method, Part, Shard, Task
 from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.paper import Paper
+from pateraser_fl.learning.paper import AdamMethod, Paper
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.update import Update, Updates
 from simulations.baselines.references import Euclidean
@@ -42,6 +43,28 @@ class AdamSolver(Exact):
         return replace(scaled, matrix=matrix, notes=(*scaled.notes, *warnings))
 
 
+@dataclass(frozen=True, kw_only=True)
+class RandomShards(Paper):
+    """`paper` on shards by hash, each with its lowest-hash patient as the anchor."""
+
+    def partition(self, rows: Rows, n_shards: int, task: Task) -> list[Part]:
+        parts = Method.partition(self, rows, n_shards, task)
+        return [replace(one, memory={"anchor": rows.keys[one.positions[:1]]}) for one in parts]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeanOfSubmodels(Paper):
+    """`paper` without Eq. 14."""
+
+    def joined(self, metrics: Floats, scatters: Floats) -> tuple[Floats, list[str]]:
+        return AdamMethod.joined(self, metrics, scatters)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneAnchorAverage(RandomShards, MeanOfSubmodels):
+    """The other reading of the paper's Average: one anchor a shard, where `average` takes every pair."""
+
+
 def departures() -> dict[str, Method]:
     """The first is the reference."""
     hardest = Exact(anchors_per_class=8, positive_share=0.5, negative_share=0.5)
@@ -72,4 +95,7 @@ def readings() -> dict[str, Method]:
         **{f"start={name}": Paper(start=name) for name in ("random", "independent")},
         "overlap=true": Paper(overlap=True),
         "steps=0 (no learning)": Paper(steps=0),
+        "random shards": RandomShards(),
+        "mean of submodels": MeanOfSubmodels(),
+        "random shards and mean": OneAnchorAverage(),
     }

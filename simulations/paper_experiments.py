@@ -38,17 +38,17 @@ class Plan:
     """
 
     seeds: int = 5
-    max_queries: int = 10_000
+    max_queries: int = 6_000
     figure_seeds: int = 3
     figure_queries: int = 2_000
     requests: int = 9
     batches: int = 3
     shares: tuple[float, ...] = published.TRAINING_SHARES
-    shards: tuple[int, ...] = (2, 5, 10, 20, 50, 200)
+    shards: tuple[int, ...] = (2, 5, 20, 50, 200)
     erased: tuple[int, ...] = (1, 10, 100, 1_000, 10_000)
 
 
-QUICK = Plan(1, 2_000, 1, 500, 3, 1, (0.2, 0.8), (2, 20, 100), (1, 100, 10_000))
+QUICK = Plan(1, 1_000, 1, 500, 3, 1, (0.8,), (5, 50), (1, 10_000))
 
 
 def measure_times(cohorts: Mapping[str, Cohort], plan: Plan) -> list[Record]:

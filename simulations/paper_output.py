@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pateraser_fl.cli.shell import console, json_text, warn
+from pateraser_fl.storage.files import staged
 from simulations.comparison.tables import TextTable, tidy_csv
-from simulations.outputs import staged
 from simulations.paper_runs import Results, model_warnings
 from simulations.report.plots import save_figure
 

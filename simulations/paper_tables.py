@@ -39,14 +39,17 @@ def _times(results: Results) -> TextTable:
         [
             dataset,
             f"{share:.0%}",
-            *(f"{seconds:g} s" for seconds in _published_seconds(dataset, share)),
+            " / ".join(f"{seconds:g} s" for seconds in _published_seconds(dataset, share)),
             *map(duration, results.where(dataset=dataset, share=share).values("seconds")),
         ]
         for dataset in results.distinct("dataset")
         for share in results.distinct("share")
     ]
-    titles = ("Data set", "Training", "Published Retrain", "Published PatEraser", *SCORED)
-    return TextTable(titles, rows, f"Table II. Time to erase one patient, {published.SHARDS} shards")
+    titles = ("Data set", "Training", "Published", *SCORED)
+    caption = (
+        f"Table II. Time to erase one patient, {published.SHARDS} shards; published: Retrain / PatEraser"
+    )
+    return TextTable(titles, rows, caption)
 
 
 def _speed_ups(results: Results) -> TextTable:

@@ -117,7 +117,7 @@ class Paper(AdamMethod):
     def anchors(self, shard: Shard, task: Task) -> Ints:
         """The first row of the remembered anchor; the choice of Eq. 9 if that patient is gone."""
         rows, key = shard.rows, shard.memory.get("anchor")
-        if key is not None and rows.holds(key).all():
+        if key is not None and rows.holds(key).any():
             return rows.keys.searchsorted(key)
         if not len(rows):
             return np.empty(0, np.int64)

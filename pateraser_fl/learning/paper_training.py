@@ -24,7 +24,7 @@ def start_matrix(start: Start, n_columns: int, seed: int, shard: str) -> Floats:
     if start == "identity":
         return np.eye(n_columns)
     key = patient_keys([shard if start == "independent" else ""], seed)
-    entries = draw(key + np.arange(n_columns**2, dtype=np.uint64), "start")
+    entries = draw(np.add(key, np.arange(n_columns**2, dtype=np.uint64)), "start")
     return (2 * entries.reshape(n_columns, n_columns) - 1) / np.sqrt(n_columns)
 
 

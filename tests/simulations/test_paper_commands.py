@@ -6,7 +6,7 @@ import pytest
 from pateraser_fl.learning.paper import Paper
 from pateraser_fl.methods import load_method
 from simulations import ablation, paper, paper_runs
-from simulations.ablation_variants import AdamSolver, InformativeShards, departures
+from simulations.ablation_variants import AdamSolver, InformativeShards, OneAnchorAverage, departures
 from simulations.datasets import TABLES, find_table, load_dataset
 from simulations.paper_experiments import Plan, measure_times
 from simulations.paper_published import PATIENTS
@@ -52,7 +52,7 @@ def test_the_reproduction_sets_published_figures_beside_measured_ones(data_dir, 
     recall = np.mean(results.where(experiment="table3", method="paper").values("recall_at_1"))
     tables = (tmp_path / "tables.md").read_text()
     assert f"| diabetes | paper | 65.13 | {100 * recall:.2f} ±" in tables
-    assert "| diabetes | 80% | 298 s | 1.6 s |" in tables
+    assert "| diabetes | 80% | 298 s / 1.6 s |" in tables
     verdicts = results.where(experiment="retraining")
     assert verdicts.distinct("erased") == [1, 100]
     assert all(verdicts.values("equals_replay"))
@@ -151,6 +151,15 @@ def test_the_ablation_borrows_the_partition_and_the_solver_of_paper():
     gain = np.trace(update.metric.T @ update.scatter @ update.metric) - np.trace(update.scatter)
     assert gain < 0
     np.testing.assert_allclose(federation.model.matrix, update.metric)
+
+
+def test_the_readings_can_take_away_the_papers_partition_and_aggregation():
+    federation = trained(small_cohort(100), method=OneAnchorAverage())
+    updates = [update.metric for _, update in federation.coordinator.state.updates.items()]
+    np.testing.assert_allclose(federation.model.matrix, np.mean(updates, axis=0))
+    shard, hashed = (one.open_site("north").shard(0) for one in (federation, trained(small_cohort(100))))
+    assert shard.rows.ids.tolist() == hashed.rows.ids.tolist()
+    assert shard.memory["anchor"] == shard.rows.keys.min()
 
 
 def test_the_readings_are_ranked_by_their_gap_to_table_3(data_dir, capsys):
