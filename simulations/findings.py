@@ -62,8 +62,10 @@ def cost(trial: Trial) -> str:
     each, whole = median(one.seconds for one in rounds), retraining_seconds(trial)
     most = max(len(one.contacted) for one in rounds)
     clients = "1 client" if most == 1 else f"up to {most:,} clients"
+    batch = median(trial.requests or [1])
+    subject = "An erasure round" if batch <= 1 else f"A round of {batch:,.0f} erasure requests"
     return (
-        f"An erasure round contacted {clients} and took {duration(each)} (median). Retraining every client "
+        f"{subject} contacted {clients} and took {duration(each)} (median). Retraining every client "
         f"took {duration(whole)}, {whole / each:.1f} times as long."
     )
 
@@ -109,6 +111,9 @@ def gain_caveats(trial: Trial) -> list[str]:
         f"Fewer than {_FEW_QUERIES} held-out rows, so that chance can move the AUROC by several points": [
             one.name for one in scored if one.queries < _FEW_QUERIES
         ],
+        "Not compared, having no patients in the federation at the end": sorted(
+            {site.name for site in trial.sites} - {one.name for one in results}
+        ),
         "No model when training alone": [one.name for one in scored if one.alone is None],
         "No AUROC, for lack of held-out patients of two classes": sorted(
             {one.name for one in results} - {one.name for one in scored}

@@ -48,7 +48,8 @@ def compare_sites(federation: Federation, present: Cohort, max_queries: int | No
     Empty where there is no model, no held-out patient, or only one site.
     """
     settings, model, by_site = federation.settings, federation.model, present.positions_by_site()
-    if model is None or not settings.test_share or len(by_site) < 2 or "evaluate" in settings.method.refuses:
+    refused = "evaluate" in settings.method.refuses and not settings.simulated
+    if model is None or refused or not settings.test_share or len(by_site) < 2:
         return ()
 
     def evaluate(one: Model | None, sites: Sequence[str]) -> dict[str, Scores | None]:

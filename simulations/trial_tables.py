@@ -11,7 +11,7 @@ from simulations.findings import auroc_gain, points
 from simulations.site_results import METRIC_TITLES, SiteResult, site_means
 from simulations.trial import SiteSummary, Trial
 
-MOST_NAMED_SITES = 12
+MOST_NAMED_SITES = 20
 """More sites than this are summed up by size."""
 FEWEST_DESCRIBED = 5
 """A share among fewer patients is close to their rows, and is not shown."""

@@ -109,9 +109,9 @@ def _scores(history: History, beside: Sequence[Trial]) -> list[Block]:
     )
     if history.end:
         caption = (
-            f"Measured at the marks, on up to {max(scored):,} held-out rows of the patients then present. "
-            "When those patients change, so does the task: read the method against Euclidean distance, "
-            "which searches the same rows."
+            f"Measured at the marks only, on up to {max(scored):,} held-out rows of the patients then "
+            "present. When those patients change, so does the task: read the method against Euclidean "
+            "distance, which searches the same rows."
         )
         blocks.append(Plot(scores_plot(history), caption))
     if trial.after is not None:
@@ -183,8 +183,8 @@ def _cost(history: History) -> list[Block]:
 
 def _deadline(run: ScenarioRun) -> list[Block]:
     if not (run.tally.longest_days or run.tally.pending):
-        return []
-    told = [text for text in (summary.deadline(run), summary.left_out(run)) if text]
+        return [text for text in [summary.outages(run)] if text]
+    told = [text for text in (summary.deadline(run), summary.outages(run)) if text]
     return [
         *told,
         Plot(

@@ -41,7 +41,14 @@ def scores_plot(history: History) -> "Figure":
             ("euclidean", "Euclidean", {"color": GREY, "marker": "s", "linestyle": "--"}),
         ):
             scores = [one.scores and getattr(getattr(one.scores, side), field) for one in checkpoints]
-            axes.plot(days, 100 * np.array(scores, float), label=text, markersize=4.5, **style)
+            axes.plot(
+                days,
+                100 * np.array(scores, float),
+                label=text,
+                markersize=4.5,
+                drawstyle="steps-post",
+                **style,
+            )
         low, high = axes.get_ylim()
         slack = max(0, 2 - (high - low)) / 2  # on a tighter axis, noise would look like a trend
         axes.set(ylabel=title, ylim=(low - slack, high + slack))

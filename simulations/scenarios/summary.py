@@ -84,8 +84,10 @@ def deadline(run: ScenarioRun) -> str:
     return f"{text}; none had to wait." if not tally.pending else f"{text}."
 
 
-def left_out(run: ScenarioRun) -> str:
-    """What leaving unreachable shards out achieved."""
+def outages(run: ScenarioRun) -> str:
+    """What leaving unreachable shards out achieved, or why an outage did not matter."""
+    if run.trial.settings.method.pools_sites and any(cost.event.kind == "offline" for cost in run.events):
+        return "The method keeps all rows in one place, so a site's outage does not delay it."
     waits = [
         one.out_of_model - one.filed
         for one in run.requests
@@ -109,7 +111,7 @@ def print_scenario(console: Console, inputs: Inputs, run: ScenarioRun) -> None:
         events_table(run, _MOST_EVENTS).print(console)
     others = len(run.events) - _MOST_EVENTS
     more = f"Not listed: {counted(others, 'later event')}." * (others > 0)
-    print_lines(console, more, deadline(run), left_out(run), findings.cost(trial))
+    print_lines(console, more, deadline(run), outages(run), findings.cost(trial))
     print_scores(console, trial)
     print_verdicts(console, trial, patients=THEN_PRESENT)
 

@@ -1,6 +1,5 @@
 """`python -m simulations.run --scenario`, and the scenarios that it refuses."""
 
-import json
 import re
 from pathlib import Path
 
@@ -13,17 +12,6 @@ from simulations.scenarios.scenario_file import BUILT_IN, load_scenario
 from tests.cohorts import small_cohort
 
 SMALL = ["--cohort", "patients=400", "--test-share", "0"]
-
-
-@pytest.fixture
-def run(capsys):
-    def results(*flags):
-        status = main([*map(str, flags), "--json"])
-        printed = capsys.readouterr()
-        assert status == 0, printed.err
-        return json.loads(printed.out)
-
-    return results
 
 
 @pytest.fixture

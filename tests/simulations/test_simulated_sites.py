@@ -1,6 +1,5 @@
 """Dealing one table to sites, and the generated cohort."""
 
-import json
 
 import numpy as np
 import pytest
@@ -75,10 +74,9 @@ def test_a_wrong_split_names_the_mend(sites, rule, mend):
         Split.parse(sites, rule)
 
 
-def test_saved_settings_give_the_same_cohort_sites_and_model(tmp_path, capsys):
+def test_saved_settings_give_the_same_cohort_sites_and_model(tmp_path, run):
     def results(*flags):
-        assert main([*map(str, flags), "--test-share", "0", "--erase-random", "0", "--json"]) == 0
-        return json.loads(capsys.readouterr().out)
+        return run(*flags, "--test-share", 0, "--erase-random", 0)
 
     first = results(
         "--cohort", "patients=600", "--sites", 3, "--split", "dirichlet:2", "--seed", 4, "--out", tmp_path
