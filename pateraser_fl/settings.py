@@ -16,7 +16,7 @@ from pateraser_fl.errors import InputError
 from pateraser_fl.learning.exact import Exact
 from pateraser_fl.learning.hashing import draw, patient_keys
 from pateraser_fl.learning.method import Method, Task
-from pateraser_fl.learning.rows import Rows
+from pateraser_fl.learning.rows import Rows, Selection
 from pateraser_fl.methods import method_name, method_options
 
 POOLED = "pooled"
@@ -111,6 +111,10 @@ class Settings:
 
     def rows_by_home(self, cohort: Cohort) -> dict[str, Rows]:
         """The cohort's rows as each site keeps them."""
+        return {home: selection.take() for home, selection in self.select_by_home(cohort).items()}
+
+    def select_by_home(self, cohort: Cohort) -> dict[str, Selection]:
+        """The same, before any row is copied."""
         if (cohort.schema.feature_names, cohort.schema.classes) != (
             self.schema.feature_names,
             self.schema.classes,
@@ -120,7 +124,7 @@ class Settings:
         used = self._used(keys)
         groups = {POOLED: np.arange(len(cohort))} if self.method.pools_sites else cohort.positions_by_site()
         arrays = (cohort.features, cohort.labels, cohort.ids, cohort.sites, keys)
-        return {home: Rows.ordered(*arrays, among=at[used[at]]) for home, at in groups.items()}
+        return {home: Selection(arrays, at[used[at]]) for home, at in groups.items()}
 
     def held_out(self, keys: Keys) -> Bools:
         """Which patients are scored instead of trained on."""

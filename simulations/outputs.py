@@ -1,10 +1,7 @@
-"""Writing a command's files: all of them or none."""
+"""The flags that choose a command's output."""
 
 import argparse
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from pateraser_fl.errors import InputError
@@ -25,13 +22,3 @@ def check_folder(folder: Path | None) -> None:
         raise InputError(f"--out needs a folder, but {existing} is a file; name another.")
     if not os.access(existing, os.W_OK | os.X_OK):
         raise InputError(f"--out cannot write in {existing}; name another folder.")
-
-
-@contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """A scratch folder whose files replace their namesakes in `folder` once all are written."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as scratch:
-        yield Path(scratch)
-        for path in Path(scratch).iterdir():
-            path.replace(folder / path.name)

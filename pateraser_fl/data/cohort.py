@@ -7,6 +7,7 @@ import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints, Texts
 from pateraser_fl.data.schema import Schema
+from pateraser_fl.learning.rows import grouped
 
 ONLY_SITE = "hospital"
 """The name of the site where the input names none."""
@@ -49,8 +50,7 @@ class Cohort:
             return {names[0]: np.arange(len(self))}
         code = {name: number for number, name in enumerate(names)}
         codes = np.fromiter(map(code.__getitem__, self.sites), np.int64, len(self))
-        groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-        return dict(zip(names, groups, strict=False))
+        return dict(zip(names, grouped(codes, len(names)), strict=False))
 
     @staticmethod
     def join(parts: Sequence["Cohort"]) -> "Cohort":

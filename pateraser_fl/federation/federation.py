@@ -83,7 +83,7 @@ class Federation:
     ) -> Self:
         """Give each site its rows and partition them. `train` comes next."""
         settings, stores = settings.with_sites(cohort), MemoryStores() if stores is None else stores
-        method, task, rows = settings.method, settings.task(), settings.rows_by_home(cohort)
+        method, task, rows = settings.method, settings.task(), settings.select_by_home(cohort)
         method.check(task)
         stores.save_settings(settings)
         if method.overrides("prepare") and rows:

@@ -8,7 +8,7 @@ import numpy as np
 from pateraser_fl.arrays import Arrays, Bools, Ints, Keys
 from pateraser_fl.errors import InputError, PatEraserError
 from pateraser_fl.learning.method import Shard, ShardId, Task, shard_by_hash
-from pateraser_fl.learning.rows import Rows
+from pateraser_fl.learning.rows import Rows, Selection, grouped
 from pateraser_fl.learning.threads import one_blas_thread
 from pateraser_fl.learning.update import Update
 from pateraser_fl.methods import method_name
@@ -42,10 +42,19 @@ class Site:
     def slots(self) -> list[int]:
         return [*range(self.n_shards), HELD_OUT, UNASSIGNED]
 
-    def set_up(self, rows: Rows) -> None:
+    def set_up(self, rows: Rows | Selection) -> None:
         """Fill an empty store: hold some patients out, and partition the rest."""
+        with self.store.transaction():
+            if self.settings.method.overrides("partition"):
+                self._partition(rows)
+                return
+            groups = grouped(self._slots_by_hash(rows.keys) - HELD_OUT, self.n_shards + 1)
+            for slot, at in enumerate(groups, HELD_OUT):
+                self.store.put_rows(slot, rows.take(at))
+
+    def _partition(self, rows: Rows | Selection) -> None:
         method, held = self.settings.method, self.settings.held_out(rows.keys)
-        training = rows.take(~held) if held.any() else rows
+        training = rows.take(~held)
         with one_blas_thread():
             parts = method.partition(training, self.n_shards, self.task) if len(training) else []
         if len(parts) > self.n_shards:
@@ -54,13 +63,12 @@ class Site:
                 f"{self.n_shards}; raise --shards."
             )
         left = np.ones(len(training), bool)
-        with self.store.transaction():
-            for number, part in enumerate(parts):
-                left[part.positions] = False
-                self.store.put_rows(number, training.take(part.positions))
-                self.store.put_memory(number, part.memory)
-            self.store.put_rows(HELD_OUT, rows.take(held))
-            self.store.put_rows(UNASSIGNED, training.take(left))
+        for number, part in enumerate(parts):
+            left[part.positions] = False
+            self.store.put_rows(number, training.take(part.positions))
+            self.store.put_memory(number, part.memory)
+        self.store.put_rows(HELD_OUT, rows.take(held))
+        self.store.put_rows(UNASSIGNED, training.take(left))
 
     def find(self, keys: Keys) -> dict[int, Ints]:
         """For each slot that holds any of those patients, their positions in `keys`.

@@ -10,7 +10,7 @@ from pateraser_fl.arrays import Arrays, Bools, Floats, Ints, Keys
 from pateraser_fl.errors import InputError
 from pateraser_fl.learning.hashing import draw_below
 from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.rows import Rows
+from pateraser_fl.learning.rows import Rows, grouped
 from pateraser_fl.learning.update import Update, Updates, update_shapes
 
 Event: TypeAlias = Literal["erase", "add", "join", "withdraw", "evaluate", "store", "deploy"]
@@ -128,9 +128,7 @@ class Method(ABC):
 
         Parts may overlap or leave rows out. Patients who are added later go to the shard of their hash.
         """
-        numbers = shard_by_hash(rows.keys, n_shards)
-        ends = np.cumsum(np.bincount(numbers, minlength=n_shards))
-        return [Part(at) for at in np.split(np.argsort(numbers, kind="stable"), ends[:-1])]
+        return [Part(at) for at in grouped(shard_by_hash(rows.keys, n_shards), n_shards)]
 
     def check(self, task: Task) -> None:  # noqa: B027 (an optional hook)
         """Raise `InputError` if the method cannot run on this task."""

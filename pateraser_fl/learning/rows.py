@@ -101,3 +101,30 @@ class Rows:
         for at in np.flatnonzero(ends - starts > 1):
             theirs[starts[at] : ends[at]] = True
         return theirs
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection:
+    """Rows of a table that are not yet copied or sorted, so that a large site is copied once, in parts.
+
+    Attributes:
+        table: the arrays of `Rows`, in any order.
+        positions: the rows selected.
+    """
+
+    table: tuple[Floats, Ints, Texts, Texts, Keys]
+    positions: Ints
+
+    @property
+    def keys(self) -> Keys:
+        return self.table[-1][self.positions]
+
+    def take(self, which: Bools | Ints | slice = slice(None)) -> Rows:
+        return Rows.ordered(*self.table, among=self.positions[which])
+
+
+def grouped(numbers: Ints, n_groups: int) -> list[Ints]:
+    """For each number below `n_groups`, the positions that hold it, ascending."""
+    ends = np.cumsum(np.bincount(numbers, minlength=n_groups))
+    narrow = numbers.astype(np.min_scalar_type(n_groups))  # NumPy sorts 16 bits or fewer in linear time
+    return np.split(np.argsort(narrow, kind="stable"), ends[:-1])
