@@ -1,6 +1,5 @@
 """Dealing one table to sites, and the generated cohort."""
 
-
 import numpy as np
 import pytest
 
