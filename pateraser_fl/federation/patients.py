@@ -1,7 +1,9 @@
 """From the ids that a user gives to the shards that hold those patients."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn, TypeAlias
+from itertools import chain
+from typing import NamedTuple, NoReturn, TypeAlias, cast
 
 import numpy as np
 
@@ -36,8 +38,12 @@ def locate(patients: Sequence[PatientRef], open_site: SiteOpener, *, distinct: b
     places: dict[str, dict[int, list[Keys]]] = {}
     matched, is_found = np.zeros(len(patients), np.uint64), np.zeros(len(patients), bool)
     for origin, (asked, keys) in searches.items():
+        by_count: dict[int, dict[int, Ints]] = {}  # sites with as many shards look in the same slots
         for home in sorted(present) if settings.shared_ids else [settings.home(origin)]:
-            for slot, at in open_site(home).find(keys).items():
+            site = open_site(home)
+            if site.n_shards not in by_count:
+                by_count[site.n_shards] = site.candidates(keys)
+            for slot, at in site.find(keys, by_count[site.n_shards]).items():
                 which = asked[at]
                 clash = is_found[which] & (matched[which] != keys[at])
                 matched[which], is_found[which] = keys[at], True
@@ -64,26 +70,35 @@ def _searches(
 ) -> dict[str, tuple[Ints, Keys]]:
     """For each site, every reading of each reference: its position in `patients`, and its key there."""
     settings = open_site.settings
-    bare = [(at, one) for at, one in enumerate(patients) if not isinstance(one, Patient)]
-    named = [(at, *one) for at, one in enumerate(patients) if isinstance(one, Patient)]
-    for at, text in bare:
-        if not isinstance(text, str):
-            raise InputError(f"A patient id is text, got {text!r}; write {str(text)!r}.")
-        if ":" in text:
-            named += [(at, text[:cut], text[cut + 1 :]) for cut, sign in enumerate(text) if sign == ":"]
-    readings: dict[str, list[tuple[int, str]]] = {}
+    asked: defaultdict[str | None, list[int]] = defaultdict(list)  # None for bare ids
+    ids: defaultdict[str | None, list[str]] = defaultdict(list)
+    for at, one in enumerate(patients):
+        for site, id_ in (one,) if isinstance(one, Patient) else _readings(one):
+            asked[site].append(at)
+            ids[site].append(id_)
+    known = [site for site in asked if site in settings.shards]
+    searched: dict[str, list[str | None]]
     if settings.shared_ids:
-        readings[""] = bare + [(at, id_) for at, site, id_ in named if site in settings.shards]
+        searched = {"": [None, *known]}
     else:
-        if bare:
-            readings = {site: list(bare) for site in settings.shards if settings.home(site) in present}
-        for at, site, id_ in named:
-            if site in settings.shards and settings.home(site) in present:
-                readings.setdefault(site, []).append((at, id_))
+        sites = settings.shards if None in asked else cast(list[str], known)
+        searched = {site: [None, site] for site in sites if settings.home(site) in present}
     return {
-        site: (np.array([at for at, _ in pairs], np.int64), settings.keys([id_ for _, id_ in pairs], site))
-        for site, pairs in readings.items()
+        site: (
+            np.fromiter(chain.from_iterable(asked[group] for group in groups), np.int64),
+            settings.keys(chain.from_iterable(ids[group] for group in groups), site),
+        )
+        for site, groups in searched.items()
     }
+
+
+def _readings(text: str) -> list[tuple[str | None, str]]:
+    """The text as a bare id, and as `SITE:ID` at each of its colons."""
+    if not isinstance(text, str):
+        raise InputError(f"A patient id is text, got {text!r}; write {str(text)!r}.")
+    if ":" not in text:
+        return [(None, text)]
+    return [(None, text), *((text[:cut], text[cut + 1 :]) for cut, sign in enumerate(text) if sign == ":")]
 
 
 def _refuse(patient: PatientRef, open_site: SiteOpener, present: set[str]) -> NoReturn:

@@ -70,19 +70,21 @@ class Site:
         self.store.put_rows(HELD_OUT, rows.take(held))
         self.store.put_rows(UNASSIGNED, training.take(left))
 
-    def find(self, keys: Keys) -> dict[int, Ints]:
-        """For each slot that holds any of those patients, their positions in `keys`.
-
-        Patients whose erasure is filed are not found. With the partition by hash, only their slots are read.
-        """
-        live = np.flatnonzero(~self.store.erased(keys))
+    def candidates(self, keys: Keys) -> dict[int, Ints]:
+        """For each slot that could hold any of those patients, their positions in `keys`."""
         if self.settings.method.overrides("partition"):
-            candidates = dict.fromkeys(self.slots, live)
-        else:
-            slots = self._slots_by_hash(keys[live])
-            candidates = {slot: live[slots == slot] for slot in sorted(set(slots.tolist()))}
-        found = {slot: at[self.store.rows(slot).holds(keys[at])] for slot, at in candidates.items()}
-        return {slot: at for slot, at in found.items() if len(at)}
+            return dict.fromkeys(self.slots, np.arange(len(keys)))
+        slots = self._slots_by_hash(keys)
+        return {slot: np.flatnonzero(slots == slot) for slot in sorted(set(slots.tolist()))}
+
+    def find(self, keys: Keys, candidates: Mapping[int, Ints] | None = None) -> dict[int, Ints]:
+        """The `candidates` that are really there. Patients whose erasure is filed are not found."""
+        found = {}
+        for slot, at in (self.candidates(keys) if candidates is None else candidates).items():
+            held = at[self.store.rows(slot).holds(keys[at])]
+            if len(held) and len(live := held[~self.store.erased(keys[held])]):
+                found[slot] = live
+        return found
 
     def file_erasure(self, ticket: str, found: Mapping[int, Keys], now: float) -> list[ShardId]:
         """Keep a request for each shard in `found`, and return those. Rows in no shard go at once."""

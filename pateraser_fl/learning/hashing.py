@@ -5,6 +5,7 @@ BLAKE2b and integer arithmetic give the same values on every platform and librar
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 from hashlib import blake2b
 
 import numpy as np
@@ -40,5 +41,6 @@ def draw_below(keys: Keys, purpose: str, limit: int) -> Ints:
     return (draw(keys, purpose) * limit).astype(np.int64)
 
 
+@lru_cache(maxsize=4096)
 def _digest(text: str) -> bytes:
     return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=32).digest()

@@ -35,17 +35,6 @@ def saved(tmp_path):
     return save
 
 
-@pytest.fixture
-def run(capsys):
-    def results(*flags):
-        status = main([*map(str, flags), "--json"])
-        printed = capsys.readouterr()
-        assert status == 0, printed.err
-        return json.loads(printed.out)
-
-    return results
-
-
 def test_without_arguments_it_erases_synthetic_patients_and_touches_no_network():
     # The hook sees every socket call that Python code makes, in the product or in a library.
     program = """
