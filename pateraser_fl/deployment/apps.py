@@ -8,6 +8,7 @@ from pateraser_fl.deployment.hospital import HospitalFolder
 from pateraser_fl.deployment.superlink import FOLDER_VARIABLE
 from pateraser_fl.deployment.tickets import Notice
 from pateraser_fl.errors import InputError, TrainingError, suggest
+from pateraser_fl.federation.custom import FlowerMethod
 from pateraser_fl.federation.server import Config, SuperNodes, server_app, supernode_app
 from pateraser_fl.federation.site import RefusalError, Site
 from pateraser_fl.settings_file import typed
@@ -26,6 +27,8 @@ def coordinate(config: Config, nodes: SuperNodes) -> None:
     with folder.coordinator(wait + timeout) as coordinator:
         state = coordinator.state
         needed = {shard for ticket in state.tickets.values() for shard in ticket.waiting}
+        if isinstance(coordinator.settings.method, FlowerMethod):  # its own rounds go to every shard
+            needed = state.shards
         outcome = coordinator.run(nodes.link(state.shards, needed, wait, timeout), leave_out=leave_out)
     for receipt in outcome.receipts:
         print(f"done: {receipt.kind} {receipt.ticket}")

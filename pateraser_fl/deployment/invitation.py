@@ -1,6 +1,6 @@
 """The two files that a hospital and the coordinator exchange at set-up. Neither holds a secret."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,7 +78,7 @@ def require_deployable(settings: Settings) -> None:
 
 
 @contextmanager
-def read_table(path: Path, kinds: dict[str, type], meant: str) -> Iterator[dict[str, Any]]:
+def read_table(path: Path, kinds: Mapping[str, type], meant: str) -> Iterator[dict[str, Any]]:
     """A TOML file with exactly those keys. An error, also one inside the block, names the file."""
     table = read_toml(path)
     try:

@@ -66,6 +66,8 @@ class RayRuntime:
             stores = stack.enter_context(lent_to_ray(open_site.stores))
             link = engine.start(_client(replace(open_site, stores=stores), list(shards)), len(shards))
             self._started = stack.pop_all()
+        # Unless closed, Flower's threads would keep Python from exiting, and `atexit` runs only after them.
+        threading._register_atexit(self.close)  # type: ignore[attr-defined]
         return link
 
     def close(self) -> None:
@@ -110,8 +112,7 @@ class _Engine:
         @server.main()
         def lend_grid(grid: Grid, context: Context) -> None:
             self._grid.set_result(grid)
-            while threading.main_thread().is_alive() and not self._stopping.wait(_POLL_SECONDS):
-                pass
+            self._stopping.wait()
 
         try:
             one_core = {"num_cpus": 1, "num_gpus": 0}

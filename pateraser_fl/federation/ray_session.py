@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import socket
 import sys
 import tempfile
 import threading
@@ -59,9 +60,12 @@ def _start(scratch: str) -> None:
 
 
 def _join(address: str) -> None:
+    host, _, port = address.rpartition("/")[2].rpartition(":")
     try:
+        if port.isdigit():  # Ray itself would try for many minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=30).close()
         ray.init(address, runtime_env={"env_vars": _for_workers()}, **_DRIVER)
-    except (ConnectionError, ValueError) as error:
+    except (OSError, OverflowError, ValueError) as error:
         raise InputError(f"Cannot reach Ray at {address} ({error}); check RAY_ADDRESS.") from None
 
 

@@ -14,7 +14,7 @@ from flwr.cli.build import build_fab_from_disk
 
 from pateraser_fl import Exact, InProcessRuntime, InputError, TrainingError, load_model, load_settings
 from pateraser_fl.cli import coordinator_commands
-from pateraser_fl.deployment import apps
+from pateraser_fl.deployment import apps, proxy
 from pateraser_fl.deployment.addresses import Address, free_ports
 from pateraser_fl.deployment.coordinator import CoordinatorFolder
 from pateraser_fl.deployment.proxy import proxy_configuration
@@ -282,3 +282,20 @@ def test_the_bundle_holds_no_data_or_results(tmp_path):
     assert bundled() == {"pyproject.toml"}
     project.write_text(project.read_text().replace("fab-include", "# fab-include"))
     assert bundled() == {"pyproject.toml", *planted}
+
+
+def test_without_nginx_a_public_superlink_starts_only_when_told_to(tmp_path, monkeypatch):
+    port, public = free_ports(2)
+    consortium, watched = Consortium(tmp_path, "--port", port, "--address", f"localhost:{public}"), []
+    monkeypatch.setattr(proxy, "find_nginx", lambda: None)
+    refused(consortium.coordinator("start"), "apt install nginx-light")
+
+    def watch(processes):
+        watched.extend(process.name for process in processes)
+        refused(consortium.coordinator("start", "--no-proxy"), f"Cannot use port {port}")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(coordinator_commands, "watch", watch)
+    succeeded(consortium.coordinator("start", "--no-proxy"))
+    assert watched == ["The SuperLink"] and (consortium.folder / "nginx.conf").exists()
+    assert not consortium.status()["running"]

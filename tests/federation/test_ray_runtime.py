@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -159,6 +160,15 @@ def test_a_site_can_join_and_the_rows_come_back_when_ray_ends(story):
 @needs_ray
 def test_a_second_federation_is_refused_instead_of_waiting_for_cores(story):
     assert "close it first" in story.refusal
+
+
+@needs_ray
+def test_an_address_without_a_cluster_is_refused_at_once(monkeypatch, capsys):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{deaf.getsockname()[1]}")
+        assert main(["--runtime", "ray"]) == 2
+    assert "check RAY_ADDRESS" in capsys.readouterr().err
 
 
 def test_without_ray_the_command_names_the_install_command(monkeypatch, capsys):
