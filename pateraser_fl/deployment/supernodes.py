@@ -18,16 +18,20 @@ from pateraser_fl.storage.files import locked
 _CHECK_SECONDS = 1
 _FIRST_PAUSE = 2
 _LONGEST_PAUSE = 60
+_STARTING = "is starting"
 _CONNECTED = "is connected"
+_UNREACHABLE = "cannot reach the coordinator, and keeps trying"
+_DISTRUSTFUL = "does not trust the coordinator; check tls/ca.crt and connection.toml"
+_REFUSED = (
+    f"was refused, and keeps trying: the coordinator must admit {PUBLIC_KEYS} (after a crash, a node is also "
+    "refused for a minute)"
+)
 _SIGNS = {
     "SuperNode ID:": _CONNECTED,
     "Connection successful": _CONNECTED,
-    "Connection attempt failed": "cannot reach the coordinator, and keeps trying",
-    "CERTIFICATE_VERIFY_FAILED": "does not trust the coordinator; check tls/ca.crt and connection.toml",
-    "[code:": (
-        f"was refused, and keeps trying: the coordinator must admit {PUBLIC_KEYS} (after a crash, a node "
-        "is also refused for a minute)"
-    ),
+    "Connection attempt failed": _UNREACHABLE,
+    "CERTIFICATE_VERIFY_FAILED": _DISTRUSTFUL,
+    "[code:": _REFUSED,
 }
 """What Flower writes to a node's log, and what that means."""
 
@@ -36,7 +40,7 @@ class Node:
     """A shard's SuperNode. It stops when it is refused, and also when the SuperLink restarts."""
 
     def __init__(self, folder: HospitalFolder, shard: ShardId) -> None:
-        self.shard, self.state = shard, "is starting"
+        self.shard, self.state = shard, _STARTING
         self._folder, self._pause = folder, _FIRST_PAUSE
         self._restart_at: float | None = None
         self.process = self._start()
@@ -48,12 +52,14 @@ class Node:
                 self.process, self._restart_at = self._start(), None
             return
         stopped, lines = not self.process.running, self.process.new_lines()
-        news = [meaning for line in lines for sign, meaning in _SIGNS.items() if sign in line]
-        self.state = news[-1] if news else self.state
+        for news in (meaning for line in lines for sign, meaning in _SIGNS.items() if sign in line):
+            # The helper of a node that has just been turned away logs failed attempts too, to reach the node.
+            if news != _UNREACHABLE or self.state not in (_REFUSED, _DISTRUSTFUL):
+                self.state = news
         if self.state == _CONNECTED:
             self._pause = _FIRST_PAUSE
         if stopped:
-            if self.state in (_CONNECTED, "is starting"):
+            if self.state in (_CONNECTED, _STARTING):
                 self.state = f"has stopped and will be started again; see {self.process.log}"
             self._restart_at = time.monotonic() + self._pause
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)

@@ -12,11 +12,20 @@ from types import SimpleNamespace
 import pytest
 from flwr.cli.build import build_fab_from_disk
 
-from pateraser_fl import Exact, InProcessRuntime, InputError, TrainingError, load_model, load_settings
+from pateraser_fl import (
+    Exact,
+    InProcessRuntime,
+    InputError,
+    ShardId,
+    TrainingError,
+    load_model,
+    load_settings,
+)
 from pateraser_fl.cli import coordinator_commands
-from pateraser_fl.deployment import apps, proxy
+from pateraser_fl.deployment import apps, proxy, supernodes
 from pateraser_fl.deployment.addresses import Address, free_ports
 from pateraser_fl.deployment.coordinator import CoordinatorFolder
+from pateraser_fl.deployment.hospital import HospitalFolder
 from pateraser_fl.deployment.proxy import proxy_configuration
 from pateraser_fl.deployment.superlink import FOLDER_VARIABLE, flower_app
 from pateraser_fl.federation.client import client_app
@@ -299,3 +308,12 @@ def test_without_nginx_a_public_superlink_starts_only_when_told_to(tmp_path, mon
     succeeded(consortium.coordinator("start", "--no-proxy"))
     assert watched == ["The SuperLink"] and (consortium.folder / "nginx.conf").exists()
     assert not consortium.status()["running"]
+
+
+def test_a_refusal_is_not_hidden_by_the_noise_of_a_node_that_ends(consortium, monkeypatch):
+    lines = ["[code: 17] Failed to activate", "Connection attempt failed, retrying in 0.3 seconds"]
+    ended = SimpleNamespace(running=False, new_lines=lambda: lines)
+    monkeypatch.setattr(supernodes, "Process", lambda *_: ended)
+    node = supernodes.Node(HospitalFolder(consortium.root / "south"), ShardId("south", 0))
+    node.tend()
+    assert node.state.startswith("was refused")
