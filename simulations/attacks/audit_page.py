@@ -41,9 +41,9 @@ def audit_page(inputs: Inputs, audit: Audit, command: str) -> str:
         Tile(f"{group.erased.auc:.2f}", "Attack AUC after erasure", f"{group.original.auc:.2f} before it"),
         Tile(f"{first.outsider.auc:.2f}", "Outsider's AUC, with both models", "0.50 is chance"),
         Tile(
-            f"{first.server.values.mean:.0%}",
+            f"{first.server.values.mean:.1%}",
             "Values rebuilt by the server",
-            f"{first.server.guessed_values.mean:.0%} by guessing",
+            f"{first.server.guessed_values.mean:.1%} by guessing",
         ),
     ]
     roc_caption = (

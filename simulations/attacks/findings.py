@@ -43,8 +43,8 @@ def leaks(exposure: Exposure) -> tuple[bool, bool]:
 def revealed_sentences(audit: Audit) -> list[str]:
     server, outsider = audit.exposures[0].server, audit.exposures[0].outsider
     rebuilt, singled_out = leaks(audit.exposures[0])
-    shares = f"{server.values.mean:.0%} of an erased patient's values, where guessing gets "
-    shares += f"{server.guessed_values.mean:.0%}"
+    shares = f"{server.values.mean:.1%} of an erased patient's values, where guessing gets "
+    shares += f"{server.guessed_values.mean:.1%}"
     return [
         f"A server that keeps the old update rebuilds {shares} (by {_ATTACKS[server.attack]})."
         if rebuilt
