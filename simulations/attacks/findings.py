@@ -36,19 +36,20 @@ def forgetting_sentence(audit: Audit) -> str:
 
 
 def leaks(exposure: Exposure) -> tuple[bool, bool]:
-    """Whether the server beat guessing, and whether the outsider beat chance."""
-    return (exposure.server.gain.low or 0) > 0, exposure.outsider.low > 0.5
+    """Whether the server beat guessing at values or labels, and whether the outsider beat chance."""
+    server = exposure.server
+    labels = (server.label.low or 0) > (server.guessed_label.high or 1)
+    return (server.gain.low or 0) > 0 or labels, exposure.outsider.low > 0.5
 
 
 def revealed_sentences(audit: Audit) -> list[str]:
     server, outsider = audit.exposures[0].server, audit.exposures[0].outsider
     rebuilt, singled_out = leaks(audit.exposures[0])
-    shares = f"{server.values.mean:.1%} of an erased patient's values, where guessing gets "
-    shares += f"{server.guessed_values.mean:.1%}"
+    outcome = f"beats guessing, by {_ATTACKS[server.attack]}" if rebuilt else "did no better than guessing"
     return [
-        f"A server that keeps the old update rebuilds {shares} (by {_ATTACKS[server.attack]})."
-        if rebuilt
-        else f"A server that keeps the old update did no better than guessing: it got {shares}.",
+        f"A server that keeps the old update {outcome}: it gets {server.values.mean:.1%} of an erased "
+        f"patient's values and {server.label.mean:.0%} of the labels, where guessing gets "
+        f"{server.guessed_values.mean:.1%} and {server.guessed_label.mean:.0%}.",
         f"An outsider with the models from before and after tells who was erased with AUC {_auc(outsider)}."
         if singled_out
         else f"An outsider with the models from before and after did not beat chance: AUC {_auc(outsider)}.",

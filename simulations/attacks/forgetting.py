@@ -65,10 +65,15 @@ class Forgetting:
 
     @property
     def decisive(self) -> Group:
-        """The erased group with the gravest verdict; of those, the most exposed in the original model."""
+        """Of the erased groups with the gravest verdict, the one that stays most exposed, or was before."""
         gravity = ("inconclusive", "forgotten", "suspect", "not forgotten").index
-        erased = (group for group in self.groups if group.name != STAYING)
-        return max(erased, key=lambda group: (gravity(group.verdict), group.original.auc))
+
+        def rank(group: Group) -> tuple[int, float]:
+            return gravity(group.verdict), (
+                group.erased if group.verdict == "not forgotten" else group.original
+            ).auc
+
+        return max((group for group in self.groups if group.name != STAYING), key=rank)
 
     @property
     def verdict(self) -> str:
