@@ -12,7 +12,7 @@ import psutil
 
 from pateraser_fl.offline import SWITCHES
 
-_GRACE_SECONDS = 20
+_SECONDS_TO_DIE = 20
 
 
 def scratch_home(folder: Path) -> dict[str, str]:
@@ -49,7 +49,7 @@ def kill(processes: list[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    wait_while(lambda: any(map(is_alive, processes)))
+    wait_while(lambda: any(map(is_alive, processes)), _SECONDS_TO_DIE)
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -59,8 +59,7 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def wait_while(busy: Callable[[], bool]) -> None:
-    """For as long as a process may take to end."""
-    deadline = time.monotonic() + _GRACE_SECONDS
+def wait_while(busy: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
     while busy() and time.monotonic() < deadline:
         time.sleep(0.05)

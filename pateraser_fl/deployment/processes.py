@@ -1,6 +1,7 @@
 """Child processes that never outlive the command that started them."""
 
 import ctypes
+import os
 import signal
 import subprocess
 import sys
@@ -71,14 +72,14 @@ class Process:
             time.sleep(POLL_SECONDS)
 
 
-def stop(processes: Iterable[Process]) -> None:
-    """Ask them to end, so that a node signs off; then kill what is left of them and their descendants."""
+def stop(processes: Iterable[Process], grace: float) -> None:
+    """Ask them to end; after at most `grace` seconds, kill what is left of them and their descendants."""
     children = [process._child for process in processes if process.running]
     helpers = descendants(child.pid for child in children)
     try:
         for child in children:
             child.terminate()
-        wait_while(lambda: any(child.poll() is None for child in children))
+        wait_while(lambda: any(child.poll() is None for child in children), grace)
     finally:
         for child in children:
             child.kill()
@@ -94,7 +95,7 @@ def running(
     try:
         yield process
     finally:
-        stop([process])
+        stop([process], grace=3)  # the SuperLink has nothing to save, but would wait for open connections
 
 
 @contextmanager
@@ -103,6 +104,7 @@ def interrupted_by_signals() -> Iterator[None]:
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     before = {number: signal.getsignal(number) for number in signals}
     received: list[int] = []
+    others = set(descendants([os.getpid()]))
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         received.append(number)
@@ -115,6 +117,8 @@ def interrupted_by_signals() -> Iterator[None]:
     try:
         yield
     finally:
+        if received:  # it may have come while a process was being started, before anyone knew of that
+            kill([process for process in descendants([os.getpid()]) if process not in others])
         for number, handler in before.items():
             signal.signal(number, handler)
 

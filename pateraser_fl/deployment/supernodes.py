@@ -16,6 +16,7 @@ from pateraser_fl.learning.method import ShardId
 from pateraser_fl.storage.files import locked
 
 _CHECK_SECONDS = 1
+_SIGN_OFF_SECONDS = 20
 _FIRST_PAUSE = 2
 _LONGEST_PAUSE = 60
 _STARTING = "is starting"
@@ -85,7 +86,7 @@ def running_supernodes(folder: HospitalFolder) -> Iterator[list[Node]]:
             stack.enter_context(locked(folder.path, wait=0))
         except StorageError:
             raise InputError(f"The nodes of {folder.path} are running already; stop them first.") from None
-        stack.callback(lambda: stop(node.process for node in nodes))
+        stack.callback(lambda: stop((node.process for node in nodes), _SIGN_OFF_SECONDS))
         for shard in folder.site().shard_ids:
             nodes.append(Node(folder, shard))
         yield nodes

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -60,6 +61,7 @@ def test_a_signal_stops_everything_and_removes_the_folders(tmp_path, how):
             assert any("The SuperLink listens" in line for line in child.stdout), child.stderr.read()
             while len(psutil.Process(child.pid).children()) < 4:
                 assert child.poll() is None, child.stderr.read()
+                time.sleep(0.05)
             started = descendants([child.pid])
             assert list(scratch.glob("pateraser-*"))
             child.send_signal(how)
