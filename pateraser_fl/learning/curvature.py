@@ -6,7 +6,7 @@ A shard fits the classes linearly and sends how the residuals vary with the prod
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints
-from pateraser_fl.learning.moments import Moments, weighted_sum
+from pateraser_fl.learning.moments import Moments, row_blocks, weighted_sum
 
 _RIDGE = 1e-3
 _LEAST_FREEDOM = 0.25
@@ -22,24 +22,26 @@ def local_curvature(points: Floats, labels: Ints, moments: Moments, numeric: Boo
     All is zero where the shard has too few rows to leave a residual.
     """
     counts, n_numeric = moments.counts, np.count_nonzero(numeric)
-    present = counts > 0
+    curvature, noise = np.zeros((len(counts) - 1, n_numeric, n_numeric)), np.zeros(n_numeric)
     if not n_numeric or len(points) <= points.shape[1] + 1:
-        return np.zeros((len(counts) - 1, n_numeric, n_numeric)), np.zeros(n_numeric)
-    share = present / np.count_nonzero(present)
+        return curvature, noise
+    share = (counts > 0) / np.count_nonzero(counts)
     per_row = share / np.maximum(counts, 1)
     mean = per_row @ moments.sums
     covariance = weighted_sum(per_row, moments.products) - np.outer(mean, mean)
     covariance.flat[:: len(mean) + 1] += _RIDGE
     slopes = np.linalg.solve(covariance, moments.sums.T * per_row - np.outer(mean, share)).T
-    residuals = (np.eye(len(counts)) - (share - slopes @ mean)[:, None]).take(labels, axis=1)
-    residuals -= slopes @ points.T
-    residuals *= (1 / np.maximum(counts, 1)).take(labels)
-
-    columns = points.T[numeric]
-    columns -= mean[numeric, None]
-    curvature = np.stack([(columns * residual) @ columns.T for residual in residuals[1:]])
-    squares = np.square(columns, out=columns)
-    noise = squares @ (squares.sum(axis=0) * np.square(residuals, out=residuals).sum(axis=0))
+    offsets, weights = np.eye(len(counts)) - (share - slopes @ mean)[:, None], 1 / np.maximum(counts, 1)
+    for block in row_blocks(len(points)):
+        residuals = offsets.take(labels[block], axis=1)
+        residuals -= slopes @ points[block].T
+        residuals *= weights.take(labels[block])
+        columns = points[block].T[numeric]
+        columns -= mean[numeric, None]
+        for total, residual in zip(curvature, residuals[1:], strict=True):
+            total += (columns * residual) @ columns.T
+        squares = np.square(columns, out=columns)
+        noise += squares @ (squares.sum(axis=0) * np.square(residuals, out=residuals).sum(axis=0))
     return curvature, noise
 
 

@@ -8,6 +8,7 @@ from pateraser_fl.arrays import Bools, Floats
 from pateraser_fl.errors import TrainingError
 from pateraser_fl.learning.method import Task
 from pateraser_fl.learning.model import CLIP, Model
+from pateraser_fl.learning.moments import row_blocks
 
 TAIL = 0.025
 BINARY_SPREAD = 0.5
@@ -32,7 +33,10 @@ def local_scaling(features: Floats, binary: Bools) -> Summary:
     if len(features) and binary.any():
         summary[:, binary] = _binary_summary(features, binary)
     if len(features) and not binary.all():
-        summary[:, ~binary] = _numeric_summary(np.ascontiguousarray(features.T[~binary]))
+        columns = np.empty((np.count_nonzero(~binary), len(features)))
+        for block in row_blocks(len(features)):
+            columns[:, block] = features[block].T[~binary]
+        summary[:, ~binary] = _numeric_summary(columns)
     return Summary(*summary)
 
 

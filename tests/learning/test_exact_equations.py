@@ -142,10 +142,11 @@ def test_a_vote_counts_the_rows_outside_the_largest_class():
     assert vote_weights(counts, np.array([True, True, False])).tolist() == [5, 4, 0]
 
 
-def test_curvature_equals_a_weighted_regression_and_a_loop():
-    points, labels, _ = sample(200)
+@pytest.mark.parametrize("n", [200, 3000], ids=["one block", "two blocks"])
+def test_curvature_equals_a_weighted_regression_and_a_loop(n):
+    points, labels, _ = sample(n)
     numeric, weights = np.array([True, False, True, True]), 1 / np.bincount(labels)[labels]
-    design, root = np.c_[np.ones(200), points], np.sqrt(weights)[:, None]
+    design, root = np.c_[np.ones(n), points], np.sqrt(weights)[:, None]
     indicators = np.eye(4)[labels]
     residuals = indicators - design @ np.linalg.lstsq(design * root, indicators * root)[0]
     centred = (points - np.average(points, axis=0, weights=weights))[:, numeric]

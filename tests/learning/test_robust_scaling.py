@@ -21,9 +21,9 @@ def pooled(shards, binary=False):
 @pytest.mark.parametrize("missing", [0, 0.2])
 def test_local_scaling_equals_a_loop_over_columns(missing):
     random, binary = np.random.default_rng(0), np.array([False, True, False, True, False])
-    features = random.standard_t(2, size=(300, 5)) * [1, 1, 1e4, 1, 1e-3] + 1
+    features = random.standard_t(2, size=(3000, 5)) * [1, 1, 1e4, 1, 1e-3] + 1
     features[:, binary] = features[:, binary] > 0
-    features[:, :3][random.random((300, 3)) < missing] = NAN
+    features[:, :3][random.random((3000, 3)) < missing] = NAN
     before, expected = features.copy(), []
     for column, coded in zip(features.T, binary, strict=True):
         values = column[~np.isnan(column)]
