@@ -13,3 +13,8 @@ Texts: TypeAlias = NDArray[np.object_]
 """An object array of `str`."""
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 """Numeric arrays by name."""
+
+
+def repeated(text: str, count: int) -> Texts:
+    """One string, `count` times. `np.full` would make that many strings, which are slow to copy."""
+    return np.array([text], object).repeat(count)

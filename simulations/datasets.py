@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pateraser_fl.arrays import Floats, Ints
+from pateraser_fl.arrays import Floats, Ints, repeated
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
 from pateraser_fl.data.reading import Reading, ReadOptions, read_cohort
 from pateraser_fl.data.schema import Schema
@@ -100,7 +100,7 @@ def array_cohort(
     n_rows, n_columns = features.shape
     schema = Schema.of_numbers(names or [f"x{number + 1}" for number in range(n_columns)], classes)
     ids = np.array([str(number + 1) for number in range(n_rows)], object)
-    return Cohort(schema, features, labels.astype(np.int64), ids, np.full(n_rows, ONLY_SITE, object))
+    return Cohort(schema, features, labels.astype(np.int64), ids, repeated(ONLY_SITE, n_rows))
 
 
 def _breast_cancer() -> Cohort:

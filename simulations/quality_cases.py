@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pateraser_fl.arrays import repeated
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
 from pateraser_fl.data.reading import ReadOptions, read_cohort
 from pateraser_fl.federation.federation import Federation
@@ -84,7 +85,7 @@ class Bench:
         if case.skewed:
             cohort = Split.parse(_SKEWED_SITES, "dirichlet:0.1").apply(cohort, seed)
         elif case.shards:
-            cohort = replace(cohort, sites=np.full(len(cohort), ONLY_SITE, object))
+            cohort = replace(cohort, sites=repeated(ONLY_SITE, len(cohort)))
         settings = Settings(
             cohort.schema,
             case.method,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pateraser_fl.arrays import repeated
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.errors import InputError, TrainingError
@@ -96,7 +97,7 @@ def _pooled(present: Cohort, settings: Settings) -> Model | None:
     together = replace(
         present.take(training),
         ids=keys[training].astype(str).astype(object),  # two hospitals' patient 17 stay two patients
-        sites=np.full(np.count_nonzero(training), POOLED, object),
+        sites=repeated(POOLED, np.count_nonzero(training)),
     )
     shards = max(settings.shards.values()) if settings.method.overrides("partition") else 1
     return _model(together, replace(settings, shards={POOLED: shards}, test_share=0.0, validation=False))

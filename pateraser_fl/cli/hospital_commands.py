@@ -5,8 +5,7 @@ import shlex
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
+from pateraser_fl.arrays import repeated
 from pateraser_fl.cli.data_flags import read_data
 from pateraser_fl.cli.deployment_flags import say
 from pateraser_fl.cli.outcomes import shard_list
@@ -96,7 +95,7 @@ def _read(args: argparse.Namespace, schema: Schema, site: str) -> Reading:
     reading = read_data(args, schema, site_name=site)
     warn(reading.warnings)
     # A site column, which has been checked, may spell the name in another case.
-    return replace(reading, cohort=replace(reading.cohort, sites=np.full(len(reading.cohort), site, object)))
+    return replace(reading, cohort=replace(reading.cohort, sites=repeated(site, len(reading.cohort))))
 
 
 def _filed(kind: Kind, notice: Notice | None) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pateraser_fl.arrays import Floats, Ints, Texts
+from pateraser_fl.arrays import Floats, Ints, Texts, repeated
 from pateraser_fl.data.cautions import label_warnings
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
 from pateraser_fl.data.columns import choose_columns, encode
@@ -55,7 +55,7 @@ def memory_cohort(
     n_rows = len(rows)
     ids = as_texts(range(n_rows) if ids is None else _column(ids, n_rows, "patient_ids"), "patient_ids")
     if sites is None:
-        sites = np.full(n_rows, ONLY_SITE, dtype=object)
+        sites = repeated(ONLY_SITE, n_rows)
     else:
         sites = site_texts(Cells.of(as_texts(_column(sites, n_rows, "sites"), "sites")))
     schema = saved or Schema(_label_name(getattr(y, "name", None), names), (), ())
@@ -97,7 +97,7 @@ def memory_cohort(
 def raw_features(rows: pd.DataFrame, names: Sequence[str], schema: Schema) -> tuple[Floats, list[str]]:
     """(n, d) features of rows in the schema's own names, codes and units, and warnings."""
     source = Source([_raw_table(rows, names)], schema.missing, schema.file.decimal)
-    return encode(source, schema, np.full(len(rows), ONLY_SITE, dtype=object), labels=None), source.warnings
+    return encode(source, schema, repeated(ONLY_SITE, len(rows)), labels=None), source.warnings
 
 
 def _raw_table(rows: pd.DataFrame, names: Sequence[str]) -> Table:

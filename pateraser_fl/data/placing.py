@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pateraser_fl.arrays import Ints, Texts
+from pateraser_fl.arrays import Ints, Texts, repeated
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.site_rules import apply_site_rules, rows_at, site_texts, with_site_column
 from pateraser_fl.data.spelling import fold, listed, shown
@@ -36,9 +36,9 @@ def place(table: Table, site: str, schema: Schema, alias: str | None = None) -> 
         table = with_site_column(table, schema.site_column, schema.sites)
         cells = table.get(schema.site_column)
     if cells is None:
-        sites = ruled = np.full(len(table), site, dtype=object)
+        sites = ruled = repeated(site, len(table))
         if alias is not None and fold(site) not in map(fold, schema.sites):
-            ruled = np.full(len(table), alias, dtype=object)
+            ruled = repeated(alias, len(table))
     else:
         sites = ruled = site_texts(cells)
         if (blank := sites == "").any():

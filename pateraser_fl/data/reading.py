@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from pateraser_fl.arrays import Floats, Texts
+from pateraser_fl.arrays import Floats, Texts, repeated
 from pateraser_fl.data.cautions import label_warnings
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
 from pateraser_fl.data.columns import check_named, choose_columns, encode, other_columns
@@ -172,7 +172,7 @@ def _read(
     sites = np.concatenate([part.sites for part in placed])
     if options.site_name:
         check_site_name(placed, options.site_name)
-        sites = np.full(len(sites), options.site_name, dtype=object)
+        sites = repeated(options.site_name, len(sites))
     elif len(tables) > 1:
         sites = site_texts(Cells.of(sites))
     if saved is None:

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from pateraser_fl.arrays import Bools, Floats, Ints
+from pateraser_fl.arrays import Bools, Floats, Ints, repeated
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
 from pateraser_fl.learning.model import Model, standardise
 from pateraser_fl.learning.rows import Rows
@@ -72,6 +72,6 @@ def at_one_site(rows: Rows, settings: Settings, patients_a_shard: float) -> tupl
     The patients are numbered from 0 in the order of the rows, and nobody is held out.
     """
     ids = (np.cumsum(rows.first_rows) - 1).astype(str).astype(object)
-    cohort = Cohort(settings.schema, rows.features, rows.labels, ids, np.full(len(rows), ONLY_SITE, object))
+    cohort = Cohort(settings.schema, rows.features, rows.labels, ids, repeated(ONLY_SITE, len(rows)))
     shards = max(min(sum(settings.shards.values()), int(rows.n_patients / patients_a_shard)), 1)
     return cohort, replace(settings, shards={ONLY_SITE: shards}, test_share=0.0, validation=False)
