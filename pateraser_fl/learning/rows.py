@@ -1,7 +1,7 @@
 """Patients' rows in the one order that makes every sum reproducible."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -120,7 +120,14 @@ class Selection:
         return self.table[-1][self.positions]
 
     def take(self, which: Bools | Ints | slice = slice(None)) -> Rows:
-        return Rows.ordered(*self.table, among=self.positions[which])
+        rows = Rows.ordered(*self.table, among=self.positions[which])
+        return replace(rows, ids=_side_by_side(rows.ids))
+
+
+def _side_by_side(texts: Texts) -> Texts:
+    """Equal strings that are neighbours in memory. Copying an array visits each, as every erasure does."""
+    copies = "\0".join(texts.tolist()).split("\0")
+    return np.fromiter(copies, object, len(copies)) if len(copies) == len(texts) else texts
 
 
 def grouped(numbers: Ints, n_groups: int) -> list[Ints]:
