@@ -49,7 +49,8 @@ class Scores:
             name: tuple(map(_defined, array)) if array.ndim else _defined(array)
             for name, array in arrays.items()
         }
-        return cls(**values | {"queries": int(values["queries"])})
+        values["queries"] = int(values["queries"])
+        return cls(**values)
 
 
 def voters_for(gallery_rows: int) -> int:

@@ -97,7 +97,7 @@ def _pooled(present: Cohort, settings: Settings) -> Model | None:
     together = replace(
         present.take(training),
         ids=keys[training].astype(str).astype(object),  # two hospitals' patient 17 stay two patients
-        sites=repeated(POOLED, np.count_nonzero(training)),
+        sites=repeated(POOLED, int(training.sum())),
     )
     shards = max(settings.shards.values()) if settings.method.overrides("partition") else 1
     return _model(together, replace(settings, shards={POOLED: shards}, test_share=0.0, validation=False))

@@ -40,7 +40,7 @@ def averaged(metrics: Floats, weights: Floats) -> Floats:
 
 def _solve(curvature: Floats, pull: Floats) -> Floats:
     try:
-        return np.linalg.solve(curvature, pull)
+        return np.asarray(np.linalg.solve(curvature, pull), np.float64)
     except np.linalg.LinAlgError:
         raise TrainingError(
             "The shards' summed scatter is singular, so Eq. 14 has no single solution; "

@@ -84,7 +84,7 @@ class Rows:
 
     def take(self, which: Bools | Ints) -> "Rows":
         """A copy of the rows that a mask or a list of positions names, still in order."""
-        at = np.flatnonzero(which) if which.dtype == bool else np.sort(which)
+        at = np.flatnonzero(which) if which.dtype == bool else np.sort(which.astype(np.int64))
         return Rows(
             self.features.take(at, axis=0), self.labels[at], self.ids[at], self.sites[at], self.keys[at]
         )

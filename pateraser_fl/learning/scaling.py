@@ -47,7 +47,9 @@ def _binary_summary(features: Floats, binary: Bools) -> Summary:
     if gaps.any():
         columns = features.T[np.flatnonzero(binary)[gaps]]
         observed[gaps], ones[gaps] = (columns == columns).sum(axis=1), (columns == 1).sum(axis=1)
-    return Summary(observed, ones / np.maximum(observed, 1), BINARY_SPREAD * ((ones > 0) & (ones < observed)))
+    return Summary(
+        observed, ones / np.maximum(observed, 1), np.where((ones > 0) & (ones < observed), BINARY_SPREAD, 0.0)
+    )
 
 
 def _numeric_summary(columns: Floats) -> Summary:
