@@ -36,6 +36,10 @@ def _run(args: argparse.Namespace) -> int:
     if args.max_queries:
         plan = replace(plan, max_queries=args.max_queries, figure_queries=args.max_queries)
     cohorts, notes = load_cohorts(args, DATASETS)
+    if plan.figure_rows:
+        notes.append(
+            f"With --quick, all but Tables II and III use at most {plan.figure_rows:,} rows a data set."
+        )
     warn(notes)
     parts = [measure for name, measure in _PARTS.items() if args.only in (None, name)]
     results = Results([record for measure in parts for record in measure(cohorts, plan)])

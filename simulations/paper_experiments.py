@@ -14,6 +14,7 @@ from pateraser_fl.cli.shell import progress
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import PatientRef
+from pateraser_fl.learning.hashing import draw
 from pateraser_fl.methods import load_method
 from simulations import paper_published as published
 from simulations.measures import model_distance, retrain, same_model
@@ -35,6 +36,7 @@ class Plan:
         figure_seeds, figure_queries: the same for Figures 1 (b) and 2 (b).
         requests: single erasures, of which a time in Table II or Figure 1 (a) is the median.
         batches: the same for Figure 2 (a).
+        figure_rows: the figures use a sample of that many rows; None for all.
     """
 
     seeds: int = 5
@@ -46,9 +48,10 @@ class Plan:
     shares: tuple[float, ...] = published.TRAINING_SHARES
     shards: tuple[int, ...] = (2, 5, 20, 50, 200)
     erased: tuple[int, ...] = (1, 10, 100, 1_000, 10_000)
+    figure_rows: int | None = None
 
 
-QUICK = Plan(1, 1_000, 1, 500, 3, 1, (0.8,), (5, 50), (1, 10_000))
+QUICK = Plan(1, 1_000, 1, 500, 3, 1, (0.8,), (2, 20, 100), (1, 100, 10_000), 26_000)
 
 
 def measure_times(cohorts: Mapping[str, Cohort], plan: Plan) -> list[Record]:
@@ -58,12 +61,14 @@ def measure_times(cohorts: Mapping[str, Cohort], plan: Plan) -> list[Record]:
     records = []
     with progress("Timing erasures", len(cohorts) * (len(cells) + len(SHARDED) + 1)) as advance:
         for dataset, cohort in cohorts.items():
-            requests: dict[float, list[PatientRef]] = {}
+            sample = _sample(cohort, plan)
+            requests: dict[tuple[str, float], list[PatientRef]] = {}
             for experiment, method, share, shards in cells:
-                federation = trained(cohort, load_method(method), shards=shards, share=share)
-                if share not in requests:
-                    requests[share] = random_patients(cohort, federation.settings, plan.requests)
-                times = [erase_in_one_round(federation, [one]).seconds for one in requests[share]]
+                used, key = cohort if experiment == "table2" else sample, (experiment, share)
+                federation = trained(used, load_method(method), shards=shards, share=share)
+                if key not in requests:
+                    requests[key] = random_patients(used, federation.settings, plan.requests)
+                times = [erase_in_one_round(federation, [one]).seconds for one in requests[key]]
                 cell = {"share": share, "shards": shards, "seconds": median(times)}
                 if experiment == "table2":
                     cell["training_seconds"] = federation.train().seconds
@@ -71,7 +76,7 @@ def measure_times(cohorts: Mapping[str, Cohort], plan: Plan) -> list[Record]:
                 advance(1)
             for method in ("retrain", *SHARDED):
                 records += [
-                    _named("figure2a", dataset, method) | one for one in _batches(cohort, method, plan)
+                    _named("figure2a", dataset, method) | one for one in _batches(sample, method, plan)
                 ]
                 advance(1)
     return records
@@ -85,7 +90,7 @@ def measure_scores(cohorts: Mapping[str, Cohort], plan: Plan) -> list[Record]:
     cells = list(product(cohorts, SHARDED, range(plan.figure_seeds)))
     with progress("Scoring the figures", len(cells)) as advance:
         for dataset, method, seed in cells:
-            records += _figure_scores(cohorts[dataset], dataset, method, seed, plan)
+            records += _figure_scores(_sample(cohorts[dataset], plan), dataset, method, seed, plan)
             advance(1)
     return records
 
@@ -149,6 +154,14 @@ def _copy(federation: Federation) -> Federation:
     twin = copy.deepcopy(federation, shared)
     _ = twin.link
     return twin
+
+
+def _sample(cohort: Cohort, plan: Plan) -> Cohort:
+    if plan.figure_rows is None:
+        return cohort
+    return cohort.take(
+        np.argsort(draw(np.arange(len(cohort), dtype=np.uint64), "figure"))[: plan.figure_rows]
+    )
 
 
 def _named(experiment: str, dataset: str, method: str) -> Record:

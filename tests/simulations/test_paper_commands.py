@@ -14,7 +14,7 @@ from simulations.paper_runs import Results
 from simulations.paper_tables import paper_tables
 from tests.cohorts import digest, small_cohort, trained
 
-TINY = Plan(2, 50, 1, 50, 1, 1, (0.8,), (2,), (1, 100, 10_000))
+TINY = Plan(2, 50, 1, 50, 1, 1, (0.8,), (2,), (1, 100, 10_000), 400)
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +56,7 @@ def test_the_reproduction_sets_published_figures_beside_measured_ones(data_dir, 
     verdicts = results.where(experiment="retraining")
     assert verdicts.distinct("erased") == [1, 100]
     assert all(verdicts.values("equals_replay"))
+    assert "use at most 400 rows" in printed.err
     assert all(one["equals_retrain"] == (one["method"] != "paper") for one in verdicts.records)
     batches = results.where(experiment="figure2a", method="paper")
     assert batches.values("clients")[0] == 1 < batches.values("clients")[1]
