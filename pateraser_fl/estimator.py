@@ -30,6 +30,10 @@ from pateraser_fl.settings import Settings
 from pateraser_fl.storage.records import Receipt
 
 
+class _NoModelError(TrainingError, AttributeError):
+    """Also an `AttributeError`, so that a notebook, which lists the attributes, passes over them."""
+
+
 class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A patient-similarity metric, learned across sites, from which patients can be erased.
 
@@ -122,7 +126,9 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def model_(self) -> Model:
         """Raises `TrainingError` if erasures have left nothing to learn from."""
         check_is_fitted(self)
-        return self._federation.require_model()
+        if self._federation.model is None:
+            raise _NoModelError(self._federation.coordinator.state.why_no_model)
+        return self._federation.model
 
     @property
     def components_(self) -> Floats:

@@ -38,6 +38,8 @@ def equality(trial: Trial, patients: str | None = None) -> str:
         return f"{name} equals {reference}, bit for bit."
     distance = trial.distance_to_retrain
     text = f"{name} differs from {reference}" + ("." if distance is None else f" (distance {distance:.2g}).")
+    if trial.model is None:
+        text = f"{name} is gone, though {reference} gives one."
     if isinstance(trial.settings.method, Private) and trial.equals_replay:
         return f"{text} The cause: {trial.settings.method.why_silent}."
     if trial.equals_replay is not None:
@@ -123,9 +125,11 @@ def gain_caveats(trial: Trial) -> list[str]:
 
 
 def thin_shards(trial: Trial) -> list[str]:
+    noisy = isinstance(trial.settings.method, Private)
+    why = "since noise hides the class counts" if noisy else "for lack of pairs to learn from"
     groups = {
         "Too few patients to send an update": {site.name: site.silent_shards for site in trial.sites},
-        "No vote, for lack of pairs to learn from": {site.name: site.voteless_shards for site in trial.sites},
+        f"No vote, {why}": {site.name: site.voteless_shards for site in trial.sites},
     }
     return [
         f"{meaning}: {counted(sum(counts.values()), 'shard')}, at {some_sites(names)}."

@@ -19,7 +19,12 @@ from simulations.requests import add_erase_flags, asks_for_erasure, listed_patie
 from simulations.run_files import check_inputs_survive, write_run
 from simulations.runtimes import RUNTIMES
 from simulations.scenarios.engine import run_scenario
-from simulations.scenarios.flags import add_scenario_flags, load_scenario_inputs, print_built_in
+from simulations.scenarios.flags import (
+    add_scenario_flags,
+    built_in_descriptions,
+    load_scenario_inputs,
+    print_built_in,
+)
 from simulations.scenarios.ledger import ScenarioRun
 from simulations.scenarios.summary import print_scenario, scenario_json
 from simulations.trial import Trial, run_trial
@@ -43,7 +48,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(args: argparse.Namespace, command: str) -> int:
     if args.list_scenarios:
-        print_built_in(console())
+        if args.json:
+            sys.stdout.write(json_text({"scenarios": built_in_descriptions()}))
+        else:
+            print_built_in(console())
         return 0
     check_folder(args.out)
     result: Trial | ScenarioRun

@@ -190,8 +190,7 @@ def erase_in_one_round(federation: Federation, patients: Sequence[PatientRef]) -
 
 def check_replay(federation: Federation) -> bool | None:
     """Whether the model equals retraining given the partition and scaler; None if the method fits neither."""
-    method = federation.settings.method
-    if not (method.given or method.overrides("partition") or method.overrides("prepare")):
+    if not federation.settings.method.keeps_choices:
         return None
     return same_model(federation.model, federation.replay())
 

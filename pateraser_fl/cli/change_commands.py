@@ -2,13 +2,15 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from pateraser_fl.cli.data_flags import add_format_flags, read_data
 from pateraser_fl.cli.outcomes import names, report_round, shard_list
+from pateraser_fl.cli.settings_flags import saved_settings
 from pateraser_fl.cli.shell import stdout_kept_clean, warn
 from pateraser_fl.cli.subcommand import Commands, add_command, open_folder, report, stored
-from pateraser_fl.data.ids import read_ids
+from pateraser_fl.data.ids import clean_ids, read_ids
 from pateraser_fl.data.spelling import listed, tidy
 from pateraser_fl.methods import require
 
@@ -21,6 +23,7 @@ def register(commands: Commands) -> None:
     how = erase.add_mutually_exclusive_group()
     how.add_argument("--dry-run", action="store_true", help="show the shards, and change nothing")
     how.add_argument("--defer", action="store_true", help="only file the request; `resume` completes it")
+    how.add_argument("--absent", action="store_true", help="they have no stored rows: keep later ones out")
 
     add = add_command(commands, "add", _add, "add rows, which replace those of a known patient")
     add.add_argument(
@@ -30,6 +33,9 @@ def register(commands: Commands) -> None:
     add.add_argument("--new-site", action="store_true", help="let sites join that the federation lacks")
     add.add_argument("--append", action="store_true", help="keep a known patient's old rows as well")
     add.add_argument("--readmit", action="store_true", help="take back patients who had asked to be erased")
+    add.add_argument(
+        "--settings", type=Path, metavar="FILE", help="read the rows under this file's site rules"
+    )
     add_format_flags(add)
 
     withdraw = add_command(commands, "withdraw", _withdraw, "remove a site with its rows and updates")
@@ -49,6 +55,11 @@ def _erase(args: argparse.Namespace) -> int:
             line = f"Erasing would contact {shard_list(shards)}. Nothing was changed."
             report(args, {"dry_run": True, "shards": names(shards)}, [line])
             return 0
+        if args.absent:
+            federation.keep_out(*clean_ids(patients))
+            line = f"Patients whose later rows will be skipped: {len(patients):,}. No shard held them."
+            report(args, {"kept_out": len(patients)}, [line])
+            return 0
         ticket = federation.file_erasure(*patients)
         print(f"Filed as ticket {ticket.id}.", file=sys.stderr if args.json else sys.stdout, flush=True)
         with stdout_kept_clean():
@@ -64,7 +75,8 @@ def _add(args: argparse.Namespace) -> int:
         args.shared_ids = settings.shared_ids
         with stdout_kept_clean():
             site = args.site_name or site_of_files(federation, args.data, joining=args.new_site)
-            reading = read_data(args, settings.schema, site_name=site)
+            schema = replace(settings.schema, sites=(saved_settings(args) or settings).schema.sites)
+            reading = read_data(args, schema, site_name=site)
             warn(reading.warnings)
             intake = take_in(
                 federation, reading.cohort, join=args.new_site, append=args.append, readmit=args.readmit

@@ -78,7 +78,13 @@ def _verify(args: argparse.Namespace) -> int:
         )
     else:
         lines.append("Verified: every update and the model equal retraining, bit for bit.")
-    report(args, {"ok": found.ok, "model_sha256": digest, **asdict(found)}, lines)
+    if keeps_choices := federation.settings.method.keeps_choices:
+        lines.append(
+            "This retraining reuses what the method keeps (a partition, a scaler or noise), so it is not a "
+            "fresh run. A partition or a scaler remembers erased patients."
+        )
+    facts = {"ok": found.ok, "model_sha256": digest, "fresh_run": not keeps_choices, **asdict(found)}
+    report(args, facts, lines)
     return int(not found.ok)
 
 

@@ -97,7 +97,8 @@ class Field:
         markers = source.markers(name, is_label)
         self._marked = [number_of(marker) for marker in markers]
         blank = MISSING | set(map(lower, markers))
-        if not any(word.startswith("+") and not word.strip("+") for word in words.values()):
+        graded = self.bound.any() and (self.bound | np.isnan(self.rough)).all()  # 1+, 2+ and no plain number
+        if not (graded or any(word.startswith("+") and not word.strip("+") for word in words.values())):
             blank |= DASHES
         self.missing = np.isin(self.rough, self._marked) & ~self.bound
         self.missing[[at for at, word in words.items() if word in blank]] = True

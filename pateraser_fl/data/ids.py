@@ -19,10 +19,11 @@ _ROUNDED = re.compile(r"[0-9][.,][0-9]+[eE]\+[0-9]+")
 
 
 def clean_ids(texts: Texts | list[str]) -> list[str]:
-    """Ids without stray spaces. Where all are like 17.0, a program took them for numbers: that is 17."""
+    """Ids without stray spaces. 17.0 is 17 that a program took for a number, unless both forms occur."""
     ids = [unguarded(tidy(text)) for text in texts]
-    if all(_FLOAT.fullmatch(text) or text.casefold() in MISSING for text in ids):
-        return [text[:-2] if _FLOAT.fullmatch(text) else text for text in ids]
+    floats = {text: text[:-2] for text in ids if text[-2:] in (".0", ",0") and _FLOAT.fullmatch(text)}
+    if floats and set(floats.values()).isdisjoint(ids):
+        return [floats.get(text, text) for text in ids]
     return ids
 
 
@@ -54,6 +55,6 @@ def read_ids(path: str | PathLike[str], header: str | None = None, encoding: str
     ]
     if lines and header is not None and fold(lines[0]) == fold(header):
         del lines[0]
-    if not (ids := [text for text in clean_ids(lines) if text]):
+    if not (ids := [text for line in lines if (text := unguarded(tidy(line)))]):
         raise InputError(f"{path} holds no patient id; write one on each line.")
     return ids

@@ -76,6 +76,8 @@ def build_table(
         raise InputError(f"{source} is empty; export it again.")
     header, titles, body = _split_head(head, source, expected, unit)
     notes = []
+    if expected.header and list(map(fold, header)) != list(map(fold, expected.header)):
+        notes.append(f"{source} has a header of its own, which is used instead of --columns.")
     if row_names and _has_row_names(header, body):
         header = ["", *header]
         notes.append(f"{source}: each row has one cell more than the header; the first counts as its name.")

@@ -14,7 +14,7 @@ from pateraser_fl.federation.coordinator import Coordinator, Round
 from pateraser_fl.federation.custom import FlowerMethod, run_own_rounds
 from pateraser_fl.federation.in_process import InProcessRuntime
 from pateraser_fl.federation.messages import BadReplyError
-from pateraser_fl.federation.patients import PatientRef, Places, locate
+from pateraser_fl.federation.patients import PatientRef, Places, absent_keys, locate
 from pateraser_fl.federation.runtime import Link, Runtime
 from pateraser_fl.federation.site import Site, SiteOpener
 from pateraser_fl.federation.strategy import aggregate
@@ -164,8 +164,6 @@ class Federation:
         return sorted(ShardId(home, slot) for home, slots in places.items() for slot in slots if slot >= 0)
 
     def locate(self, *patients: PatientRef, distinct: bool = False) -> Places:
-        if not patients:
-            raise InputError("Name at least one patient.")
         return locate(patients, self.open_site, distinct=distinct)
 
     def file_erasure(self, *patients: PatientRef) -> Ticket:
@@ -187,6 +185,11 @@ class Federation:
         """File one request and run what is pending. The erasure is done only if it has a receipt."""
         self.file_erasure(*patients)
         return self.run_pending()
+
+    def keep_out(self, *patients: str) -> None:
+        """Remember that patients without stored rows asked to be erased, so that later rows are skipped."""
+        for home, keys in absent_keys(patients, self.open_site).items():
+            self.stores.open_site(home).set_erased(np.concatenate(keys), True)
 
     def add_rows(self, cohort: Cohort, *, replace_known: bool = False, readmit: bool = False) -> Addition:
         """Store rows at existing sites; `run_pending` then trains the shards that they reached.

@@ -1,15 +1,18 @@
 """From the ids that a user gives to the shards that hold those patients."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple, NoReturn, TypeAlias, cast
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from pateraser_fl.arrays import Ints, Keys
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.site import SiteOpener
+
+_WHOLE_FLOAT = re.compile(r"(.*:)?[0-9]+[.,]0")
 
 
 class Patient(NamedTuple):
@@ -33,6 +36,7 @@ def locate(patients: Sequence[PatientRef], open_site: SiteOpener, *, distinct: b
 
     A patient who is named twice counts once, or is refused if they must be `distinct`.
     """
+    _require_some(patients)
     settings, present = open_site.settings, set(open_site.stores.site_names())
     searches = _searches(patients, open_site, present)
     places: dict[str, dict[int, list[Keys]]] = {}
@@ -54,7 +58,11 @@ def locate(patients: Sequence[PatientRef], open_site: SiteOpener, *, distinct: b
                     )
                 places.setdefault(home, {}).setdefault(slot, []).append(keys[at])
     if not is_found.all():
-        _refuse(patients[int(np.argmin(is_found))], open_site, present)
+        respelt = [
+            one if found else _respelt(one, open_site, present)
+            for one, found in zip(patients, is_found, strict=True)
+        ]
+        return locate(respelt, open_site, distinct=distinct)
     if distinct and len(again := np.delete(np.arange(len(patients)), np.unique(matched, True)[1])):
         raise InputError(
             f"Patient {str(patients[again[0]])!r} is named twice, and would be already erased the second "
@@ -63,6 +71,11 @@ def locate(patients: Sequence[PatientRef], open_site: SiteOpener, *, distinct: b
     return {
         home: {slot: np.concatenate(parts) for slot, parts in slots.items()} for home, slots in places.items()
     }
+
+
+def _require_some(patients: Sequence[PatientRef]) -> None:
+    if not patients:
+        raise InputError("Name at least one patient.")
 
 
 def _searches(
@@ -101,7 +114,8 @@ def _readings(text: str) -> list[tuple[str | None, str]]:
     return [(None, text), *((text[:cut], text[cut + 1 :]) for cut, sign in enumerate(text) if sign == ":")]
 
 
-def _refuse(patient: PatientRef, open_site: SiteOpener, present: set[str]) -> NoReturn:
+def _respelt(patient: PatientRef, open_site: SiteOpener, present: set[str]) -> PatientRef:
+    """An id that was not found, as the readers spell it (17.0 as 17); or else why it is refused."""
     settings, name = open_site.settings, repr(str(patient))
     for origin, (_, keys) in _searches([patient], open_site, present).items():
         for site in map(open_site, present if settings.shared_ids else [settings.home(origin)]):
@@ -109,5 +123,27 @@ def _refuse(patient: PatientRef, open_site: SiteOpener, present: set[str]) -> No
                 raise InputError(f"The erasure of patient {name} is already filed; run what is pending.")
             if site.store.erased(keys).any():
                 raise InputError(f"Patient {name} is already erased; leave the id out.")
-    hint = "a column of ids like 17.0 is read as 17" if name[:-1].endswith(".0") else "007 is not 7"
-    raise InputError(f"There is no patient {name}; check the id (ids are text: {hint}).")
+    if isinstance(patient, str) and _WHOLE_FLOAT.fullmatch(patient):
+        return patient[:-2]
+    raise InputError(
+        f"There is no patient {name}; check the id (007 is not 7, and rows without a label are not kept)."
+    )
+
+
+def absent_keys(patients: Sequence[str], open_site: SiteOpener) -> dict[str, list[Keys]]:
+    """By site, the keys of patients who have no rows. Raises `InputError` if one has, or lacks a site."""
+    _require_some(patients)
+    settings, found = open_site.settings, dict[str, list[Keys]]()
+    present = open_site.stores.site_names()
+    sites = [name for name in settings.shards if settings.home(name) in present]
+    for text in patients:
+        named = [(site, id_) for site, id_ in _readings(text) if site in sites]
+        if not named and len(sites) > 1 and not settings.shared_ids:
+            raise InputError(f"Id {text!r} could be at any site; write SITE:ID.")
+        site, id_ = named[0] if named else (next(iter(sites), ""), text)
+        keys = settings.keys([id_], str(site))
+        for home in present if settings.shared_ids else [settings.home(str(site))]:
+            if open_site(home).find(keys):
+                raise InputError(f"Patient {text!r} has rows; erase them the usual way.")
+            found.setdefault(home, []).append(keys)
+    return found

@@ -116,6 +116,11 @@ class Method(ABC):
         """Why a shard may send no update, for messages."""
         return f"a shard needs {self.min_patients} training patients; use fewer shards or more patients"
 
+    @property
+    def keeps_choices(self) -> bool:
+        """Whether a replay takes something from earlier training as given, and so is not a fresh run."""
+        return bool(self.given) or self.overrides("partition") or self.overrides("prepare")
+
     def prepare(self, rows: Rows, task: Task) -> Arrays:
         """Fit arrays once, on all sites' first training rows, to be kept as `task.shared`.
 

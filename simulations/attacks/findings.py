@@ -45,7 +45,10 @@ def leaks(exposure: Exposure) -> tuple[bool, bool]:
 def revealed_sentences(audit: Audit) -> list[str]:
     server, outsider = audit.exposures[0].server, audit.exposures[0].outsider
     rebuilt, singled_out = leaks(audit.exposures[0])
-    outcome = f"beats guessing, by {_ATTACKS[server.attack]}" if rebuilt else "did no better than guessing"
+    at = "" if (server.gain.low or 0) > 0 else " at the label alone"
+    outcome = (
+        f"beats guessing{at}, by {_ATTACKS[server.attack]}" if rebuilt else "did no better than guessing"
+    )
     return [
         f"A server that keeps the old update {outcome}: it gets {server.values.mean:.1%} of an erased "
         f"patient's values and {server.label.mean:.0%} of the labels, where guessing gets "

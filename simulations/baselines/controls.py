@@ -49,6 +49,10 @@ class Ignore(Exact):
     min_patients: int = 0
     min_kept_patients: int = Exact.min_patients
 
+    @property
+    def why_silent(self) -> str:
+        return Exact(min_patients=self.min_kept_patients).why_silent
+
     def local_update(self, shard: Shard, task: Task) -> Update | None:
         memory, rows = shard.memory, shard.rows
         kept = _kept_rows(shard)

@@ -23,8 +23,8 @@ class Outcome:
 
 
 def trial_outcome(trial: Trial, more: Measures) -> Outcome:
-    """A trial's figures, added to or replaced by `more`. The costs of erasure are means over its rounds."""
-    rounds = trial.erasures
+    """A trial's figures, added to or replaced by `more`. Costs count only rounds that asked a client."""
+    rounds = [one for one in trial.erasures if one.contacted]
     seconds = [one.seconds for one in rounds]
     measures: Measures = {
         **_scores("before", trial.before),

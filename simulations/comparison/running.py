@@ -69,13 +69,15 @@ def _measure(cohort: Cohort, run: Run, requests: Sequence[PatientRef], plan: Pla
 def _erase(
     cohort: Cohort, run: Run, requests: Sequence[PatientRef], max_queries: int | None
 ) -> tuple[Trial, Measures]:
-    """Erasure gets one core, as retraining does. Without a request, there is no verdict on it."""
+    """Erasure gets one core, as retraining does. If no training patient is erased, there is no verdict."""
     if requests:
         require(run.settings.method, "erase")
     trial = run_trial(
         cohort, run.settings, requests, batch=run.batch, score_before=True, max_queries=max_queries, workers=1
     )
-    vacuous = () if requests else ("equals_retrain", "equals_retrain_given_partition", "distance_to_retrain")
+    untested = trial.equals_retrain and not any(one.contacted for one in trial.erasures)
+    verdicts = ("equals_retrain", "equals_retrain_given_partition", "distance_to_retrain")
+    vacuous = verdicts if untested or not requests else ()
     return trial, {"requests": len(requests), **dict.fromkeys(vacuous)}
 
 

@@ -55,7 +55,7 @@ def cost_tables(comparison: Comparison) -> list[TextTable]:
             "Clients": lambda entry: _number(entry.mean("clients")),
             "Bytes": lambda entry: byte_size(entry.mean("train_bytes")),
         }
-        return [_table(comparison, "Cost of training; nothing was erased", columns)]
+        return [_table(comparison, "Cost of training; no training patient was erased", columns)]
     columns = {
         "Erasure": lambda entry: duration(entry.mean("erasure_seconds")),
         "Retraining": lambda entry: duration(entry.mean("retrain_seconds")),

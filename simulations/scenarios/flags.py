@@ -38,12 +38,14 @@ def add_scenario_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGro
     return group
 
 
+def built_in_descriptions() -> dict[str, str]:
+    return {name: load_scenario(name).description for name in BUILT_IN}
+
+
 def print_built_in(console: Console) -> None:
-    TextTable(
-        ("Scenario", "What happens"),
-        [(name, load_scenario(name).description) for name in BUILT_IN],
-        text_columns=2,
-    ).print(console)
+    TextTable(("Scenario", "What happens"), list(built_in_descriptions().items()), text_columns=2).print(
+        console
+    )
     console.print(f"Run one with --scenario NAME, or copy its file from {BUILT_IN_FOLDER}", soft_wrap=True)
 
 

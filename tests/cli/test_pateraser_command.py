@@ -101,6 +101,43 @@ def test_last_months_export_does_not_bring_an_erased_patient_back_unasked(run):
     assert run.json("add", "f", "--data", "all.csv", "--readmit")["model_sha256"] == first
 
 
+def test_a_patient_without_rows_can_be_kept_out_of_later_exports(run, fresh, tmp_path):
+    later = write_csv(tmp_path / "later.csv", small_cohort(2, first_id=500))
+    for wrong, mend in (("patient-0500", "SITE:ID"), ("north:patient-0000", "has rows")):
+        assert mend in run.error("erase", "f", wrong, "--absent")
+    assert run.json("erase", "f", "north:patient-0500", "--absent") == {"kept_out": 1}
+    added = run.json("add", "f", "--data", later)
+    assert (added["added"], added["skipped"]) == (1, 1)
+
+
+def test_an_id_saved_as_a_float_is_the_same_patient_beside_other_ids(run, tmp_path):
+    table = pd.read_csv("all.csv").assign(id=[f"{number}.0" for number in range(len(COHORT))])
+    table.to_csv("floats.csv", index=False)
+    run("init", "g", "--data", "floats.csv", *FLAGS)
+    run("erase", "g", "5.0")
+    table.loc[[0, 1], "id"] = "N100", "900"
+    table.to_csv("mixed.csv", index=False)
+    assert run.json("add", "g", "--data", "mixed.csv")["skipped"] == 1
+
+
+def test_a_joining_site_is_read_under_the_rules_of_a_settings_file(run, fresh, tmp_path):
+    east = small_cohort(40, ("east",), first_id=500)
+    expected = Cohort.join([COHORT, east])
+    pd.read_csv(write_csv(tmp_path / "east.csv", east), dtype=str).rename(columns={"age": "alter"}).to_csv(
+        "east.csv", index=False
+    )
+    run("export", "f", "--out", "rules")
+    with Path("rules/settings.toml").open("a") as file:
+        file.write('\n[schema.sites.east]\nrename = { alter = "age" }\n')
+    added = run.json("add", "f", "--data", "east.csv", "--new-site", "--settings", "rules/settings.toml")
+    assert added["model_sha256"] == fresh(expected)
+
+
+def test_verify_says_when_its_retraining_is_not_a_fresh_run(run):
+    run("init", "g", "--data", "all.csv", *FLAGS, "--method", "paper")
+    assert [run.json("verify", name)["fresh_run"] for name in "fg"] == [True, False]
+
+
 def test_a_site_joins_only_when_asked_and_withdraws_without_a_message(run, fresh, tmp_path):
     both = Cohort.join([COHORT, small_cohort(40, ["west"], seed=2, first_id=500)])
     write_csv(tmp_path / "both.csv", both)

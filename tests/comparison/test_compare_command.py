@@ -10,6 +10,7 @@ from scipy import stats
 from simulations import inputs, run
 from simulations.compare import main
 from simulations.comparison import files, running
+from tests.cohorts import small_cohort, trained
 
 FAULTY = """
     from pateraser_fl import Exact, TrainingError
@@ -251,3 +252,11 @@ def test_bad_input_is_one_sentence_before_any_work(data, capsys, trials, tmp_pat
     assert words in printed.err
     assert not trials
     assert not (tmp_path / "out").exists()
+
+
+def test_erasing_a_held_out_patient_is_no_evidence_and_no_cost(data, capsys):
+    federation = trained(small_cohort(240), test_share=0.2)
+    held_out, training = federation.held_out_rows().ids[0], federation.training_rows().ids[0]
+    for ids, expected in ((held_out, "no training patient was erased"), (f"{held_out},{training}", "1 of 4")):
+        assert main([*data, "--seeds", "1", "--methods", "ignore", "--erase", ids]) == 0
+        assert expected in capsys.readouterr().out

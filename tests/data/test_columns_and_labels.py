@@ -183,3 +183,22 @@ def test_a_file_of_ids_is_read_however_it_was_saved(tmp_path, content):
 def test_a_file_without_ids_is_refused(tmp_path):
     with pytest.raises(InputError, match="holds no patient id"):
         read_ids(save(tmp_path / "ids.txt", "\n \n"))
+
+
+def test_the_dash_of_a_dipstick_is_a_grade_but_among_numbers_it_is_missing(tmp_path):
+    graded = read(tmp_path, with_column(clinic(), "protein", lambda at: ["-", "1+", "2+"][at % 3]))
+    assert "protein=-" in graded.cohort.schema.feature_names
+    aged = read(tmp_path, with_column(clinic(), "years", lambda at: ["-", "90+", str(at)][at % 3]))
+    assert np.isnan(column(aged, "years")).sum() == 20
+
+
+def test_columns_that_differ_from_the_files_own_header_get_a_warning(tmp_path):
+    header = clinic()[0]
+    assert not warned(read(tmp_path, clinic(), columns=header), "--columns")
+    assert warned(read(tmp_path, clinic(), columns=header[::-1]), "--columns")
+
+
+def test_ids_in_both_forms_stay_apart(tmp_path):
+    rows = clinic()
+    rows[1][0], rows[2][0] = "7", "7.0"
+    assert {"7", "7.0", "007"} <= set(read(tmp_path, rows).cohort.ids)

@@ -164,6 +164,7 @@ def test_erasing_a_whole_class_succeeds_and_leaves_no_model():
     assert metric.erase(IDS[Y == 1]).model_sha256 is None
     with pytest.raises(TrainingError):
         metric.transform(X)
+    assert "PatEraser" in metric._repr_html_()
 
 
 def test_erasing_by_position_warns_if_the_frame_has_its_own_index():

@@ -196,3 +196,7 @@ def test_thirty_erasures_from_the_cardio_table_equal_a_run_without_them(run, rea
     assert max(one["clients_contacted"] for one in erased["erasures"]) == 1
     for key in ("model_sha256", "metrics", "euclidean"):
         assert erased[key] == fresh[key]
+
+
+def test_the_list_of_scenarios_is_json_too(run):
+    assert "outage" in run("--list-scenarios")["scenarios"]
