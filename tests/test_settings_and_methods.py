@@ -2,8 +2,10 @@ import tomllib
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from pateraser_fl import Exact, InputError, Settings, load_method, load_settings
+from pateraser_fl.learning import threads
 from pateraser_fl.learning.hashing import draw, patient_keys
 from pateraser_fl.settings import default_shards
 from pateraser_fl.settings_file import settings_from_dict, settings_to_dict, settings_toml
@@ -75,3 +77,17 @@ def test_a_methods_settings_are_read_from_text():
 def test_a_method_that_cannot_be_loaded_is_refused(name, message):
     with pytest.raises(InputError, match=message):
         load_method(name)
+
+
+def test_blas_has_one_thread_inside_the_pin_and_its_own_number_after():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["filepath"] in pinned}
+
+    pinned = {library.filepath for library in threads._blas()}
+    with threadpool_limits(2):
+        before = counts()
+        with threads.one_blas_thread():
+            with threads.one_blas_thread():
+                assert counts() == {1}
+            assert counts() == {1}
+        assert counts() == before

@@ -112,7 +112,8 @@ class GradientWeightedStrategy(Strategy):
         except TrainingError as error:
             self.model, self.why_no_model = None, str(error)
         metrics = MetricRecord({"accepted": len(self.accepted), "failed": len(self.failed)})
-        return None if self.model is None else pack(self.model.to_arrays()), metrics
+        wanted = self._orders is None  # by `start`; whoever plans a round reads `model`
+        return pack(self.model.to_arrays()) if self.model is not None and wanted else None, metrics
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid

@@ -2,17 +2,17 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 
 @cache
-def _blas() -> ThreadpoolController:
+def _blas() -> list[LibController]:
     import scipy.linalg  # noqa: F401 (SciPy brings its own BLAS, which must be loaded to be found)
 
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 class _Pin:
@@ -20,14 +20,16 @@ class _Pin:
 
     lock = threading.Lock()
     holders = 0
-    limit = ExitStack()
+    lowered: tuple[tuple[LibController, int], ...] = ()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     with _Pin.lock:
         if _Pin.holders == 0:
-            _Pin.limit.enter_context(_blas().limit(limits=1))
+            _Pin.lowered = tuple((one, count) for one in _blas() if (count := one.get_num_threads()) > 1)
+            for library, _ in _Pin.lowered:
+                library.set_num_threads(1)
         _Pin.holders += 1
     try:
         yield
@@ -35,4 +37,5 @@ def one_blas_thread() -> Iterator[None]:
         with _Pin.lock:
             _Pin.holders -= 1
             if _Pin.holders == 0:
-                _Pin.limit.close()
+                for library, count in _Pin.lowered:
+                    library.set_num_threads(count)

@@ -40,7 +40,7 @@ class Workload:
     """
 
     cohort: Cohort
-    repeats: int = 7
+    repeats: int = 15
     batch: int = 10_000
     queries: int = 10_000
     nca_rows: int = 2_500
