@@ -20,7 +20,7 @@ from pateraser_fl.learning.threads import one_blas_thread
 from pateraser_fl.methods import is_researchers
 
 _FIRST_NODE = 1 << 32
-_WORTH_A_THREAD = 0.002
+_WORTH_A_THREAD = 0.010
 """Seconds a message. Quicker ones are mostly Python, which threads only slow down."""
 
 

@@ -3,6 +3,7 @@
 import tempfile
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from pateraser_fl.federation.stored import StoredFederation
 from pateraser_fl.neighbours import matrix_products
 from pateraser_fl.scoring import score, voters_for
 from simulations.speed.timing import Job, Ratio, medians
-from simulations.speed.workload import SHARDS, Workload
+from simulations.speed.workload import SHARDS, Workload, generated_table
 
 _ERASURES_A_TURN = 10
 _MANY_SHARDS = 1_000
@@ -55,8 +56,22 @@ def erasure_against_nca(work: Workload) -> Iterator[Ratio]:
 
 
 def two_cores_against_one(work: Workload) -> Iterator[Ratio]:
-    times = medians(work.trained().train, work.trained(workers=2).train, work.repeats, (3, 3))
-    yield Ratio("two_cores", "training on one core / on two", *times, "at least", 1.5)
+    """On the table, on larger shards, and for work without Python, which shows what the machine allows."""
+    large = replace(work, cohort=generated_table(5 * work.scale_rows))
+    for name, title, one in (
+        ("two_cores", "training on one core / on two", work),
+        ("two_cores_large", f"the same, {len(large.cohort):,} generated rows", large),
+    ):
+        times = medians(one.trained().train, one.trained(workers=2).train, work.repeats)
+        yield Ratio(name, title, *times, "at least", 1.5)
+    squares = np.ones((40, 300, 300))
+    with ThreadPoolExecutor(2) as pool:
+        times = medians(
+            lambda: list(map(np.matmul, squares, squares)),
+            lambda: list(pool.map(np.matmul, squares, squares)),
+            work.repeats,
+        )
+    yield Ratio("two_cores_products", "the same, bare matrix products", *times, "at least", 1.5)
 
 
 def batch_against_training(work: Workload) -> Iterator[Ratio]:
