@@ -36,7 +36,7 @@ def test_a_loaded_model_transforms_a_file_a_frame_or_encoded_rows(saved):
         ({"format": np.array(2)}, "newer release"),
         ({"centre": np.zeros(10)}, "damaged"),
         ({"about": np.array("{}")}, "damaged"),
-        ({"matrix": np.array([print], dtype=object)}, "damaged"),
+        ({"matrix": np.array([len], dtype=object)}, "damaged"),
     ],
 )
 def test_a_newer_changed_or_pickled_file_is_refused(saved, change, message):
