@@ -1,7 +1,9 @@
 """The errors that a user can act on. A command prints one as a sentence and exits with status 2."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class PatEraserError(Exception):
@@ -22,6 +24,12 @@ class TrainingError(PatEraserError, ValueError):
 
 class StorageError(PatEraserError):
     """A store is damaged, locked, full or from a newer release."""
+
+
+def place_of(error: BaseException) -> str:
+    """An exception's type, file and line, without its text, which may quote a row."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} in {Path(place.filename).name}, line {place.lineno}"
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -9,7 +9,16 @@ from dataclasses import asdict
 
 from threadpoolctl import threadpool_limits
 
-from pateraser_fl.cli.shell import Parser, comma_list, console, json_text, progress, run_command, warn
+from pateraser_fl.cli.shell import (
+    Parser,
+    add_json_flag,
+    comma_list,
+    console,
+    json_text,
+    progress,
+    run_command,
+    warn,
+)
 from pateraser_fl.errors import InputError, suggest
 from simulations.comparison.formats import byte_size, duration
 from simulations.comparison.tables import TextTable
@@ -39,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add_data_dir_flag(parser)
     parser.add_argument("--only", type=comma_list, metavar="A,B", help=f"some of {', '.join(MEASUREMENTS)}")
     parser.add_argument("--quick", action="store_true", help="fewer repeats and smaller sizes")
-    parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+    add_json_flag(parser)
     return run_command(parser, _run, argv)
 
 

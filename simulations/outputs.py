@@ -4,13 +4,14 @@ import argparse
 import os
 from pathlib import Path
 
+from pateraser_fl.cli.shell import add_json_flag
 from pateraser_fl.errors import InputError
 
 
 def add_output_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("output")
     group.add_argument("--out", type=Path, metavar="DIR", help="write the results to this folder")
-    group.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+    add_json_flag(group)
 
 
 def check_folder(folder: Path | None) -> None:

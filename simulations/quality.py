@@ -8,6 +8,7 @@ from typing import Any
 
 from pateraser_fl.cli.shell import (
     Parser,
+    add_json_flag,
     at_least,
     comma_list,
     console,
@@ -36,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--only", type=comma_list, metavar="A,B", help=f"some of {', '.join(GROUPS)}")
     parser.add_argument("--seeds", type=at_least(1), metavar="N", help=f"seeds 0 to N-1 (default {_SEEDS})")
     parser.add_argument("--quick", action="store_true", help="2 seeds, 1,000 queries, and NCA on 500 rows")
-    parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+    add_json_flag(parser)
     return run_command(parser, _run, argv)
 
 

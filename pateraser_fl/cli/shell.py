@@ -44,6 +44,10 @@ def run_command(
         return 130
 
 
+def add_json_flag(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+
+
 def at_least(lowest: int) -> Callable[[str], int]:
     """An option type: a whole number from `lowest` up."""
 

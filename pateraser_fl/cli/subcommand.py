@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rich.table import Table
 
-from pateraser_fl.cli.shell import at_least, console, json_text, printable
+from pateraser_fl.cli.shell import add_json_flag, at_least, console, json_text, printable
 from pateraser_fl.storage.files import WAIT
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def add_command(commands: Commands, name: str, handler: Handler, summary: str) -
         name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
     )
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder that holds the stored state")
-    parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+    add_json_flag(parser)
     parser.add_argument(
         "--wait",
         type=at_least(0),

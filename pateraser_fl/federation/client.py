@@ -5,13 +5,12 @@ import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from flwr.app import ConfigRecord, Context, Error, Message
 from flwr.clientapp import ClientApp
 
-from pateraser_fl.errors import StorageError
+from pateraser_fl.errors import StorageError, place_of
 from pateraser_fl.federation.custom import FlowerMethod
 from pateraser_fl.federation.messages import MODEL, SCORES, UPDATE, BadReplyError, Header, pack, unpack
 from pateraser_fl.federation.search import QUERIES, SEARCH, search_shard
@@ -113,8 +112,7 @@ def _errors_without_data(
         reason = str(error)
     except Exception as error:
         _log.debug("The client failed", exc_info=True)
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        reason = f"{type(error).__name__} in {Path(place.filename).name}, line {place.lineno}"
+        reason = place_of(error)
         if shown is not None and reason not in shown:
             shown.add(reason)
             traceback.print_exc()

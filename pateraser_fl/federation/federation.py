@@ -48,6 +48,12 @@ def new_ticket() -> str:
     return secrets.token_hex(8)
 
 
+def require_sites(names: Collection[str], present: list[str]) -> None:
+    for name in names:
+        if name not in present:
+            raise InputError(f"There is no site {name!r}; {suggest(name, present)}")
+
+
 class Federation:
     """Train across sites, then erase patients, add rows, and add or withdraw sites.
 
@@ -238,8 +244,7 @@ class Federation:
     def withdraw_site(self, name: str) -> Round:
         """Remove a site with its rows and updates, and aggregate at once."""
         require(self.settings.method, "withdraw")
-        if name not in self.sites:
-            raise InputError(f"There is no site {name!r}; {suggest(name, self.sites)}")
+        require_sites([name], self.sites)
         ticket = new_ticket()
         if self.settings.method.pools_sites:
             shards = self.open_site(POOLED).remove_site(ticket, name, self.coordinator.clock())

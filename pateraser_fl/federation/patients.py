@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeAlias, cast
 
@@ -11,6 +11,7 @@ import numpy as np
 from pateraser_fl.arrays import Ints, Keys
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.site import SiteOpener
+from pateraser_fl.settings import Settings
 
 _WHOLE_FLOAT = re.compile(r"(.*:)?[0-9]+[.,]0")
 
@@ -43,7 +44,7 @@ def locate(patients: Sequence[PatientRef], open_site: SiteOpener, *, distinct: b
     matched, is_found = np.zeros(len(patients), np.uint64), np.zeros(len(patients), bool)
     for origin, (asked, keys) in searches.items():
         by_count: dict[int, dict[int, Ints]] = {}  # sites with as many shards look in the same slots
-        for home in sorted(present) if settings.shared_ids else [settings.home(origin)]:
+        for home in _homes(settings, origin, present):
             site = open_site(home)
             if site.n_shards not in by_count:
                 by_count[site.n_shards] = site.candidates(keys)
@@ -76,6 +77,11 @@ def locate(patients: Sequence[PatientRef], open_site: SiteOpener, *, distinct: b
 def _require_some(patients: Sequence[PatientRef]) -> None:
     if not patients:
         raise InputError("Name at least one patient.")
+
+
+def _homes(settings: Settings, site: str, present: Collection[str]) -> list[str]:
+    """The stores that may hold a patient of that site."""
+    return sorted(present) if settings.shared_ids else [settings.home(site)]
 
 
 def _searches(
@@ -118,7 +124,7 @@ def _respelt(patient: PatientRef, open_site: SiteOpener, present: set[str]) -> P
     """An id that was not found, as the readers spell it (17.0 as 17); or else why it is refused."""
     settings, name = open_site.settings, repr(str(patient))
     for origin, (_, keys) in _searches([patient], open_site, present).items():
-        for site in map(open_site, present if settings.shared_ids else [settings.home(origin)]):
+        for site in map(open_site, _homes(settings, origin, present)):
             if np.isin(keys, site.being_erased()).any():
                 raise InputError(f"The erasure of patient {name} is already filed; run what is pending.")
             if site.store.erased(keys).any():
@@ -142,7 +148,7 @@ def absent_keys(patients: Sequence[str], open_site: SiteOpener) -> dict[str, lis
             raise InputError(f"Id {text!r} could be at any site; write SITE:ID.")
         site, id_ = named[0] if named else (next(iter(sites), ""), text)
         keys = settings.keys([id_], str(site))
-        for home in present if settings.shared_ids else [settings.home(str(site))]:
+        for home in _homes(settings, str(site), present):
             if open_site(home).find(keys):
                 raise InputError(f"Patient {text!r} has rows; erase them the usual way.")
             found.setdefault(home, []).append(keys)

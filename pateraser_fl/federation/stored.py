@@ -13,9 +13,9 @@ import numpy as np
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.reading import transform_ready
-from pateraser_fl.errors import InputError, StorageError, suggest
+from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.federation.coordinator import Round
-from pateraser_fl.federation.federation import Addition, Federation, new_ticket
+from pateraser_fl.federation.federation import Addition, Federation, new_ticket, require_sites
 from pateraser_fl.federation.patients import PatientRef
 from pateraser_fl.federation.runtime import Runtime
 from pateraser_fl.federation.similar import Search, similar_to_patient, similar_to_rows
@@ -71,7 +71,7 @@ class StoredFederation(Federation):
         """Open a folder after giving up a site whose store is lost. `run_pending` ends its withdrawal."""
         stores = DiskStores.open(folder, wait)
         try:
-            _require_sites([damaged_site], stores.site_names())
+            require_sites([damaged_site], stores.site_names())
             if stores.is_sound(damaged_site):
                 raise InputError(f"The store of site {damaged_site!r} is sound; withdraw it the usual way.")
             stores.destroy_site(damaged_site)
@@ -148,7 +148,7 @@ class StoredFederation(Federation):
 
     def opt_in(self, *sites: str, searchable: bool = True) -> None:
         """Let those sites answer similar-patient searches, or with `searchable=False` stop them."""
-        _require_sites(sites, self.stores.site_names())
+        require_sites(sites, self.stores.site_names())
         for name in sites:
             self.stores.open_site(name).set_searchable(searchable)
 
@@ -193,9 +193,3 @@ class StoredFederation(Federation):
             for site in sites:
                 if found := site.find(keys):
                     site.file_erasure(ticket, {slot: keys[at] for slot, at in found.items()}, filed)
-
-
-def _require_sites(names: Collection[str], present: list[str]) -> None:
-    for name in names:
-        if name not in present:
-            raise InputError(f"There is no site {name!r}; {suggest(name, present)}")

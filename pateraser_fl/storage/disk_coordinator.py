@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -75,14 +75,14 @@ class DiskCoordinatorStore:
 
     @property
     def stored_settings(self) -> StoredSettings:
-        return StoredSettings(**self.database.get("settings").values)
+        return StoredSettings.read(self.database)
 
     def settings(self) -> Settings:
         """The settings, or `StorageError` if another version of the method made the updates."""
         return self.stored_settings.require_current(self.folder)
 
     def save_settings(self, settings: Settings) -> None:
-        self.database.put("settings", asdict(StoredSettings.of(settings)))
+        StoredSettings.of(settings).write(self.database)
 
     def upgrade(self, settings: Settings, ticket: str, now: float) -> None:
         """In one step: take the new settings, drop every update and the model, and file a training."""

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from hashlib import blake2b
 from os import PathLike
 from pathlib import Path
@@ -73,7 +73,7 @@ class DiskSiteStore:
 
     @property
     def stored_settings(self) -> StoredSettings:
-        return StoredSettings(**self.database.get("settings").values)
+        return StoredSettings.read(self.database)
 
     def settings(self) -> Settings:
         """The site's settings, or `StorageError` if another version of the method wrote the store."""
@@ -83,7 +83,7 @@ class DiskSiteStore:
         with self.transaction():
             name = self.name
             own = replace(settings, shards={name: settings.n_shards(name)})
-            self.database.put("settings", asdict(StoredSettings.of(own)))
+            StoredSettings.of(own).write(self.database)
 
     def require_match(self, name: str, settings: StoredSettings) -> None:
         """Refuse a store that is not that site's, under those settings."""

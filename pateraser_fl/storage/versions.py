@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.methods import load_method
 from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import settings_from_dict, settings_to_dict
+from pateraser_fl.storage.database import Database
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,13 @@ class StoredSettings:
             raise InputError(
                 f"Method {table['method']} has a setting that cannot be stored; use numbers, text or lists."
             ) from None
+
+    @classmethod
+    def read(cls, database: Database) -> "StoredSettings":
+        return cls(**database.get("settings").values)
+
+    def write(self, database: Database) -> None:
+        database.put("settings", asdict(self))
 
     @property
     def method(self) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pateraser_fl.cli.shell import printable, progress, warn
 from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import PatEraserError
+from pateraser_fl.errors import PatEraserError, place_of
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import PatientRef
 from pateraser_fl.learning.exact import Exact
@@ -129,10 +129,8 @@ def _present(cohort: Cohort, settings: Settings, listed: Sequence[PatientRef]) -
 
 def _report(run: Run, error: BaseException, reported: set[tuple[str, str]]) -> str:
     """Tell of a new failure at once. The reason that is returned leaves out text that may quote a row."""
-    ours, place = isinstance(error, PatEraserError), traceback.extract_tb(error.__traceback__)[-1]
-    reason = (
-        str(error) if ours else f"{type(error).__name__} in {Path(place.filename).name}, line {place.lineno}."
-    )
+    ours = isinstance(error, PatEraserError)
+    reason = str(error) if ours else f"{place_of(error)}."
     if (run.method, reason) not in reported:
         reported.add((run.method, reason))
         if not ours:
