@@ -29,12 +29,19 @@ _COPIES = 5
 _LITTLE = 2**27
 """Bytes that any machine has to spare."""
 _SHARD_STEPS = (1, 2, 5, 10, 20)
-_PATIENTS_A_SHARD = 500
+_PATIENTS_A_SHARD = 2000
+_PATIENTS_AT_LEVEL_1 = 500
 
 
 def default_shards(n_patients: int) -> int:
-    """The most of 1, 2, 5, 10 and 20 shards that leaves 500 patients in each."""
+    """The most of 1, 2, 5, 10 and 20 shards that leaves 2,000 patients in each."""
     return max(step for step in _SHARD_STEPS if step == 1 or step * _PATIENTS_A_SHARD <= n_patients)
+
+
+def default_mask_level(patients_a_shard: float) -> float:
+    """1, 1.5 or 2: the nearest to √(patients / 500), since a larger shard can afford more noise."""
+    level = round(2 * math.sqrt(patients_a_shard / _PATIENTS_AT_LEVEL_1)) / 2
+    return min(max(level, 1.0), 2.0)
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,8 @@ class Settings:
         test_share: the share of patients held out from training, to score the model.
         validation: hold out that share of the training patients instead, and leave the test patients out.
         simulated: see `Task`. It is never saved, so a stored or deployed federation is never simulated.
+        mask_levels: how strongly each site masks its updates; set-up fills in the sites that it lacks. They
+            stay fixed, since a level that followed a shard's size would disclose that size.
     """
 
     schema: Schema
@@ -62,6 +71,7 @@ class Settings:
     test_share: float = 0.0
     validation: bool = False
     simulated: bool = False
+    mask_levels: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not 0 <= self.test_share < 1:
@@ -73,6 +83,9 @@ class Settings:
         counts = [*self.shards.values(), 1 if self.shards_per_site is None else self.shards_per_site]
         if min(counts) < 1:
             raise InputError(f"Each site needs at least 1 shard, got {min(counts)}.")
+        for site, level in self.mask_levels.items():
+            if not 0 < level <= 1000:
+                raise InputError(f"The mask level of {site} must be above 0 and at most 1000, got {level}.")
         total, width = max(sum(self.shards.values()), counts[-1]), len(self.schema.feature_names)
         numbers = sum(map(math.prod, self.method.update_shapes(self.task()).values()))
         limit = min(MAX_SHARDS, MAX_UPDATE_BYTES // (8 * max(numbers, 1)))
@@ -101,14 +114,37 @@ class Settings:
             )
 
     def with_sites(self, cohort: Cohort) -> "Settings":
-        """These settings, with a number of shards chosen for each new site of the cohort."""
-        fixed = self.shards_per_site or self.method.default_shards
-        chosen = {
-            site: fixed or default_shards(len(set(cohort.ids[at])))
-            for site, at in cohort.positions_by_site().items()
-            if site not in self.shards
-        }
-        return replace(self, shards=dict(sorted({**self.shards, **chosen}.items()))) if chosen else self
+        """These settings, with what set-up takes from the cohort and they lack.
+
+        That is the schema's scale, and each new site's number of shards and mask level.
+        """
+        shards = dict(self.shards)
+        levels = dict(self.mask_levels)
+        schema = self.schema
+        for site, at in cohort.positions_by_site().items():
+            if site in shards and site in levels:
+                continue
+            patients = len(set(cohort.ids[at]))
+            shards.setdefault(
+                site, self.shards_per_site or self.method.default_shards or default_shards(patients)
+            )
+            if self.method.uses_scale:
+                levels.setdefault(site, default_mask_level(patients / shards[site]))
+        if self.method.uses_scale and len(cohort) and not schema.scale.is_complete:
+            self._require_columns_of(cohort)
+            schema = schema.with_scale(replace(cohort, schema=schema).observed_scale())
+        if (schema, shards, levels) == (self.schema, self.shards, self.mask_levels):
+            return self
+        return replace(
+            self, schema=schema, shards=dict(sorted(shards.items())), mask_levels=dict(sorted(levels.items()))
+        )
+
+    def _require_columns_of(self, cohort: Cohort) -> None:
+        if (cohort.schema.feature_names, cohort.schema.classes) != (
+            self.schema.feature_names,
+            self.schema.classes,
+        ):
+            raise InputError("These rows have other columns or classes; read them with the saved schema.")
 
     def store_name(self, site: str) -> str:
         """The site whose store keeps that site's rows: itself, unless the method pools them."""
@@ -119,7 +155,16 @@ class Settings:
 
     def task(self) -> Task:
         schema, names = self.schema, tuple(self.schema.feature_names)
-        return Task(self.seed, len(schema.classes), schema.binary, schema.ranges, names, {}, self.simulated)
+        return Task(
+            self.seed,
+            len(schema.classes),
+            schema.binary,
+            schema.ranges,
+            names,
+            schema.scale,
+            {},
+            self.simulated,
+        )
 
     def keys(self, ids: Iterable[str], site: str) -> Keys:
         """The patient key of each id at that site."""
@@ -138,9 +183,7 @@ class Settings:
 
     def select_by_store(self, cohort: Cohort) -> dict[str, Selection]:
         """The same, before any row is copied."""
-        theirs, ours = cohort.schema, self.schema
-        if theirs.feature_names != ours.feature_names or theirs.classes != ours.classes:
-            raise InputError("These rows have other columns or classes; read them with the saved schema.")
+        self._require_columns_of(cohort)
         keys = self.row_keys(cohort)
         used = self._used(keys)
         groups = {POOLED: np.arange(len(cohort))} if self.method.pools_sites else cohort.positions_by_site()
@@ -166,6 +209,7 @@ class Settings:
         task, method = self.task(), self.method
         agreed = [
             [task.names, task.binary.tolist(), task.ranges.tolist(), self.schema.classes],
+            [part.tolist() for part in task.scale] if method.uses_scale else [],
             [method_name(method), method.version, saved_options(method)],
             [self.seed, self.shared_ids, float(self.test_share), self.validation],
         ]

@@ -102,7 +102,7 @@ def generate_cohort(
     travel = np.flatnonzero(random.random(len(first)) < shared_patients * (len(hospitals) > 1))
     away = (home[travel] + random.integers(1, max(len(hospitals), 2), len(travel))) % len(hospitals)
     elsewhere = replace(_revisit(first, travel, random), sites=names[away])
-    return Cohort.join([first, _revisit(first, again, random), elsewhere])
+    return Cohort.join([first, _revisit(first, again, random), elsewhere]).with_observed_scale()
 
 
 def _measure(hospital: Hospital, random: np.random.Generator) -> tuple[Floats, Floats]:

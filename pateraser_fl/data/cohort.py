@@ -1,7 +1,7 @@
 """A table of patients, encoded as arrays."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from pateraser_fl.arrays import Bools, Floats, Ints, Texts
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.learning.rows import grouped
+from pateraser_fl.learning.scaling import Scale, coarse_scale, local_scaling
 
 ONLY_SITE = "hospital"
 """The name of the site where the input names none."""
@@ -52,6 +53,18 @@ class Cohort:
         code = {name: number for number, name in enumerate(names)}
         codes = np.fromiter(map(code.__getitem__, self.sites), np.int64, len(self))
         return dict(zip(names, grouped(codes, len(names)), strict=False))
+
+    def observed_scale(self) -> Scale:
+        """The coarse scale that these rows give, whatever their order and whatever the schema declares."""
+        binary = self.schema.binary
+        by_site = [self.features[at] for at in self.positions_by_site().values()]
+        summaries = [local_scaling(features, binary) for features in by_site or [self.features]]
+        class_counts = np.bincount(self.labels, minlength=len(self.schema.classes)).astype(np.float64)
+        return coarse_scale(summaries, class_counts, binary)
+
+    def with_observed_scale(self) -> "Cohort":
+        """The same rows, under a schema whose scale is the one that they give."""
+        return replace(self, schema=self.schema.with_scale(self.observed_scale(), overwrite=True))
 
     @staticmethod
     def join(parts: Sequence["Cohort"]) -> "Cohort":

@@ -91,7 +91,10 @@ def memory_cohort(
                 f"X has {len(names)} columns and the schema encodes {len(schema.feature_names)}; "
                 "give raw rows as a DataFrame with the schema's column names."
             )
-    return Cohort(schema, features, labels, ids, sites), np.flatnonzero(keep), notes
+    cohort = Cohort(schema, features, labels, ids, sites)
+    if saved is None:
+        cohort = cohort.with_observed_scale()
+    return cohort, np.flatnonzero(keep), notes
 
 
 def raw_features(rows: pd.DataFrame, names: Sequence[str], schema: Schema) -> tuple[Floats, list[str]]:

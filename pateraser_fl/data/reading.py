@@ -235,6 +235,7 @@ def _read(
         left_out = dict.fromkeys(other_columns(tables, schema).values(), "not in the saved schema")
     cohort = Cohort(schema, encode(source, schema, rule_sites, labels, fields), labels, ids, sites)
     if saved is None:
+        cohort = cohort.with_observed_scale()
         source.warnings += long_table_warnings(schema, cohort.features, patients)
     like_ids = [name for name, why in left_out.items() if why == ID_LIKE]
     if like_ids and schema.id_column is None:

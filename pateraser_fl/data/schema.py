@@ -1,4 +1,4 @@
-"""The schema: a table's columns and classes. It is public, fixed at set-up, and holds no statistic."""
+"""The schema: a table's columns, classes and coarse scale. It is public, and fixed at set-up."""
 
 import codecs
 import math
@@ -12,6 +12,7 @@ import numpy as np
 from pateraser_fl.arrays import Bools, Floats
 from pateraser_fl.data.spelling import fold
 from pateraser_fl.errors import InputError, suggest
+from pateraser_fl.learning.scaling import BINARY_SPREAD, Scale
 from pateraser_fl.validation import Name
 
 MAX_FEATURES = 2000
@@ -30,18 +31,32 @@ class Column:
         kind: a "number", a "binary" 0 or 1, or a "category".
         categories: each becomes a 0/1 feature. Any other value is "other": 0 in all of them.
         range: public low and high bounds of a number. Never inferred.
+        centre: in the scale; a tuple for a category, with the share of each. By default a range's middle.
+        spread: of a number in the scale. By default a quarter of its range's width.
     """
 
     name: str
     kind: Kind = "number"
     categories: tuple[str, ...] = ()
     range: tuple[float, float] | None = None
+    centre: float | tuple[float, ...] | None = None
+    spread: float | None = None
 
     @property
     def feature_names(self) -> tuple[str, ...]:
         if self.kind == "category":
             return tuple(f"{self.name}={category}" for category in self.categories)
         return (self.name,)
+
+    @property
+    def scale(self) -> list[tuple[float, float]]:
+        """The centre and spread of each of its features; NaN where unknown."""
+        low, high = self.range or (math.nan, math.nan)
+        spread = (self.spread or high / 4 - low / 4) if self.kind == "number" else BINARY_SPREAD
+        if isinstance(self.centre, tuple):
+            return [(centre, spread) for centre in self.centre]
+        centre = low / 2 + high / 2 if self.centre is None else self.centre
+        return [(centre, spread)] * len(self.feature_names)
 
 
 @dataclass(frozen=True)
@@ -103,6 +118,7 @@ class Schema:
         sites: rules for the sites whose tables differ.
         not_missing: label values that count although they look like a missing cell, such as "-".
         inferred: whether columns, categories or classes were read off the patients, and so are not public.
+        shares: of each class, in the scale.
     """
 
     label: str
@@ -116,6 +132,7 @@ class Schema:
     file: FileFormat = FileFormat()
     not_missing: tuple[str, ...] = ()
     inferred: bool = field(default=False, compare=False)
+    shares: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.classes) > MAX_CLASSES:
@@ -165,8 +182,39 @@ class Schema:
         ]
         return np.ascontiguousarray(np.array(bounds, dtype=np.float64).reshape(-1, 2).T)
 
+    @cached_property
+    def scale(self) -> Scale:
+        """The columns' centres and spreads and the classes' shares; NaN where set-up has yet to infer one."""
+        pairs = np.array([pair for column in self.columns for pair in column.scale], np.float64)
+        centre, spread = np.ascontiguousarray(pairs.reshape(-1, 2).T)
+        return Scale(centre, spread, np.array(self.shares or [math.nan] * len(self.classes), np.float64))
+
+    def with_scale(self, scale: Scale, *, overwrite: bool = False) -> "Schema":
+        """A copy that takes from `scale` what it lacks itself, or with `overwrite` all that `scale` knows."""
+        first, second = (scale, self.scale) if overwrite else (self.scale, scale)
+        merged = Scale(*(np.where(np.isnan(a), b, a) for a, b in zip(first, second, strict=True)))
+        columns = []
+        start = 0
+        for column in self.columns:
+            stop = start + len(column.feature_names)
+            centres = merged.centre[start:stop].tolist()
+            spread = float(merged.spread[start])
+            if not np.isnan([*centres, spread]).any():
+                column = replace(
+                    column,
+                    centre=tuple(centres) if column.kind == "category" else centres[0],
+                    spread=spread if column.kind == "number" else None,
+                )
+            columns.append(column)
+            start = stop
+        shares = () if np.isnan(merged.shares).any() else tuple(merged.shares.tolist())
+        return replace(self, columns=tuple(columns), shares=shares)
+
     def with_ranges(self, ranges: Mapping[str, Sequence[float]]) -> "Schema":
-        """A copy in which the named columns have these public (low, high) bounds."""
+        """A copy in which the named columns have these public (low, high) bounds, and the scale of those.
+
+        A column that has those bounds already keeps its scale.
+        """
         columns = list(self.columns)
         position = {fold(column.name): at for at, column in enumerate(columns)}
         for name, (low, high) in ranges.items():
@@ -176,7 +224,8 @@ class Schema:
             if not (math.isfinite(low) and math.isfinite(high) and low < high):
                 raise InputError(f"The range of {name!r} is {low:g}:{high:g}; give a finite LOW below HIGH.")
             if columns[at].kind == "number":
-                columns[at] = replace(columns[at], range=(float(low), float(high)))
+                if columns[at].range != (low, high):
+                    columns[at] = Column(columns[at].name, range=(float(low), float(high)))
             elif columns[at].kind == "category" or (low, high) != (0, 1):
                 raise InputError(f"Column {name!r} is of kind {columns[at].kind!r}; leave its range out.")
         return replace(self, columns=tuple(columns))

@@ -17,6 +17,8 @@ class _ColumnKeys:
     kind: Kind
     categories: tuple[Name, ...] = ()
     range: tuple[float, float] | None = None
+    centre: float | tuple[float, ...] | None = None
+    spread: float | None = None
 
 
 @dataclass
@@ -44,6 +46,7 @@ class _SchemaKeys:
     missing: tuple[Name, ...] = ()
     not_missing: tuple[Name, ...] = ()
     inferred: bool = False
+    shares: tuple[float, ...] = ()
     file: FileFormat = field(default_factory=FileFormat)
     sites: dict[str, _SiteKeys] = field(default_factory=dict)
 
@@ -52,6 +55,7 @@ def to_table(schema: Schema) -> dict[str, Any]:
     keys = {
         "label": schema.label,
         "classes": schema.classes,
+        "shares": schema.shares,
         "positive": schema.positive,
         "id": schema.id_column,
         "site": schema.site_column,
@@ -111,6 +115,7 @@ def from_trusted_table(table: Mapping[str, Any]) -> Schema:
         missing=tuple(table.get("missing", ())),
         not_missing=tuple(table.get("not_missing", ())),
         inferred=table.get("inferred", False),
+        shares=tuple(table.get("shares", ())),
         sites=sites,
         file=FileFormat(**_with_tuples(table.get("file", {}))),
     )
@@ -126,6 +131,8 @@ def _check_schema(schema: Schema) -> None:
     _require_distinct(schema.classes, "classes")
     two = not schema.positive or len(schema.classes) == 2
     _require(two, "positive", "needs exactly two names in schema.classes, the negative one first.")
+    shares_fit = len(schema.shares) in (0, len(schema.classes)) and all(0 < s < 1 for s in schema.shares)
+    _require(shares_fit, "shares", "needs a share above 0 and below 1 for each class.")
     _require(schema.columns, "columns", "needs one [[schema.columns]] table for each feature.")
     _require_distinct((column.name for column in schema.columns), "columns")
     kinds: dict[str, str] = {column.name: column.kind for column in schema.columns}
@@ -142,9 +149,23 @@ def _check_schema(schema: Schema) -> None:
         if column.range:
             _require(column.kind == "number", f"{key}.range", 'is only for kind "number"; remove it.')
             _require(column.range[0] < column.range[1], f"{key}.range", "must have LOW below HIGH.")
+        _check_scale(column, key)
     _require_distinct(schema.sites, "sites")
     for site, rules in schema.sites.items():
         _check_site(rules, f"sites.{site}", kinds, schema)
+
+
+def _check_scale(column: Column, key: str) -> None:
+    if column.spread is not None:
+        _require(column.kind == "number", f"{key}.spread", 'is only for kind "number"; remove it.')
+        _require(column.spread > 0, f"{key}.spread", "must be above 0.")
+    if column.centre is not None:
+        centres = [centre for centre, _ in column.scale]
+        fits = isinstance(column.centre, tuple) == (column.kind == "category")
+        fits = fits and len(centres) == len(column.feature_names)
+        _require(fits, f"{key}.centre", "must be one number, or a list with one for each category.")
+        is_share = column.kind == "number" or all(0 <= centre <= 1 for centre in centres)
+        _require(is_share, f"{key}.centre", "must be a share from 0 to 1.")
 
 
 def _check_site(rules: SiteRules, key: str, kinds: Mapping[str, str], schema: Schema) -> None:

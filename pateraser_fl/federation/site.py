@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,13 +27,15 @@ class RefusalError(PatEraserError):
 class Site:
     """One store of rows, with the rules for filing requests against it and for training its shards.
 
-    Rows lie in slots: one for each shard, `HELD_OUT` and `UNASSIGNED`.
+    Rows lie in slots: one for each shard, `HELD_OUT` and `UNASSIGNED`. A deployed hospital has a `secret`,
+    which it adds to the key of its mask.
     """
 
     name: str
     store: SiteStore
     settings: Settings
     task: Task
+    secret: bytes = field(default=b"", repr=False)
 
     @property
     def n_shards(self) -> int:
@@ -208,7 +210,13 @@ class Site:
         return self._local_update(replace(shard, memory=given, occasion="replay"))
 
     def shard(self, number: int) -> Shard:
-        return Shard(ShardId(self.name, number), self.store.rows(number), self.store.memory(number))
+        return Shard(
+            ShardId(self.name, number),
+            self.store.rows(number),
+            self.store.memory(number),
+            mask_level=self.settings.mask_levels.get(self.name, 1.0),
+            secret=self.secret,
+        )
 
     def current_rows(self, slot: int) -> Rows:
         """A slot's rows, without the patients whose erasure is filed."""

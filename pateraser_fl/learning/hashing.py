@@ -6,7 +6,7 @@ BLAKE2b and integer arithmetic give the same values on every platform and librar
 
 from collections.abc import Iterable
 from functools import lru_cache
-from hashlib import blake2b
+from hashlib import blake2b, shake_256
 
 import numpy as np
 
@@ -39,6 +39,18 @@ def draw(keys: Keys, purpose: str) -> Floats:
 def draw_below(keys: Keys, purpose: str, limit: int) -> Ints:
     """A whole number in [0, limit) for each key."""
     return (draw(keys, purpose) * limit).astype(np.int64)
+
+
+def normal_draws(keys: Iterable[bytes], count: int) -> Floats:
+    """(keys, count) independent standard normal values, which only the holder of the keys can repeat.
+
+    They are SHAKE-256 output through the normal quantile function, since NumPy's generators can be predicted
+    from their output.
+    """
+    from scipy.special import ndtri
+
+    words = np.frombuffer(b"".join(shake_256(key).digest(8 * count) for key in keys), "<u8")
+    return ndtri(((words.reshape(-1, count) >> np.uint64(12)) + 0.5) * 2.0**-52)
 
 
 @lru_cache(maxsize=4096)

@@ -1,18 +1,42 @@
-"""Robust scaling: each shard summarises its own columns, and the server pools the summaries."""
+"""The coarse scale of a schema, and the robust summaries of each site from which it is taken."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats
 from pateraser_fl.errors import TrainingError
 from pateraser_fl.learning.model import CLIP, Model
-from pateraser_fl.learning.moments import row_blocks
-from pateraser_fl.learning.shard import Task
+
+if TYPE_CHECKING:
+    from pateraser_fl.learning.shard import Task
 
 TAIL = 0.025
 BINARY_SPREAD = 0.5
 _LARGEST = np.finfo(np.float64).max
+_SHARE_STEPS = 20
+_HALF_WEIGHT_ROWS = 100
+"""A site of this size has half the greatest weight in the scale, so that no large one sets it alone."""
+
+
+class Scale(NamedTuple):
+    """The units in which all sites see their rows, fixed at set-up. NaN marks what is not yet known.
+
+    It is coarse, so that it says little about any one patient.
+
+    Attributes:
+        centre, spread: (d,) of each encoded column.
+        shares: (c,) of each class.
+    """
+
+    centre: Floats
+    spread: Floats
+    shares: Floats
+
+    @property
+    def is_complete(self) -> bool:
+        return not any(np.isnan(part).any() for part in self)
 
 
 class Summary(NamedTuple):
@@ -21,6 +45,36 @@ class Summary(NamedTuple):
     observed: Floats
     centre: Floats
     spread: Floats
+
+
+def coarse_scale(summaries: Sequence[Summary], class_counts: Floats, binary: Bools) -> Scale:
+    """The rounded scale of one or more sites, from the `local_scaling` of each and their (c,) summed counts."""
+    observed, centres, spreads = map(np.array, zip(*summaries, strict=True))
+    weights = np.where(binary, observed, observed / (observed + _HALF_WEIGHT_ROWS))
+    centre, spread = pooled_scaling(weights, centres, spreads, binary)
+    shares = class_counts / max(class_counts.sum(), 1)
+    return rounded(Scale(centre, spread, shares), binary)
+
+
+def rounded(scale: Scale, binary: Bools) -> Scale:
+    """Round a number's spread to a power of √2, and each centre to half a spread.
+
+    A 0/1 column has the spread ½. A constant number takes its size as its spread, so that the centre does
+    not give its value. Shares are rounded to 0.05, and never to 0 or 1.
+    """
+    size = np.where(scale.centre == 0, 1.0, np.abs(scale.centre))
+    exponent = np.log2(np.where(scale.spread == 0, size, scale.spread)).clip(-1000, 1000)
+    spread = _to_digits(np.exp2(np.round(2 * exponent) / 2), 3)
+    spread[binary] = BINARY_SPREAD
+    with np.errstate(over="ignore"):
+        centre = _to_digits(np.round(scale.centre / (spread / 2)) * (spread / 2), 15)
+    steps = np.round(scale.shares * _SHARE_STEPS).clip(1, _SHARE_STEPS - 1)
+    return Scale(centre.clip(-_LARGEST, _LARGEST) + 0.0, spread, steps / _SHARE_STEPS)
+
+
+def _to_digits(values: Floats, digits: int) -> Floats:
+    """Values that read well in a settings file, and are the same on every machine."""
+    return np.array([float(f"{value:.{digits}g}") for value in values])
 
 
 def local_scaling(features: Floats, binary: Bools) -> Summary:
@@ -33,10 +87,7 @@ def local_scaling(features: Floats, binary: Bools) -> Summary:
     if len(features) and binary.any():
         summary[:, binary] = _binary_summary(features, binary)
     if len(features) and not binary.all():
-        columns = np.empty((np.count_nonzero(~binary), len(features)))
-        for block in row_blocks(len(features)):
-            columns[:, block] = features[block].T[~binary]
-        summary[:, ~binary] = _numeric_summary(columns)
+        summary[:, ~binary] = _numeric_summary(np.ascontiguousarray(features.T[~binary]))
     return Summary(*summary)
 
 
@@ -108,7 +159,7 @@ def pooled_scaling(
     return centre, spread
 
 
-def scaling_only(task: Task, centre: Floats, spread: Floats, clip: float = CLIP) -> Model:
+def scaling_only(task: "Task", centre: Floats, spread: Floats, clip: float = CLIP) -> Model:
     """The identity with that scaling, and a note that names the ignored columns."""
     if not spread.any():
         raise TrainingError("Every column is constant or empty; choose columns that vary.")

@@ -3,9 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from pateraser_fl.arrays import Arrays, Bools, Floats, Ints, Keys
 from pateraser_fl.learning.hashing import draw_below
+from pateraser_fl.learning.model import Model, standardise
 from pateraser_fl.learning.rows import Rows
+from pateraser_fl.learning.scaling import Scale
 
 
 class ShardId(NamedTuple):
@@ -28,6 +32,7 @@ class Task:
         binary: (d,) True for the columns that the schema declares to be 0/1.
         ranges: (2, d) the declared lowest and highest value of each column; NaN where there is none.
         names: (d,) the columns' names, for messages.
+        scale: the schema's centres, spreads and class shares.
         shared: what the method's `prepare` fitted at set-up.
         simulated: True where no patient needs protecting, so that a method may draw its noise from the seed.
     """
@@ -37,12 +42,21 @@ class Task:
     binary: Bools
     ranges: Floats
     names: tuple[str, ...]
+    scale: Scale
     shared: Arrays = field(default_factory=dict)
     simulated: bool = False
 
     @property
     def n_columns(self) -> int:
         return len(self.binary)
+
+    def standardise(self, features: Floats, *, keep_missing: bool = False) -> Floats:
+        """(n, d) rows in the schema's scale, clipped to ±3. A missing value becomes 0, or stays NaN."""
+        return standardise(features, self.scale.centre, self.scale.spread, keep_missing=keep_missing)
+
+    def euclidean(self) -> Model:
+        """The model that has learned nothing: Euclidean distance in the schema's scale."""
+        return Model(np.eye(self.n_columns), self.scale.centre, self.scale.spread)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +79,8 @@ class Shard:
         occasion: "repeat" where the message carries out no request (the first training, or a repeated
             ticket); "replay" for a check that is neither saved nor sent; "restored" where the site,
             put back from a backup, carries out a request for the second time.
+        mask_level: its site's level of masking, fixed at set-up.
+        secret: what a deployed hospital adds to the key of its mask; empty elsewhere.
     """
 
     id: ShardId
@@ -72,6 +88,8 @@ class Shard:
     memory: Arrays = field(default_factory=dict)
     removed: Rows | None = None
     occasion: Literal["change", "repeat", "replay", "restored"] = "change"
+    mask_level: float = 1.0
+    secret: bytes = field(default=b"", repr=False)
 
 
 def shard_by_hash(keys: Keys, n_shards: int) -> Ints:

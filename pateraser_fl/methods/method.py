@@ -37,6 +37,8 @@ class Method(ABC):
     """The entries of a shard's memory that a replay keeps, such as the anchor that a partition chose."""
     default_shards: ClassVar[int | None] = None
     """The shards a site where the user names no number; None chooses it from the site's size."""
+    uses_scale: ClassVar[bool] = True
+    """False where set-up must infer nothing from the patients: neither the scale nor the mask levels."""
     approximate: ClassVar[bool] = False
     """True where an erasure is not meant to equal retraining. Simulations measure that either way."""
     keeps_history: ClassVar[bool] = False
