@@ -35,7 +35,7 @@ class Site:
     store: SiteStore
     settings: Settings
     task: Task
-    secret: bytes = field(default=b"", repr=False)
+    secret: bytes = field(default=b"", repr=False, kw_only=True)
 
     @property
     def n_shards(self) -> int:

@@ -48,7 +48,7 @@ class Summary(NamedTuple):
 
 
 def coarse_scale(summaries: Sequence[Summary], class_counts: Floats, binary: Bools) -> Scale:
-    """The rounded scale of one or more sites, from the `local_scaling` of each and their (c,) summed counts."""
+    """The rounded scale of one or more sites, from the `local_scaling` of each and (c,) class counts."""
     observed, centres, spreads = map(np.array, zip(*summaries, strict=True))
     weights = np.where(binary, observed, observed / (observed + _HALF_WEIGHT_ROWS))
     centre, spread = pooled_scaling(weights, centres, spreads, binary)
