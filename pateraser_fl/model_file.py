@@ -20,8 +20,8 @@ from pateraser_fl.data.schema import MAX_FEATURES, Schema
 from pateraser_fl.errors import InputError
 from pateraser_fl.learning.model import Model, declared
 
-FORMAT = 2
-"""Format 2 adds an encoder's arrays. A model without one is written in format 1."""
+FORMAT = 3
+"""Format 2 adds an encoder's arrays, and format 3 the schema's scale. All are read alike."""
 
 _MAX_BYTES = 16 * MAX_FEATURES**2
 
@@ -52,7 +52,7 @@ def save_model(path: FilePath, model: Model, schema: Schema) -> None:
     model = declared(model)
     about = json.dumps({"schema": schema.to_dict(), "notes": list(model.notes)})
     arrays: dict[str, Any] = {
-        "format": np.array(1 if model.is_linear else FORMAT),
+        "format": np.array(FORMAT),
         **model.to_arrays(),
         "about": np.array(about),
         "checksum": np.array(_checksum(model, about)),
@@ -97,7 +97,7 @@ def _checked(arrays: Arrays, path: Path) -> SavedModel:
     about = str(arrays["about"])
     facts = json.loads(about)
     model = Model.from_arrays(arrays, tuple(facts["notes"]))
-    if version != (1 if model.is_linear else FORMAT) or str(arrays["checksum"]) != _checksum(model, about):
+    if version < (1 if model.is_linear else 2) or str(arrays["checksum"]) != _checksum(model, about):
         raise ValueError("changed since it was saved")
     schema = Schema.from_dict(facts["schema"])
     shape = (len(schema.feature_names),)

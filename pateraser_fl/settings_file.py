@@ -1,6 +1,7 @@
 """Settings and schema as a TOML file that people can edit."""
 
 import tomllib
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,12 +12,24 @@ import tomli_w
 from pateraser_fl.data.decoding import decode
 from pateraser_fl.data.schema_table import from_table, from_trusted_table
 from pateraser_fl.errors import InputError
-from pateraser_fl.methods.registry import load_saved_method, method_name, saved_options
+from pateraser_fl.methods.registry import (
+    load_method,
+    method_class,
+    method_name,
+    method_options,
+    without_retired,
+)
 from pateraser_fl.settings import Settings
 from pateraser_fl.validation import key_error, validate
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 adds the schema's scale and `mask_levels`, and holds every setting of the method."""
+
 _SCALARS = ("seed", "shared_ids", "test_share", "validation", "shards_per_site")
+_NO_ANCHORS = (
+    "Method {} has no anchors any more, so it pairs all patients and is masked; for anchors, simulate "
+    "method anchored."
+)
 
 
 @dataclass
@@ -33,6 +46,7 @@ class _SettingsKeys:
     method: str = "exact"
     method_settings: dict[str, Any] = field(default_factory=dict)
     shards: dict[str, int] = field(default_factory=dict)
+    mask_levels: dict[str, float] = field(default_factory=dict)
     simulation: Any = None
 
 
@@ -42,8 +56,9 @@ def settings_to_dict(settings: Settings) -> dict[str, Any]:
         "format": FORMAT,
         **scalars,
         "method": method_name(settings.method),
-        "method_settings": saved_options(settings.method),
+        "method_settings": method_options(settings.method),
         "shards": dict(settings.shards),
+        "mask_levels": dict(settings.mask_levels),
         "schema": settings.schema.to_dict(),
     }
 
@@ -61,13 +76,34 @@ def settings_from_dict(table: Mapping[str, Any], trusted: bool = False) -> Setti
     keys = _SettingsKeys(**table) if trusted else validate(_SettingsKeys, dict(table))
     if keys.schema is None:
         raise key_error("schema", "is missing; start from the settings.toml that --out writes.")
+    options = method_settings(table)
+    if "anchors_per_class" in keys.method_settings.keys() - options.keys():
+        warnings.warn(_NO_ANCHORS.format(keys.method), stacklevel=2)
     return Settings(
         schema=(from_trusted_table if trusted else from_table)(keys.schema),
-        # As given, not as validated: a user's method may have settings of any type.
-        method=load_saved_method(keys.method, table.get("method_settings")),
+        method=load_method(keys.method, options),
         shards=dict(keys.shards),
+        mask_levels=dict(keys.mask_levels),
         **{key: getattr(keys, key) for key in _SCALARS},
     )
+
+
+def method_settings(table: Mapping[str, Any]) -> dict[str, Any]:
+    """The method's settings in a table of any format, as this release takes them.
+
+    They are passed on as given, not as validated: a user's method may have settings of any type.
+    """
+    name = table.get("method", "exact")
+    options = dict(table.get("method_settings", {}))
+    if table.get("format") == FORMAT:
+        return options
+    # A table without a format was written by hand, so it gets today's defaults.
+    if table.get("format") == 1:
+        from pateraser_fl.methods.private.method import Private
+
+        if issubclass(method_class(name), Private):
+            options = {"noise": "independent", "releases": 100} | options
+    return without_retired(name, options)
 
 
 def settings_toml(settings: Settings, simulation: Mapping[str, Any] | None = None) -> str:

@@ -11,7 +11,7 @@ from pateraser_fl.cli.shell import at_least
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError
 from pateraser_fl.methods.method import Method
-from pateraser_fl.methods.registry import CATALOGUE, load_method, method_name, options_from_saved
+from pateraser_fl.methods.registry import CATALOGUE, load_method, method_name, method_options
 from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import load_settings
 
@@ -36,7 +36,7 @@ class SettingsOptions(Options):
     )
     epsilon: str | None = _setting("method private: a patient's lifetime epsilon", "E")
     delta: str | None = _setting("method private: a patient's lifetime delta", "D")
-    releases: str | None = _setting("method private: the updates a shard may send (100)", "R")
+    releases: str | None = _setting("method private: the updates a shard may send (10000)", "R")
     seed: int | None = _setting("the key of every random choice (0)", "N", at_least(0), table="settings")
     settings: Path | None = _setting("a saved settings.toml; other flags override it", "FILE", Path)
 
@@ -63,7 +63,7 @@ class SettingsOptions(Options):
         settings = Settings(schema) if self.saved is None else replace(self.saved, schema=schema)
         changes: dict[str, Any] = {"method": self.choose_method(settings.method)}
         if self.shards is not None:
-            changes |= {"shards": {}, "shards_per_site": self.shards}
+            changes |= {"shards": {}, "mask_levels": {}, "shards_per_site": self.shards}
         if self.seed is not None:
             changes["seed"] = self.seed
         return replace(settings, shared_ids=self.ids_are_shared, **changes)
@@ -90,7 +90,8 @@ class MethodOptions(SettingsOptions):
         changes = {**self.set, **self.privacy}
         if not isinstance(self.method, Method):
             name = self.method or method_name(saved)
-            return load_method(name, options_from_saved(saved, name) | changes)
+            kept = method_options(saved) if name == method_name(saved) else {}
+            return load_method(name, kept | changes)
         if changes:
             raise InputError(f"The method is an object, so give {next(iter(changes))!r} to its constructor.")
         return self.method

@@ -23,6 +23,8 @@ CATALOGUE = {
 }
 """Short names for `module:Class`. Importing `simulations` adds its baselines."""
 
+_RETIRED = frozenset({"signed", "anchors_per_class", "positive_share", "negative_share", "scaling"})
+
 _EVENTS: dict[Event, str] = {
     "erase": "erase a patient",
     "add": "add rows",
@@ -86,37 +88,18 @@ def method_options(method: Method) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def saved_options(method: Method) -> dict[str, Any]:
-    """The settings as files, stores and fingerprints hold them.
-
-    A setting that was added after the first release is named in its class's `added_settings`, with the value
-    that behaves as before. That value is left out, so older saved settings keep their text and fingerprint.
-    """
-    before = added_settings(type(method))
-    options = method_options(method)
-    return {key: value for key, value in options.items() if key not in before or value != before[key]}
-
-
-def load_saved_method(name: str, options: Mapping[str, Any] | None) -> Method:
-    """The inverse of `saved_options`: an added setting that is absent keeps the earlier behaviour."""
-    return load_method(name, {**added_settings(method_class(name)), **(options or {})})
+saved_options = method_options  # goes as soon as settings.py has stopped importing it
 
 
 def options_from_saved(saved: Method, name: str) -> dict[str, Any]:
-    """What the method of that name takes over from a saved one.
-
-    The same method takes every setting. Another takes only the earlier behaviour of an added setting.
-    """
-    options = method_options(saved)
-    if name == method_name(saved):
-        return options
-    return {key: old for key, old in added_settings(method_class(name)).items() if options.get(key) == old}
+    """The settings of `saved` if it is the method of that name, and otherwise none."""
+    return method_options(saved) if name == method_name(saved) else {}
 
 
-def added_settings(kind: type[Method]) -> dict[str, Any]:
-    """The `added_settings` of a class and its bases; a subclass's own entry wins."""
-    tables = [vars(base).get("added_settings", {}) for base in reversed(kind.__mro__)]
-    return {key: value for table in tables for key, value in table.items()}
+def without_retired(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings from an earlier release's file, without those that the method of that name has since lost."""
+    retired = _RETIRED - {item.name for item in fields(method_class(name))}
+    return {key: value for key, value in options.items() if key.replace("-", "_") not in retired}
 
 
 def require(method: Method, event: Event) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pateraser_fl.errors import InputError, StorageError
-from pateraser_fl.methods.registry import added_settings, load_method
+from pateraser_fl.methods.registry import load_method
 from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import settings_from_dict, settings_to_dict
 from pateraser_fl.storage.database import Database
@@ -30,11 +30,10 @@ class StoredSettings:
     @classmethod
     def of(cls, settings: Settings) -> "StoredSettings":
         method = settings.method
-        before = added_settings(type(method))
         chosen = {
             item.name: getattr(method, item.name)
             for item in fields(method)
-            if item.init and getattr(method, item.name) != before.get(item.name, item.default)
+            if item.init and getattr(method, item.name) != item.default
         }
         table, kind = settings_to_dict(settings), type(method)
         if not kind.__module__.startswith("pateraser_fl."):  # a later process may not know its short name
