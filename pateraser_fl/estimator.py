@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self, cast
 
 import numpy as np
@@ -44,7 +44,10 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         method: a name such as "exact", `module:Class`, or a `Method`.
         method_params: the settings of a named method.
         shared_ids: whether one id at two sites is one patient.
-        schema: a fitted `schema_` or a saved one, instead of inferring kinds, categories and classes.
+        schema: a fitted `schema_` or a saved one, instead of inferring kinds, categories, classes and scale.
+            Method "private" needs one that was not inferred.
+        mask_levels: site -> how strongly it masks its updates, as in a fitted `mask_levels_`. A site that is
+            not named gets 1 to 2, by the size of its shards.
         ranges: column -> public (low, high), which method "private" needs.
         random_state: the key of every random choice.
 
@@ -52,8 +55,9 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         model_: the matrix with its scaling; `model_.sha256` is its digest.
         components_: (d, d) the map applied to standardised rows, for the d encoded columns. A model with
             an encoder has none.
-        schema_: the columns and classes; `schema_.feature_names` are the encoded columns.
+        schema_: the columns, classes and scale; `schema_.feature_names` are the encoded columns.
         n_shards_: site -> its number of shards.
+        mask_levels_: site -> its mask level; empty for a method that uses no scale.
         seed_: the number that `random_state` gave.
 
     Example:
@@ -74,6 +78,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         method_params: Mapping[str, Any] | None = None,
         shared_ids: bool = False,
         schema: Schema | None = None,
+        mask_levels: Mapping[str, float] | None = None,
         ranges: Mapping[str, Sequence[float]] | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
@@ -82,6 +87,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.method_params = method_params
         self.shared_ids = shared_ids
         self.schema = schema
+        self.mask_levels = mask_levels
         self.ranges = ranges
         self.random_state = random_state
 
@@ -103,10 +109,13 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         cohort, positions, notes = memory_cohort(
             rows, self._names, y, patient_ids, sites, self.schema, self.shared_ids
         )
-        for site in sorted(settings.shards.keys() - set(cohort.sites)):
-            raise InputError(
-                f"n_shards names the site {site!r}, which has no row; {suggest(site, set(cohort.sites))}"
-            )
+        present = set(cohort.sites)
+        for parameter, sites_named in (("n_shards", settings.shards), ("mask_levels", settings.mask_levels)):
+            if absent := sorted(sites_named.keys() - present):
+                raise InputError(
+                    f"{parameter} names the site {absent[0]!r}, which has no row; "
+                    f"{suggest(absent[0], present)}"
+                )
         _warn(notes)
         settings = replace(settings, schema=cohort.schema.with_ranges(self.ranges or {}))
         federation = Federation.create(cohort, settings)
@@ -121,7 +130,10 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._ids_hide_index = (
             patient_ids is None and isinstance(X, pd.DataFrame) and not X.index.equals(pd.RangeIndex(len(X)))
         )
-        self.schema_, self.n_shards_, self.seed_ = settings.schema, dict(settings.shards), settings.seed
+        self.schema_ = settings.schema
+        self.n_shards_ = dict(settings.shards)
+        self.mask_levels_ = dict(settings.mask_levels)
+        self.seed_ = settings.seed
         self._federation = federation
         return self
 
@@ -190,6 +202,9 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
         Args:
             ids: an id or a list of ids; `Patient(site, id)` or "SITE:ID" where two sites share one.
+
+        Raises:
+            TrainingError: under method "private", the patients are erased but a shard had no release left.
         """
         patients = self._patients(ids)
         federation = self._federation
@@ -205,6 +220,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         # the digests of models that knew the patient.
         cast(MemoryStores, federation.stores).forget_erased()
         federation.coordinator.state.receipts.clear()
+        federation.check_accounts(outcome)
         return next(receipt for receipt in outcome.receipts if receipt.ticket == ticket.id)
 
     def save(self, path: FilePath) -> None:
@@ -241,6 +257,9 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             )
         if not isinstance(self.schema, Schema | None):
             raise InputError(f"schema must be a Schema or None, got {type(self.schema).__name__}.")
+        levels: Any = {} if self.mask_levels is None else self.mask_levels
+        if not (isinstance(levels, Mapping) and all(isinstance(level, Real) for level in levels.values())):
+            raise InputError(f"mask_levels must be a dict of numbers or None, got {levels!r}.")
         seed: Any = self.random_state
         return Settings(
             Schema("", (), ()),
@@ -249,6 +268,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             shards=dict(zip(as_texts(by_site, "n_shards"), map(int, by_site.values()), strict=True)),
             shards_per_site=None if each is None else int(each),
             shared_ids=bool(self.shared_ids),
+            mask_levels=dict(zip(as_texts(levels, "mask_levels"), map(float, levels.values()), strict=True)),
         )
 
     def _validated(self, X: Any, reset: bool) -> Any:

@@ -36,6 +36,11 @@ def fitted(rows=slice(None), ids=IDS, **params):
     return PatEraser(**{"n_shards": 2, **params}).fit(X[rows], Y[rows], ids[rows], SITES[rows])
 
 
+def refitted(metric, rows, ids=IDS):
+    """A fresh fit on those rows, with what the set-up of `metric` fixed."""
+    return fitted(rows, ids, schema=metric.schema_, mask_levels=metric.mask_levels_)
+
+
 def frame_of(rows):
     frame = pd.read_csv(io.StringIO(text(rows)), dtype={"patient_id": str})
     return frame.drop(columns=["outcome", "patient_id"]), frame["outcome"], frame["patient_id"]
@@ -107,7 +112,12 @@ def test_erasure_retrains_one_shard_and_equals_a_fresh_fit():
     receipt = metric.erase(IDS[4])
     assert list(receipt.shards) == planned
     assert len(planned) == 1
-    assert receipt.model_sha256 == metric.model_.sha256 == fitted(ids != IDS[4], ids).model_.sha256 != before
+    assert (
+        receipt.model_sha256
+        == metric.model_.sha256
+        == refitted(metric, ids != IDS[4], ids).model_.sha256
+        != before
+    )
 
 
 def test_positions_stay_put_and_the_erased_are_not_found():
@@ -136,7 +146,7 @@ def test_after_erasure_the_pickled_object_holds_nothing_of_the_patient():
     metric.erase(IDS[10])
     assert not [trace for trace in traces if trace in pickle.dumps(metric)]
     copy = pickle.loads(pickle.dumps(metric))
-    assert copy.erase(IDS[11]).model_sha256 == fitted(~np.isin(IDS, IDS[10:12])).model_.sha256
+    assert copy.erase(IDS[11]).model_sha256 == refitted(metric, ~np.isin(IDS, IDS[10:12])).model_.sha256
 
 
 def test_a_wrong_id_erases_nobody_and_a_second_erasure_is_no_success():
@@ -166,6 +176,23 @@ def test_the_fitted_schema_makes_a_refit_equal_when_inference_would_differ():
     assert (
         same.model_.sha256 == metric.model_.sha256 != PatEraser().fit(odd[1:], Y[1:], IDS[1:]).model_.sha256
     )
+
+
+def test_the_fitted_mask_levels_make_a_refit_equal_when_fewer_rows_would_choose_others():
+    cohort = small_cohort(900)
+    metric = PatEraser().fit(cohort.features, cohort.labels, cohort.ids)
+    metric.erase(cohort.ids[:300])
+    rest = cohort.features[300:], cohort.labels[300:], cohort.ids[300:]
+    anew = PatEraser(metric.n_shards_, schema=metric.schema_).fit(*rest)
+    same = PatEraser(metric.n_shards_, schema=metric.schema_, mask_levels=metric.mask_levels_).fit(*rest)
+    assert metric.schema_.scale.is_complete
+    assert anew.mask_levels_ != metric.mask_levels_
+    assert same.model_.sha256 == metric.model_.sha256 != anew.model_.sha256
+
+
+def test_it_masks_by_default():
+    assert fitted().model_.sha256 == fitted(method_params={"mask": 1}).model_.sha256
+    assert fitted().model_.sha256 != fitted(method_params={"mask": 0}).model_.sha256
 
 
 def test_erasing_a_whole_class_succeeds_and_leaves_no_model():
@@ -218,6 +245,9 @@ def test_method_settings_and_ranges_have_their_effect():
         ({"n_shards": 2.5}, {}, "n_shards must be"),
         ({"n_shards": 10**6}, {}, "over the limit"),
         ({"n_shards": {"nort": 2}}, {"sites": SITES}, "did you mean 'north'"),
+        ({"mask_levels": 2}, {}, "mask_levels must be"),
+        ({"mask_levels": {"north": 0}}, {"sites": SITES}, "must be above 0"),
+        ({"mask_levels": {"nort": 2}}, {"sites": SITES}, "mask_levels names the site"),
         ({"method": "exakt"}, {}, "did you mean 'exact'"),
         ({}, {"y": X[:, 0]}, "continuous"),
         ({}, {"y": np.zeros(200)}, "one class"),

@@ -114,7 +114,7 @@ class TableOptions(Options):
         "make two classes: these label values, or a test such as '>0', against the rest", "V,V"
     )
     range: Mapping[str, tuple[float, float]] = dict_option(
-        "public bounds of number columns, which method private needs",
+        "public bounds of number columns, which set their scale; method private needs them",
         "COL=LOW:HIGH,...",
         parse=_ranges,
         item=_range,

@@ -11,6 +11,7 @@ from rich.table import Table
 from pateraser_fl.cli.shell import warn
 from pateraser_fl.cli.subcommand import report
 from pateraser_fl.data.spelling import listed
+from pateraser_fl.federation.privacy import account_notices
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.methods.method import Method
 from pateraser_fl.storage.records import CoordinatorState, Receipt, Ticket
@@ -150,13 +151,14 @@ def report_round(
     facts: dict[str, Any],
     lines: Iterable[str] = (),
 ) -> int:
-    """Print what a command changed. Returns 1 if its round left a ticket pending."""
+    """Print what a command changed. Returns 1 if its round left a ticket pending or ended an account."""
     receipts, contacted = ((), ()) if outcome is None else (outcome.receipts, outcome.contacted)
     warn(list(federation.stores.unusable.values()))
+    warn(account_notices(federation.settings.method, federation.coordinator.state.updates))
     done = done_lines(receipts, federation.coordinator.state, federation.settings.method)
-    facts = {**facts, "contacted": names(contacted)}
+    facts = {**facts, "contacted": names(contacted), "exhausted": names(outcome.exhausted if outcome else ())}
     report_state(args, federation.coordinator.state, receipts, facts, [*lines, *done])
-    return int(outcome is not None and bool(outcome.pending))
+    return int(outcome is not None and bool(outcome.pending or outcome.exhausted))
 
 
 def report_export(

@@ -18,6 +18,7 @@ from pateraser_fl.cli.subcommand import (
 from pateraser_fl.cli.understood import print_understood, understood_json
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.ids import lookalike_warnings
+from pateraser_fl.federation.privacy import account_notices
 from pateraser_fl.storage.disk import check_unused
 
 
@@ -37,8 +38,10 @@ def _init(args: argparse.Namespace) -> None:
         warn(reading.warnings)
         cohort = reading.cohort
         settings = replace(chosen.choose_settings(cohort.schema), test_share=0.0, validation=False)
-        warn([*settings.method.cautions(settings.schema), *_lookalikes(cohort, settings.shared_ids)])
+        warn(_lookalikes(cohort, settings.shared_ids))
         with stored().init(args.folder, cohort, settings, wait=args.wait) as federation:
+            warn(settings.method.cautions(settings.schema))
+            warn(account_notices(settings.method, federation.coordinator.state.updates))
             if args.opt_in:
                 federation.opt_in(*federation.stores.site_names())
                 warn_of_search(settings.method)

@@ -13,6 +13,7 @@ from flwr.app import ArrayRecord, ConfigRecord
 from pateraser_fl.errors import InputError, TrainingError
 from pateraser_fl.federation.link import Link, Traffic
 from pateraser_fl.federation.messages import CHECK, BadReplyError, Header, pack, read_progress
+from pateraser_fl.federation.privacy import ended_accounts
 from pateraser_fl.federation.rounds import FlowerMethod, run_own_rounds
 from pateraser_fl.federation.steps import StepServer
 from pateraser_fl.federation.strategy import GradientWeightedStrategy, Order, checked_replies
@@ -47,6 +48,7 @@ class Round:
         bytes_moved: in both directions; None where the runtime does not count them.
         exchanges, messages: the communication rounds, and the messages sent in them all.
         models: in a simulation, what a `RoundsMethod` traced.
+        exhausted: under `private`, the shards that carried out a request with no release left to spend.
     """
 
     contacted: tuple[ShardId, ...]
@@ -58,6 +60,7 @@ class Round:
     exchanges: int = 0
     messages: int = 0
     models: tuple[Model, ...] = ()
+    exhausted: tuple[ShardId, ...] = ()
 
 
 class Coordinator:
@@ -145,7 +148,9 @@ class Coordinator:
         for shard, progress in strategy.progress.items():
             pending += self.catch_up(shard, progress)
         cost = traffic.bytes(), time.perf_counter() - started, traffic.exchanges, traffic.messages
-        return Round(traffic.contacted(orders), strategy.failed, receipts, pending, *cost, tuple(models))
+        exhausted = tuple(ended_accounts(method, state, receipts))
+        contacted = traffic.contacted(orders)
+        return Round(contacted, strategy.failed, receipts, pending, *cost, tuple(models), exhausted)
 
     def completed(self) -> dict[ShardId, tuple[str, ...]] | None:
         """By shard, the tickets that it has carried out since it joined. None where there are no backups."""

@@ -1,6 +1,7 @@
 """Sites and their coordinator in one process: the one training path."""
 
 import time
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -28,6 +29,12 @@ from pateraser_fl.federation.patients import (
     require_some,
     standing,
 )
+from pateraser_fl.federation.privacy import (
+    account_notices,
+    public_settings,
+    require_few_sites,
+    require_first_account,
+)
 from pateraser_fl.federation.replay import replay, replay_updates
 from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
 from pateraser_fl.federation.site import Site, SiteOpener
@@ -40,7 +47,16 @@ from pateraser_fl.methods.rounds import RoundsMethod
 from pateraser_fl.scoring import Scores
 from pateraser_fl.settings import POOLED, Settings
 from pateraser_fl.storage.memory import MemoryStores
-from pateraser_fl.storage.records import Filing, Kind, Receipt, SiteChange, Ticket, UpdateTable, new_ticket
+from pateraser_fl.storage.records import (
+    CoordinatorState,
+    Filing,
+    Kind,
+    Receipt,
+    SiteChange,
+    Ticket,
+    UpdateTable,
+    new_ticket,
+)
 from pateraser_fl.storage.stores import Stores
 
 
@@ -84,9 +100,11 @@ class Federation:
         clock: Callable[[], float] = time.time,
     ) -> Self:
         """Give each site its rows and partition them. `train` comes next."""
-        settings, stores = settings.with_sites(cohort), MemoryStores() if stores is None else stores
+        settings = public_settings(settings).with_sites(cohort)
+        stores = MemoryStores() if stores is None else stores
         method, task, rows = settings.method, settings.task(), settings.select_by_store(cohort)
         method.check(task)
+        require_few_sites(settings, {name: part.keys for name, part in rows.items()}, (), CoordinatorState())
         settings.require_memory()
         stores.save_settings(settings)
         if method.overrides("prepare") and rows:
@@ -200,9 +218,28 @@ class Federation:
         return self.coordinator.run(self.link, tickets, leave_out=leave_out, delete_site=self._delete_site)
 
     def erase(self, *patients: PatientRef) -> Round:
-        """File one request and run what is pending. The erasure is done only if it has a receipt."""
+        """File one request and run what is pending. The erasure is done only if it has a receipt.
+
+        See `check_accounts` for what follows under method `private`.
+        """
         self.file_erasure(*patients)
-        return self.run_pending()
+        outcome = self.run_pending()
+        self.check_accounts(outcome)
+        return outcome
+
+    def check_accounts(self, outcome: Round) -> None:
+        """Warn of shards with few private releases left, and raise `TrainingError` if the round found none.
+
+        The round's requests are done either way. A simulation reports this itself.
+        """
+        if self.settings.simulated:
+            return
+        notices = account_notices(self.settings.method, self.coordinator.state.updates)
+        if outcome.exhausted:
+            done = ", ".join(receipt.ticket for receipt in outcome.receipts)
+            raise TrainingError(" ".join([f"The request is done (ticket {done}).", *notices]))
+        for notice in notices:
+            warnings.warn(notice, stacklevel=3)
 
     def keep_out(self, *patients: PatientRef) -> None:
         """Remember that patients without stored rows asked to be erased, so that later rows are skipped."""
@@ -294,12 +331,19 @@ class Federation:
         named = set(cohort.sites)
         if joined := tuple(sorted(named - set(self.sites))):
             require(settings.method, "join")
+        for name in joined:
+            require_first_account(settings, self.coordinator.state, name)
         if len(joined) < len(named):
             require(settings.method, "add")
         open_site = replace(self.open_site, settings=settings)
         planned, changes, new_stores = plan_intake(cohort, open_site, replace_known, readmit, respelled)
-        rejoining = settings.method.on_rejoining * any(name in self.settings.shards for name in joined)
-        planned = replace(planned, joined=joined, warnings=planned.warnings + rejoining)
+        planned = replace(planned, joined=joined)
+        arriving = {name: rows.keys for name, rows in new_stores.items()}
+        for name, change in changes.items():
+            arriving.setdefault(name, np.concatenate([NOBODY, *(rows.keys for rows in change.rows.values())]))
+        require_few_sites(
+            settings, arriving, map(open_site, self.stores.site_names()), self.coordinator.state
+        )
         settings.require_memory()
         if dry_run:
             return planned

@@ -11,12 +11,12 @@ from scipy import integrate, linalg, special, stats
 from pateraser_fl.cli.main import main as pateraser
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.stored import StoredFederation
+from pateraser_fl.learning.hashing import normal_draws
 from pateraser_fl.learning.shard import Shard
 from pateraser_fl.methods.private import method as method_module
 from pateraser_fl.methods.private.correlated import coefficients, correlated_draw, sensitivity
 from pateraser_fl.methods.private.method import Private
 from pateraser_fl.methods.private.moments import true_moments, unit_deviations
-from pateraser_fl.methods.private.noise import normal_draws
 from pateraser_fl.methods.private.versions import changed_patients
 from pateraser_fl.settings import Settings
 from tests.cohorts import digest, retrained_digest, without
@@ -95,8 +95,10 @@ def test_two_versions_exceed_the_sensitivity_but_not_twice_it():
 
 @pytest.mark.parametrize(("releases", "expected"), [(100, 11.8), (1000, 15.7), (10_000, 19.6)])
 def test_the_total_deviation_grows_slowly(releases, expected):
-    assert round(Private(noise="correlated", releases=releases).guarantee["noise"], 1) == expected
-    assert Private(releases=releases).guarantee["noise"] == pytest.approx(3.7306 * releases**0.5, 1e-4)
+    assert round(Private(noise="correlated", releases=releases).total_deviation, 1) == expected
+    assert Private(noise="independent", releases=releases).total_deviation == pytest.approx(
+        3.7306 * releases**0.5, 1e-4
+    )
 
 
 @pytest.mark.parametrize(("epsilon", "delta", "releases"), [(1, 1e-5, 100), (0.3, 1e-7, 9), (6, 1e-3, 30)])
@@ -214,7 +216,8 @@ def test_another_version_of_the_method_does_not_continue_the_noise(monkeypatch):
 def test_when_the_account_runs_out_erasures_are_done_and_the_secret_is_dropped():
     federation = correlated(releases=2)
     for patient in ("patient-0000", "patient-0002", "patient-0004"):
-        assert federation.erase(patient).receipts
+        federation.file_erasure(patient)
+        assert federation.run_pending().receipts
     assert federation.silent_shards == [NORTH] and memory(federation).keys() == {"spent", "version"}
 
 
@@ -294,22 +297,3 @@ def test_the_metric_stretches_the_telling_column_unless_noise_drowns_it(classes)
     weights = np.diag(clear.mahalanobis)
     assert weights[0] > 3 * weights[2] > 0 and weights.sum() == pytest.approx(4)
     assert np.array_equal(drowned.matrix, np.eye(4)) and "Euclidean" in drowned.notes[0]
-
-
-def test_independent_noise_points_to_correlated_noise_where_that_is_less():
-    assert "noise=correlated, the same guarantee needs 3.2 times less" in private().model.notes[-1]
-    for model in (private(releases=1).model, correlated().model):
-        assert not any("noise=correlated" in note for note in model.notes)
-
-
-def test_only_an_inferred_schema_draws_a_caution():
-    schema = ranged().schema
-    assert "inferred from the patients" in Private().cautions(replace(schema, inferred=True))[0]
-    assert Private().cautions(replace(schema, inferred=False)) == ()
-
-
-def test_only_a_site_that_joins_again_is_warned_of_its_new_account():
-    federation = correlated()
-    federation.withdraw_site("north")
-    again, new = (federation.add_site(ranged(20, sites=(name,))).warnings for name in ("north", "east"))
-    assert "new privacy account" in again[-1] and not new

@@ -12,12 +12,13 @@ from pateraser_fl.cli.main import main as pateraser
 from pateraser_fl.errors import InputError, UnsupportedError
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.stored import StoredFederation
+from pateraser_fl.learning.hashing import normal_draws
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import Shard, ShardId
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.private.method import Private
 from pateraser_fl.methods.private.moments import class_scatter, true_moments, unit_deviations
-from pateraser_fl.methods.private.noise import noise_multiplier, normal_draws, with_noise
+from pateraser_fl.methods.private.noise import noise_multiplier, with_noise
 from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import load_settings, settings_toml
 from simulations.cohorts.datasets import load_dataset
@@ -33,8 +34,12 @@ def ranged(n=200, **options):
     return replace(cohort, schema=cohort.schema.with_ranges(RANGES))
 
 
-def private(cohort=None, *, simulated=False, **options):
-    return trained(cohort or ranged(), method=Private(**options), shards_per_site=1, simulated=simulated)
+def private(cohort=None, *, simulated=False, shared_ids=False, **options):
+    """A federation with one shard a site, and independent noise for 100 releases unless told."""
+    method = Private(**{"noise": "independent", "releases": 100, **options})
+    return trained(
+        cohort or ranged(), method=method, shards_per_site=1, simulated=simulated, shared_ids=shared_ids
+    )
 
 
 def rows_of(features, labels, patients):
@@ -153,7 +158,7 @@ def test_a_shard_of_one_or_no_patients_answers_like_any_other():
 
 
 def test_the_default_number_of_shards_does_not_depend_on_the_sites_size():
-    cohort = ranged(2200, sites=("north",))
+    cohort = ranged(4400, sites=("north",))
     assert Settings(cohort.schema, Private()).with_sites(cohort).shards == {"north": 1}
     assert Settings(cohort.schema, Exact()).with_sites(cohort).shards == {"north": 2}
 
@@ -176,7 +181,9 @@ def test_saved_settings_and_stored_federations_are_never_simulated(tmp_path):
     (tmp_path / "settings.toml").write_text(settings_toml(settings))
     assert not load_settings(tmp_path / "settings.toml").simulated
     with StoredFederation.init(tmp_path / "study", ranged(), settings) as stored:
-        assert digest(stored) != digest(private(simulated=True))
+        assert digest(stored) != digest(
+            trained(ranged(), method=Private(), shards_per_site=1, simulated=True)
+        )
 
 
 @pytest.mark.parametrize("simulated", [False, True])
@@ -250,16 +257,40 @@ def test_the_account_outlasts_the_process_and_verify_spends_none_of_it(tmp_path,
 
 
 def test_when_the_account_runs_out_the_erasure_is_done_and_the_shard_is_left_out():
+    def erase(patient):
+        federation.file_erasure(patient)
+        return federation.run_pending()
+
     federation = private(releases=2)
-    federation.erase("patient-0000")
-    assert federation.silent_shards == []
-    assert federation.erase("patient-0002").receipts and federation.silent_shards == [NORTH]
+    assert not erase("patient-0000").exhausted and federation.silent_shards == []
+    last = erase("patient-0002")
+    assert last.receipts and list(last.exhausted) == federation.silent_shards == [NORTH]
     federation.add_rows(ranged(1, first_id=900))
     federation.train()
     assert federation.silent_shards == [NORTH] and memory(federation).keys() == {"spent", "version"}
     assert federation.replay().sha256 == digest(federation)
-    assert federation.erase("patient-0001").receipts and federation.erase("patient-0003").receipts
+    assert erase("patient-0001").receipts and erase("patient-0003").receipts
     assert federation.model is None and "2 private updates" in federation.coordinator.state.why_no_model
+
+
+def test_each_of_m_k_and_r_k_changes_the_model_of_equation_14():
+    federation = private(simulated=True, epsilon=300, aggregation="gradient")
+    updates = federation.coordinator.state.updates.stacked()
+    for name in ("metric", "scatter"):
+        changed = getattr(updates, name).copy()
+        changed[0, 1, 1] += 0.5
+        model = federation.settings.method.aggregate(
+            replace(updates, **{name: changed}), federation.coordinator.task
+        )
+        assert not np.allclose(model.matrix, federation.model.matrix)
+
+
+def test_both_kinds_of_noise_have_one_server():
+    federation = private(epsilon=100, releases=1)
+    updates = federation.coordinator.state.updates.stacked()
+    model = Private(epsilon=100, releases=1).aggregate(updates, federation.coordinator.task)
+    assert model.matrix == pytest.approx(federation.model.matrix)
+    assert not np.allclose(model.matrix, np.eye(4))
 
 
 @pytest.mark.parametrize("aggregation", ["moments", "gradient"])
@@ -311,8 +342,8 @@ def test_where_noise_drowns_the_classes_the_metric_is_euclidean_and_says_so():
         {"min_patients": 5},
         {"aggregation": "sum"},
         {"noise": "none"},
-        {"versions": 2},
-        {"versions": 0, "noise": "correlated"},
+        {"versions": 2, "noise": "independent"},
+        {"versions": 0},
     ],
 )
 def test_a_setting_that_voids_the_guarantee_is_refused(options):

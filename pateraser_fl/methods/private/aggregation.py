@@ -3,8 +3,7 @@
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats
-from pateraser_fl.learning.aggregation import gradient_weighted, local_metric, vote_weights
-from pateraser_fl.learning.contrast import Evidence, evidence_contrast, fixed_contrast
+from pateraser_fl.learning.contrast import fixed_contrast
 from pateraser_fl.learning.update import Updates
 from pateraser_fl.methods.private.moments import Description, class_scatter
 
@@ -20,37 +19,27 @@ _FLOOR = 0.02
 """The share of the mean weight that every column keeps, even without noise."""
 
 
-def from_moments(pooled: Description) -> Floats | None:
-    """Eq. 8 solved once for all shards. The columns count as independent: noise would drown covariances."""
-    means, errors = pooled.means[pooled.present], pooled.errors[pooled.present]
-    if len(means) < 2 or (surprise := _surprise(means, errors)) is None:
-        return None
-    noise = np.square(errors).mean(axis=0)
-    signal = (surprise - 1) / (1 / noise).mean()
-    shrunk = (means - means.mean(axis=0)) * signal / (signal + noise)
-    n_classes, n_columns = means.shape
-    joint, ridge = local_metric(class_scatter(shrunk))
-    chance = 2 * float(np.square(errors).sum()) / n_classes
-    return evidence_contrast(
-        Evidence(joint, ridge, np.eye(n_columns), np.zeros(n_columns), chance), n_classes
-    )
-
-
 def from_metrics(updates: Updates) -> Floats | None:
-    weights = vote_weights(updates.class_counts, updates.votes)
+    """Eq. 14 on the shards' R_k and M_k. A shard's weight is its patients outside its largest class."""
+    counts = updates.class_counts
+    weights = (counts.sum(axis=1) - counts.max(axis=1)) * updates.votes
     if not weights.any():
         return None
-    return fixed_contrast(gradient_weighted(updates.metric, updates.scatter, updates.ridge, weights))
+    hessians = updates.scatter + updates.ridge[:, None, None] * np.eye(updates.scatter.shape[1])
+    weighted = weights[:, None, None] * hessians
+    joint = np.linalg.solve(weighted.sum(axis=0), (weighted @ updates.metric).sum(axis=0))
+    return fixed_contrast(np.asarray(joint, np.float64))
 
 
-def from_effects(pooled: Description, binary: Bools) -> Floats | None:
-    """Like `from_moments`, but for few columns with large effects among many with small ones.
+def from_moments(pooled: Description, binary: Bools) -> Floats | None:
+    """The matrix for all shards' moments. Columns count as independent: noise would drown covariances.
 
     The matrix's square is the scatter of the shrunk class means, plus a diagonal of each column's expected
     squared effect and of its noise, below which an effect cannot be ruled out.
     """
-    means, errors = pooled.means[pooled.present], pooled.errors[pooled.present]
-    if len(means) < 2 or _surprise(means, errors) is None:
+    means = pooled.means[pooled.present]
+    errors = pooled.errors[pooled.present]
+    if len(means) < 2 or not _classes_differ(means, errors):
         return None
     variances = np.where(binary, np.maximum(4 * pooled.centre * (1 - pooled.centre), _LEAST_VARIANCE), 1.0)
     noise = np.square(errors).mean(axis=0)
@@ -77,10 +66,10 @@ def _posterior(gaps: Floats, noise: Floats, variances: Floats) -> tuple[Floats, 
     return gaps * (chances * kept).sum(axis=0), (chances * kept * (kept * observed + noise)).sum(axis=0)
 
 
-def _surprise(means: Floats, errors: Floats) -> float | None:
-    """χ² of the (c, d) class means for each degree of freedom. None if noise alone explains them."""
+def _classes_differ(means: Floats, errors: Floats) -> bool:
+    """Whether the (c, d) class means differ by more than their noise explains, by a χ² test."""
     from scipy.special import chdtri
 
     precision, freedom = errors**-2, (len(means) - 1) * means.shape[1]
     statistic = (precision * np.square(means - np.average(means, axis=0, weights=precision))).sum()
-    return None if statistic < chdtri(freedom, _FALSE_ALARMS) else float(statistic / freedom)
+    return bool(statistic >= chdtri(freedom, _FALSE_ALARMS))

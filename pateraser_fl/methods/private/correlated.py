@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pateraser_fl.arrays import Floats
-from pateraser_fl.methods.private.noise import normal_draws
+from pateraser_fl.learning.hashing import normal_draws
 
 _VALUES_AT_ONCE = 2**17
 """Earlier draws are repeated in blocks of a megabyte, whatever the number of releases and columns."""

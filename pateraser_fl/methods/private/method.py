@@ -1,7 +1,6 @@
 """Method `private`: all that a client sends is (ε, δ)-differentially private for each patient."""
 
 import secrets
-from collections.abc import Mapping
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, ClassVar
@@ -9,26 +8,27 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pateraser_fl.arrays import Arrays, Floats
+from pateraser_fl.arrays import Arrays, Floats, Shapes
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError
-from pateraser_fl.learning.aggregation import local_metric
+from pateraser_fl.learning.hashing import normal_draws
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import Shard, Task
 from pateraser_fl.learning.update import Update, Updates
 from pateraser_fl.methods.method import Event, Method, require_choice, require_setting
-from pateraser_fl.methods.private.aggregation import from_effects, from_metrics, from_moments
+from pateraser_fl.methods.private.aggregation import from_metrics, from_moments
 from pateraser_fl.methods.private.correlated import correlated_draw, noise_growth
 from pateraser_fl.methods.private.moments import (
     BoundedSums,
     Description,
     class_scatter,
     describe,
+    local_metric,
     true_moments,
     unit_deviations,
 )
-from pateraser_fl.methods.private.noise import noise_multiplier, normal_draws, with_noise
+from pateraser_fl.methods.private.noise import noise_multiplier, with_noise
 from pateraser_fl.methods.private.versions import changed_patients, end_versions, ended_versions
 
 _KEY_BYTES = 32
@@ -36,22 +36,14 @@ _PATIENTS_NAMED = 5
 """So many ids keep a refusal to a line or two."""
 
 _SIMULATED = (
-    "This is a simulation, so the noise comes from the seed and the rows and protects nobody. With the "
-    "secret noise of a stored or deployed federation, erasure equals retraining in distribution, not bit "
-    "for bit."
+    "This simulation has no privacy guarantee: its noise follows from the seed and the rows. With the secret "
+    "noise of a stored or deployed federation, erasure equals retraining in distribution, not bit for bit."
 )
-_SIMULATED_CORRELATED = (
-    "This is a simulation, so the noise comes from the seed and the rows and protects nobody. A retraining "
-    "draws other noise, so erasure equals it in distribution, not bit for bit."
-)
-_INFERRED = (
-    "The guarantee of method private does not cover this schema, which was inferred from the patients: one "
-    "patient can decide whether a rare diagnosis is a column. Write or review it from public knowledge, and "
-    "set up with inferred = false in its [schema] (--settings, or schema= in Python)."
-)
-_REJOINED = (
-    "A site that joins again starts a new privacy account, so patients who were in it before spend their "
-    "epsilon and delta a second time."
+INFERRED_SCHEMA = (
+    "Method private gives no guarantee under this schema, which was inferred from the patients: one patient "
+    "can decide whether a rare diagnosis is a column. Write one from public knowledge, or review the "
+    "settings.toml of `python -m simulations.run --out DIR` and set inferred = false in its [schema]; then "
+    "set up with --settings, or with schema= in Python."
 )
 _UNLOCKS = (
     "The site's secret can still remove the correlated noise from earlier updates that a server has kept."
@@ -75,24 +67,23 @@ class Private(Method):
         releases: how many updates a shard may send, the first training included. After that it is silent.
         sites_per_patient: at how many sites one person may have rows and still get that total.
         aggregation: "moments" adds up the shards' noisy moments; "gradient" is Eq. 14 on their R_k and M_k.
-        noise: "independent" for each release, or "correlated" over a shard's releases, which needs far less.
+        noise: "correlated" over a shard's releases, or "independent" for each, which needs far more.
         versions: under correlated noise, how many different sets of rows a patient may have over time. The
             noise grows in proportion.
     """
 
     refuses: ClassVar[frozenset[Event]] = frozenset({"evaluate"})
-    given: ClassVar[tuple[str, ...]] = ("key", "digest", "secret")
+    given: ClassVar[tuple[str, ...]] = ("key", "digest", "secret", "spent")
     default_shards: ClassVar[int | None] = 1  # a number chosen from the site's size would reveal that size
-    added_settings: ClassVar[Mapping[str, Any]] = {"noise": "independent", "versions": 1}
-    on_rejoining: ClassVar[tuple[str, ...]] = (_REJOINED,)
+    uses_scale: ClassVar[bool] = False
 
     min_patients: int = 0
     epsilon: float = 1.0
     delta: float = 1e-5
-    releases: int = 100
+    releases: int = 10_000
     sites_per_patient: int = 1
     aggregation: str = "moments"
-    noise: str = "independent"
+    noise: str = "correlated"
     versions: int = 1
 
     def __post_init__(self) -> None:
@@ -128,10 +119,14 @@ class Private(Method):
         squared = (self.versions * noise_growth(self.releases)) ** 2 if self._correlated else self.releases
         return noise_multiplier(self.epsilon, self.delta, squared * self.sites_per_patient)
 
-    @property
-    def guarantee(self) -> dict[str, Any]:
-        """The guarantee and its noise, for reports."""
+    def guarantee(self, schema: Schema, *, simulated: bool) -> dict[str, Any]:
+        """For reports: the ε and δ that the noise is calibrated to, and whether they hold."""
+        why_not = list(self.cautions(schema))
+        if simulated:
+            why_not.insert(0, _SIMULATED)
         return {
+            "holds": not why_not,
+            "why_not": why_not,
             "epsilon": self.epsilon,
             "delta": self.delta,
             "releases": self.releases,
@@ -142,19 +137,17 @@ class Private(Method):
 
     @property
     def why_silent(self) -> str:
-        restored = ", or was restored from a backup," * self._correlated
-        advice = ", best with --set noise=correlated" * (not self._correlated)
-        return (
-            f"a shard that has sent its {self.releases:,} private updates{restored} is left out; "
-            f"a new federation can have more --releases{advice}"
-        )
+        cause = f"has sent its {self.releases:,} private updates"
+        if self._correlated:
+            cause += ", or was restored from a backup,"
+        return f"a shard that {cause} is left out; a new federation can have more --releases"
 
     @property
     def caveats(self) -> tuple[str, ...]:
-        return super().caveats + (_UNLOCKS,) * self._correlated
+        return (*super().caveats, _UNLOCKS) if self._correlated else super().caveats
 
     def cautions(self, schema: Schema) -> tuple[str, ...]:
-        return (_INFERRED,) if schema.inferred else ()
+        return (INFERRED_SCHEMA,) if schema.inferred else ()
 
     def check(self, task: Task) -> None:
         if lacking := [task.names[at] for at in np.flatnonzero(np.isnan(task.ranges).any(axis=0))]:
@@ -164,8 +157,13 @@ class Private(Method):
                 "--range COL=LOW:HIGH,... from what is clinically possible, never from the data."
             )
 
-    def extra_shapes(self, task: Task) -> dict[str, tuple[int, ...]]:
-        return {"moments": unit_deviations(task).shape}
+    def update_shapes(self, task: Task) -> Shapes:
+        square = (task.n_columns, task.n_columns)
+        shapes = {"metric": square, "scatter": square, "ridge": (), "votes": ()}
+        return shapes | {"class_counts": (task.n_classes,)} | self.extra_shapes(task)
+
+    def extra_shapes(self, task: Task) -> Shapes:
+        return {"moments": unit_deviations(task).shape, "releases_left": ()}
 
     def deviations(self, task: Task) -> Floats:
         """The deviation of the noise in each of a release's moments."""
@@ -197,28 +195,26 @@ class Private(Method):
         votes = np.count_nonzero(found.present) > 1
         scatter = class_scatter(found.means[found.present]) if votes else np.zeros((task.n_columns,) * 2)
         metric, ridge = local_metric(scatter)
-        summaries = found.counts, found.observed, found.centre, found.spread
-        return Update(metric, scatter, ridge, bool(votes), *summaries, {"moments": moments})
+        return Update.of(
+            metric=metric,
+            scatter=scatter,
+            ridge=ridge,
+            votes=votes,
+            class_counts=found.counts,
+            moments=moments,
+            releases_left=np.array(self.releases - shard.memory["spent"]),
+        )
 
     def aggregate(self, updates: Updates, task: Task) -> Model:
         found = self._describe(updates.extra["moments"].sum(axis=0), len(updates), task)
-        if self.aggregation == "gradient":
-            shaped = from_metrics(updates)
-        else:  # saved settings with independent noise must keep giving their model
-            shaped = from_effects(found, task.binary) if self._correlated else from_moments(found)
-        matrix = np.eye(task.n_columns) if shaped is None else shaped
-        notes = (_DROWNED,) * (shaped is None) + self._noise_notes(task)
-        return Model(matrix, found.centre, found.spread, notes=notes)
-
-    def _noise_notes(self, task: Task) -> tuple[str, ...]:
-        if self._correlated:
-            return (_SIMULATED_CORRELATED,) * task.simulated
-        ratio = np.sqrt(self.releases) / noise_growth(self.releases)
-        advice = (
-            f"With --set noise=correlated, the same guarantee needs {ratio:.1f} times less noise, if no "
-            "patient's rows are ever changed."
-        )
-        return (_SIMULATED,) * task.simulated + (advice,) * bool(round(ratio, 1) > 1)
+        matrix = from_metrics(updates) if self.aggregation == "gradient" else from_moments(found, task.binary)
+        notes = []
+        if matrix is None:
+            matrix = np.eye(task.n_columns)
+            notes.append(_DROWNED)
+        if task.simulated:
+            notes.append(_SIMULATED)
+        return Model(matrix, found.centre, found.spread, notes=tuple(notes))
 
     def _release(self, shard: Shard, task: Task) -> Floats | None:
         """The one step that reads the rows. Whether it draws new noise depends on the requests alone.

@@ -20,6 +20,8 @@ COUNT_SHARE = 0.25
 """The class count's squared weight, as a share of all the columns'."""
 _EVIDENT = 3.0
 """Deviations of noise above which a count is taken to be more than none."""
+_RIDGE_MARGIN = 1.2
+_LEAST_SEPARATION = 0.05
 
 
 class BoundedSums(NamedTuple):
@@ -129,6 +131,13 @@ def class_scatter(means: Floats) -> Floats:
     """
     gaps = means - means.mean(axis=0)
     return -2 * gaps.T @ gaps / (len(means) - 1)
+
+
+def local_metric(scatter: Floats) -> tuple[Floats, float]:
+    """The minimiser M of Tr(MᵀRM) + λ‖M − I‖² (Eq. 8), and a λ that makes R + λI positive definite."""
+    values, vectors = np.linalg.eigh(scatter)
+    ridge = _RIDGE_MARGIN * max(-float(values[0]), _LEAST_SEPARATION)
+    return (vectors * (ridge / (values + ridge))) @ vectors.T, ridge
 
 
 def _middle_and_half(task: Task) -> tuple[Floats, Floats]:

@@ -1,9 +1,7 @@
-"""Gaussian noise for method `private`: how much, and where it comes from."""
+"""Gaussian noise for method `private`: how much, and how it is added."""
 
 import math
-from collections.abc import Iterable
 from functools import cache
-from hashlib import shake_256
 
 import numpy as np
 
@@ -34,18 +32,6 @@ def noise_multiplier(epsilon: float, delta: float, squared_sensitivity: float) -
     exact = math.exp(brentq(excess, *_LOG_MULTIPLIERS, xtol=1e-14)) * math.sqrt(squared_sensitivity)
     unit = 10.0 ** (math.floor(math.log10(exact)) - 4)
     return (math.floor(exact / unit) + 1) * unit
-
-
-def normal_draws(keys: Iterable[bytes], count: int) -> Floats:
-    """(keys, count) independent standard normal values, which only the holder of the keys can repeat.
-
-    They are SHAKE-256 output through the normal quantile function, since NumPy's generators can be predicted
-    from their output.
-    """
-    from scipy.special import ndtri
-
-    words = np.frombuffer(b"".join(shake_256(key).digest(8 * count) for key in keys), "<u8")
-    return ndtri(((words.reshape(-1, count) >> np.uint64(12)) + 0.5) * 2.0**-52)
 
 
 def with_noise(values: Floats, deviations: Floats, normal: Floats) -> Floats:

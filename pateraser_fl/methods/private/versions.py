@@ -28,6 +28,8 @@ def changed_patients(old: Rows, new: Rows) -> Keys:
 def ended_versions(memory: Arrays, keys: Keys) -> Ints:
     """For each of those patients, how many of their versions have ended."""
     counts = _counts(memory)
+    if not counts:
+        return np.zeros(len(keys), np.int64)
     return np.array([counts.get(name, 0) for name in _hashes(memory, keys)], np.int64)
 
 
