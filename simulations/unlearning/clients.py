@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import Self
 
@@ -11,12 +11,12 @@ import numpy as np
 from pateraser_fl.arrays import Arrays, Bools, Floats, Ints, Keys
 from pateraser_fl.errors import TrainingError
 from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.scaling import pooled_scaling, scaling_only
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.methods.rounds import Server
 from simulations.unlearning.learner import Learner
 
-SUMMARY, TRAIN, FORGET = "summary", "train", "forget"
+TRAIN = "train"
+FORGET = "forget"
 """The common steps. A client takes `FORGET` on the rows to forget, and any other on those that stay."""
 
 _DIVERGED = 1e8
@@ -55,11 +55,10 @@ class Replies:
 
 @dataclass(frozen=True, eq=False)
 class Clients:
-    """A server's rounds under one learner. `base` is a model that holds the scaling and its notes."""
+    """A server's rounds under one learner."""
 
     server: Server
     learner: Learner
-    base: Model
 
     def ask(
         self, step: str, shards: Iterable[ShardId], weights: Floats, number: int = 0, **more: float
@@ -72,8 +71,7 @@ class Clients:
         return Replies(client_codes(answers), rows, bounded(vectors))
 
     def message(self, weights: Floats, number: int) -> Arrays:
-        """The scaling goes with each message, so that a client need keep nothing."""
-        return {"weights": weights, "context": np.concatenate([[number], self.base.centre, self.base.spread])}
+        return {"weights": weights, "round": np.array(number)}
 
     def among(self, codes: Ints) -> list[ShardId]:
         """The remaining shards that have one of those codes."""
@@ -81,9 +79,9 @@ class Clients:
         return [shards[at] for at in np.flatnonzero(np.isin(client_codes(shards), codes))]
 
     def model(self, weights: Floats) -> Model:
-        base, encoder = self.base, self.learner.encoder(bounded(weights))
-        identity = np.eye(self.learner.n_outputs)
-        return Model(identity, base.centre, base.spread, base.clip, base.notes, encoder=encoder)
+        """The network with those weights, on the schema's scale."""
+        encoder = self.learner.encoder(bounded(weights))
+        return replace(self.server.task.euclidean(), matrix=np.eye(self.learner.n_outputs), encoder=encoder)
 
     def trace(self, weights: Floats) -> None:
         self.server.trace(self.model(weights))
@@ -111,16 +109,6 @@ class Client:
 
 def count_steps(n_rows: float, epochs: float, size: int) -> int:
     return math.ceil(epochs * math.ceil(n_rows / size))
-
-
-def shared_scaling(server: Server, why_silent: str) -> tuple[Model, list[ShardId]]:
-    """One round of column summaries, pooled as `exact` pools them, and the shards that sent one."""
-    answers = server.ask(SUMMARY, {shard: {} for shard in server.shards})
-    if not answers:
-        raise TrainingError(f"No shard can train: {why_silent}.")
-    observed, centres, spreads = np.stack([one["summary"] for one in answers.values()], axis=1)
-    scaling = pooled_scaling(observed, centres, spreads, server.task.binary)
-    return scaling_only(server.task, *scaling), list(answers)
 
 
 def bounded(values: Floats) -> Floats:

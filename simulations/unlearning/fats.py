@@ -6,7 +6,6 @@ no record: without a target that was never drawn all draws are the same, and one
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -18,8 +17,8 @@ from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import Shard, Task
 from pateraser_fl.methods.method import require_setting
 from pateraser_fl.methods.rounds import Change, Server
-from simulations.unlearning.clients import TRAIN, Client, Clients, client_codes, shared_scaling
-from simulations.unlearning.fedavg import FIRST_SCALING, FedAvg
+from simulations.unlearning.clients import TRAIN, Client, Clients, client_codes
+from simulations.unlearning.fedavg import FedAvg
 
 FIRST_USE = "first_use"
 
@@ -33,8 +32,6 @@ class Fats(FedAvg):
         steps: the batches that each of them takes, in place of `epochs`.
     """
 
-    approximate: ClassVar[bool] = True
-
     sampled: int = 10
     steps: int = 10
 
@@ -42,10 +39,6 @@ class Fats(FedAvg):
         super().__post_init__()
         self.require_positive("sampled", "steps")
         require_setting(self, "epochs", self.epochs == FedAvg.epochs, "left alone, since fats counts steps")
-
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        return (*super().caveats, FIRST_SCALING)
 
     def drawn_clients(self, codes: Ints, seed: int) -> Ints:
         """(rounds, sampled): the code of the client in each turn."""
@@ -65,8 +58,11 @@ class Fats(FedAvg):
         return np.concatenate(orders).reshape(-1, size)[: self.steps]
 
     def train(self, server: Server) -> Model:
-        base, active = shared_scaling(server, self.why_silent)
-        clients = Clients(server, self.learner_for(server.task), base)
+        # Asked about no turn, the shards only show which of them have enough patients to be drawn.
+        active = server.ask(FIRST_USE, {shard: {"turns": np.empty(0)} for shard in server.shards})
+        if not active:
+            raise TrainingError(f"No shard can train: {self.why_silent}.")
+        clients = Clients(server, self.learner_for(server.task))
         server.memory |= {"codes": client_codes(active), "models": self.start(clients)[None]}
         return self._train_from(clients, self.drawn_clients(server.memory["codes"], server.task.seed), 0)
 

@@ -12,25 +12,13 @@ import numpy as np
 
 from pateraser_fl.arrays import Arrays, Floats
 from pateraser_fl.errors import TrainingError
-from pateraser_fl.learning.model import Model, standardise
-from pateraser_fl.learning.scaling import local_scaling
+from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.shard import Shard, Task
 from pateraser_fl.methods.method import Method, require_setting
 from pateraser_fl.methods.rounds import RoundsMethod, Server
-from simulations.unlearning.clients import (
-    FORGET,
-    SUMMARY,
-    TRAIN,
-    Client,
-    Clients,
-    Replies,
-    client_codes,
-    shared_scaling,
-)
+from simulations.unlearning.clients import FORGET, TRAIN, Client, Clients, Replies, client_codes
 from simulations.unlearning.learner import Learner, ProxyEncoder
 from simulations.unlearning.networks import Linear, Mlp
-
-FIRST_SCALING = "The model keeps the scaling of the first training, which was computed with those rows."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +32,7 @@ class FedAvg(RoundsMethod):
         draw: another number gives other batches, samples and noise, from the same starting weights.
     """
 
+    version: ClassVar[int] = 2
     approximate: ClassVar[bool] = False
     default_shards: ClassVar[int | None] = 1
 
@@ -93,7 +82,7 @@ class FedAvg(RoundsMethod):
     # At the server
 
     def train(self, server: Server) -> Model:
-        clients = Clients(server, self.learner_for(server.task), shared_scaling(server, self.why_silent)[0])
+        clients = Clients(server, self.learner_for(server.task))
         weights = self.start(clients)
         clients.trace(weights)
         return clients.model(self.run_rounds(clients, weights, range(self.rounds)))
@@ -102,10 +91,10 @@ class FedAvg(RoundsMethod):
         return clients.learner.initial(np.random.default_rng(clients.server.task.seed))
 
     def resume(self, server: Server) -> tuple[Clients, Floats]:
-        """The clients under the previous model's scaling, and that model's weights."""
+        """The clients, and the previous model's weights."""
         model = server.previous
         assert model is not None and isinstance(model.encoder, ProxyEncoder)
-        return Clients(server, self.learner_for(server.task), model), model.encoder.weights
+        return Clients(server, self.learner_for(server.task)), model.encoder.weights
 
     def run_rounds(self, clients: Clients, weights: Floats, numbers: Iterable[int]) -> Floats:
         for number in numbers:
@@ -131,12 +120,10 @@ class FedAvg(RoundsMethod):
         rows = shard.removed if step == FORGET else shard.rows
         if not rows:
             return None
-        if step == SUMMARY:
-            return {"summary": np.array(local_scaling(rows.features, task.binary))}
-        number, (centre, spread) = int(arrays["context"][0]), arrays["context"][1:].reshape(2, -1)
+        number = int(arrays["round"])
         random = np.random.default_rng([task.seed, self.draw, int(client_codes([shard.id])[0]), number])
-        points, targets = standardise(rows.features, centre, spread), np.eye(task.n_classes)[rows.labels]
-        client = Client(self.learner_for(task), points, targets, rows.keys, random)
+        targets = np.eye(task.n_classes)[rows.labels]
+        client = Client(self.learner_for(task), task.standardise(rows.features), targets, rows.keys, random)
         with np.errstate(over="ignore", invalid="ignore"):  # the server reports a divergence
             return {"vector": self.local_step(step, arrays, client), "rows": np.array(len(rows))}
 

@@ -8,7 +8,7 @@ from pateraser_fl.learning.model import Model
 from pateraser_fl.methods.method import Method
 from pateraser_fl.methods.rounds import Change, Server
 from simulations.unlearning.clients import Clients
-from simulations.unlearning.fedavg import FIRST_SCALING, FedAvg
+from simulations.unlearning.fedavg import FedAvg
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,10 +29,6 @@ class Continue(FedAvg):
         super().__post_init__()
         self.require_not_negative("recovery")
         self.require_positive("added_rounds")
-
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        return (*super().caveats, FIRST_SCALING)
 
     @property
     def reference(self) -> Method:

@@ -214,7 +214,7 @@ def test_fats_draws_clients_and_rows_uniformly():
     assert {len(set(turn)) for turn in drawn} == {6}
 
 
-def test_fats_equals_a_training_on_the_remaining_rows_under_the_first_scaling():
+def test_fats_equals_a_training_on_the_remaining_rows_written_out():
     method = Fats(rounds=4, sampled=2, steps=2, batch_size=4, hidden=5)
     federation = trained(COHORT, method=method, shards_per_site=1, simulated=True)
     first, task, retrained_rounds = federation.model, federation.settings.task(), set()
@@ -248,19 +248,13 @@ def test_fats_equals_a_training_on_the_remaining_rows_under_the_first_scaling():
     close(federation.model.encoder.weights, from_scratch())
 
 
-@pytest.mark.parametrize("scaling", ["sums", "first"])
-def test_downdate_is_the_ridge_regression_on_the_remaining_rows(scaling):
-    federation = trained(COHORT, method=load_method("downdate", {"ridge": 0.1, "scaling": scaling}))
-    first = federation.model
+def test_downdate_is_the_ridge_regression_on_the_remaining_rows():
+    federation = trained(COHORT, method=load_method("downdate", {"ridge": 0.1}))
     federation.erase(*COHORT.ids[1:4])
     federation.withdraw_site("a")
     rest = without(COHORT.take(COHORT.sites != "a"), *COHORT.ids[1:4])
-    values = rest.features if scaling == "sums" else first.standardise(rest.features)
-    scores = np.nan_to_num((values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0))
-    fitted = Ridge(0.1 * len(rest)).fit(scores, np.eye(3)[rest.labels]).predict(scores)
-    model = federation.model if scaling == "first" else replace(federation.model, clip=np.inf)
-    found = model.transform(rest.features)
-    close(found - found.mean(axis=0), fitted - fitted.mean(axis=0))
+    points = federation.settings.task().standardise(rest.features)
+    close(federation.model.matrix, Ridge(0.1 * len(rest)).fit(points, np.eye(3)[rest.labels]).coef_.T)
 
 
 def test_downdate_ignores_a_column_that_erasures_made_constant():
@@ -269,9 +263,10 @@ def test_downdate_ignores_a_column_that_erasures_made_constant():
     federation = trained(
         replace(COHORT, features=features), method=load_method("downdate"), shards_per_site=1
     )
+    assert (np.abs(federation.model.matrix).max(axis=1) > 1e-3).all()
     for patient in COHORT.ids[[1, 7]]:
         federation.erase(patient)
-    assert list(federation.model.spread > 0) == [True, False, False, True]
+    assert list(np.abs(federation.model.matrix).max(axis=1) > 1e-12) == [True, False, False, True]
 
 
 def test_downdate_subtracts_a_row_once_if_rows_came_while_its_erasure_waited():
@@ -280,5 +275,6 @@ def test_downdate_subtracts_a_row_once_if_rows_came_while_its_erasure_waited():
     added = small_cohort(9, ["a"], 3, first_id=500)
     federation.run_pending([federation.add_rows(added).ticket.id])
     federation.run_pending()
-    fresh = trained(COHORT.join([without(COHORT, COHORT.ids[0]), added]), method=load_method("downdate"))
+    rest = COHORT.join([without(COHORT, COHORT.ids[0]), added])
+    fresh = trained(replace(rest, schema=federation.settings.schema), method=load_method("downdate"))
     close(federation.model.matrix, fresh.model.matrix)

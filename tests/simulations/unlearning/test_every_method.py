@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from pateraser_fl import Cohort, InputError, StoredFederation, TrainingError, UnsupportedError, load_method
+from pateraser_fl.learning.scaling import Scale
 from pateraser_fl.methods.registry import CATALOGUE, method_class
 from pateraser_fl.scoring import score
 from simulations.unlearning import METHODS
@@ -60,13 +61,15 @@ def test_a_method_gets_through_a_life_of_requests(name):
     for site in ("e", "one class"):
         assert changes(federation.withdraw_site(site))
     rest = without(Cohort.join([cohort.take(np.isin(cohort.sites, ["b", "c", "d", "five"])), added]), *erased)
-    retrained = trained(rest, method=method, shards_per_site=None).model
+    retrained = trained(
+        replace(rest, schema=federation.settings.schema), method=method, shards_per_site=None
+    ).model
     if name == "downdate":
         assert federation.model.distance_to(retrained) < 1e-12
     else:
         assert (
             (digest(federation) == retrained.sha256)
-            is (name in ("fedavg", "rapid"))
+            is (name in ("fedavg", "rapid", "fats"))
             is not method.approximate
         )
 
@@ -133,6 +136,31 @@ def test_the_defaults_learn_a_useful_metric(name):
     rows = federation.training_rows(), federation.held_out_rows()
     model = federation.model
     assert score(model, *rows, 2).auroc > score(model.euclidean(), *rows, 2).auroc - 0.01 > 0.8
+
+
+@pytest.mark.parametrize("name", [*METHODS, "anchored", "euclidean", "nca"])
+def test_a_model_has_the_schemas_scale_and_no_scaling_of_the_first_patients(name):
+    declared = Scale(np.array([1.0, 40, 10, 0.5]), np.array([2.0, 20, 50, 0.5]), np.full(3, 0.35))
+    cohort = replace(COHORT, schema=COHORT.schema.with_scale(declared, overwrite=True))
+    federation = trained(cohort, method=quick(name), shards_per_site=1)
+    first = federation.model
+    federation.withdraw_site("a")
+    for model in (first, federation.model):
+        assert (model.centre.tolist(), model.spread.tolist()) == ([1, 40, 10, 0.5], [2, 20, 50, 0.5])
+        assert model.clip == 3
+
+
+@pytest.mark.parametrize("name", ["fedavg", "downdate"])
+def test_five_typos_do_not_spoil_a_column(name):
+    clean = small_cohort(2000)
+    features = clean.features.copy()
+    features[:5, 0] = 1e6
+
+    def auroc(cohort):
+        federation = trained(cohort.with_observed_scale(), method=quick(name, rounds=10), test_share=0.3)
+        return score(federation.model, federation.training_rows(), federation.held_out_rows(), 2).auroc
+
+    assert auroc(replace(clean, features=features)) > auroc(clean) - 0.01 > 0.8
 
 
 def test_a_divergence_and_a_federation_of_tiny_sites_are_explained():
