@@ -15,6 +15,8 @@ from pateraser_fl.methods.paper.training import adam
 from simulations.baselines.published import Retrain
 
 _KEPT = "kept_"
+_TRAINED_ROWS = _KEPT + "count"
+"""In a shard's memory: how many rows gave its update, whose own counts are masked."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,13 +76,16 @@ class Ignore(Exact):
         if shard.removed is not None:
             kept = Rows.join([kept.take(~shard.removed.holds(kept.keys)), shard.removed])
         old = {name: value for name, value in memory.items() if not name.startswith(_KEPT)}
+        n_rows = len(rows) + len(kept)
+        same_rows = shard.removed is not None and memory.get(_TRAINED_ROWS) == n_rows
         memory.clear()
+        memory[_TRAINED_ROWS] = np.array(float(n_rows))
         if len(kept):
             memory |= {_KEPT + name: getattr(kept, name) for name in ("features", "labels", "keys")}
         if rows.n_patients + kept.n_patients < max(self.min_kept_patients, 1):
             return None
         update: Update | None
-        if shard.removed is not None and old and old["class_counts"].sum() == len(rows) + len(kept):
+        if same_rows and old:
             update = Update.from_arrays(old)
         else:
             update = super().local_update(replace(shard, rows=Rows.join([rows, kept])), task)

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from pateraser_fl.arrays import Shapes
 from pateraser_fl.errors import InputError, TrainingError
-from pateraser_fl.learning.model import Model, standardise
-from pateraser_fl.learning.scaling import local_scaling, pooled_scaling, scaling_only
+from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.shard import Shard, Task
 from pateraser_fl.learning.update import Update, Updates
 from pateraser_fl.methods.exact import Exact
@@ -16,17 +16,18 @@ from pateraser_fl.methods.method import Event, Method
 
 @dataclass(frozen=True, kw_only=True)
 class Euclidean(Method):
-    """The shards and scaling of `exact`, with the identity as the matrix."""
+    """The schema's scale, with the identity as the matrix. A shard says only that it is there."""
+
+    version: ClassVar[int] = 2
+
+    def update_shapes(self, task: Task) -> Shapes:
+        return {"votes": ()}
 
     def local_update(self, shard: Shard, task: Task) -> Update | None:
-        identity = np.eye(task.n_columns)
-        counts = np.bincount(shard.rows.labels, minlength=task.n_classes).astype(np.float64)
-        summary = local_scaling(shard.rows.features, task.binary)
-        return Update(identity, np.zeros_like(identity), 0.0, True, counts, *summary)
+        return Update.of(votes=True)
 
     def aggregate(self, updates: Updates, task: Task) -> Model:
-        centre, spread = pooled_scaling(updates.observed, updates.centre, updates.spread, task.binary)
-        return scaling_only(task, centre, spread)
+        return task.euclidean()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,14 +39,15 @@ class Pooled(Exact):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Nca(Euclidean):
-    """scikit-learn's neighbourhood components analysis on pooled rows, under the scaling of `exact`.
+class Nca(Method):
+    """scikit-learn's neighbourhood components analysis on pooled rows, on the schema's scale.
 
     Attributes:
         subsample: it learns from one row each of that many lowest-hash patients; its cost is their square.
         steps: the most L-BFGS iterations, from the identity.
     """
 
+    version: ClassVar[int] = 2
     pools_sites: ClassVar[bool] = True
     refuses: ClassVar[frozenset[Event]] = frozenset({"deploy"})
 
@@ -59,18 +61,20 @@ class Nca(Euclidean):
         if self.steps < 1:
             raise InputError(f"steps must be 1 or more, got {self.steps}.")
 
+    def update_shapes(self, task: Task) -> Shapes:
+        return {"metric": (task.n_columns, task.n_columns), "votes": (), "sampled": ()}
+
     def local_update(self, shard: Shard, task: Task) -> Update | None:
         from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
-        rows, plain = shard.rows, super().local_update(shard, task)
-        assert plain is not None
+        rows = shard.rows
         sample = np.flatnonzero(rows.first_rows)[: self.subsample]
         labels = rows.labels[sample]
         if not 1 < len(np.unique(labels)) < len(labels):
-            return replace(plain, votes=False)
+            return Update.of(metric=np.eye(task.n_columns), votes=False, sampled=len(sample))
         learner = NeighborhoodComponentsAnalysis(init="identity", max_iter=self.steps)
-        learner.fit(standardise(rows.features[sample], plain.centre, plain.spread), labels)
-        return replace(plain, metric=learner.components_.T)
+        learner.fit(task.standardise(rows.features[sample]), labels)
+        return Update.of(metric=learner.components_.T, votes=True, sampled=len(sample))
 
     def aggregate(self, updates: Updates, task: Task) -> Model:
         if not updates.votes[0]:
@@ -78,6 +82,6 @@ class Nca(Euclidean):
                 "NCA's subsample lacks two patients of one class or a patient of another; "
                 "raise subsample or add patients."
             )
-        plain, used = super().aggregate(updates, task), min(self.subsample, int(updates.class_counts.sum()))
-        note = f"NCA learned from a subsample of at most {used:,} patients."
+        plain = task.euclidean()
+        note = f"NCA learned from a subsample of at most {updates.extra['sampled'][0]:,.0f} patients."
         return replace(plain, matrix=updates.metric[0].copy(), notes=(*plain.notes, note))

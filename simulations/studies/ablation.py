@@ -1,18 +1,17 @@
-"""`exact` with one piece changed, and `paper` under each reading of what the paper leaves open."""
+"""`exact` and `anchored` with one piece changed, and `paper` under each reading of the paper."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pateraser_fl.arrays import Floats
-from pateraser_fl.learning.aggregation import averaged, vote_weights
-from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import Part, Shard, Task
 from pateraser_fl.learning.update import Update, Updates
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.method import Method
 from pateraser_fl.methods.paper.method import AdamMethod, Paper
+from simulations.baselines.anchored import Anchored
 from simulations.baselines.references import Euclidean
 
 
@@ -27,21 +26,29 @@ class InformativeShards(Exact):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AdamSolver(Exact):
-    """`exact` with Adam on Eq. 8 as printed. It has no contrast step, which needs the closed form."""
+class AnchoredMean(Anchored):
+    """`anchored` without Eq. 14."""
+
+    def joined(self, updates: Updates, weights: Floats) -> Floats:
+        return np.average(updates.metric, axis=0, weights=weights)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdamSolver(Anchored):
+    """`anchored` with Adam on Eq. 8 and with Eq. 14, both as printed."""
 
     def local_update(self, shard: Shard, task: Task) -> Update | None:
         update = super().local_update(shard, task)
         return update and replace(update, metric=Paper().submodel(update.scatter, shard, task))
 
-    def aggregate(self, updates: Updates, task: Task) -> Model:
-        weights = vote_weights(updates.class_counts, updates.votes)
-        scaled = Euclidean().aggregate(updates, task)
-        if self.aggregation == "mean":
-            return replace(scaled, matrix=averaged(updates.metric, weights))
-        weighted = np.einsum("k,kij->kij", weights, updates.scatter)
-        matrix, warnings = Paper().joined(updates.metric, weighted)
-        return replace(scaled, matrix=matrix, notes=(*scaled.notes, *warnings))
+    def joined(self, updates: Updates, weights: Floats) -> Floats:
+        matrix, _ = Paper().joined(updates.metric, weights[:, None, None] * updates.scatter)
+        return matrix
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdamAndMean(AnchoredMean, AdamSolver):
+    """`anchored` with Adam, and without Eq. 14."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,20 +75,21 @@ class OneAnchorAverage(RandomShards, MeanOfSubmodels):
 
 def departures() -> dict[str, Method]:
     """The first is the reference."""
-    hardest = Exact(anchors_per_class=8, positive_share=0.5, negative_share=0.5)
     return {
         "exact": Exact(),
+        "mask=0": Exact(mask=0.0),
         "partition: Eq. 4-5": InformativeShards(),
-        "mining: 8 anchors a class": Exact(anchors_per_class=8),
-        "mining: their hardest halves": hardest,
         "aggregation: mean": Exact(aggregation="mean"),
-        "evidence: unsigned": Exact(signed=False),
         "contrast: no curvature": Exact(curvature=False),
         "contrast: fixed": Exact(contrast="fixed"),
         "contrast: off": Exact(contrast="off"),
         "off; aggregation: mean": Exact(contrast="off", aggregation="mean"),
-        "off; solver: Adam": AdamSolver(contrast="off"),
-        "off; Adam and mean": AdamSolver(contrast="off", aggregation="mean"),
+        "anchored: 8 a class": Anchored(),
+        "anchored: 64 a class": Anchored(anchors_per_class=64),
+        "anchored: hardest halves": Anchored(positive_share=0.5, negative_share=0.5),
+        "anchored; aggregation: mean": AnchoredMean(),
+        "anchored; solver: Adam": AdamSolver(),
+        "anchored; Adam and mean": AdamAndMean(),
         "paper": Paper(),
         "euclidean": Euclidean(),
     }
