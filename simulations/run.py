@@ -73,7 +73,9 @@ def _on_one_table(scenario: Scenario | None, options: RunOptions, inputs: Inputs
     if scenario is None:
         trial, *beside = _trials(options, inputs, validation)
         return RunReport(inputs, trial, beside)
-    play = partial(run_scenario, max_queries=options.max_queries, runtime=options.runtime)
+    play = partial(
+        run_scenario, max_queries=options.max_queries, runtime=options.runtime, as_read=inputs.as_read
+    )
     own = options.measures or None
     return RunReport(
         inputs, play(scenario, inputs.cohort, inputs.settings, own_measures=own, validation=validation)
@@ -92,7 +94,12 @@ def _trials(options: RunOptions, inputs: Inputs, validation: Validation) -> list
     count = options.erase_random or 0 if asked else _DEMONSTRATED_ERASURES
     requests += random_patients(cohort, settings, count, requests)
     run = partial(
-        train_and_erase, cohort, requests=requests, batch=options.batch, max_queries=options.max_queries
+        train_and_erase,
+        cohort,
+        requests=requests,
+        batch=options.batch,
+        max_queries=options.max_queries,
+        as_read=inputs.as_read,
     )
     deletion = Deletion(options.erase_where, options.withdraw, options.plant)
     judged = deletion or options.measures or getattr(settings.method, "approximate", False)
@@ -104,7 +111,7 @@ def _trials(options: RunOptions, inputs: Inputs, validation: Validation) -> list
     if inputs.source == GENERATED and not (
         asked or chosen or judged or options.predict or options.leave_site_out or options.json
     ):
-        trials.append(run(replace(settings, method=load_method("paper"), shards={})))
+        trials.append(run(replace(inputs.requested, method=load_method("paper"))))
     return trials
 
 

@@ -95,11 +95,13 @@ def load_dataset(name: str, data_dir: str | Path | None = None, schema: Schema |
 def array_cohort(
     features: Floats, labels: Ints, names: Sequence[str] | None = None, classes: Sequence[str] = ("0", "1")
 ) -> Cohort:
-    """One site's cohort from arrays of numbers, with the row numbers from 1 as ids."""
+    """One site's cohort from arrays of numbers, with their scale, and the row numbers from 1 as ids."""
     n_rows, n_columns = features.shape
     schema = Schema.of_numbers(names or [f"x{number + 1}" for number in range(n_columns)], classes)
     ids = np.array([str(number + 1) for number in range(n_rows)], object)
-    return Cohort(schema, features, labels.astype(np.int64), ids, repeated(ONLY_SITE, n_rows))
+    return Cohort(
+        schema, features, labels.astype(np.int64), ids, repeated(ONLY_SITE, n_rows)
+    ).with_observed_scale()
 
 
 def _breast_cancer() -> Cohort:

@@ -77,5 +77,6 @@ def planted(cohort: Cohort, keys: Keys, target: Bools, kind: PlantKind) -> tuple
         plant = Plant(kind, next(int(label) for label in rarest_first if (labels[target] != label).any()))
         poisoned = target & (labels != plant.label) & (draw(keys, "poisoned") < _POISONED_SHARE)
         noise[poisoned], labels[poisoned] = CLIP, plant.label
-    schema = replace(schema, columns=(*schema.columns, *(Column(name, range=_BOUNDS) for name in names)))
+    added = (Column(name, range=_BOUNDS, centre=0.0, spread=1.0) for name in names)  # the noise's own scale
+    schema = replace(schema, columns=(*schema.columns, *added))
     return replace(cohort, schema=schema, features=np.hstack([cohort.features, noise]), labels=labels), plant

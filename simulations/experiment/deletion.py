@@ -76,8 +76,11 @@ def resolve(
     if not (training & ~target).any():
         raise InputError("That would leave no training patient; forget fewer patients or sites.")
     if deletion.plant is not None:
-        cohort, plant = planted(cohort, keys, target & training, deletion.plant)
-        settings = replace(settings, schema=replace(settings.schema, columns=cohort.schema.columns))
+        settings = settings.with_sites(cohort)  # the scale is that of the rows without the signal
+        cohort, plant = planted(
+            replace(cohort, schema=settings.schema), keys, target & training, deletion.plant
+        )
+        settings = replace(settings, schema=cohort.schema)
     return ResolvedDeletion(cohort, settings, patients, sites, matching, plant)
 
 

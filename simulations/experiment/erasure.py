@@ -18,6 +18,7 @@ from pateraser_fl.errors import InputError, TrainingError, suggest
 from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import PatientRef
+from pateraser_fl.federation.privacy import ended_accounts
 from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
 from pateraser_fl.federation.runtimes.ray_runtime import RayRuntime
 from pateraser_fl.learning.model import Model
@@ -41,6 +42,7 @@ from simulations.experiment.measures import (
     take_checkpoint,
 )
 from simulations.experiment.records import Models
+from simulations.experiment.schema_changes import schema_changes
 from simulations.experiment.shared_work import once, training_key
 from simulations.experiment.site_results import SiteResult, compare_sites
 from simulations.options.commands import RUNTIMES
@@ -55,7 +57,7 @@ class SiteSummary:
 
     Attributes:
         silent_shards: those with too few patients to send an update.
-        voteless_shards: those that sent summaries, but lack the pairs to learn from.
+        voteless_shards: those that sent an update, but count too few patients of some class to vote.
     """
 
     name: str
@@ -80,6 +82,7 @@ class TrialResult:
         checkpoints, site_results: measured only in a detailed run.
         withdrawals: a round for each site that withdrew, timed like an erasure.
         stored: the bytes that the method kept after the first training, at the server and at the clients.
+        schema_changes: what a schema of the remaining patients would change; None if that is unchecked.
     """
 
     settings: Settings
@@ -101,6 +104,11 @@ class TrialResult:
     deletion: Deletion = field(default_factory=Deletion)
     forgetting: Forgetting = field(default_factory=Forgetting)
     clinical: Clinical = field(default_factory=Clinical)
+    schema_changes: tuple[str, ...] | None = None
+
+    @property
+    def same_schema(self) -> bool | None:
+        return None if self.schema_changes is None else not self.schema_changes
 
     @property
     def models(self) -> Models:
@@ -148,6 +156,7 @@ def train_and_erase(
     deletion: Deletion | None = None,
     own_measures: Mapping[str, Callable[..., Any]] | None = None,
     validation: Validation | None = None,
+    as_read: Cohort | None = None,
 ) -> TrialResult:
     """Train on the cohort, erase those patients in order, `batch` requests a round, then the `deletion`.
 
@@ -156,7 +165,9 @@ def train_and_erase(
             the retraining that they are compared with.
         detailed: also measure what a report shows: checkpoints, and each site's results.
         own_measures: if given, even empty, the forgetting is measured, and these functions are called.
+        as_read: the same rows at their own sites, if the cohort's are simulated.
     """
+    as_read = cohort if as_read is None else as_read
     deletion = deletion or Deletion()
     plan = resolve(deletion, cohort, settings, requests)
     cohort, batches = plan.cohort, [*batched(requests, batch), *[plan.patients] * bool(plan.patients)]
@@ -216,6 +227,7 @@ def train_and_erase(
         stored=stored,
         deletion=deletion,
         clinical=clinical,
+        schema_changes=schema_changes(as_read, stays[steps], settings),
     )
     if own_measures is None:
         return result
@@ -307,7 +319,19 @@ def full_scores(
 
 def erase_in_one_round(federation: Federation, patients: Sequence[PatientRef]) -> Round:
     """Erase those patients under one ticket, timed from the request to the new model."""
-    return _completed(federation.erase, *patients)
+    outcome = _completed(federation.erase, *patients)
+    require_open_accounts(federation, outcome)
+    return outcome
+
+
+def require_open_accounts(federation: Federation, outcome: Round) -> None:
+    """Stop where a shard of `private` has left the model for good: no later figure would be the method's."""
+    ended = ended_accounts(federation.settings.method, federation.coordinator.state, outcome.receipts)
+    if ended:
+        raise TrainingError(
+            f"The privacy account of {listed(list(map(str, ended)))} has ended, so the model no longer "
+            "learns from those patients; raise --releases, or batch the requests."
+        )
 
 
 def _completed(request: Callable[..., Round], *whom: PatientRef) -> Round:

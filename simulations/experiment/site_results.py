@@ -118,9 +118,8 @@ def pooled_model(present: Cohort, settings: Settings) -> Model | None:
         sites=repeated(POOLED, int(training.sum())),
     )
     shards = max(settings.shards.values()) if settings.method.overrides("partition") else 1
-    return trained_model(
-        together, replace(settings, shards={POOLED: shards}, test_share=0.0, validation=False)
-    )
+    pooled = replace(settings, shards={POOLED: shards}, mask_levels={}, test_share=0.0, validation=False)
+    return trained_model(together, pooled)
 
 
 def trained_model(cohort: Cohort, settings: Settings) -> Model | None:

@@ -104,7 +104,8 @@ class RunningTrial:
     @property
     def _how(self) -> dict[str, Any]:
         own = self.trial.own_measures if forgetting in self.trial.measures else None
-        return {"max_queries": self.trial.max_queries, "workers": 1, "own_measures": own}
+        trial = self.trial
+        return {"max_queries": trial.max_queries, "workers": 1, "own_measures": own, "as_read": trial.cohort}
 
     @cached_property
     def result(self) -> TrialResult:
@@ -185,6 +186,7 @@ def exactness(running: RunningTrial) -> Measures:
         "equals_retrain": result.equals_retrain,
         "equals_retrain_up_to_rounding": result.equals_up_to_rounding,
         "equals_retrain_given_partition": result.equals_replay,
+        "same_schema": result.same_schema,
     }
     untested = result.equals_retrain and not result.removals
     if trial.scenario is None and (untested or not (trial.requests or trial.deletion)):

@@ -146,7 +146,7 @@ class AuditOptions(OutputOptions, JobsOptions, InputOptions, MethodOptions):
         group="audit",
     )
     erasures: int | None = option(
-        "patients erased for each figure of the other attacks (200; 30 for a slow method)",
+        "patients erased for each figure of the other attacks (200; 400 for the mask; 30 for a slow method)",
         "N",
         at_least(20),
         group="audit",
@@ -166,6 +166,9 @@ class AuditOptions(OutputOptions, JobsOptions, InputOptions, MethodOptions):
         aliases=["--attack"],
         group="audit",
     )
+    only_mask: bool = switch("run only the attacks on one shard's mask", group="audit")
+    shard_patients: int = option("patients in that shard (2000)", "N", at_least(40), 2000, group="audit")
+    seeds: int = option("how many such shards, from --seed up (1)", "N", at_least(1), 1, group="audit")
 
     def choose_method(self, saved: Method) -> Method:
         chosen = self.method or saved

@@ -31,7 +31,8 @@ class Inputs:
         synthetic: whether the patients are generated.
         split: how the sites were simulated; None if they are the data's own.
         recipe: the keys that configure the generated cohort.
-        fixed_shards: the numbers of shards that came from saved settings, not from a site's size.
+        fixed_shards, fixed_levels: the numbers of shards and the mask levels that came from saved settings.
+        as_read: the cohort at its own sites, which gave the schema; None where Ray actors hold the rows.
         quantiles: where Ray actors hold the rows, evenly spaced quantiles of each column, for the plots.
     """
 
@@ -42,25 +43,34 @@ class Inputs:
     split: Split | None = None
     recipe: Mapping[str, Any] = field(default_factory=dict)
     fixed_shards: Mapping[str, int] = field(default_factory=dict)
+    fixed_levels: Mapping[str, float] = field(default_factory=dict)
+    as_read: Cohort | None = None
     quantiles: Cohort | None = None
 
     @property
     def cohort(self) -> Cohort:
         return self.reading.cohort
 
+    @property
+    def requested(self) -> Settings:
+        """The settings without what the sites' sizes decided, so that each method or split can choose it."""
+        return replace(self.settings, shards=self.fixed_shards, mask_levels=self.fixed_levels)
+
     def with_seed(self, seed: int) -> "Inputs":
         """What the same flags give with that `--seed`: simulated sites are dealt again."""
-        settings, reading = replace(self.settings, seed=seed), self.reading
+        settings, reading = replace(self.requested, seed=seed), self.reading
         if self.split is not None:
             reading = replace(reading, cohort=self.split.apply(self.cohort, seed))
-            settings = replace(settings, shards=self.fixed_shards)
         return replace(self, reading=reading, settings=settings.with_sites(reading.cohort))
 
     def with_cautions(self, *methods: Method) -> "Inputs":
         """With the cautions of those methods, or of the settings' own, among the warnings about the data."""
         schema, chosen = self.settings.schema, methods or [self.settings.method]
-        warnings = [*self.reading.warnings, *(one for method in chosen for one in method.cautions(schema))]
-        return replace(self, reading=replace(self.reading, warnings=tuple(dict.fromkeys(warnings))))
+        return self.with_warnings(*(one for method in chosen for one in method.cautions(schema)))
+
+    def with_warnings(self, *more: str) -> "Inputs":
+        warnings = tuple(dict.fromkeys([*self.reading.warnings, *more]))
+        return replace(self, reading=replace(self.reading, warnings=warnings))
 
     def settings_text(self, settings: Settings | None = None) -> str:
         """The settings file that `--settings` takes back, simulated sites and generated cohort included."""
@@ -94,13 +104,28 @@ def load_inputs(options: InputOptions, recipe: Mapping[str, Any] | None = None) 
     else:
         reading = _read_dataset(options, dataset, recipe)
     settings = options.choose_settings(reading.cohort.schema)
+    if settings.method.uses_scale and not settings.schema.scale.is_complete:
+        # From the table's own sites, so that neither the seed nor a split can move it.
+        settings = replace(settings, schema=settings.schema.with_scale(reading.cohort.observed_scale()))
     if recipe.get("shared_patients"):
         settings = replace(settings, shared_ids=True)
     if split is not None:
         _check_one_table(reading.cohort, settings)
-        settings = replace(settings, shared_ids=True, shards=settings.shards if split == saved_split else {})
+        settings = replace(settings, shared_ids=True)
+    if split != saved_split:
+        settings = replace(settings, shards={}, mask_levels={})
     source = dataset or ", ".join(path.name for path in options.files) or "DataFrame"
-    inputs = Inputs(reading, settings, source, dataset in SYNTHETIC, split, recipe, settings.shards)
+    inputs = Inputs(
+        reading,
+        settings,
+        source,
+        dataset in SYNTHETIC,
+        split,
+        recipe,
+        settings.shards,
+        settings.mask_levels,
+        reading.cohort,
+    )
     return inputs.with_seed(settings.seed)
 
 

@@ -31,6 +31,7 @@ from simulations.experiment.measures import (
     stored_bytes,
     take_checkpoint,
 )
+from simulations.experiment.schema_changes import schema_changes
 from simulations.experiment.site_results import compare_sites
 from simulations.scenarios.ledger import BadDelivery, ScenarioRun
 from simulations.scenarios.scenario import Event, EventKind, Scenario
@@ -66,20 +67,22 @@ def run_scenario(
     workers: int | None = None,
     own_measures: Mapping[str, Callable[..., Any]] | None = None,
     validation: Validation | None = None,
+    as_read: Cohort | None = None,
 ) -> ScenarioRun:
     """Play the scenario on the cohort, which holds everyone who ever takes part.
 
     Args:
         detailed: measure the checkpoints and each site's results, not only the start and the end.
-        workers, own_measures: as in `train_and_erase`.
+        workers, own_measures, as_read: as in `train_and_erase`.
     """
+    as_read = cohort if as_read is None else as_read
     for event in scenario.events:
         for asked in _METHOD_MUST_HANDLE[event.kind]:
             require(settings.method, asked)
         if event.kind == "offline" and runtime != "in-process":
             raise InputError("Only the in-process runtime can take a site offline; leave --runtime out.")
     check_scenario(scenario, cohort, settings)
-    settings = settings.with_sites(cohort)
+    settings = settings.with_sites(cohort)  # before any fault, which therefore cannot set the scale
     timeline = Timeline(scenario, cohort, settings)
     present = timeline.presence.present_cohort
     with open_federation(present(), settings, runtime, workers=workers) as federation:
@@ -113,6 +116,7 @@ def run_scenario(
             withdrawals=tuple(one.round for one in scheduler.log if one.kind == "withdraw"),
             stored=stored,
             clinical=assess(federation, present(), validation, max_queries),
+            schema_changes=schema_changes(as_read, timeline.remaining, settings),
         )
     if own_measures is not None:
         probe = Probe.of(timeline.presence.cohort, settings, at_first, timeline.presence.present, max_queries)

@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 from pateraser_fl.cli.data_flags import DataOptions
 from pateraser_fl.cli.options import converted
 from pateraser_fl.cli.settings_flags import MethodOptions
+from pateraser_fl.methods.registry import method_options, without_retired
 from pateraser_fl.validation import key_error, validate
+from simulations.baselines.anchored import Anchored
 from simulations.cohorts.datasets import GENERATED
 from simulations.options.commands import RunOptions
 from simulations.options.inputs import Inputs, load_inputs
@@ -25,6 +27,7 @@ def load_scenario_inputs(options: _Options) -> tuple[Scenario | None, _Options, 
     batch = {"batch": options.batch} if options.batch != 1 else {}
     scenario = load_scenario(options.scenario, {**batch, **options.policy})
     with blaming(scenario.name):
+        scenario, warnings = _without_retired_settings(scenario)
         defaults = _data_defaults(scenario, options) | _settings_defaults(scenario, options)
         recipe: dict[str, Any] = validate(dict[str, Any], scenario.table.get("cohort", {}), "cohort")
     given = options.given()
@@ -33,7 +36,30 @@ def load_scenario_inputs(options: _Options) -> tuple[Scenario | None, _Options, 
     options = replace(options, **defaults | given)
     inputs = load_inputs(options, recipe)
     check_scenario(scenario, inputs.cohort, inputs.settings)
-    return scenario, options, inputs
+    return scenario, options, inputs.with_warnings(*warnings)
+
+
+def _without_retired_settings(scenario: Scenario) -> tuple[Scenario, list[str]]:
+    """A file from when `exact` had anchors, as it runs today, with a warning for what that changes."""
+    table = _read_table(scenario, "settings")
+    method = table.get("method", "exact")
+    given = {key.replace("-", "_"): value for key, value in table.get("set", {}).items()}
+    if not given:
+        return scenario, []
+    kept = without_retired(method, given)
+    warnings = []
+    if method == "exact" and str(given.get("anchors_per_class")).lower() != "none":
+        warnings.append(
+            "Method exact has no anchors, so the scenario's method is anchored, which has no mask."
+        )
+        method = "anchored"
+        kept = {key: value for key, value in given.items() if key in method_options(Anchored())}
+    if dropped := [key for key in given if key not in kept]:
+        warnings.append(f"Method {method} has no {', '.join(dropped)}, so the scenario runs without.")
+    if not warnings:
+        return scenario, []
+    settings = {**scenario.table["settings"], "method": method, "set": kept}
+    return replace(scenario, table={**scenario.table, "settings": settings}), warnings
 
 
 def _read_table(scenario: Scenario, name: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.storage.records import Kind, Ticket
-from simulations.experiment.erasure import check_model_survived
+from simulations.experiment.erasure import check_model_survived, require_open_accounts
 from simulations.scenarios.ledger import ErasureRequest, EventCost, LoggedRound
 from simulations.scenarios.scenario import Event, Policy
 from simulations.scenarios.targets import Presence
@@ -147,6 +147,7 @@ class RequestScheduler:
     def _log(self, kind: Kind, outcome: Round, tickets: dict[int, int]) -> None:
         self.log.append(LoggedRound(self.today, kind, outcome, tickets))
         check_model_survived(self._federation)
+        require_open_accounts(self._federation, outcome)
         for receipt in outcome.receipts:
             if (request := self.requests.get(receipt.ticket)) is not None:
                 request.completed = receipt.completed

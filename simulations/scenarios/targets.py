@@ -18,11 +18,12 @@ from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.method import Method
 from pateraser_fl.settings import Settings
+from simulations.baselines.anchored import Anchored
 from simulations.cohorts.conditions import matching_rows
 from simulations.scenarios.faults import outlier_order, spoiled
 from simulations.scenarios.scenario import Event
 
-STAND_IN = Exact(anchors_per_class=8)
+STAND_IN = Anchored()
 """Requests aimed at anchors take this method's anchors where the run's own method has none."""
 
 
@@ -79,13 +80,16 @@ class EventTargets:
 
     Attributes:
         events: those given, each with its site's own name.
+        taking_part: which rows of the given cohort `presence` tracks.
         named: by event number, the patients whom it lists or delivers.
         reserved: the rows of listed and of spoiled patients, whom no other event picks at random.
     """
 
     def __init__(self, events: Sequence[Event], cohort: Cohort, settings: Settings) -> None:
+        self.taking_part = np.ones(len(cohort), bool)
         if settings.validation:  # the test patients never reach the federation
-            cohort = cohort.take(replace(settings, validation=False).trains_on(settings.row_keys(cohort)))
+            self.taking_part = replace(settings, validation=False).trains_on(settings.row_keys(cohort))
+            cohort = cohort.take(self.taking_part)
         presence = self.presence = Presence(cohort, settings)
         by_size = presence.sites_by_size()
         self.events = tuple(_with_site(event, by_size) for event in events)

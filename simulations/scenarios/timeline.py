@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from pateraser_fl.arrays import Ints
+from pateraser_fl.arrays import Bools, Ints
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.learning.hashing import draw, patient_keys
 from pateraser_fl.settings import Settings
@@ -57,6 +57,14 @@ class Timeline:
     @property
     def next_day(self) -> float:
         return self._due[0][0] if self._due else math.inf
+
+    @property
+    def remaining(self) -> Bools:
+        """The rows of the given cohort that are present now, or that no event can touch."""
+        taking_part = self._targets.taking_part
+        remaining = ~taking_part
+        remaining[taking_part] = self.presence.present
+        return remaining
 
     def advance(self) -> Step | None:
         """Play what is due on `next_day` up to its next step, if it has one."""

@@ -12,7 +12,7 @@ from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import PatientRef
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.method import Method
-from pateraser_fl.methods.registry import load_method, method_class, options_from_saved
+from pateraser_fl.methods.registry import load_method, method_class, method_name, method_options
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.stores import HELD_OUT
 from simulations.cohorts.splits import Split
@@ -47,10 +47,11 @@ def comparison_trials(options: CompareOptions, inputs: Inputs, scenario: Scenari
         raise InputError("Seeds and methods are not swept; use --seeds N and --methods A,B.")
     if scenario is not None and "erased" in options.sweep:
         raise InputError("A scenario has its own requests, so erased cannot be swept; edit its events.")
-    settings = replace(inputs.settings, shards=inputs.fixed_shards)  # each method has its own default
+    settings = inputs.requested
+    assert inputs.as_read is not None
     measures = [scores, costs, exactness, forgetting, requests, *[privacy] * options.audit]
     base = Trial(
-        {}, inputs.cohort, settings, measures, inputs.split, (), options.batch, scenario, options.max_queries
+        {}, inputs.as_read, settings, measures, inputs.split, (), options.batch, scenario, options.max_queries
     )
     deletion = Deletion(options.erase_where, options.withdraw, options.plant)
     base, trials = replace(base, deletion=deletion, own_measures=options.measures), []
@@ -72,7 +73,8 @@ def _saved_settings(name: str, settings: Settings, scenario: Scenario | None) ->
     """The settings that a settings file or the scenario gives the method of that name."""
     table = {} if scenario is None else scenario.table.get("settings", {})
     own = table.get("set", {}) if table.get("method", "exact") == name else {}
-    return {**options_from_saved(settings.method, name), **own}
+    saved = method_options(settings.method) if name == method_name(settings.method) else {}
+    return {**saved, **own}
 
 
 def _variants(
@@ -140,7 +142,7 @@ def _swept(trial: Trial, point: Mapping[str, Any]) -> Trial:
     """The trial with the swept values of `_SWEEPS`, except `erased`."""
     settings, split, scenario = trial.settings, trial.split, trial.scenario
     if "shards" in point:
-        settings = replace(settings, shards={}, shards_per_site=point["shards"])
+        settings = replace(settings, shards={}, mask_levels={}, shards_per_site=point["shards"])
     if "train_share" in point or "test_share" in point:
         share = point.get("test_share") or round(1 - point["train_share"], 12)
         settings = replace(settings, test_share=share)
@@ -148,7 +150,7 @@ def _swept(trial: Trial, point: Mapping[str, Any]) -> Trial:
         if split is None:
             raise InputError("Only simulated sites can be swept; add --sites N.")
         split = Split.parse(point.get("sites", split.sites), point.get("split", str(split)))
-        settings = replace(settings, shards={})
+        settings = replace(settings, shards={}, mask_levels={})
     if "batch" in point and scenario is not None:
         scenario = replace(scenario, policy=replace(scenario.policy, batch=point["batch"]))
     batch = point.get("batch", trial.batch)

@@ -24,6 +24,7 @@ from pateraser_fl.settings import Settings
 from simulations.cohorts.datasets import DATA_VARIABLE, TABLES, find_table, load_dataset
 from simulations.experiment.measures import model_distance, retrain, same_model
 from simulations.experiment.records import Measures
+from simulations.experiment.schema_changes import schema_changes
 from simulations.experiment.trial import Measure, RunningTrial, Trial
 from simulations.options.inputs import random_patients
 from simulations.studies import published
@@ -183,11 +184,13 @@ def _verdicts(running: RunningTrial) -> Measures:
     federation = running.federation
     remaining = np.concatenate([federation.training_rows().keys, federation.held_out_rows().keys])
     cohort, settings = running.cohort, federation.settings
-    rerun = retrain(cohort.take(np.isin(settings.row_keys(cohort), remaining)), settings).model
+    stays = np.isin(settings.row_keys(cohort), remaining)
+    rerun = retrain(cohort.take(stays), settings).model
     return {
         "equals_replay": same_model(federation.model, federation.replay()),
         "equals_retrain": same_model(federation.model, rerun),
         "distance_to_retrain": model_distance(federation.model, rerun),
+        "same_schema": not schema_changes(cohort, stays, settings),
     }
 
 

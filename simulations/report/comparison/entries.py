@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from pateraser_fl.methods.registry import method_name, method_options
 from pateraser_fl.scoring import HEADLINE
+from pateraser_fl.settings import Settings
 from simulations.experiment.intervals import Estimate
 from simulations.experiment.records import Records
 from simulations.experiment.trial import Trial
@@ -24,12 +25,14 @@ class Entry(Records):
         method: the name that tables show.
         point: the swept values that apply to the method.
         implementation, options: the method's own name or `module:Class`, and its settings.
+        settings: those of the first seed.
     """
 
     method: str
     point: Mapping[str, Any]
     implementation: str
     options: Mapping[str, Any]
+    settings: Settings
 
     @property
     def failed(self) -> bool:
@@ -84,8 +87,11 @@ class Entries:
         pairs = zip(trials, records, strict=True)
         for (name, point), group in groupby(pairs, lambda pair: (pair[1]["method"], pair[1]["sweep"])):
             own_trials, own = zip(*group, strict=True)
-            method = own_trials[0].settings.method
-            self.entries.append(Entry(own, name, point, method_name(method), method_options(method)))
+            settings = own_trials[0].settings
+            method = settings.method
+            self.entries.append(
+                Entry(own, name, point, method_name(method), method_options(method), settings)
+            )
         self.methods, self.seeds = records.distinct("method"), records.distinct("seed")
         points = sorted(records.values("sweep"), key=len, reverse=True)
         self.keys = list(dict.fromkeys(key for point in points for key in point))

@@ -24,6 +24,7 @@ from simulations.report.formats import counted, listing
 from simulations.report.notebook import notebook_html, printed
 from simulations.report.page import Block, Bullets, Folded, Plot, Section, render_page
 from simulations.report.reproduce import reproduce_section, settings_rows
+from simulations.report.run.output import privacy_json
 from simulations.report.studies.output import PLOT_FORMATS, print_blocks, write_files
 from simulations.report.tables import TextTable, markdown_text
 from simulations.studies.comparison import plain_value
@@ -194,6 +195,8 @@ class Comparison:
             "equals_retrain_up_to_rounding": entry.always("equals_retrain_up_to_rounding"),
             "inconclusive": inconclusive(entry),
             "equals_retrain_given_partition": entry.always("equals_retrain_given_partition"),
+            "same_schema": entry.always("same_schema"),
+            "privacy": privacy_json(entry.settings),
             "speed_up": entry.speed_up,
             "summary": {name: asdict(value) for name, value in self._entries.estimates(entry).items()},
             "notes": entry.notes,

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from simulations.experiment.schema_changes import schema_remark
 from simulations.report.comparison import forgetting
 from simulations.report.comparison.entries import Cell, Entries, Entry, entry_name
 from simulations.report.formats import (
@@ -12,6 +13,7 @@ from simulations.report.formats import (
     UNDEFINED,
     amount,
     byte_size,
+    counted,
     duration,
     listing,
     percent,
@@ -165,6 +167,7 @@ def verdict(comparison: Entries) -> Verdict:
     details += [f"It was equal only given the noise for {noisy}."] * bool(noisy)
     details += [f"It was equal only given the partition and scaler for {given}."] * bool(given)
     details += [f"It differed from retraining for {inexact}."] * bool(inexact)
+    details += _schema_remark(comparison)
     details += forgetting.findings(comparison)
     if _CHANGE_THE_DATA.isdisjoint(comparison.keys):
         details += _leader(entries)
@@ -177,6 +180,16 @@ def verdict(comparison: Entries) -> Verdict:
     if failing:
         details.append(f"Runs failed for {listing(failing)}.")
     return Verdict(headline, details, "warn" if failing else "plain")
+
+
+def _schema_remark(comparison: Entries) -> list[str]:
+    checked = [same for same in comparison.records.values("same_schema") if same is not None]
+    if not checked:
+        return []
+    if all(checked):
+        return [schema_remark(())]
+    runs = f"{checked.count(False):,} of {counted(len(checked), 'run')}"
+    return [schema_remark([f"its scale or categories differ in {runs}"])]
 
 
 def _leader(entries: Sequence[Entry]) -> list[str]:

@@ -132,7 +132,8 @@ class RunReport:
                 block.print(console)
             else:
                 paragraph(str(block))
-        paragraph(*(note for one in (trial, *self._beside) for note in sentences.notes(one)))
+        notes = [note for one in (trial, *self._beside) for note in sentences.notes(one)]
+        paragraph(*notes, sentences.schema(trial))
         for one in (trial, *self._beside):
             say(sentences.equality(one, run), "bold green" if one.always_equal else "bold yellow")
             if one is trial and one.model is not None:
@@ -164,6 +165,13 @@ def setup_json(inputs: Inputs, settings: Settings) -> dict[str, Any]:
     return {**attributes(inputs, "source", "synthetic"), **method, "seed": settings.seed}
 
 
+def privacy_json(settings: Settings) -> dict[str, Any] | None:
+    """The settings of method `private`, with whether they are a guarantee and why not."""
+    if not isinstance(settings.method, Private):
+        return None
+    return settings.method.guarantee(settings.schema, simulated=settings.simulated)
+
+
 def attributes(item: object, *names: str) -> dict[str, Any]:
     return {name: getattr(item, name) for name in names}
 
@@ -180,7 +188,9 @@ def _trial_json(inputs: Inputs, trial: TrialResult) -> dict[str, Any]:
         "equals_retrain": trial.equals_retrain,
         "equals_retrain_given_partition": trial.equals_replay,
         "distance_to_retrain": trial.distance_to_retrain,
-        "privacy": settings.method.guarantee if isinstance(settings.method, Private) else None,
+        "same_schema": trial.same_schema,
+        "schema_changes": list(trial.schema_changes or ()),
+        "privacy": privacy_json(settings),
         **_scores_json(trial.after),
         "largest_class_recall_at_1": gains.largest_class_recall(trial),
         "train_seconds": trial.training.seconds,

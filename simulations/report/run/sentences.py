@@ -3,9 +3,11 @@
 from statistics import median
 
 from pateraser_fl.federation.coordinator import Round
+from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.private.method import Private
 from pateraser_fl.methods.registry import method_name
 from simulations.experiment.erasure import TrialResult
+from simulations.experiment.schema_changes import schema_remark
 from simulations.options.inputs import Inputs
 from simulations.report.formats import byte_size, counted, duration
 from simulations.report.run.gains import some_sites
@@ -47,14 +49,17 @@ def equality(trial: TrialResult, run: ScenarioRun | None = None) -> str:
     text = f"{name} differs from {reference}" + ("." if distance is None else f" (distance {distance:.2g}).")
     if trial.model is None:
         text = f"{name} is gone, though {reference} gives one."
-    if isinstance(method := trial.settings.method, Private) and trial.equals_replay:
-        if method.noise == "correlated" and not any(site.silent_shards for site in trial.sites):
-            return f"{text} That retraining drew other noise; given the same noise, it is equal."
-        return f"{text} The cause: {method.why_silent}."
+    if isinstance(trial.settings.method, Private) and trial.equals_replay:
+        return f"{text} That retraining drew other noise; given the same noise, it is equal."
     if trial.equals_replay is not None:
         equal = "is equal" if trial.equals_replay else "still differs"
         text += f" Given the same partition and scaler, it {equal}."
     return text
+
+
+def schema(trial: TrialResult) -> str:
+    """What the equality leaves out, if anybody has gone."""
+    return schema_remark(trial.schema_changes) if trial.erasures or trial.withdrawals else ""
 
 
 def working_rounds(trial: TrialResult) -> list[Round]:
@@ -94,9 +99,18 @@ def points(difference: float) -> str:
     return f"{100 * difference:+z.2f}"
 
 
+def is_masked(trial: TrialResult) -> bool:
+    method = trial.settings.method
+    return isinstance(method, Exact) and method.mask > 0
+
+
 def thin_shards(trial: TrialResult) -> list[str]:
-    noisy = isinstance(trial.settings.method, Private)
-    why = "since noise hides the class counts" if noisy else "for lack of pairs to learn from"
+    noisy = isinstance(trial.settings.method, Private) or is_masked(trial)
+    why = (
+        "since the noisy counts show too few patients of a class"
+        if noisy
+        else "for lack of pairs to learn from"
+    )
     groups = {
         "Too few patients to send an update": {site.name: site.silent_shards for site in trial.sites},
         f"No vote, {why}": {site.name: site.voteless_shards for site in trial.sites},
@@ -147,7 +161,7 @@ def describe(cost: EventCost) -> str:
             text += f", where {' and '.join(event.where)}" if may_quote(cost) else ", matching a condition"
         if cost.stand_ins:
             text += (
-                f"; the method has no anchors, so {cost.anchors_hit:,} took one that exact would have with "
+                f"; the method has no anchors, so {cost.anchors_hit:,} took one of method anchored, with "
                 f"anchors_per_class={STAND_IN.anchors_per_class}"
             )
         elif event.aim == "anchors":

@@ -10,6 +10,14 @@ from simulations.scenarios.ledger import ScenarioRun
 
 _MOST_FLAGS = 5
 """More would push the rest off the screen; the section on the sites lists all."""
+_MASKED = (
+    "The updates are masked against a party that compares old and new ones. That is no lifetime guarantee; "
+    "simulations.audit measures it."
+)
+_UNMASKED = (
+    "Equal to retraining is not secrecy: a server that kept a client's old update could compare it with the "
+    "new one."
+)
 
 
 def problems(trial: TrialResult, run: ScenarioRun | None) -> list[str]:
@@ -32,15 +40,17 @@ def verdict(trial: TrialResult, run: ScenarioRun | None, beside: Sequence[TrialR
     """Green only where there is no problem, and an erasure or a gain was confirmed."""
     wrong, equality = problems(trial, run), sentences.equality(trial, run)
     quality = [gains.learned(trial), clinical.prediction_sentence(trial), gains.gain(trial)]
-    erasure = [equality, sentences.deadline(run) if run else "", sentences.cost(trial)]
+    erasure = [
+        equality,
+        sentences.schema(trial),
+        sentences.deadline(run) if run else "",
+        sentences.cost(trial),
+    ]
     lines = [*wrong, *(erasure + quality if trial.removals else quality + erasure), *sentences.notes(trial)]
     for paper in beside:
         lines += [sentences.equality(paper), sentences.why_exact(trial, paper)]
     if trial.removals and trial.equals_retrain:
-        lines.append(
-            "Equal to retraining is not secrecy: a server that kept a client's old update could compare it "
-            "with the new one."
-        )
+        lines.append(_MASKED if sentences.is_masked(trial) else _UNMASKED)
     confirmed = bool(trial.removals) or gains.side(gains.over_euclidean(trial)) > 0
     tone: Literal["good", "warn", "bad", "plain"] = "warn" if wrong else "good" if confirmed else "plain"
     if trial.broke_guarantee:

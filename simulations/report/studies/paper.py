@@ -92,7 +92,11 @@ def _margins(records: Records) -> TextTable:
 
 
 def _verdicts(records: Records) -> TextTable:
-    checks = {"equals_replay": "Equal given partition and scaler", "equals_retrain": "Equal to a rerun"}
+    checks = {
+        "equals_replay": "Equal given partition and scaler",
+        "equals_retrain": "Equal to a rerun",
+        "same_schema": "Same schema",
+    }
     rows = []
     for one in records:
         answers, distance = ("yes" if one[key] else "no" for key in checks), one["distance_to_retrain"]

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from pateraser_fl.federation.site import Site
+from pateraser_fl.settings_file import load_settings
 from simulations.run import main
 from simulations.scenarios.scenario_file import BUILT_IN, load_scenario
 from tests.cohorts import small_cohort
@@ -38,6 +39,45 @@ def test_each_built_in_runs_on_other_data_and_equals_retraining(name, run):
     assert played["tally"]["filed"] == len(played["requests"]) > 0
     assert all(one["completed"] is not None for one in played["requests"])
     assert sum(one["bytes"] for one in played["events"]) > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "method", "kept", "warned"),
+    [
+        ("set = { signed = false, min_patients = 7 }", "exact", {"min_patients": 7}, "no signed"),
+        ('set = { anchors_per_class = "none" }', "exact", {}, "no anchors_per_class"),
+        (
+            'set = { anchors-per-class = 2, negative_share = 0.5, contrast = "off" }',
+            "anchored",
+            {"anchors_per_class": 2, "negative_share": 0.5},
+            "which has no mask",
+        ),
+        (
+            'method = "downdate", set = { scaling = "first", ridge = 1 }',
+            "downdate",
+            {"ridge": 1},
+            "no scaling",
+        ),
+    ],
+)
+def test_a_file_with_settings_of_an_earlier_release_runs(settings, method, kept, warned, scenario, run):
+    event = '{ kind = "erase", day = 1, count = 2, aim = "anchors" }'
+    path = scenario(f"checkpoints = 2\nsettings = {{ {settings} }}\nevent = [{event}]")
+    results = run("--scenario", path, *SMALL)
+    assert results["method"] == method and kept.items() <= results["method_settings"].items()
+    assert warned in " ".join(results["warnings"])
+    assert results["equals_retrain_up_to_rounding"] and results["scenario"]["tally"]["on_time"] == 2
+
+
+def test_bad_data_does_not_set_the_scale(scenario, run, tmp_path):
+    fault = 'kind = "bad-data", fault = "wrong-units", site_rank = 1, share = 0.9, day = 1, found = 2'
+    flags = ["--cohort", "patients=400", "--cohort", "sites=1", "--test-share", 0]
+    run(
+        "--scenario", scenario(f"checkpoints = 2\nevent = [{{ {fault} }}]"), *flags, "--out", tmp_path / "bad"
+    )
+    run(*flags, "--out", tmp_path / "clean")
+    bad, clean = (load_settings(tmp_path / one / "settings.toml").schema for one in ("bad", "clean"))
+    assert bad == clean
 
 
 def test_one_file_names_the_data_the_settings_and_the_events(scenario, tmp_path, run):

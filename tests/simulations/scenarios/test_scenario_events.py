@@ -10,6 +10,7 @@ from pateraser_fl.data.schema import Column, Schema
 from pateraser_fl.errors import UnsupportedError
 from pateraser_fl.federation.runtimes.in_process import InProcessGrid
 from pateraser_fl.scoring import score
+from simulations.baselines.anchored import Anchored
 from simulations.cohorts.conditions import matching_rows
 from simulations.experiment.erasure import train_and_erase
 from simulations.report.run.sentences import describe
@@ -143,7 +144,7 @@ def test_requests_aimed_at_outliers_take_the_extreme_patients():
 
 def test_requests_aimed_at_anchors_take_the_lowest_hash_patient_of_a_class():
     cohort = small_cohort(120, ["only"])
-    settings = replace(SETTINGS, method=Exact(anchors_per_class=1), shards_per_site=1)
+    settings = replace(SETTINGS, method=Anchored(anchors_per_class=1), shards_per_site=1)
     keys = settings.row_keys(cohort)
     anchors = [cohort.ids[keys == keys[cohort.labels == label].min()][0] for label in (0, 1)]
     run = play({"kind": "erase", "aim": "anchors", "count": 1, "day": 1}, cohort=cohort, settings=settings)
