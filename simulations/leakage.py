@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from pateraser_fl.cli.options import dict_option, list_option, option, options_class
@@ -19,8 +18,8 @@ from simulations.report.audit.leakage import leakage_figure, leakage_record, lea
 from simulations.report.studies.output import show, write_files
 from simulations.unlearning import METHODS
 
-_OURS = ("exact", "curves", "paper", "private", "correlated")
-_PRESETS = {"correlated": ("private", {"noise": "correlated"})}
+_OURS = ("exact", "unmasked", "curves", "paper", "private")
+_PRESETS = {"unmasked": ("exact", {"mask": 0})}
 
 
 @options_class
@@ -28,7 +27,7 @@ class LeakageOptions(OutputOptions, JobsOptions, InputOptions):
     """The options of `simulations.leakage`."""
 
     methods: tuple[str, ...] = list_option(
-        "short names or module:Class; correlated is private with noise=correlated "
+        "short names or module:Class; unmasked is exact with mask=0 "
         f"(default: {','.join(_OURS)} and the federated unlearning methods)",
         "A,B",
         default=(*_OURS, *METHODS),
@@ -63,7 +62,7 @@ def _run(options: LeakageOptions) -> int:
     with stdout_kept_clean():
         methods, inputs = options.load_methods(), load_inputs(options)
         warn(inputs.reading.warnings)
-        settings = replace(inputs.settings, shards=inputs.fixed_shards)  # each method has its own default
+        settings = inputs.requested  # each method has its own default
         queries = options.max_queries or MOST_QUERIES
         results = measure_leakage(
             inputs.cohort, settings, methods, options.erasures, queries, options.workers

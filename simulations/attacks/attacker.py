@@ -9,9 +9,9 @@ from pateraser_fl.arrays import Bools, Floats
 from pateraser_fl.learning.shard import ShardId
 from simulations.attacks.features import Features, stacked, with_whole_history, without_shared_noise
 from simulations.attacks.own_attacks import Attack, call_attack
-from simulations.attacks.reconstruction import Decoder, Recovery
+from simulations.attacks.reconstruction import Clue, Decoder, Recovery
 from simulations.attacks.regression import Regression
-from simulations.attacks.server import Clue
+from simulations.attacks.server import COLUMN_SUMS
 from simulations.attacks.views import View
 
 REGRESSION, WHOLE_HISTORY = "regression", "whole_history"
@@ -109,7 +109,7 @@ class Attacker:
     def _special(self, seen: Observed) -> dict[str, list[Clue | None]]:
         names = dict.fromkeys(name for found in seen.special for name in found)
         clues = {name: [found.get(name) for found in seen.special] for name in names}
-        if sums := {at: clue for at, clue in enumerate(clues.get("count_times_centre", ())) if clue}:
+        if sums := {at: clue for at, clue in enumerate(clues.get(COLUMN_SUMS, ())) if clue}:
             values = np.array([clue.values for clue in sums.values()])
             cleaned = without_shared_noise(values, [seen.views[at].series for at in sums])
             by_view = {at: Clue(row, sums[at].others) for at, row in zip(sums, cleaned, strict=True)}

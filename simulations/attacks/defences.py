@@ -10,11 +10,12 @@ from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import Shard, ShardId
 from pateraser_fl.methods.private.method import Private
+from pateraser_fl.settings import default_mask_level
 from simulations.attacks.erasure_attacks import ErasureAttacks, Exposure
 from simulations.attacks.population import one_row_each
-from simulations.attacks.reconstruction import Recovery
+from simulations.attacks.reconstruction import Clue, Recovery
 from simulations.attacks.roc import Roc, measure_roc
-from simulations.attacks.server import Clue
+from simulations.attacks.server import COLUMN_SUMS
 from simulations.experiment.measures import retrain
 
 TINY_SIZES = (1, 2, 3, 5, 10, 20, 50)
@@ -27,7 +28,7 @@ class TinyShard:
 
     Attributes:
         presence: how well its one update tells its patients from strangers.
-        recovery: of its patients, by count × centre. Each is None where the update lacks what it reads.
+        recovery: of its patients, from the column sums. Each is None where the update lacks what it reads.
         silenced_share: of the audited federation's patients, at that `min_patients`.
         auroc: the audited federation's then. It is None without a model, and both are for method `private`.
     """
@@ -59,7 +60,7 @@ def tiny_shards(attacks: ErasureAttacks, max_queries: int) -> tuple[TinyShard, .
         clues, truth, scores = _attack_shards(attacks, patients, size)
         member = np.broadcast_to(np.arange(2 * size) < size, scores.shape)
         presence = measure_roc(scores, member) if server.reads_scatter else None
-        recovery = decoder.recovery("count_times_centre", clues, scale, truth) if server.reads_sums else None
+        recovery = decoder.recovery(COLUMN_SUMS, clues, scale, truth) if server.reads_sums else None
         share = auroc = None
         if not isinstance(method, Private):
             if (silenced := int(sizes[sizes < size].sum())) not in models:
@@ -99,10 +100,14 @@ def _attack_shards(
         chosen = random.choice(len(pool), 2 * size, replace=False)
         rows = pool.take(chosen[:size])
         part = method.partition(rows, 1, task)[0]
-        update = method.local_update(Shard(ShardId("tiny", 0), rows.take(part.positions), part.memory), task)
+        shard = Shard(
+            ShardId("tiny", 0), rows.take(part.positions), part.memory, mask_level=default_mask_level(size)
+        )
+        update = method.local_update(shard, task)
         sums = server.count_times_centre(update, None, size) if update and server.reads_sums else None
         clues += [sums] * size
         truth.append(attacks.decoder.truth(rows))
         if update and server.reads_scatter:
-            scores[:] = server.presence(update, pool.features[chosen])
+            scores[:size] = server.presence(update, size, rows)
+            scores[size:] = server.presence(update, size, pool.take(chosen[size:]))
     return clues, np.vstack(truth), presence

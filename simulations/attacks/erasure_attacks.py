@@ -19,13 +19,21 @@ from pateraser_fl.learning.hashing import draw
 from pateraser_fl.settings import Settings
 from simulations.attacks.attacker import Attacker, Observed
 from simulations.attacks.features import layer_widths, view_features
-from simulations.attacks.outsider import Candidates, outsider_roc, round_candidates, with_likeness
+from simulations.attacks.outsider import (
+    Candidates,
+    Influence,
+    outsider_roc,
+    round_candidates,
+    smoothed_rocs,
+    with_likeness,
+)
 from simulations.attacks.own_attacks import Attack
 from simulations.attacks.population import Population, one_row_each
-from simulations.attacks.reconstruction import Decoder, Recovery
+from simulations.attacks.reconstruction import Clue, Decoder, Recovery
 from simulations.attacks.roc import Roc
 from simulations.attacks.rounds import AttackedFederation, ErasureRound
-from simulations.attacks.server import Clue, CuriousServer
+from simulations.attacks.server import SMOOTHING, CuriousServer
+from simulations.attacks.smoothing import Step
 from simulations.attacks.views import PARTIES, Party, View
 
 FEWEST_PATIENTS = 80  # a quarter of these are shadow patients, and a regression needs about twenty
@@ -42,6 +50,7 @@ class Exposure:
     Attributes:
         clients_per_request: the clients contacted, for each request.
         outsider: membership, from the models before and after.
+        outsider_with_every_model: the same from the whole series of models.
         server, history, outsider_rebuilds: reconstruction from the messages, from the server's memory before
             and after, and from the two models; each by the attack that did best on the shadow erasures.
         attempts: by party, every attack's result; only for single requests.
@@ -51,6 +60,7 @@ class Exposure:
     rounds: int
     clients_per_request: float
     outsider: Roc
+    outsider_with_every_model: Roc
     server: Recovery | None
     history: Recovery | None
     outsider_rebuilds: Recovery | None
@@ -68,12 +78,16 @@ class SmallSites:
 
 @dataclass(eq=False)
 class _Rounds:
-    """What the parties saw, and for each round its candidates, its rows and whether it was a shadow."""
+    """What the parties saw, and for each round its candidates, its rows and whether it was a shadow.
+
+    `steps` has an entry for each of the server's views that the smoothing attack can read, by its position.
+    """
 
     seen: dict[Party, Observed] = field(default_factory=lambda: {party: Observed() for party in PARTIES})
     candidates: list[Candidates] = field(default_factory=list)
     rows: list[Floats] = field(default_factory=list)
     is_shadow: list[bool] = field(default_factory=list)
+    steps: dict[int, Step] = field(default_factory=dict)
     scored_clients: int = 0
 
     @property
@@ -107,9 +121,8 @@ class ErasureAttacks:
         self.strangers = one_row_each(target.held_out.take(~theirs))
         self.known = Population.of(target.held_out.take(theirs), self.settings)
         self.decoder = Decoder(self.known, settings.schema)
-        self.server = CuriousServer(
-            self.known, target.task.n_classes, settings.method.update_shapes(target.task)
-        )
+        self.server = CuriousServer(self.known, self.decoder, settings.method, target.task)
+        self._influence = Influence(self.known, target.model)
         self.largest_batch, self._widths = target.largest_batch, layer_widths(target.model)
         self.shadow_erasures = min(erasures, int(target.shadow.sum()))
 
@@ -163,11 +176,15 @@ class ErasureAttacks:
             reported.append(next((one for one in attempts[party] if one.attack == best), None))
         server, history, outsider = reported
         roc = outsider_roc(self._candidates(shadows, True), self._candidates(real, False), self.settings.seed)
+        rehearsed = smoothed_rocs(shadows.candidates, np.array(shadows.is_shadow))
+        best_way = np.argmax([one.auc for one in rehearsed])
+        smoothed = smoothed_rocs(real.candidates, ~np.array(real.is_shadow))[best_way]
         return Exposure(
             len(real.rows[0]),
             real.is_shadow.count(False),
             real.scored_clients / int(scored.sum()),
             roc,
+            smoothed,
             server,
             history,
             outsider,
@@ -196,18 +213,21 @@ class ErasureAttacks:
                 is_shadow = (number + 1) * n_shadow // total > number * n_shadow // total
                 one = self.target.erase(self.target.shadow if is_shadow else among, batch)
                 strangers = self.known.rows if is_shadow else self.strangers
-                rounds.candidates.append(round_candidates(one, strangers, self.known, self._random))
+                rounds.candidates.append(round_candidates(one, strangers, self._influence, self._random))
                 rounds.rows.append(self.decoder.truth(one.erased))
                 rounds.is_shadow.append(is_shadow)
                 rounds.scored_clients += 0 if is_shadow else one.clients
-                self._record(one, rounds.seen, read)
+                self._record(one, rounds, read)
                 advance(1)
+        if rounds.steps:
+            evidence = self.server.weigher.smoothed(list(rounds.steps.values()))
+            for at, clue in zip(rounds.steps, self.server.likeliest(evidence), strict=True):
+                rounds.seen["server"].special[at][SMOOTHING] = clue
         return rounds
 
-    def _record(
-        self, one: ErasureRound, seen: dict[Party, Observed], read: Mapping[Party, list[str]]
-    ) -> None:
+    def _record(self, one: ErasureRound, rounds: _Rounds, read: Mapping[Party, list[str]]) -> None:
         """Features are made of the arrays that a party will `read`; of all, where that is not known yet."""
+        seen = rounds.seen
 
         def keep(view: View, special: dict[str, Clue]) -> int:
             observed, names = seen[view.party], read.get(view.party, view.after)
@@ -221,7 +241,10 @@ class ErasureAttacks:
             self.server.start_again()
         view_of: dict[int, int] = {}
         for view in one.views:
-            view_of = dict.fromkeys(view.positions, keep(view.messages, self.server.clues(view))) | view_of
+            position = keep(view.messages, self.server.clues(view))
+            view_of = dict.fromkeys(view.positions, position) | view_of
+            if (step := self.server.step(view)) is not None:
+                rounds.steps[position] = step
         seen["server"].view_of += [view_of.get(at) for at in range(len(one.erased))]
         for whole in (one.history, one.outsider):
             at = keep(whole, {}) if whole.before or whole.after else None

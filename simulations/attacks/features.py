@@ -1,6 +1,5 @@
 """Sets of features that the regression tries, made from the shapes of a view's arrays alone."""
 
-from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import TypeAlias
@@ -10,6 +9,7 @@ import numpy as np
 from pateraser_fl.arrays import Arrays, Floats
 from pateraser_fl.learning.model import Model
 from simulations.attacks.views import View
+from simulations.attacks.wiener import runs_of
 
 Key: TypeAlias = tuple[str, str, int]
 """An array's name, what was made of it, and the length of the result."""
@@ -79,18 +79,16 @@ def without_shared_noise(changes: Floats, series: Sequence[Hashable]) -> Floats:
     """
     from scipy.linalg import toeplitz
 
-    runs = defaultdict(list)
-    for position, name in enumerate(series):
-        runs[name].append(position)
-    longest, mean, spread = max(map(len, runs.values()), default=0), changes.mean(axis=0), changes.std(axis=0)
+    runs = runs_of(series)
+    longest, mean, spread = max(map(len, runs), default=0), changes.mean(axis=0), changes.std(axis=0)
     if longest < _SHORTEST_SERIES or not spread.any():
         return changes
     scaled = (changes - mean) / np.where(spread > 0, spread, np.inf)
-    spectra = (np.fft.rfft(scaled[run], 2 * longest, axis=0) for run in runs.values())
+    spectra = (np.fft.rfft(scaled[run], 2 * longest, axis=0) for run in runs)
     lags = np.fft.irfft(sum(np.square(np.abs(one)).sum(axis=1) for one in spectra))[:longest]
     correlations, result = lags / lags[0], np.empty(changes.shape)
     correlations[np.abs(correlations) < _CHANCE / np.sqrt(lags[0])] = 0.0
-    for run in runs.values():
+    for run in runs:
         values, vectors = np.linalg.eigh(toeplitz(correlations[: len(run)]))
         precision = vectors / values.clip(_LEAST_VARIANCE) @ vectors.T
         result[run] = mean + precision @ (changes[run] - mean) / np.diag(precision)[:, None]

@@ -34,7 +34,8 @@ def measure_leakage(
     workers: Workers,
 ) -> list[Leakage]:
     """Every method gets the same patients, sites and number of shadow erasures, so that none is favoured."""
-    settings = replace(with_enough_held_out(cohort, settings), shards=settings.shards, simulated=True)
+    share = with_enough_held_out(cohort, settings).test_share
+    settings = replace(settings, test_share=share, simulated=True)
 
     def measure(name: str) -> Leakage:
         try:

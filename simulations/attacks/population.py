@@ -109,4 +109,4 @@ def simulated_sites(rows: Rows, settings: Settings, patients_a_shard: float) -> 
     most, iterates = sum(settings.shards.values()), isinstance(settings.method, RoundsMethod)
     wanted = max(min(most, total / patients_a_shard), min(most, _FEWEST_CLIENTS) if iterates else 1)
     shards = {name: max(int(share * wanted), 1) for name, share in zip(names, shares, strict=True)}
-    return cohort, replace(settings, shards=shards, test_share=0.0, validation=False)
+    return cohort, replace(settings, shards=shards, mask_levels={}, test_share=0.0, validation=False)

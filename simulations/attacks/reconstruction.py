@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pateraser_fl.arrays import Floats
+from pateraser_fl.arrays import Bools, Floats
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.learning.rows import Rows
 from simulations.attacks.population import Population
-from simulations.attacks.server import Clue
 from simulations.experiment.intervals import Estimate, estimate
 
 TOLERANCE = 0.1
@@ -26,6 +25,21 @@ _FREEDOM = 4.0
 """Of the Student's t law taken for a clue's error, which has outliers where a shard clips."""
 
 
+class Clue(NamedTuple):
+    """An attack's raw result.
+
+    Attributes:
+        values: (d + c,) one patient's values and class indicators, plus the deviations of the others;
+            NaN where the attack has no estimate.
+        others: how many other patients left in the same step, and blur the values.
+        decided: whether the attack has weighed the population itself, so that `values` is its last word.
+    """
+
+    values: Floats
+    others: int
+    decided: bool = False
+
+
 @dataclass(frozen=True)
 class Recovery:
     """Shares recovered, as means over patients with 95% intervals.
@@ -34,7 +48,7 @@ class Recovery:
         attack: the name of the one that was used.
         values, label: by the attack.
         guessed_values, guessed_label: by naming the population's likeliest value.
-        gain: `values` less `guessed_values`, patient by patient.
+        gain, label_gain: the attack's share less the guess's, patient by patient.
         arrays: those that the regression chose to read, if that was the attack.
     """
 
@@ -44,6 +58,7 @@ class Recovery:
     gain: Estimate
     label: Estimate
     guessed_label: Estimate
+    label_gain: Estimate
     arrays: tuple[str, ...] = ()
 
 
@@ -107,11 +122,28 @@ class Decoder:
         """Score the patients `truth`. For one without a clue, the attack is the population's guess."""
         guess, found = self.decode([None], scale), self.decode(clues, scale)
         (values, label), (guessed, guessed_label) = self._score(found, truth), self._score(guess, truth)
-        shares = (values, guessed, values - guessed, label, guessed_label)
-        found_share, guessed_share, gain, found_label, likeliest_label = (
-            estimate(share.tolist()) or Estimate(0.0, None, None, 0) for share in shares
+
+        def mean(shares: Floats) -> Estimate:
+            return estimate(shares.tolist()) or Estimate(0.0, None, None, 0)
+
+        return Recovery(
+            attack,
+            values=mean(values),
+            guessed_values=mean(guessed),
+            gain=mean(values - guessed),
+            label=mean(label),
+            guessed_label=mean(guessed_label),
+            label_gain=mean(label - guessed_label),
         )
-        return Recovery(attack, found_share, guessed_share, gain, found_label, likeliest_label)
+
+    def likeliest(self, weights: Floats, rows: Rows) -> list[Clue]:
+        """For each row of (t, n) weights on n known `rows`, the values that would be right most often."""
+        table = self.truth(rows)
+        best = np.empty((len(weights), table.shape[1]))
+        for field in self._fields:
+            right = self._is_right(field, field.values, table[:, None, field.at])
+            best[:, field.at] = field.values[(weights @ right.astype(float)).argmax(axis=1)]
+        return [Clue(values, 0, decided=True) for values in best]
 
     def decode(self, clues: Sequence[Clue | None], scale: Floats) -> Floats:
         """(n, d + c) the best guess at each patient."""
@@ -135,14 +167,16 @@ class Decoder:
                 best[:, at.start] = _likeliest(values[:, 0], weights, *own, TOLERANCE * self.spread[at.start])
             else:
                 best[:, at] = values[weights.argmax(axis=1)]
-        return best
+        decided = np.array([(clue or nothing).decided for clue in clues], bool)
+        return np.where(decided[:, None], told, best)
+
+    def _is_right(self, field: _Field, found: Floats, truth: Floats) -> Bools:
+        allowed = TOLERANCE * self.spread[field.at] if field.is_number else 0.0
+        return np.all(np.abs(found - truth) <= allowed, axis=-1)
 
     def _score(self, found: Floats, truth: Floats) -> tuple[Floats, Floats]:
         """Each patient's share of values recovered, and whether their label was."""
-        right = []
-        for at, is_number, _, _ in self._fields:
-            allowed = TOLERANCE * self.spread[at] if is_number else 0.0
-            right.append((np.abs(found[..., at] - truth[:, at]) <= allowed).all(axis=1))
+        right = [self._is_right(field, found[:, field.at], truth[:, field.at]) for field in self._fields]
         present = sum(~np.isnan(truth[:, field.at]).any(axis=1) for field in self._fields[:-1])
         return np.sum(right[:-1], axis=0) / np.maximum(present, 1), right[-1].astype(float)
 

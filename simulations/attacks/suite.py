@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from pateraser_fl.data.cohort import Cohort
+from pateraser_fl.errors import InputError
 from pateraser_fl.methods.private.method import Private
 from pateraser_fl.methods.registry import require
 from pateraser_fl.settings import Settings
@@ -10,10 +11,13 @@ from simulations.attacks.defences import PrivateDefence, TinyShard, private_defe
 from simulations.attacks.effort import FULL, HEADLINE, REDUCED, Effort, why_slow
 from simulations.attacks.erasure_attacks import ErasureAttacks, Exposure, SmallSites, with_enough_held_out
 from simulations.attacks.forgetting import STAGES, Forgetting, audit_forgetting
-from simulations.attacks.own_attacks import load_attacks
+from simulations.attacks.one_shard import MaskAudit, audit_mask
+from simulations.attacks.own_attacks import Attack, load_attacks
+from simulations.attacks.server import is_maskable
 from simulations.options.commands import AuditOptions
 
 MOST_QUERIES = 5000  # held-out rows behind an AUROC unless --max-queries says otherwise, to bound the time
+_WATCHED_ERASURES = 400  # at one shard: many times the span over which smoothing averages
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,7 @@ class Audit:
         small_sites: None where the sites are much of a size.
         skipped_batches: those too large for the federation.
         private: None where that is the audited method, or nobody was erased.
+        mask: None where the method has none.
         notes: the audited model's.
         effort, why_reduced: what was used, and why a default was lowered, if one was.
         own_attacks: the names of a researcher's.
@@ -50,6 +55,7 @@ class Audit:
     skipped_batches: tuple[int, ...]
     tiny_shards: tuple[TinyShard, ...]
     private: PrivateDefence | None
+    mask: MaskAudit | None
     notes: tuple[str, ...]
     effort: Effort
     why_reduced: str | None
@@ -61,13 +67,16 @@ class Audit:
         return [one for one in (self.forgetting, self.withdrawal) if one is not None]
 
 
-def run_audit(cohort: Cohort, settings: Settings, options: AuditOptions) -> Audit:
+def run_audit(cohort: Cohort, settings: Settings, options: AuditOptions) -> Audit | MaskAudit:
     """Attack simulated federations of those patients and settings, and measure the defences."""
-    own, settings = (
-        load_attacks(options.attacks),
-        with_enough_held_out(cohort, replace(settings, simulated=True)),
-    )
+    own = load_attacks(options.attacks)
+    settings = with_enough_held_out(cohort, replace(settings, simulated=True))
     erases, withdraws = _events(settings)
+    has_mask = erases and is_maskable(settings.method, settings.task())
+    if options.only_mask:
+        if not has_mask:
+            raise InputError("--only-mask needs a method with a mask, such as exact or curves; leave it out.")
+        return _audit_mask(cohort, settings, options, own)
     defence, queries = options.defence(settings.method), options.max_queries or MOST_QUERIES
     slow = None if options.shadows and options.erasures and options.batches else why_slow(cohort, settings)
     usual = REDUCED if slow else FULL
@@ -104,6 +113,7 @@ def run_audit(cohort: Cohort, settings: Settings, options: AuditOptions) -> Audi
         skipped_batches=tuple(wanted[len(exposures) :]),
         tiny_shards=tiny_shards(attacks, queries),
         private=private_defence(attacks, defence, queries) if defend else None,
+        mask=_audit_mask(cohort, settings, options, own) if has_mask else None,
         notes=target.model.notes,
         effort=effort,
         why_reduced=slow,
@@ -147,6 +157,13 @@ def headline(forgetting: Forgetting, exposure: Exposure | None) -> dict[str, flo
         "reconstruction": server.values.mean if server else None,
         "population_guess": server.guessed_values.mean if server else None,
     }
+
+
+def _audit_mask(
+    cohort: Cohort, settings: Settings, options: AuditOptions, own: dict[str, Attack]
+) -> MaskAudit:
+    erasures = options.erasures or _WATCHED_ERASURES
+    return audit_mask(cohort, settings, options.shard_patients, erasures, options.seeds, own, options.workers)
 
 
 def _events(settings: Settings) -> tuple[bool, bool]:

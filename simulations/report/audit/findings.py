@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from simulations.attacks.erasure_attacks import Exposure
 from simulations.attacks.forgetting import STAGES, STAYING, Forgetting, Group, gravest
+from simulations.attacks.one_shard import MaskAudit
 from simulations.attacks.reconstruction import Recovery
 from simulations.attacks.suite import Audit
+from simulations.report.audit.mask import figure_text, mask_unchecked, succeeds
 from simulations.report.audit.sentences import NOT_ATTACKED, attack_title, auc_text, group_title
 from simulations.report.formats import counted
 
@@ -34,13 +36,17 @@ class Finding(NamedTuple):
     sentence: str
 
 
-def findings(audit: Audit) -> list[Finding]:
+def findings(audit: Audit | MaskAudit) -> list[Finding]:
+    if isinstance(audit, MaskAudit):
+        return [_under_the_mask(audit)]
     found = [one for measured in audit.memberships for one in _membership(audit, measured)]
     if audit.exposures:
         found += _revealed(audit.exposures[0])
         if (small := audit.small_sites) is not None:
             place = f"At the {counted(small.sites, 'smallest site')} (up to {small.patients:,} patients)"
             found += _worse_at(place, small.exposure, audit.exposures[0])
+    if audit.mask:
+        found += findings(audit.mask)
     return sorted(found, key=lambda one: -one.gravity)
 
 
@@ -48,11 +54,13 @@ def beats_guessing(recovery: Recovery | None) -> bool:
     """Whether an attack clearly beat guessing, at the values or at the label."""
     if recovery is None:
         return False
-    return (recovery.gain.low or 0) > 0 or (recovery.label.low or 0) > (recovery.guessed_label.high or 1)
+    return (recovery.gain.low or 0) > 0 or (recovery.label_gain.low or 0) > 0
 
 
-def unchecked(audit: Audit) -> list[str]:
+def unchecked(audit: Audit | MaskAudit) -> list[str]:
     """What no attack was run on, so that a missing figure is not taken for the absence of a leak."""
+    if isinstance(audit, MaskAudit):
+        return mask_unchecked(audit)
     first, refuses = audit.exposures[0] if audit.exposures else None, audit.settings.method.refuses
     why = "the method refuses that" if "withdraw" in refuses else "there is only one site"
     gaps = {
@@ -60,18 +68,21 @@ def unchecked(audit: Audit) -> list[str]:
         f"a withdrawn site, since {why}": audit.withdrawal is None,
         "what a server can rebuild, since no message of an erasure held any numbers": first
         and not first.server,
-        "membership in a tiny shard, which needs scatter, centre and spread in an update": any(
+        "membership in a tiny shard, since no attack reads this method's update": any(
             one.presence is None for one in audit.tiny_shards
         ),
     }
     tried = {one.attack for found in first.attempts.values() for one in found} if first else set()
     gaps |= {f"anything by {name}, which gave no estimate": name not in tried for name in audit.own_attacks}
-    return [f"{NOT_ATTACKED.capitalize()}: {gap}." for gap, applies in gaps.items() if applies]
+    lines = [f"{NOT_ATTACKED.capitalize()}: {gap}." for gap, applies in gaps.items() if applies]
+    return lines + unchecked(audit.mask) if audit.mask else lines
 
 
 def advice(audit: Audit) -> list[str]:
     """For each leak that was found, the defence that helps against it, with this audit's figures."""
     lines = []
+    if audit.mask and not audit.mask.mask:
+        lines.append("The mask is off; leave out --set mask=0 to hide erased rows from a party that watches.")
     if any(one.verdict == "not forgotten" for one in audit.memberships):
         lines.append(
             "To forget, use a method whose erasure equals retraining, such as exact; batches do not help."
@@ -118,6 +129,20 @@ def _membership(audit: Audit, measured: Forgetting) -> Iterator[Finding]:
             )
 
 
+def _under_the_mask(audit: MaskAudit) -> Finding:
+    values, outcome, who = (one for one in audit.answers if one.case == "server")
+    gravity = _SINGLED_OUT if any(succeeds(one, one.masked) for one in audit.answers) else 0.0
+    if values.masked and succeeds(values, values.masked):
+        gravity = _REBUILT + 2 * values.masked.figure.mean
+    return Finding(
+        gravity,
+        f"Over {audit.erasures:,} erasures at one shard of {audit.patients:,} patients, a server that "
+        f"watches gains {figure_text(values, values.masked)} points of the values and "
+        f"{figure_text(outcome, outcome.masked)} of the outcome. Given a whole row, it tells whether that "
+        f"patient was erased with AUC {figure_text(who, who.masked)}.",
+    )
+
+
 def _remembers(measured: Forgetting) -> bool:
     return bool(measured.history) and (
         measured.stale_worlds > 0 or gravest(measured.history).verdict == "not forgotten"
@@ -149,6 +174,9 @@ def _revealed(exposure: Exposure) -> Iterator[Finding]:
             f"{recovery.guessed_values.mean:.1%} and {recovery.guessed_label.mean:.0%}.",
         )
     roc, start = exposure.outsider, "An outsider with the models from before and after"
+    if exposure.outsider_with_every_model.auc > roc.auc:
+        roc = exposure.outsider_with_every_model
+        start = "An outsider who keeps every model"
     if roc.low > 0.5:
         yield Finding(
             _SINGLED_OUT + 2 * (roc.auc - 0.5), f"{start} tells who was erased with AUC {auc_text(roc)}."
@@ -204,6 +232,7 @@ def _private(audit: Audit) -> Iterator[str]:
         known = audit.auroc is not None and defence.auroc is not None
         cost = f"; AUROC moves by {100 * ((defence.auroc or 0) - (audit.auroc or 0)):+z.1f} points" * known
         yield (
-            f"Method private at ε = {defence.method.epsilon:g} gives a guarantee: for single requests, "
+            f"Method private at ε = {defence.method.epsilon:g} has a guarantee outside simulations; "
+            "here, for single requests, "
             f"{_left(defence.exposure)}{cost}."
         )

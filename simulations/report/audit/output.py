@@ -7,15 +7,18 @@ from typing import Any
 from rich.console import Console
 
 from pateraser_fl.cli.shell import json_text
+from pateraser_fl.data.schema import Schema
 from pateraser_fl.methods.registry import method_options
 from simulations.attacks.defences import PrivateDefence
 from simulations.attacks.erasure_attacks import Exposure
 from simulations.attacks.forgetting import STAGES, Forgetting, Group
+from simulations.attacks.one_shard import MaskAudit
 from simulations.attacks.roc import Roc
 from simulations.attacks.suite import Audit, headline
 from simulations.options.inputs import Inputs
 from simulations.report.audit import sentences
 from simulations.report.audit.findings import advice, findings, unchecked
+from simulations.report.audit.mask import mask_blocks
 from simulations.report.audit.page import audit_page
 from simulations.report.notebook import notebook_html, printed
 from simulations.report.run.output import attributes, setup_json
@@ -28,7 +31,7 @@ class AuditResult:
     """What `audit` returns. It shows its findings like a `Comparison`, and `json()` has every figure."""
 
     _inputs: Inputs
-    _audit: Audit
+    _audit: Audit | MaskAudit
     _command: str
 
     def write(self, folder: str | Path) -> None:
@@ -52,15 +55,14 @@ class AuditResult:
         return notebook_html(self._blocks())
 
     def _blocks(self) -> list[str | TextTable]:
-        audit, (gravest, *others) = self._audit, self.sentences()
-        lines = [*others, *(f"Defence: {one}" for one in advice(audit))]
-        blocks: list[str | TextTable] = [
-            f"{sentences.title(audit)}. {sentences.patients_line(self._inputs)}\n",
-            gravest,
-            *lines,
-            *(f"Note: {note}" for note in sentences.notes(audit)),
-            "",
-        ]
+        audit = self._audit
+        heading = f"{sentences.title(self._inputs)}. {sentences.patients_line(self._inputs)}\n"
+        blocks: list[str | TextTable] = [heading, *self.sentences()]
+        if isinstance(audit, MaskAudit):
+            return [*blocks, "", *mask_blocks(audit)]
+        blocks += [f"Defence: {one}" for one in advice(audit)]
+        blocks += [f"Note: {note}" for note in sentences.notes(audit)]
+        blocks.append("")
         for measured in audit.memberships:
             blocks += [sentences.forgetting_table(measured), sentences.forgetting_setup(measured) + "\n"]
         if audit.exposures:
@@ -68,10 +70,20 @@ class AuditResult:
             blocks.append(
                 "\n".join([sentences.revealed_setup(audit), *sentences.private_notes(audit)]) + "\n"
             )
+        if audit.mask:
+            blocks += [*mask_blocks(audit.mask), ""]
         return [*blocks, sentences.tiny_table(audit)]
 
     def json(self) -> dict[str, Any]:
-        audit, small = self._audit, self._audit.small_sites
+        audit = self._audit
+        found = {
+            "findings": [one.sentence for one in findings(audit)],
+            "unchecked": unchecked(audit),
+            "warnings": list(self._inputs.reading.warnings),
+        }
+        if isinstance(audit, MaskAudit):
+            return {**setup_json(self._inputs, self._inputs.settings), "mask": asdict(audit), **found}
+        small = audit.small_sites
         return {
             **setup_json(self._inputs, audit.settings),
             "test_share": audit.settings.test_share,
@@ -80,7 +92,6 @@ class AuditResult:
             ),
             "effort": asdict(audit.effort) | {"why_reduced": audit.why_reduced},
             "headline": headline(audit.memberships[0], audit.exposures[0] if audit.exposures else None),
-            "findings": [one.sentence for one in findings(audit)],
             "advice": advice(audit),
             "forgetting": audit.forgetting and _forgetting(audit.forgetting),
             "withdrawal": audit.withdrawal and _forgetting(audit.withdrawal),
@@ -89,10 +100,10 @@ class AuditResult:
             and attributes(small, "sites", "patients") | {"revealed": exposure_json(small.exposure)},
             "skipped_batches": list(audit.skipped_batches),
             "tiny_shards": [asdict(one) | {"presence": _roc(one.presence)} for one in audit.tiny_shards],
-            "private": audit.private and _private(audit.private),
+            "private": audit.private and _private(audit.private, audit.settings.schema),
+            "mask": audit.mask and asdict(audit.mask),
             "notes": sentences.notes(audit),
-            "unchecked": unchecked(audit),
-            "warnings": list(self._inputs.reading.warnings),
+            **found,
         }
 
 
@@ -115,12 +126,14 @@ def _roc(roc: Roc | None) -> dict[str, Any] | None:
 
 
 def exposure_json(exposure: Exposure) -> dict[str, Any]:
-    return asdict(exposure) | {"outsider": _roc(exposure.outsider)}
+    rocs = {name: _roc(getattr(exposure, name)) for name in ("outsider", "outsider_with_every_model")}
+    return asdict(exposure) | rocs
 
 
-def _private(defence: PrivateDefence) -> dict[str, Any]:
+def _private(defence: PrivateDefence, schema: Schema) -> dict[str, Any]:
     return {
         "method_settings": method_options(defence.method),
+        "privacy": defence.method.guarantee(schema, simulated=True),
         "revealed": defence.exposure and exposure_json(defence.exposure),
         "auroc": defence.auroc,
         "notes": list(defence.notes),

@@ -6,10 +6,12 @@ import numpy as np
 
 from pateraser_fl.methods.registry import method_name
 from simulations.attacks.forgetting import STAGES, Forgetting
+from simulations.attacks.one_shard import MaskAudit
 from simulations.attacks.suite import Audit
 from simulations.options.inputs import Inputs
 from simulations.report.audit import sentences
 from simulations.report.audit.findings import GRAVE, advice, findings, unchecked
+from simulations.report.audit.mask import mask_blocks
 from simulations.report.page import Block, Bullets, Plot, Section, Tile, Verdict, render_page
 from simulations.report.plots import BLUE, GREEN, GREY, INK, ORANGE, add_legend, new_figure
 from simulations.report.reproduce import reproduce_section, settings_rows
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 _LINES = {"original": (ORANGE, "-", 1.8), "erased": (BLUE, "-", 3.0), "retrained": ("#8fd3ff", "--", 1.3)}
 _TINY = (
     "Membership is whether the server can tell that a patient whose row it knows is in the shard. The values "
-    "come from counts and centres alone, so they are a floor: the spreads and scatters tell more."
+    "come from the column sums alone, so they are a floor: the rest of the update tells more."
 )
 _LIMITS = (
     "An attack shows a leak when it succeeds. When it fails, a better one may still succeed.",
@@ -30,14 +32,37 @@ _LIMITS = (
 )
 
 
-def audit_page(inputs: Inputs, audit: Audit, command: str) -> str:
+def audit_page(inputs: Inputs, audit: Audit | MaskAudit, command: str) -> str:
     gravest, *others = findings(audit)
-    doubts = [*unchecked(audit), *sentences.notes(audit)]
+    doubts = unchecked(audit)
+    if isinstance(audit, Audit):
+        doubts += sentences.notes(audit)
+        sections = _sections(audit)
+    else:
+        sections = [_mask_section(audit)]
     verdict = Verdict(
         gravest.sentence,
         [*(one.sentence for one in others), *doubts],
         "bad" if gravest.gravity >= GRAVE else "warn" if gravest.gravity or doubts else "good",
     )
+    settings = audit.settings if isinstance(audit, Audit) else inputs.settings
+    sections.append(Section("Limits", [Bullets(_LIMITS)]))
+    sections.append(reproduce_section(command, [*inputs.described(), *settings_rows(settings)]))
+    return render_page(
+        sentences.title(inputs),
+        verdict,
+        sections,
+        subtitle=sentences.patients_line(inputs),
+        tiles=_tiles(audit) if isinstance(audit, Audit) else (),
+        warnings=inputs.reading.warnings,
+    )
+
+
+def _mask_section(audit: MaskAudit | None) -> Section:
+    return Section("What does the mask stop?", mask_blocks(audit) if audit else [])
+
+
+def _sections(audit: Audit) -> list[Section]:
     forgot = "The attack's ROC on log scales. Where erasure equals retraining, those two curves coincide."
     membership: list[Block] = []
     for measured in audit.memberships:
@@ -53,20 +78,13 @@ def audit_page(inputs: Inputs, audit: Audit, command: str) -> str:
             *sentences.private_notes(audit),
         ]
     defences = advice(audit)
-    sections = [
+    return [
         Section("What would help?", [Bullets(defences)] if defences else []),
         Section("Did it forget?", membership),
         Section("What did erasing reveal?", revealed),
+        _mask_section(audit.mask),
         Section("Tiny shards", [_TINY, sentences.tiny_table(audit)]),
-        Section("Limits", [Bullets(_LIMITS)]),
-        reproduce_section(command, [*inputs.described(), *settings_rows(audit.settings)]),
     ]
-    title, subtitle, warnings = (
-        sentences.title(audit),
-        sentences.patients_line(inputs),
-        inputs.reading.warnings,
-    )
-    return render_page(title, verdict, sections, subtitle=subtitle, tiles=_tiles(audit), warnings=warnings)
 
 
 def _tiles(audit: Audit) -> list[Tile]:

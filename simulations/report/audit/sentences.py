@@ -17,8 +17,9 @@ _GROUPS = {
     WITHDRAWN: "a withdrawn site's patients",
 }
 _ATTACKS = {
-    "count_times_centre": "count × centre",
-    "whole_history": "count × centre over the whole history",
+    "count_times_centre": "column sums",
+    "whole_history": "column sums over the whole history",
+    "smoothing": "smoothing over the whole history",
     "rank_one": "the rank-one change in R_k",
 }
 _PARTIES = {"server": "server", "history": "server's memory", "outsider": "outsider"}
@@ -29,8 +30,8 @@ def group_title(name: str) -> str:
     return _GROUPS.get(name, name)
 
 
-def title(audit: Audit) -> str:
-    return f"Privacy audit of method {method_name(audit.settings.method)}"
+def title(inputs: Inputs) -> str:
+    return f"Privacy audit of method {method_name(inputs.settings.method)}"
 
 
 def attack_title(recovery: Recovery) -> str:

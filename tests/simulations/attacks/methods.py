@@ -66,9 +66,9 @@ class SitesOnly(Archive):
 class ReusedNoise(Private):
     """As much noise as `private`, but the same in every release."""
 
-    def _release(self, shard, task):
+    def _noisy(self, rows, task, memory):
         noise = self.deviations(task) * np.random.default_rng(0).normal(size=self.deviations(task).shape)
-        return true_moments(shard.rows, task).flat() + noise
+        return true_moments(rows, task).flat() + noise
 
 
 def read_the_sketch(shadows, rows, views):

@@ -17,9 +17,10 @@ from simulations.attacks.defences import tiny_shards
 from simulations.attacks.erasure_attacks import ErasureAttacks
 from simulations.attacks.forgetting import audit_forgetting, gravest, judge
 from simulations.attacks.population import Population
-from simulations.attacks.reconstruction import Decoder
+from simulations.attacks.reconstruction import Clue, Decoder
 from simulations.attacks.roc import measure_roc
-from simulations.attacks.server import Clue, rank_one_gap
+from simulations.attacks.server import rank_one_gap
+from simulations.baselines.anchored import Anchored
 from simulations.baselines.controls import Ignore
 from simulations.cohorts.datasets import array_cohort, load_dataset
 from simulations.hospitals import Hospital, generate_cohort
@@ -97,8 +98,8 @@ def test_the_verdict_needs_a_working_attack_and_flags_one_far_below_chance(origi
     assert judge(roc(original, 1), roc(erased, 2), roc(0, 3)) == verdict
 
 
-def test_exact_scores_the_same_as_retraining_where_the_attack_works():
-    result, groups = forgetting(Exact(anchors_per_class=2))
+def test_an_exact_erasure_scores_the_same_as_retraining_where_the_attack_works():
+    result, groups = forgetting(Anchored(anchors_per_class=2))
     assert groups.keys() == {"typical", "outliers", "anchors", "staying"}
     assert result.verdict == "forgotten" and result.decisive.original.auc >= 0.8
     assert result.equal_worlds == result.shadows + result.trials
@@ -108,7 +109,7 @@ def test_exact_scores_the_same_as_retraining_where_the_attack_works():
 
 
 def test_an_erasure_that_does_nothing_is_caught():
-    result, _ = forgetting(Ignore())
+    result, _ = forgetting(Ignore(mask=0))
     assert result.verdict == "not forgotten" and result.equal_worlds < result.shadows
     assert result.decisive.erased.auc == result.decisive.original.auc >= 0.8
 
@@ -121,7 +122,9 @@ def test_a_model_that_learns_only_in_its_encoder_is_attacked_through_it(method, 
     assert result.verdict == verdict
 
 
-@pytest.mark.parametrize(("method", "verdict"), [(Exact(), "forgotten"), (Ignore(), "not forgotten")])
+@pytest.mark.parametrize(
+    ("method", "verdict"), [(Exact(mask=0), "forgotten"), (Ignore(mask=0), "not forgotten")]
+)
 def test_a_withdrawn_site_is_attacked_among_unequal_sites(method, verdict):
     result = audit_forgetting(HOSPITALS, settings(method), patients=30, shadows=64, withdraw=True)
     (group,) = result.groups
@@ -145,12 +148,12 @@ def test_an_attack_that_fails_on_the_original_is_inconclusive():
 def test_samples_that_give_no_model_name_the_flag_to_raise():
     one_class = replace(HOSPITALS, labels=np.zeros(len(HOSPITALS), int))
     with pytest.raises(TrainingError, match="raise --patients"):
-        audit_forgetting(one_class, settings(Exact()), patients=20, shadows=4)
+        audit_forgetting(one_class, settings(Exact(mask=0)), patients=20, shadows=4)
 
 
 @pytest.fixture(scope="module")
 def undefended():
-    return ErasureAttacks(HOSPITALS, settings(Exact()), erasures=40)
+    return ErasureAttacks(HOSPITALS, settings(Exact(mask=0)), erasures=40)
 
 
 def test_a_lone_erasure_exposes_the_patient_and_a_batch_much_less(undefended):
@@ -168,7 +171,8 @@ def test_the_attackers_population_has_no_patient_of_the_federation_and_no_strang
 
 
 @pytest.mark.parametrize(
-    ("method", "leaks"), [(Private(), False), (Private(epsilon=1e9), True), (Ignore(), False)]
+    ("method", "leaks"),
+    [(Private(), False), (Private(epsilon=1e9), True), (Ignore(mask=0), False), (Exact(), False)],
 )
 def test_the_attacks_fail_under_noise_and_succeed_once_it_is_taken_away(method, leaks):
     exposure = ErasureAttacks(HOSPITALS, settings(method), erasures=40).measure()
@@ -182,6 +186,13 @@ def test_one_update_gives_a_lone_patient_away_and_min_patients_has_a_price(undef
     assert by_size[5].presence.auc > 0.9 > by_size[50].presence.auc
     small = np.count_nonzero(undefended.target.training.sites == "small") / len(undefended.target.training)
     assert (by_size[1].silenced_share, by_size[20].silenced_share) == (0, small)
+
+
+def test_the_mask_hides_the_values_of_a_tiny_shard():
+    by_size = {
+        one.patients: one for one in tiny_shards(ErasureAttacks(HOSPITALS, settings(Exact()), 40), 100)
+    }
+    assert by_size[1].recovery.gain.mean < 0.05 and by_size[5].presence.auc < 0.8
 
 
 def test_the_papers_scatter_changes_by_the_gap_to_the_anchor_which_rebuilds_the_row(undefended):
@@ -221,6 +232,6 @@ def test_a_heart_patient_is_rebuilt_without_a_defence_and_not_under_private(real
     cohort = replace(cohort, schema=cohort.schema.with_ranges(ranges))
     bare, noisy = (
         ErasureAttacks(cohort, settings(method, cohort, shards_per_site=10), 60).measure().server
-        for method in (Exact(), Private())
+        for method in (Exact(mask=0), Private())
     )
     assert bare.values.mean >= 0.9 and noisy.gain.low <= 0

@@ -33,7 +33,18 @@ def table(tmp_path):
 
 
 def test_the_options_reach_the_json_and_the_page_names_no_patient(table, tmp_path, capsys):
-    flags = ["--range", f"age=18:100,{HOSTILE}=-4:5", "--epsilon", "2", "--delta", "1e-6", "--releases", "50"]
+    flags = [
+        "--range",
+        f"age=18:100,{HOSTILE}=-4:5",
+        "--epsilon",
+        "2",
+        "--delta",
+        "1e-6",
+        "--releases",
+        "50",
+        "--set",
+        "mask=0",
+    ]
     flags += ["--batches", "3,5000", "--max-queries", "40", "--json", "--out", str(tmp_path / "out")]
     assert audit.main([*table, *QUICK, *flags]) == 0
     printed = capsys.readouterr().out
@@ -128,6 +139,7 @@ def test_method_private_is_audited_with_its_own_flags_even_as_its_account_runs_o
         (["--attack", "nowhere:attack"], "Cannot import attack"),
         (["--attack", "math:pi"], "not a function"),
         (["--attack", "attack"], "module:function"),
+        (["--only-mask", "--method", "paper"], "needs a method with a mask"),
         (["--epsilon", "-1"], "epsilon"),
         (["--method", "privat"], "did you mean 'private'"),
         (["--method", "private", "--dataset", "breast-cancer"], "--range"),

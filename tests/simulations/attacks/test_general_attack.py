@@ -25,7 +25,7 @@ def attacks(method, erasures=50, own=(), cohort=COHORT):
 
 
 def test_downdate_gives_the_row_to_the_server_and_its_memory_and_ignore_to_nobody():
-    exposure, control = attacks(load_method("downdate")).measure(), attacks(Ignore(), 20).measure()
+    exposure, control = attacks(load_method("downdate")).measure(), attacks(Ignore(mask=0), 20).measure()
     for found in (exposure.server, exposure.history):
         assert found.attack == "regression" and found.values.mean >= 0.9 > 0.4 > found.guessed_values.mean
     assert exposure.outsider_rebuilds.gain.low > 0.3
@@ -62,10 +62,9 @@ def test_a_gradient_of_the_erased_row_gives_it_away_in_whichever_round_it_is_sen
 
 def test_the_whole_history_under_correlated_noise_is_no_better_than_guessing_unless_noise_is_reused():
     sound, reused = (
-        attacks(kind(noise="correlated", releases=200), 60).measure().attempts["server"]
-        for kind in (Private, ReusedNoise)
+        attacks(kind(releases=200), 60).measure().attempts["server"] for kind in (Private, ReusedNoise)
     )
-    assert {one.attack for one in sound} == {"count_times_centre", "whole_history", "regression"}
+    assert {one.attack for one in sound} == {"regression"}
     assert all(one.gain.low <= 0 and one.gain.mean < 0.02 for one in sound)
     assert all(one.gain.low > 0.1 for one in reused) and max(one.values.mean for one in reused) > 0.9
 

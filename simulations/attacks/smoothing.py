@@ -1,0 +1,162 @@
+"""The server's attacks on masked sums, for a server that knows the method and the population.
+
+Each first estimates what one patient added to a shard's sums, as `Evidence`. Any row can then be weighed by
+how likely it makes that evidence: the known patients, to guess at a row, or a candidate, to recognise it.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from pateraser_fl.arrays import Floats
+from pateraser_fl.learning.local_metric import recovered_sums
+from pateraser_fl.learning.mask import Sums, true_sums
+from pateraser_fl.learning.rows import Rows
+from pateraser_fl.learning.shard import Task
+from pateraser_fl.learning.update import Update
+from pateraser_fl.methods.exact import Exact
+from simulations.attacks.wiener import runs_of, smooth
+
+_MOST_KNOWN = 8000  # patients that are weighed, to bound the time
+_MOST_ENTRIES = 2000  # of the sums; a wider update is read where patients differ most against the noise
+_PILOT_ROWS = 200  # from which those entries are chosen
+_LEAST_NOISE = 1e-3  # a variance, so that without a mask the nearest known patients still have a likelihood
+_UNSEEN = 0.1  # of the mean variance: allowed for in the directions that too few known patients miss
+
+
+class Step(NamedTuple):
+    """A round at one shard, as the server saw it.
+
+    Attributes:
+        series: equal for steps that follow each other.
+        change: the entries of `SumsReader`, before less after.
+        level: the mask's.
+        requests: how many patients left.
+    """
+
+    series: Hashable
+    change: Floats
+    level: float
+    requests: int = 1
+
+
+class Evidence(NamedTuple):
+    """(t, k) estimates of what t patients added to the sums, and the variances of their errors."""
+
+    estimates: Floats
+    variances: Floats
+
+
+class SumsReader:
+    """Turns updates and rows into vectors of sums, in which the mask's noise at level 1 has variance 1."""
+
+    def __init__(self, method: Exact, task: Task, known: Rows) -> None:
+        self.method = method
+        self.task = task
+        self.bounds = method.bounds(task)
+        self.known = known.take(np.arange(min(len(known), _MOST_KNOWN)))
+
+        pilot = list(islice(self._sums_of_each(self.known), _PILOT_ROWS))
+        ones = Sums(*map(np.ones_like, pilot[0]))
+        deviations = Sums(*map(np.multiply, ones, self.bounds.deviations()))
+        diagonal = np.eye(len(ones.products), dtype=bool)
+        deviations.products[~diagonal] /= np.sqrt(2)
+        distinct = np.flatnonzero(_flat(ones._replace(products=np.triu(ones.products))))
+        signal = np.std([_flat(sums)[distinct] for sums in pilot], axis=0) / _flat(deviations)[distinct]
+        self._entries = distinct[np.argsort(-signal, kind="stable")[:_MOST_ENTRIES]]
+        self._deviations = _flat(deviations)[self._entries]
+
+    def of_update(self, update: Update) -> Floats:
+        return self._vector(recovered_sums(update, self.bounds))
+
+    def of_rows(self, rows: Rows) -> Floats:
+        """(n, k) what each row would add as a patient's only one."""
+        return np.array([self._vector(sums) for sums in self._sums_of_each(rows)])
+
+    @cached_property
+    def of_known(self) -> Floats:
+        return self.of_rows(self.known)
+
+    def _sums_of_each(self, rows: Rows) -> Iterator[Sums]:
+        points = self.method.features(rows.features, self.task)
+        for at in range(len(rows)):
+            yield true_sums(points[[at]], rows.labels[[at]], rows.keys[[at]], self.bounds)
+
+    def _vector(self, sums: Sums) -> Floats:
+        return _flat(sums)[self._entries] / self._deviations
+
+
+class Weigher:
+    """Works in the directions in which a shard's other patients vary independently.
+
+    Args:
+        others: (n, k) what known patients like those others add to the sums.
+        candidates: the same for known patients like the one who is attacked.
+    """
+
+    def __init__(self, others: Floats, candidates: Floats) -> None:
+        self._n_others = len(others)
+        self._mean = others.mean(axis=0)
+        centred = others - self._mean
+        variances, self._directions = np.linalg.eigh(centred.T @ centred / len(others))
+        unseen = _UNSEEN * variances.mean() * min(len(variances) / len(others), 1)
+        self._variances = variances.clip(0) + unseen
+        self._candidates = self._rotated(candidates)
+
+    def smoothed(self, steps: Sequence[Step]) -> Evidence:
+        """On a patient of each step, from all earlier and later updates of the same shard."""
+        requests = np.array([step.requests for step in steps])[:, None]
+        changes = self._rotated(np.array([step.change for step in steps]), requests)
+        variances = (requests - 1) * self._variances
+        for run in runs_of([step.series for step in steps]):
+            noise = steps[run[0]].level ** 2 + _LEAST_NOISE
+            changes[run], remaining = smooth(changes[run], requests[run] * self._variances, noise)
+            variances[run] += remaining
+        return Evidence(changes, variances)
+
+    def among(self, sums: Floats, patients: int, noise: float) -> Evidence:
+        """On one patient in each of (t, k) sums over that many, whose noise has that variance."""
+        others = patients - 1
+        variances = others * (1 + others / self._n_others) * self._variances + noise + _LEAST_NOISE
+        return Evidence(self._rotated(sums, patients), np.broadcast_to(variances, sums.shape))
+
+    def weights(self, evidence: Evidence) -> Floats:
+        """(t, n) the probability that the patient is each of the candidates."""
+        from scipy.special import softmax
+
+        return np.asarray(softmax(_log_likelihoods(evidence, self._candidates), axis=1))
+
+    def scores(self, evidence: Evidence, rows: Floats) -> Floats:
+        """(t, n) the log likelihood ratio of each of (n, k) rows against a typical patient.
+
+        The typical one is a mixture of the candidates and a Gaussian, which stands for the rest of the
+        population where the evidence is so sharp that no candidate is near it.
+        """
+        from scipy.special import logsumexp
+
+        estimates, variances = evidence
+        known = logsumexp(_log_likelihoods(evidence, self._candidates), axis=1, b=1 / len(self._candidates))
+        wider = variances + self._variances
+        gaussian = (np.square(estimates) * (1 / variances - 1 / wider) - np.log(wider / variances)) / 2
+        typical = np.logaddexp(known, gaussian.sum(axis=1))
+        return np.asarray(_log_likelihoods(evidence, self._rotated(rows)) - typical[:, None])
+
+    def _rotated(self, sums: Floats, patients: Floats | int = 1) -> Floats:
+        return (sums - patients * self._mean) @ self._directions
+
+
+def level_of(update: Update) -> float:
+    return float(update.extra["mask"])
+
+
+def _log_likelihoods(evidence: Evidence, rows: Floats) -> Floats:
+    """(t, n), each less that of the mean patient."""
+    precisions = 1 / evidence.variances
+    return (evidence.estimates * precisions) @ rows.T - precisions @ np.square(rows).T / 2
+
+
+def _flat(sums: Sums) -> Floats:
+    return np.concatenate([np.ravel(part) for part in sums])
