@@ -118,6 +118,8 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 )
         _warn(notes)
         settings = replace(settings, schema=cohort.schema.with_ranges(self.ranges or {}))
+        chosen = settings.with_sites(cohort)
+        settings = replace(chosen, mask_levels={**chosen.mask_levels, **settings.mask_levels})
         federation = Federation.create(cohort, settings)
         _warn(settings.method.cautions(settings.schema))
         federation.train()

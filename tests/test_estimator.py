@@ -170,6 +170,7 @@ def test_an_id_at_two_sites_needs_its_site_unless_ids_are_shared():
 def test_the_fitted_schema_makes_a_refit_equal_when_inference_would_differ():
     odd = X.copy()
     odd[0, 3] = 2
+    odd[1:, 3] *= np.arange(199) % 4 == 0  # rare enough that a number's scale differs from a 0/1 column's
     metric = PatEraser().fit(odd, Y, IDS)
     metric.erase(IDS[0])
     same = PatEraser(metric.n_shards_, schema=metric.schema_).fit(odd[1:], Y[1:], IDS[1:])
@@ -196,11 +197,18 @@ def test_it_masks_by_default():
 
 
 def test_erasing_a_whole_class_succeeds_and_leaves_no_model():
-    metric = fitted()
+    metric = fitted(method_params={"mask": 0})
     assert metric.erase(IDS[Y == 1]).model_sha256 is None
     with pytest.raises(TrainingError):
         metric.transform(X)
     assert "PatEraser" in metric._repr_html_()
+
+
+def test_a_masked_model_that_has_lost_a_class_says_that_it_learned_nothing():
+    metric = fitted()
+    assert not metric.model_.notes
+    metric.erase(IDS[Y == 1])
+    assert "Euclidean" in metric.model_.notes[0]
 
 
 def test_erasing_by_position_warns_if_the_frame_has_its_own_index():
@@ -235,6 +243,7 @@ def test_method_settings_and_ranges_have_their_effect():
     assert named == fitted(method=Exact(aggregation="mean")).model_.sha256 != fitted().model_.sha256
     assert fitted(ranges={"x1": (0, 99)}).schema_.columns[1].range == (0, 99)
     assert fitted(n_shards={"north": 3}).n_shards_ == {"north": 3, "south": 1}
+    assert fitted(mask_levels={"north": 3}).mask_levels_ == {"north": 3, "south": 1}
     assert fitted(method="paper").model_.sha256 != fitted().model_.sha256
 
 

@@ -1,7 +1,12 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
 from pateraser_fl.cli.main import main
+from pateraser_fl.data.schema import Schema
+from pateraser_fl.settings import Settings
+from pateraser_fl.settings_file import settings_toml
 from tests.cohorts import small_cohort
 from tests.folders import Command, write_csv
 
@@ -37,3 +42,13 @@ class Clinic(Command):
 def clinic(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Clinic(capsys)
+
+
+@pytest.fixture
+def public_settings(tmp_path):
+    """A settings file whose schema was not inferred, as method `private` needs."""
+    ranges = {"marker": (-4, 6), "age": (0, 100), "noise": (-400, 400)}
+    schema = Schema.of_numbers([*ranges, "smoker"], [0, 1], ["smoker"], ranges, label="outcome")
+    path = tmp_path / "public.toml"
+    path.write_text(settings_toml(Settings(replace(schema, id_column="id", site_column="site"))))
+    return path

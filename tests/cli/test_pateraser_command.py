@@ -215,17 +215,22 @@ def test_upgrade_retrains_under_a_new_version(run, monkeypatch):
     assert not run.json("upgrade", "f")["upgraded"]
     monkeypatch.setattr(Exact, "version", Exact.version + 1)
     assert "pateraser upgrade" in run("status", "f")
-    assert "pateraser upgrade" in run.error("erase", "f", "patient-0007")
     assert len(run.json("upgrade", "f")["contacted"]) == 4
     assert run.json("status", "f")["method_version"] == Exact.version
 
 
-def test_a_private_federation_counts_its_releases_and_verifies(run, capsys):
-    ranges = "marker=-4:6,age=0:100,noise=-400:400"
-    run("init", "p", "--data", "all.csv", *FLAGS, "--drop", "site", "--method", "private", "--range", ranges)
+def test_an_erasure_does_not_wait_for_an_upgrade(run, monkeypatch):
+    monkeypatch.setattr(Exact, "version", Exact.version + 1)
+    assert len(run.json("erase", "f", "patient-0007")["contacted"]) == 4
+    assert run.json("verify", "f")["ok"]
+    assert len(run.json("erase", "f", "patient-0008")["contacted"]) == 1
+
+
+def test_a_private_federation_counts_its_releases_and_verifies(run, public_settings, capsys):
+    run("init", "p", "--data", "all.csv", "--settings", public_settings, "--method", "private")
     run("erase", "p", "patient-0007")
     assert run.json("verify", "p", "--tolerance", 0)["ok"]
-    assert "spent 2 of its 100 releases" in run("status", "p")
+    assert "spent 2 of its 10,000 releases" in run("status", "p")
     assert main(["opt-in", "p", "--all"]) == 0 and "carry no noise" in capsys.readouterr().err
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pateraser_fl import Cohort, InputError, Patient, TrainingError
+from pateraser_fl import Cohort, Exact, InputError, Patient, TrainingError
 from pateraser_fl.scoring import score
 from tests.cohorts import digest, retrained_digest, small_cohort, trained, without
 
@@ -87,15 +87,20 @@ def test_a_shard_with_too_few_patients_is_silent_and_listed():
     large = small_cohort()
     federation = trained(Cohort.join([large, small_cohort(4, ("tiny",), first_id=500)]))
     assert {shard.site for shard in federation.silent_shards} == {"tiny"}
-    assert digest(federation) == digest(trained(large))
+    assert digest(federation) == retrained_digest(large, federation.settings)
 
 
 def test_training_says_why_there_is_no_model():
     cohort = small_cohort()
     with pytest.raises(TrainingError, match="needs 5 training patients"):
         trained(small_cohort(6))
-    with pytest.raises(TrainingError, match="constant or empty"):
-        trained(replace(cohort, features=np.ones_like(cohort.features)))
+    with pytest.raises(TrainingError, match="No shard holds two classes"):
+        trained(cohort, method=Exact(min_class_patients=1000))
+
+
+def test_constant_columns_give_a_model_that_says_it_learned_nothing():
+    cohort = small_cohort()
+    assert "Euclidean" in trained(replace(cohort, features=np.ones_like(cohort.features))).model.notes[0]
 
 
 def test_each_site_scores_the_model_on_its_own_patients():
