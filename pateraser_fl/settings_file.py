@@ -102,7 +102,7 @@ def method_settings(table: Mapping[str, Any]) -> dict[str, Any]:
         from pateraser_fl.methods.private.method import Private
 
         if issubclass(method_class(name), Private):
-            options = {"noise": "independent", "releases": 100} | options
+            options = {"noise": "independent", "releases": 100, "versions": 1} | options
     return without_retired(name, options)
 
 

@@ -29,7 +29,7 @@ def _demonstrate(options: OutputOptions) -> int:
         outcome = demonstrate(root, say)
     say("Erasure messages received: " + ", ".join(f"{k} {n}" for k, n in outcome.erase_messages.items()))
     verdict = "the same model, bit for bit" if outcome.equals_retrain else "ANOTHER MODEL"
-    say(f"Training in one process without that patient gives {verdict}.")
+    say(f"Training in one process without that patient, with the hospitals' secrets, gives {verdict}.")
     if options.json:
         sys.stdout.write(json_text({**asdict(outcome), "equals_retrain": outcome.equals_retrain}))
     return int(not outcome.equals_retrain)

@@ -1,3 +1,8 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +11,10 @@ from pateraser_fl import InputError, load_model
 from pateraser_fl.model_file import save_model
 from tests.cohorts import trained
 from tests.data.clinic import clinic, read
+
+STORED = Path(__file__).with_name("storage")
+AS_WRITTEN = json.loads((STORED / "models.json").read_text())
+"""Each committed model's digest and first point, as the release that wrote it gave them."""
 
 
 @pytest.fixture
@@ -33,7 +42,7 @@ def test_a_loaded_model_transforms_a_file_a_frame_or_encoded_rows(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": np.array(3)}, "newer release"),
+        ({"format": np.array(4)}, "newer release"),
         ({"centre": np.zeros(10)}, "damaged"),
         ({"about": np.array("{}")}, "damaged"),
         ({"matrix": np.array([len], dtype=object)}, "damaged"),
@@ -58,3 +67,21 @@ def test_no_damaged_byte_gives_another_model_or_a_traceback(saved):
             except InputError:
                 refused += 1
     assert refused > len(content) // 23
+
+
+@pytest.mark.parametrize("name", AS_WRITTEN)
+def test_a_file_of_every_format_keeps_its_digest_and_its_points(name, tmp_path):
+    loaded = load_model(STORED / name)
+    point = loaded.transform(STORED / "format-1" / "patients.csv")[0]
+    np.testing.assert_allclose(point, AS_WRITTEN[name]["point"], rtol=1e-12, atol=1e-14)
+    assert loaded.schema.scale.is_complete == name.startswith("format-3")
+    save_model(tmp_path / "again.npz", loaded.model, loaded.schema)
+    assert loaded.sha256 == load_model(tmp_path / "again.npz").sha256 == AS_WRITTEN[name]["sha256"]
+
+
+def test_a_new_process_finds_the_encoders_of_the_built_in_methods():
+    code = "import sys, pateraser_fl; print(*(pateraser_fl.load_model(one).sha256 for one in sys.argv[1:]))"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code, *(STORED / one for one in AS_WRITTEN)], text=True
+    )
+    assert printed.split() == [one["sha256"] for one in AS_WRITTEN.values()]

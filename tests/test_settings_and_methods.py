@@ -2,21 +2,23 @@ import json
 import sys
 import tomllib
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from pateraser_fl import Exact, InputError, Settings, load_method, load_settings
+from pateraser_fl import Exact, Federation, InputError, Settings, load_method, load_settings, read_cohort
 from pateraser_fl.data.schema import FileFormat, SiteRules
 from pateraser_fl.learning import threads
 from pateraser_fl.learning.hashing import draw, patient_keys
 from pateraser_fl.settings import default_shards
-from pateraser_fl.settings_file import settings_from_dict, settings_to_dict, settings_toml
+from pateraser_fl.settings_file import read_toml, settings_from_dict, settings_to_dict, settings_toml
 from tests.cohorts import small_cohort
 
 SCHEMA = small_cohort(4).schema
+STORED = Path(__file__).with_name("storage")
 
 
 def test_hashes_are_the_same_in_every_release_and_on_every_platform():
@@ -40,7 +42,7 @@ def test_validation_patients_are_training_patients_and_test_patients_are_left_ou
     assert tuning.trains_on(keys).mean() == pytest.approx(0.64, abs=0.02)
 
 
-@pytest.mark.parametrize(("patients", "shards"), [(3, 1), (999, 1), (1000, 2), (9999, 10), (10**7, 20)])
+@pytest.mark.parametrize(("patients", "shards"), [(3, 1), (3999, 1), (4000, 2), (39999, 10), (10**7, 20)])
 def test_the_default_shards_follow_the_size_of_the_site(patients, shards):
     assert default_shards(patients) == shards
 
@@ -48,6 +50,8 @@ def test_the_default_shards_follow_the_size_of_the_site(patients, shards):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_saved_settings_come_back_whole(tmp_path, encoding):
     settings = Settings(SCHEMA, Exact(min_patients=9), 4, {'St. "Märy"': 3}, None, True, 0.25)
+    settings = replace(settings.with_sites(small_cohort(40)), mask_levels={'St. "Märy"': 1.5})
+    assert settings.schema.scale.is_complete
     (tmp_path / "settings.toml").write_text(settings_toml(settings), encoding=encoding)
     assert load_settings(tmp_path / "settings.toml") == settings
 
@@ -59,6 +63,8 @@ def test_saved_settings_come_back_whole(tmp_path, encoding):
         ("seed = '1'", "'seed' must be a whole number"),
         ("format = 99", "newer release"),
         ("test_share = 1.5", "test share must be"),
+        ("mask_levels.north = 0.0", "mask level of north must be"),
+        ("method_settings.signed = true", "has no setting 'signed'"),
         ("shards.north = 0", "at least 1 shard"),
         ("shards.north = 1000000", "over the limit"),
         ("method = 'exakt'", "did you mean 'exact'"),
@@ -68,6 +74,45 @@ def test_saved_settings_come_back_whole(tmp_path, encoding):
 def test_a_wrong_edit_of_the_settings_is_refused_by_key(edit, message):
     with pytest.raises(InputError, match=message):
         settings_from_dict(settings_to_dict(Settings(SCHEMA)) | tomllib.loads(edit))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subclass(Exact):
+    positive_share: float = 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "method"), [("exact", Exact()), (f"{__name__}:Subclass", Subclass(positive_share=0.5))]
+)
+def test_format_1_loses_the_settings_that_its_method_has_lost(name, method):
+    table = read_toml(STORED / "format-1" / "anchors.toml") | {"method": name}
+    table["method_settings"]["signed"] = True
+    with pytest.warns(UserWarning, match="no anchors any more"):
+        settings = settings_from_dict(table)
+    assert settings.method == method and not settings.schema.scale.is_complete
+
+
+def test_format_1_takes_its_scale_and_levels_from_the_rows():
+    with pytest.warns(UserWarning, match="no anchors"):
+        settings = load_settings(STORED / "format-1" / "anchors.toml")
+    cohort = read_cohort(STORED / "format-1" / "patients.csv", schema=settings.schema).cohort
+    assert Federation.create(cohort, settings).settings == load_settings(
+        STORED / "format-2" / "settings.toml"
+    )
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        ({}, ("independent", 100)),
+        ({"method_settings": {}}, ("independent", 100)),
+        ({"method_settings": {"noise": "correlated", "releases": 7}}, ("correlated", 7)),
+        ({"method_settings": {}, "format": 2}, ("correlated", 10_000)),
+    ],
+)
+def test_private_settings_of_format_1_keep_their_mechanism(edit, expected):
+    method = settings_from_dict(read_toml(STORED / "format-1" / "private.toml") | edit).method
+    assert (method.noise, method.releases) == expected
 
 
 def test_a_methods_settings_are_read_from_text():

@@ -28,6 +28,9 @@ _OUT_OF_REACH = (
     "A keyed hash of each erased id, which keeps the patient out of later exports. Whoever can read the "
     "folder "
     "can test a guessed id against it.",
+    "The schema, which was fixed at set-up with all the patients of that time: the categories' names and "
+    "the scale (each column's rounded centre and spread, and each class's rounded share). The same goes for "
+    "each site's number of shards and mask level.",
     "What someone who kept an earlier model or update can infer by comparing it with a later one.",
 )
 _STYLE = (

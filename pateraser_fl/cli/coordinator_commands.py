@@ -26,6 +26,7 @@ from pateraser_fl.deployment.invitation import PublicKeys
 from pateraser_fl.deployment.notice import Notice
 from pateraser_fl.deployment.processes import interrupted_by_signals
 from pateraser_fl.deployment.runs import all_unchecked, check_stores, run_pending
+from pateraser_fl.deployment.scale import lacks_scale
 from pateraser_fl.deployment.superlink import (
     online_nodes,
     register_nodes,
@@ -33,6 +34,7 @@ from pateraser_fl.deployment.superlink import (
     watch,
 )
 from pateraser_fl.errors import InputError
+from pateraser_fl.federation.privacy import account_notices, ended_accounts
 from pateraser_fl.federation.runtimes.supernodes import SHORTEST_TIMEOUT
 from pateraser_fl.methods.rounds import RoundsMethod
 from pateraser_fl.storage.files import WAIT
@@ -58,8 +60,10 @@ def init(args: argparse.Namespace) -> None:
     if schema.id_column is None:
         warn(["Without --id, patients are known by their row numbers in each hospital's file."])
     settings = replace(chosen.choose_settings(schema), test_share=0.0, validation=False)
-    warn(settings.method.cautions(schema))
     folder = CoordinatorFolder.create(args.folder, settings, args.port, address or None)
+    warn(folder.cautions())
+    if lacks_scale(settings):
+        warn(["The settings have no scale, so the first training pools each hospital's rounded one."])
     say(f"Send {args.folder / INVITATION} to each hospital. Nodes will connect to {folder.address}.")
 
 
@@ -98,7 +102,7 @@ def hold_round(args: argparse.Namespace) -> int:
         case "withdraw":
             filed = folder.withdraw(args.site, damaged=args.damaged)
         case "upgrade":
-            filed = folder.upgrade()
+            filed = folder.file_upgrade()
     earlier = folder.store.load().receipts
     with interrupted_by_signals():
         unchecked = run_pending(folder, limits, check=check)
@@ -108,7 +112,9 @@ def hold_round(args: argparse.Namespace) -> int:
     lines = _done(folder, state, receipts) if receipts or state.tickets else ["Nothing needed a round."]
     facts, findings = _findings(args, folder, state, unchecked if check else None)
     report_state(args, state, receipts, facts, [*lines, *findings], _COMMAND)
-    return int(bool(state.tickets or checks.awaited or (check and checks.behind)))
+    warn(account_notices(folder.method, state.updates))
+    ended = ended_accounts(folder.method, state, receipts)
+    return int(bool(state.tickets or checks.awaited or (check and checks.behind) or ended))
 
 
 def cancel(args: argparse.Namespace) -> None:
@@ -130,6 +136,9 @@ def status(args: argparse.Namespace) -> int:
         table(("node", "online", "has answered"), rows) if rows else "No hospital is admitted.",
         f"Receipts: {len(state.receipts):,}. Ledger {folder.store.ledger_head()}",
     ]
+    if folder.needs_upgrade:
+        parts.append("The next round retrains every shard under this release, and so needs every node.")
+    warn(account_notices(folder.method, state.updates))
     facts, findings = _findings(args, folder, state, unchecked)
     facts |= {"running": online is not None, "nodes": nodes, "ledger_sha256": folder.store.ledger_head()}
     receipts = state.receipts if args.json else state.receipts[-_LAST_RECEIPTS:]

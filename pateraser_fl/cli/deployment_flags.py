@@ -97,6 +97,8 @@ def _hospital(command: _AddCommand) -> None:
     init.add_argument("--invitation", type=Path, required=True, metavar="FILE", help="from the coordinator")
     init.add_argument("--name", required=True, metavar="SITE", help="your name in the federation")
     init.add_argument("--shards", type=at_least(1), metavar="K", help="and so nodes (as invited, or 1)")
+    meaning = "store the rows even if they lie far outside the invitation's scale"
+    init.add_argument("--outside-scale", action="store_true", help=meaning)
     command("start", "run a SuperNode for each shard, until Ctrl-C")
     erase = command("erase", "file an erasure, and print what to tell the coordinator", json=True)
     add_id_flags(erase, "a patient of this hospital")

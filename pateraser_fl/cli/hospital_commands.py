@@ -35,7 +35,9 @@ def init(args: argparse.Namespace) -> None:
     settings = invitation.settings
     warn([*settings.method.cautions(settings.schema), *lookalike_warnings(reading.cohort.ids)])
     print_understood(reading, console())
-    folder = HospitalFolder.create(args.folder, invitation, reading.cohort, args.shards)
+    folder = HospitalFolder.create(
+        args.folder, invitation, reading.cohort, args.shards, outside_scale=args.outside_scale
+    )
     say(f"Stored {folder.store.size()[1]:,} patients. Send {args.folder / PUBLIC_KEYS} to the coordinator.")
 
 
@@ -127,7 +129,7 @@ def _patient_status(folder: HospitalFolder, patient: str) -> tuple[dict[str, Any
 
 def upgrade(args: argparse.Namespace) -> None:
     if _open(args).upgrade():
-        say("Upgraded. When all hospitals have, the coordinator runs `pateraser coordinator upgrade`.")
+        say(f"Upgraded. If the coordinator has yet to admit you, send it {args.folder / PUBLIC_KEYS} again.")
     else:
         say("The store is on this release's method already.")
 

@@ -22,7 +22,9 @@ from pateraser_fl.cli.outcomes import (
 from pateraser_fl.cli.shell import warn
 from pateraser_fl.cli.subcommand import Commands, add_command, add_out_flag, open_folder, report, table
 from pateraser_fl.data.spelling import tidy
+from pateraser_fl.federation.privacy import account_notices
 from pateraser_fl.methods.method import Method
+from pateraser_fl.methods.private.method import Private
 from pateraser_fl.storage.status import Status
 
 _MOST_LINES = 40
@@ -45,6 +47,7 @@ def _status(args: argparse.Namespace) -> int:
         return _patient_status(args)
     with open_folder(args) as federation:
         status, checks = federation.status(), site_checks(federation)
+    warn(account_notices(federation.settings.method, federation.coordinator.state.updates))
     facts = asdict(status) | {
         "pending": [ticket_json(ticket) for ticket in status.pending],
         "silent_shards": names(status.silent_shards),
@@ -79,7 +82,7 @@ def _patient_status(args: argparse.Namespace) -> int:
 def _described(status: Status, method: Method, folder: Path) -> Iterator[str | Table]:
     yield f"Method {status.method}, version {status.method_version}; format {status.format}."
     if status.needs_upgrade:
-        yield f"This release has another version of it: run `pateraser upgrade {folder}` before any change."
+        yield f"The next change retrains every shard for this release, as `pateraser upgrade {folder}` does."
     yield f"Model {status.model_sha256}" if status.model_sha256 else "There is no model."
     yield from (*status.notes, "")
     rows = [
@@ -93,7 +96,8 @@ def _described(status: Status, method: Method, folder: Path) -> Iterator[str | T
     if status.silent_shards:
         yield f"No update from {shard_list(status.silent_shards)}: {method.why_silent}."
     if spent := [one.releases_spent for one in status.sites if one.releases_spent is not None]:
-        yield f"The busiest shard has spent {max(spent):,} of its {getattr(method, 'releases', '')} releases."
+        limit = f" of its {method.releases:,}" if isinstance(method, Private) else ""
+        yield f"The busiest shard has spent {max(spent):,}{limit} releases."
     if last := status.last_receipt:
         yield f"Receipts: {status.receipts:,}; the last ({last.kind}) at {timestamp(last.completed)}."
         yield f"Ledger {status.ledger_sha256}"

@@ -1,20 +1,24 @@
 """The two apps that `flwr run` starts, as `[tool.flwr.app]` names them."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from pateraser_fl.deployment.coordinator import CoordinatorFolder
 from pateraser_fl.deployment.hospital import HospitalFolder
 from pateraser_fl.deployment.notice import Notice
+from pateraser_fl.deployment.scale import lacks_scale, scale_answer, with_agreed_scale
 from pateraser_fl.deployment.superlink import FOLDER_VARIABLE
 from pateraser_fl.errors import InputError, TrainingError, suggest
-from pateraser_fl.federation.client import client_app
 from pateraser_fl.federation.coordinator import Coordinator
 from pateraser_fl.federation.link import Link
 from pateraser_fl.federation.rounds import asks_every_node
+from pateraser_fl.federation.runtimes.scale_messages import hospital_app, telling_scale
 from pateraser_fl.federation.runtimes.supernodes import Config, SuperNodes, server_app
 from pateraser_fl.federation.site import RefusalError, Site
+from pateraser_fl.learning.scaling import Scale
 from pateraser_fl.storage.records import Receipt
 from pateraser_fl.validation import validate
 
@@ -39,9 +43,14 @@ def coordinate(config: Config, nodes: SuperNodes) -> None:
         state = coordinator.state
         checking = action in ("check", "resume") or folder.checks().model_in_doubt(state)
         needed = {shard for ticket in state.tickets.values() for shard in ticket.waiting}
-        if checking or asks_every_node(coordinator.settings.method):
+        upgrading = action != "check" and (folder.needs_upgrade or lacks_scale(coordinator.settings))
+        if checking or upgrading or asks_every_node(coordinator.settings.method):
             needed = state.shards
         link = nodes.link(state.shards, needed, wait, timeout)
+        if upgrading:
+            coordinator = folder.upgrade(with_agreed_scale(coordinator.settings, state, link))
+            state = coordinator.state
+        link = telling_scale(link, coordinator.settings)
         if checking:
             folder.save_checks(folder.checks().after_asking(coordinator, link))
         receipts = () if action == "check" else _hold_round(folder, coordinator, link, leave_out)
@@ -72,11 +81,22 @@ def _hold_round(
 
 
 def open_node(config: Config) -> tuple[Site, int]:
+    with _own_folder(config) as folder:
+        return folder.site(), int(config["shard"])
+
+
+def follow(config: Config, fingerprint: str, scale: Scale | None) -> None:
+    with _own_folder(config) as folder:
+        folder.follow(fingerprint, scale)
+
+
+@contextmanager
+def _own_folder(config: Config) -> Iterator[HospitalFolder]:
     """A node learns where its store is from its own configuration, and never from the server."""
     if not {"folder", "shard"} <= config.keys():
         raise RefusalError("its node was not started with `pateraser hospital start`")
     try:
-        return HospitalFolder(config["folder"]).site(), int(config["shard"])
+        yield HospitalFolder(config["folder"])
     except InputError as error:
         raise RefusalError(f"its node cannot open its store: {error}") from None
 
@@ -93,4 +113,4 @@ def _file(folder: CoordinatorFolder, action: Any, shard: Any, ticket: Any) -> No
 
 
 server = server_app(coordinate)
-client = client_app(lambda context: open_node(context.node_config))
+client = hospital_app(open_node, follow, scale_answer)

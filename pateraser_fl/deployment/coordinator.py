@@ -10,6 +10,7 @@ from typing import Self
 
 import tomli_w
 
+from pateraser_fl.data.schema import Schema
 from pateraser_fl.deployment.addresses import LOOPBACK, Address
 from pateraser_fl.deployment.certificates import new_certificates, registered_form
 from pateraser_fl.deployment.checks import StoreChecks
@@ -18,6 +19,7 @@ from pateraser_fl.deployment.invitation import Invitation, PublicKeys, read_tabl
 from pateraser_fl.deployment.notice import Notice
 from pateraser_fl.errors import InputError, StorageError, suggest
 from pateraser_fl.federation.coordinator import Coordinator
+from pateraser_fl.federation.privacy import public_settings, require_first_account
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.methods.registry import require
 from pateraser_fl.methods.rounds import RoundsMethod
@@ -26,6 +28,7 @@ from pateraser_fl.settings_file import settings_toml
 from pateraser_fl.storage.disk_coordinator import COORDINATOR_FILE, DiskCoordinatorStore
 from pateraser_fl.storage.export import export
 from pateraser_fl.storage.files import WAIT, locked
+from pateraser_fl.storage.migration import without_scale
 from pateraser_fl.storage.records import CoordinatorState, Kind, new_ticket
 
 INVITATION = "invitation.toml"
@@ -57,6 +60,7 @@ class CoordinatorFolder(Folder):
     @classmethod
     def create(cls, path: Path, settings: Settings, port: int, address: Address | None = None) -> Self:
         """Without an `address`, only nodes on this machine can connect."""
+        settings = replace(public_settings(settings), mask_levels={})  # each hospital fixes its own
         require_deployable(settings)
         settings.method.check(settings.task())
         with new_folder(path):
@@ -78,7 +82,7 @@ class CoordinatorFolder(Folder):
             write_private(self.authority, new.authority)
             write_private(self.certificate, new.certificate)
             write_private(self.key, new.key)
-        settings = self.store.stored_settings.upgraded()[0]  # an upgrade's round needs a started SuperLink
+        settings = self.settings()
         invitation = Invitation(self.address, self.authority.read_text(encoding="ascii"), settings)
         write_private(self.path / INVITATION, invitation.text())
         write_private(self.path / "settings.toml", settings_toml(settings))
@@ -94,23 +98,31 @@ class CoordinatorFolder(Folder):
     def admit(self, hospitals: Sequence[PublicKeys]) -> None:
         """Let those hospitals' nodes connect: all of them, or none."""
         with locked(self.path), self.store.database.session(write=True):
-            settings, keys = self.settings(), self._keys()
-            leaving = {ticket.site for ticket in self.store.load().tickets.values()}
+            settings = self.settings()
+            keys = self._keys()
+            state = self.store.load()
+            leaving = {ticket.site for ticket in state.tickets.values()}
             for hospital in hospitals:
                 if (name := hospital.site) in leaving and isinstance(settings.method, RoundsMethod):
                     raise InputError(f"The withdrawal of {name!r} is pending; run `resume` first.")
+                require_first_account(settings, state, name)
                 if keys.setdefault(name, list(hospital.keys)) != list(hospital.keys):
                     raise InputError(f"Hospital {name!r} is admitted with other keys; withdraw it first.")
                 settings = replace(settings, shards={**settings.shards, name: len(hospital.keys)})
-                if hospital.settings != settings.fingerprint(name):
+                # A hospital whose invitation had no scale takes it from its first message.
+                unscaled = replace(
+                    settings, schema=Schema.from_dict(without_scale(settings.schema.to_dict()))
+                )
+                if hospital.settings not in (settings.fingerprint(name), unscaled.fingerprint(name)):
                     raise InputError(
                         f"Hospital {name!r} has other settings than the coordinator; it must set up again "
-                        f"from this {INVITATION}, with the same release."
+                        f"from this {INVITATION}, with the same release. If it did so with an earlier "
+                        "release, `pateraser hospital upgrade` writes its public keys' file anew."
                     )
                 others = {registered_form(key) for site in keys.keys() - {name} for key in keys[site]}
                 if others.intersection(map(registered_form, hospital.keys)):
                     raise InputError(f"Hospital {name!r} has another hospital's key; it needs its own.")
-            self.store.save_settings(settings)
+            self.store.stored_settings.with_shards(settings.shards).write(self.store.database)
             self.store.database.put("keys", keys)
         self.write_invitation()
 
@@ -182,15 +194,26 @@ class CoordinatorFolder(Folder):
                 raise StorageError(problem)
             return state, export(self.store, self.path, state, schema, out)
 
-    def upgrade(self) -> list[str]:
-        """Drop the updates of an earlier version of the method, and ask every shard for a new one."""
-        with locked(self.path):
-            stored, ticket = self.store.stored_settings, new_ticket()
-            if stored.current() is not None:
+    def file_upgrade(self) -> list[str]:
+        """Ask every shard for a new update, if an earlier release or version of the method made the old."""
+        with self.coordinator() as coordinator:
+            state = coordinator.state
+            if not self.needs_upgrade or not state.shards:
                 return []
-            self.store.upgrade(stored.upgraded()[0], ticket, time.time())
+            training = [ticket.id for ticket in state.tickets.values() if ticket.kind == "train"]
+            return training or [coordinator.file(new_ticket(), "train", state.shards).id]
+
+    def upgrade(self, settings: Settings) -> Coordinator:
+        """Within `coordinator`: take those settings, and file a training if the stored updates are outdated.
+
+        Returns the coordinator to go on with.
+        """
+        if self.needs_upgrade:
+            self.store.upgrade(settings, time.time())
+        else:
+            self.store.save_settings(settings)
         self.write_invitation()
-        return [ticket]
+        return Coordinator(settings, self.store)
 
     def cancel(self, ticket: str) -> None:
         """Drop a mistyped request, which would otherwise block its shard for ever."""

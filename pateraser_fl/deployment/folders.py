@@ -36,15 +36,19 @@ class Folder:
         self.authority = self.path / AUTHORITY
 
     def settings(self) -> Settings:
-        return self.store.stored_settings.require_current(self.path, f"pateraser {self.role}")
+        """As this release has them, also while the store waits for an upgrade."""
+        return self.store.stored_settings.readable()
+
+    @property
+    def needs_upgrade(self) -> bool:
+        return self.store.stored_settings.current() is None
 
     @property
     def method(self) -> Method:
-        """As this release has it, also while the store waits for an upgrade."""
-        return self._readable_settings().method
+        return self.settings().method
 
     def cautions(self) -> tuple[str, ...]:
-        settings = self._readable_settings()
+        settings = self.settings()
         return settings.method.cautions(settings.schema)
 
     def log(self, name: str) -> Path:
@@ -53,10 +57,6 @@ class Folder:
     def environment(self) -> dict[str, str]:
         """For the programs that run on this folder."""
         return flower_environment(self.flower_home)
-
-    def _readable_settings(self) -> Settings:
-        stored = self.store.stored_settings
-        return stored.current() or stored.upgraded()[0]
 
 
 def require_unused(path: Path) -> None:

@@ -1,12 +1,14 @@
 """A hospital's folder: its store, and the keys of its nodes."""
 
 import os
+import secrets
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, cast
 
+import numpy as np
 import tomli_w
 
 from pateraser_fl.data.cohort import Cohort
@@ -23,17 +25,21 @@ from pateraser_fl.deployment.invitation import (
     require_deployable,
 )
 from pateraser_fl.deployment.notice import Notice
+from pateraser_fl.deployment.scale import lacks_scale, require_within_scale
 from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.intake import Addition
 from pateraser_fl.federation.patients import PatientRef, Standing, as_meant, standing
 from pateraser_fl.federation.site import RefusalError, Site, SiteOpener, lacking
+from pateraser_fl.learning.scaling import Scale
 from pateraser_fl.learning.shard import Shard, ShardId
+from pateraser_fl.settings import Settings, default_mask_level
 from pateraser_fl.storage.disk_site import SITE_FILE, DiskSiteStore
 from pateraser_fl.storage.memory import MemoryStores
 from pateraser_fl.storage.records import Kind, Progress
 
 PUBLIC_KEYS = "public-keys.toml"
+_SECRET = "mask-secret"
 
 
 def lacked_tickets(store: DiskSiteStore) -> list[str]:
@@ -78,12 +84,26 @@ class HospitalFolder(Folder):
         self.name = self.store.name
 
     @classmethod
-    def create(cls, path: Path, invitation: Invitation, cohort: Cohort, shards: int | None = None) -> Self:
-        """Store the rows of the cohort's one site, in as many shards as told or invited, or else in one."""
+    def create(
+        cls,
+        path: Path,
+        invitation: Invitation,
+        cohort: Cohort,
+        shards: int | None = None,
+        *,
+        outside_scale: bool = False,
+    ) -> Self:
+        """Store the rows of the cohort's one site, in as many shards as told or invited, or else in one.
+
+        Rows that lie far outside the invitation's scale are refused, unless `outside_scale`.
+        """
         name, shared = _only_site(cohort), invitation.settings
         require_deployable(shared)
+        if shared.method.uses_scale and not outside_scale:
+            require_within_scale(cohort, shared.schema)
         count = shards or shared.shards.get(name) or shared.shards_per_site or 1
-        settings = replace(shared, shards={name: count})
+        settings = replace(shared, shards={name: count}, mask_levels={})
+        settings = _with_mask_level(settings, name, len(set(cohort.ids)))
         settings.method.check(settings.task())
         pairs = [new_node_key() for _ in range(count)]
         keys = PublicKeys(name, settings.fingerprint(name), tuple(public for _, public in pairs))
@@ -94,6 +114,7 @@ class HospitalFolder(Folder):
             for number, (private, _) in enumerate(pairs):
                 write_private(key_file(path, number), private)
             with DiskSiteStore.create(path, name, settings) as store:
+                _make_secret(store)
                 Site(name, store, settings, settings.task()).set_up(settings.rows_by_store(cohort)[name])
         return cls(path)
 
@@ -105,7 +126,13 @@ class HospitalFolder(Folder):
 
     def site(self) -> DeployedSite:
         settings = self.settings()
-        return DeployedSite(self.name, self.store, settings, settings.task())
+        secret = b"" if self.needs_upgrade else self.secret  # a node upgrades the store before it trains
+        return DeployedSite(self.name, self.store, settings, settings.task(), secret=secret)
+
+    @property
+    def secret(self) -> bytes:
+        """Part of the key of this hospital's mask. It never leaves the store."""
+        return self.store.database.get(_SECRET).arrays["secret"].tobytes()
 
     def problems(self) -> list[str]:
         """Why the store must not be used, as far as a node has learned from the coordinator."""
@@ -142,11 +169,33 @@ class HospitalFolder(Folder):
             return federation.add_rows(cohort, replace_known=replace_known, **options)
 
     def upgrade(self) -> bool:
-        """Move to this release's version of the method. Returns whether the store was on another."""
-        stored = self.store.stored_settings
-        if outdated := stored.current() is None:
-            self.store.save_settings(stored.upgraded()[0])
-        return outdated
+        """Move to this release's settings and method. Returns whether the store was on others."""
+        with self.store.transaction():
+            if not self.needs_upgrade:
+                return False
+            settings = _with_mask_level(self.settings(), self.name, self.store.size()[1])
+            self.store.save_settings(settings)
+            _make_secret(self.store)
+            path = self.path / PUBLIC_KEYS
+            if path.exists():  # the coordinator may not have admitted it yet
+                keys = replace(PublicKeys.read(path), settings=settings.fingerprint(self.name))
+                write_private(path, keys.text())
+        return True
+
+    def follow(self, fingerprint: str, scale: Scale | None) -> None:
+        """Upgrade, and take a scale that the store lacks, if that gives the coordinator's settings.
+
+        A scale is taken once: the same rows under a second one would get a second mask.
+        """
+        if not self.needs_upgrade and not lacks_scale(self.settings()):
+            return
+        with self.store.transaction():
+            schema = self.settings().schema
+            if scale is not None and list(map(len, scale)) == list(map(len, schema.scale)):
+                schema = schema.with_scale(scale)
+            if replace(self.settings(), schema=schema).fingerprint(self.name) == fingerprint:
+                self.upgrade()
+                self.store.save_settings(replace(self.settings(), schema=schema))
 
     def open_requests(self) -> list[tuple[Kind, Notice]]:
         """The requests that the coordinator has not had carried out yet, oldest first."""
@@ -170,6 +219,17 @@ class HospitalFolder(Folder):
         settings, stores = self.settings(), MemoryStores()
         stores.sites[self.name], stores.may_hold_floats = self.store, True
         return SiteOpener(stores, settings, settings.task())
+
+
+def _with_mask_level(settings: Settings, site: str, patients: int) -> Settings:
+    if site in settings.mask_levels or not settings.method.uses_scale:
+        return settings
+    return replace(settings, mask_levels={site: default_mask_level(patients / settings.n_shards(site))})
+
+
+def _make_secret(store: DiskSiteStore) -> None:
+    if store.database.find(_SECRET) is None:
+        store.database.put(_SECRET, None, {"secret": np.frombuffer(secrets.token_bytes(32), np.uint8)})
 
 
 def _only_site(cohort: Cohort) -> str:

@@ -16,6 +16,9 @@ from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import read_toml, settings_from_dict, settings_to_dict
 from pateraser_fl.validation import validate
 
+FORMAT = 2
+"""Of an invitation. Format 1 has no such key, and its settings have no scale."""
+
 
 @dataclass(frozen=True)
 class Invitation:
@@ -36,7 +39,7 @@ class Invitation:
     def text(self) -> str:
         settings = settings_to_dict(self.settings)
         table = {"address": str(self.address), "authority": self.authority, "settings": settings}
-        return tomli_w.dumps(table, multiline_strings=True)
+        return tomli_w.dumps({"format": FORMAT, **table}, multiline_strings=True)
 
 
 @dataclass(frozen=True)
@@ -80,9 +83,12 @@ def require_deployable(settings: Settings) -> None:
 
 @contextmanager
 def read_table(path: Path, kinds: Mapping[str, Any], meant: str) -> Iterator[dict[str, Any]]:
-    """A TOML file with exactly those keys. An error, also one inside the block, names the file."""
+    """A TOML file with those keys and perhaps a `format`. An error, also in the block, names the file."""
     table = read_toml(path)
     try:
+        found = validate(int, table.pop("format", 1), "format")
+        if found > FORMAT:
+            raise InputError(f"Format {found} is from a newer release; upgrade PatEraser-FL to read it.")
         if missing := [key for key in kinds if key not in table]:
             raise InputError(f"Key {missing[0]!r} is missing; this should be {meant}.")
         yield asdict(validate(make_dataclass("Keys", kinds.items()), table))

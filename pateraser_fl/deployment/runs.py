@@ -68,8 +68,9 @@ def all_unchecked(folder: CoordinatorFolder, why: str) -> dict[str, str]:
 def flwr_run(folder: CoordinatorFolder, action: str, limits: RoundLimits) -> None:
     config = tomli_w.dumps({"action": action, **limits.config()}).replace(" = ", "=").replace("\n", " ")
     command = ["flwr", "run", str(folder.path / "app"), CONNECTION_NAME, "--stream", "--run-config", config]
-    # It may queue behind another run, and then check and train. Nobody knows how many rounds a method holds.
-    seconds = 3 * (limits.wait + limits.timeout) + START_SECONDS
+    # It may queue behind another run, and then agree on a scale, check and train. Nobody knows how many
+    # rounds a method holds.
+    seconds = 4 * (limits.wait + limits.timeout) + START_SECONDS
     unbounded = action != "check" and asks_every_node(folder.method)
     with running("The run", command, folder.environment(), folder.log("runs")) as run:
         run.wait(None if unbounded else seconds)

@@ -17,9 +17,11 @@ from pateraser_fl.errors import InputError, StorageError, UnsupportedError
 from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.federation.federation import Federation, require_sites
 from pateraser_fl.federation.patients import PatientRef, Places, at_sites, locate
+from pateraser_fl.federation.privacy import public_settings
 from pateraser_fl.federation.runtimes.ray_runtime import require_ray
 from pateraser_fl.federation.runtimes.site_host import LoadedSite, NeedsOneTableError, SiteFile
 from pateraser_fl.federation.site import Site, SiteOpener
+from pateraser_fl.learning.scaling import coarse_scale
 from pateraser_fl.learning.update import Update
 from pateraser_fl.methods.registry import method_name, require
 from pateraser_fl.settings import Settings
@@ -61,8 +63,10 @@ class RayFederation(Federation):
     ) -> Self:
         """Start Ray, or join the cluster at `RAY_ADDRESS`, and have an actor read each file until `close`.
 
-        Sites are named as `read_cohort` names them, and the files are read by `settings.schema`.
+        Sites are named as `read_cohort` names them, and the files are read by `settings.schema`. If
+        that lacks its scale, each actor first sends a summary of its columns, and those are pooled.
         """
+        settings = public_settings(settings)
         sources = _site_files([Path(file) for file in files], settings, options or ReadOptions())
         settings.method.check(settings.task())
         require_ray()
@@ -75,6 +79,12 @@ class RayFederation(Federation):
             started, width = start_actors(sources), len(settings.schema.feature_names)
             for actor in started:
                 stack.callback(actor.end)
+            schema = settings.schema
+            if settings.method.uses_scale and not schema.scale.is_complete:
+                sent = in_turns(one.start("summarise", one.file, schema) for one in started)
+                summaries, class_counts = zip(*sent, strict=True)
+                scale = coarse_scale(summaries, np.sum(class_counts, axis=0), schema.binary)
+                settings = replace(settings, schema=schema.with_scale(scale))
             empty = MemorySiteStore(width)
             calls = (one.start("load", actors.copy, one.file, settings, empty, None) for one in started)
             for actor, site in zip(started, in_turns(calls), strict=True):
@@ -83,7 +93,11 @@ class RayFederation(Federation):
                 loaded[site.name], actors.by_site[site.name] = site, actor
                 stores.sites[site.name] = MemorySiteStore(width)
             shards = {**settings.shards, **{name: site.shards for name, site in loaded.items()}}
-            settings = replace(settings, shards=dict(sorted(shards.items())))
+            levels = dict(settings.mask_levels)
+            levels |= {name: site.mask_level for name, site in loaded.items() if site.mask_level is not None}
+            settings = replace(
+                settings, shards=dict(sorted(shards.items())), mask_levels=dict(sorted(levels.items()))
+            )
             settings.require_memory()
             federation = cls(settings, stores, actors, loaded)
             federation._session = stack.pop_all()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -26,11 +26,13 @@ from pateraser_fl.federation.search.predict import Prediction, predict_rows
 from pateraser_fl.federation.search.similar import Search, similar_to_patient, similar_to_rows
 from pateraser_fl.federation.site import lacking
 from pateraser_fl.federation.verification import TOLERANCE, Verification, verify
-from pateraser_fl.settings import Settings
+from pateraser_fl.learning.rows import Rows
+from pateraser_fl.settings import Settings, default_mask_level
 from pateraser_fl.storage.disk import DiskStores
 from pateraser_fl.storage.export import export
 from pateraser_fl.storage.files import WAIT
-from pateraser_fl.storage.records import Filing, Ticket, new_ticket
+from pateraser_fl.storage.migration import with_stored_scale
+from pateraser_fl.storage.records import REMOVING, Filing, Ticket, new_ticket
 from pateraser_fl.storage.status import Status, status_of
 
 _BEHIND = (
@@ -61,7 +63,8 @@ class StoredFederation(Federation):
             federation.erase("P017").receipts
 
     Attributes:
-        needs_upgrade: another version of the method wrote the folder. Until `upgrade`, it can only be read.
+        needs_upgrade: an earlier release or version of the method trained the stored model. The next round
+            retrains every shard, as `upgrade` does at once.
     """
 
     stores: DiskStores
@@ -117,7 +120,7 @@ class StoredFederation(Federation):
             require_sites([damaged_site], stores.site_names())
             if not stores.is_sound(damaged_site):
                 stores.destroy_site(damaged_site)
-                Coordinator(stores.coordinator.stored_settings.upgraded()[0], stores.coordinator).withdraw(
+                Coordinator(stores.coordinator.stored_settings.readable(), stores.coordinator).withdraw(
                     ticket := new_ticket(), damaged_site, notes=_lost(stores, damaged_site)
                 )
                 federation = cls._over(stores, None, despite_damage=True)
@@ -188,6 +191,8 @@ class StoredFederation(Federation):
             return super().file_erasure(*patients)
 
     def run_pending(self, tickets: Collection[str] | None = None, *, leave_out: bool = False) -> Round:
+        if self.needs_upgrade:
+            return self._upgrade_with(tickets, leave_out)
         waiting = {shard.site for ticket in self.pending for shard in ticket.waiting}
         with self._changing(None if asks_every_node(self.settings.method) else waiting):
             return super().run_pending(tickets, leave_out=leave_out)
@@ -202,8 +207,16 @@ class StoredFederation(Federation):
 
     def take_in(self, cohort: Cohort, *, replace_known: bool = True, **options: Any) -> Addition:
         """As in any federation, but by default a known patient's new rows replace their old ones."""
+        options["replace_known"] = replace_known
         with self._changing(writes=not options.get("dry_run")):
-            return super().take_in(cohort, replace_known=replace_known, **options)
+            if not self.needs_upgrade or options.get("dry_run"):
+                return super().take_in(cohort, **options)
+            # New sites are saved with the settings, so the upgrade comes first, unless the rows are refused.
+            super().take_in(cohort, **options | {"dry_run": True})
+            note = self.stores.coordinator.stored_settings.upgrade_note()
+            self._upgrade_with(())
+            addition = super().take_in(cohort, **options)
+            return replace(addition, warnings=(note, *addition.warnings))
 
     def withdraw_site(self, name: str) -> Round:
         with self._changing():
@@ -211,14 +224,7 @@ class StoredFederation(Federation):
 
     def upgrade(self) -> Round | None:
         """Retrain the stored rows under this release's method; None if that is what made the updates."""
-        if not self.needs_upgrade:
-            return None
-        self.stores.require_writable()
-        for name in self.stores.site_names():
-            self.stores.open_site(name).save_settings(self.settings)
-        self.stores.coordinator.upgrade(self.settings, new_ticket(), self.coordinator.clock())
-        self.coordinator.state, self.needs_upgrade = self.stores.coordinator.load(), False
-        return self.run_pending()
+        return self.run_pending() if self.needs_upgrade else None
 
     def status(self) -> Status:
         return status_of(self.stores, self.coordinator.state, self.problems)
@@ -227,6 +233,7 @@ class StoredFederation(Federation):
         """Check the files and the ledger, and retrain every shard. `tolerance` holds across machines."""
         if not 0 <= tolerance < math.inf:
             raise InputError(f"The tolerance must be a number from 0 up, got {tolerance}.")
+        self.stores.coordinator.stored_settings.require_current(self.stores.folder)
         with self._changing(writes=False):
             return verify(self, self.stores, tolerance)
 
@@ -261,14 +268,59 @@ class StoredFederation(Federation):
         self._check_sites()
         return predict_rows(self, transform_ready(rows, self.settings.schema, options))
 
+    def _upgrade_with(self, tickets: Collection[str] | None, leave_out: bool = False) -> Round:
+        """One round that retrains every shard and carries out those tickets, by default all.
+
+        It is one transaction of the coordinator's, so a crash leaves the old model and settings in place.
+        """
+        self._despite_damage = True  # one lost store must not hold up an erasure at another
+        store = self.stores.coordinator
+        with self._changing():
+            old = self.coordinator
+            asked = set(old.state.tickets if tickets is None else tickets)
+            settings = self._with_set_up(with_stored_scale(store.stored_settings.readable(), old.state))
+            try:
+                with store.database.session(write=True):
+                    training = store.upgrade(settings, old.clock())
+                    self.coordinator = Coordinator(settings, store, old.clock)
+                    self._link = None
+                    pending = self.coordinator.state.tickets
+                    for one in [one for one in pending.values() if one.id in asked and one.kind in REMOVING]:
+                        pending[one.id] = replace(one, notes=one.notes + training.notes)
+                    outcome = super().run_pending({*asked, training.id}, leave_out=leave_out)
+            except BaseException:
+                self.coordinator = Coordinator(old.settings, store, old.clock)
+                self._link = None
+                raise
+        self.needs_upgrade = False
+        # A caller who filed one request expects one receipt. The ledger has the training's as well.
+        receipts = tuple(one for one in outcome.receipts if one.ticket != training.id or one.ticket in asked)
+        return replace(outcome, receipts=receipts or outcome.receipts)
+
+    def _with_set_up(self, settings: Settings) -> Settings:
+        """The settings with what they still lack, from the stored rows: the scale, and the mask levels."""
+        if not settings.method.uses_scale:
+            return settings
+        parts = [Rows.empty(len(settings.schema.feature_names))]
+        for name in self.stores.site_names():
+            with suppress(StorageError):  # the round will name that store
+                site = self.open_site(name)
+                parts += [site.training_rows(), site.held_out_rows()]
+        rows = Rows.join(parts)
+        cohort = Cohort(settings.schema, rows.features, rows.labels, rows.ids, rows.sites)
+        schema = settings.schema
+        if not schema.scale.is_complete:
+            schema = schema.with_scale(cohort.observed_scale())
+        settings = replace(settings, schema=schema).with_sites(cohort)
+        without_rows = dict.fromkeys(settings.shards.keys() & self.stores.site_names(), default_mask_level(0))
+        return replace(settings, mask_levels=dict(sorted({**without_rows, **settings.mask_levels}.items())))
+
     @contextmanager
     def _changing(self, sites: Iterable[str] | None = None, *, writes: bool = True) -> Iterator[None]:
-        """Refuse to mix two versions' updates. After a failed write, catch up as after a crash."""
+        """Check those sites' stores, by default all. After a failed write, catch up as after a crash."""
         self.stores.require_open()
         if writes:
             self.stores.require_writable()
-        if self.needs_upgrade:
-            self.stores.coordinator.stored_settings.require_current(self.stores.folder)
         if self._interrupted:
             self._catch_up()
             self._interrupted, self._link = False, None

@@ -88,14 +88,6 @@ def method_options(method: Method) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-saved_options = method_options  # goes as soon as settings.py has stopped importing it
-
-
-def options_from_saved(saved: Method, name: str) -> dict[str, Any]:
-    """The settings of `saved` if it is the method of that name, and otherwise none."""
-    return method_options(saved) if name == method_name(saved) else {}
-
-
 def without_retired(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Settings from an earlier release's file, without those that the method of that name has since lost."""
     retired = _RETIRED - {item.name for item in fields(method_class(name))}

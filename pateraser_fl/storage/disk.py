@@ -234,6 +234,7 @@ class DiskStores:
             raise DamageError(f"{self.journal.database.path} is missing; restore it from a backup.")
         members = max(listed, self.journal.members(), key=lambda one: one.edition)
         known, shards = set(map(folder_name, stored.table["shards"])), dict[str, int]()
+        levels = dict(stored.table.get("mask_levels", {}))
         settled = {
             folder_name(name) for name, one in members.joined.items() if one == listed.joined.get(name)
         }
@@ -249,12 +250,16 @@ class DiskStores:
                 if name not in members.joined and unheard_of:
                     members, self.adopted = replace(members, joined={**members.joined, name: ticket}), True
                 shards |= own.table["shards"]
+                if name in members.joined:
+                    levels |= own.table.get("mask_levels", {})
         self._members = members
         if members != listed:
             with database.session(write=True):
                 shards = {name: count for name, count in shards.items() if name in members.joined}
                 every = dict.fromkeys(members.joined, 1) | stored.table["shards"] | shards
-                replace(stored, table={**stored.table, "shards": every}).write(database)
+                replace(stored, table={**stored.table, "shards": every, "mask_levels": levels}).write(
+                    database
+                )
                 self._list(members)
 
     def _sweep(self) -> None:

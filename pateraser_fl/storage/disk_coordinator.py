@@ -31,6 +31,7 @@ from pateraser_fl.storage.ledger import (
     receipt_of,
     shard_ids,
 )
+from pateraser_fl.storage.migration import restart_training
 from pateraser_fl.storage.records import CoordinatorState, Ticket, UpdateTable
 from pateraser_fl.storage.versions import StoredSettings
 
@@ -91,16 +92,15 @@ class DiskCoordinatorStore:
     def save_settings(self, settings: Settings) -> None:
         StoredSettings.of(settings).write(self.database)
 
-    def upgrade(self, settings: Settings, ticket: str, now: float) -> None:
+    def upgrade(self, settings: Settings, now: float) -> Ticket:
         """In one step: take the new settings, drop every update and the model, and file a training."""
         with self.database.session(write=True):
             state = self.load()
-            shards = tuple(sorted(state.shards))
-            state.updates, state.model = UpdateTable(), None
-            state.why_no_model = "The upgrade has not finished training; run what is pending."
-            state.tickets[ticket] = Ticket(ticket, "train", shards, shards, now)
+            ticket = restart_training(state, settings, self.stored_settings.upgrade_note(), now)
+            self.database.delete_group("update")
             self.save_settings(settings)
-            self.save(state, shards)
+            self.save(state, ())
+        return ticket
 
     def load(self) -> CoordinatorState:
         database = self.database

@@ -73,13 +73,14 @@ class DiskSiteStore(ErasedList):
         return StoredSettings.read(self.database)
 
     def settings(self) -> Settings:
-        """The site's settings, or `StorageError` if another version of the method wrote the store."""
-        return self.stored_settings.require_current(self.folder)
+        """The site's settings, as this release has them."""
+        return self.stored_settings.readable()
 
     def save_settings(self, settings: Settings) -> None:
         with self.transaction():
             name = self.name
-            own = replace(settings, shards={name: settings.n_shards(name)})
+            levels = {site: level for site, level in settings.mask_levels.items() if site == name}
+            own = replace(settings, shards={name: settings.n_shards(name)}, mask_levels=levels)
             StoredSettings.of(own).write(self.database)
 
     def require_match(self, name: str, settings: StoredSettings) -> None:

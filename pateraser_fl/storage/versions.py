@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.methods.registry import load_method
 from pateraser_fl.settings import Settings
-from pateraser_fl.settings_file import settings_from_dict, settings_to_dict
+from pateraser_fl.settings_file import FORMAT, method_settings, settings_from_dict, settings_to_dict
 from pateraser_fl.storage.database import Database
+from pateraser_fl.storage.migration import without_scale
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class StoredSettings:
     Attributes:
         table: the settings, as in a settings file.
         version: the method's.
-        chosen: the method's settings that differed from what saved settings mean without them.
+        chosen: the method's settings that differed from that version's defaults.
     """
 
     table: Mapping[str, Any]
@@ -57,7 +58,9 @@ class StoredSettings:
         return str(self.table["method"])
 
     def current(self) -> Settings | None:
-        """The settings, if this release's method is the one that wrote the store."""
+        """The settings, if this release's method is the one that wrote the store, and in its format."""
+        if self.table["format"] != FORMAT:
+            return None
         try:
             settings = self._with(self.chosen)
         except InputError:
@@ -66,19 +69,22 @@ class StoredSettings:
         same = now.version == self.version and now.table["method_settings"] == self.table["method_settings"]
         return settings if same else None
 
-    def require_current(self, folder: Path, command: str = "pateraser") -> Settings:
+    def readable(self) -> Settings:
+        """The settings as this release has them, also while the store waits for an upgrade."""
+        return self.current() or self.upgraded()[0]
+
+    def require_current(self, folder: Path) -> Settings:
+        """The settings, or `StorageError` if this release cannot compute the store's updates again."""
         if (settings := self.current()) is None:
-            newest = self.upgraded()[0].method.version
-            now = f"version {newest}" if newest != self.version else "other settings for it"
             raise StorageError(
-                f"{folder} was written by version {self.version} of method {self.method}, and this release "
-                f"has {now}; run `{command} upgrade` on it."
+                f"{folder} was trained by an earlier release or version of method {self.method}, which this "
+                "one cannot repeat; run `pateraser upgrade` on it."
             )
         return settings
 
     def upgraded(self) -> tuple[Settings, list[str]]:
         """The settings under this release's method and defaults, and the choices that it no longer takes."""
-        kept = dict(self.chosen)
+        kept = method_settings({**self.table, "method_settings": self.chosen})
         if not self._takes(kept):
             kept = {key: value for key, value in kept.items() if self._takes({key: value})}
         settings = self._with(kept)
@@ -89,10 +95,27 @@ class StoredSettings:
             )
         return settings, sorted(self.chosen.keys() - kept.keys())
 
+    def upgrade_note(self) -> str:
+        """What the round that upgrades the store tells the user, and the ledger."""
+        settings, dropped = self.upgraded()
+        note = (
+            f"Every shard was trained again, for version {settings.method.version} of method {self.method}."
+        )
+        if dropped:
+            note += f" It no longer takes {', '.join(dropped)}."
+        return note
+
+    def with_shards(self, shards: Mapping[str, int]) -> "StoredSettings":
+        """The same for those sites, and as much in need of an upgrade as before."""
+        return replace(self, table={**self.table, "shards": dict(shards)})
+
     def agrees_with(self, other: "StoredSettings") -> bool:
         """Whether rows stored under one would be stored alike under the other."""
-        mine, theirs = ({**one.table, "shards": None, "method_settings": None} for one in (self, other))
-        return mine == theirs
+        return self._about_rows() == other._about_rows()
+
+    def _about_rows(self) -> dict[str, Any]:
+        others = dict.fromkeys(("format", "shards", "mask_levels", "method_settings"))
+        return {**self.table, **others, "schema": without_scale(self.table["schema"])}
 
     def _takes(self, options: Mapping[str, Any]) -> bool:
         try:

@@ -1,9 +1,9 @@
 """A whole deployment on loopback: a SuperLink, three hospitals, a training and an erasure."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pateraser_fl.data.cohort import Cohort
@@ -20,9 +20,11 @@ from pateraser_fl.deployment.superlink import (
 )
 from pateraser_fl.deployment.supernodes import Node, running_supernodes
 from pateraser_fl.errors import TrainingError
+from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.messages import ERASE
+from pateraser_fl.federation.site import Site, SiteOpener
+from pateraser_fl.learning.model import Model
 from pateraser_fl.settings import Settings
-from simulations.experiment.measures import retrain
 from simulations.hospitals import FIVE_HOSPITALS, generate_cohort
 
 
@@ -76,10 +78,38 @@ def demonstrate(root: Path, say: Callable[[str], None]) -> Demonstration:
         str(node.shard): sum(f"Receiving: {ERASE} " in line for line in node.process.new_lines())
         for node in nodes
     }
-    fresh = retrain(cohort.take(cohort.ids != patient), coordinator.settings()).model
+    fresh = retrained(cohort.take(cohort.ids != patient), coordinator.settings(), hospitals)
     return Demonstration(
         trained, erased, None if fresh is None else fresh.sha256, received, training_seconds, erasure_seconds
     )
+
+
+def retrained(cohort: Cohort, settings: Settings, hospitals: Sequence[HospitalFolder]) -> Model | None:
+    """A fresh training in this process, under the coordinator's settings.
+
+    Of each hospital it takes only the mask level and the secret, which no real coordinator could.
+    """
+    levels = {site: level for one in hospitals for site, level in one.settings().mask_levels.items()}
+    federation = _KnowingSecrets.create(cohort, replace(settings, mask_levels=levels))
+    federation.secrets = {one.name: one.secret for one in hospitals}
+    federation.run_pending()
+    return federation.model
+
+
+@dataclass(frozen=True, eq=False)
+class _SecretOpener(SiteOpener):
+    secrets: Mapping[str, bytes]
+
+    def __call__(self, name: str) -> Site:
+        return replace(super().__call__(name), secret=self.secrets[name])
+
+
+class _KnowingSecrets(Federation):
+    secrets: Mapping[str, bytes]
+
+    @property
+    def open_site(self) -> SiteOpener:
+        return _SecretOpener(self.stores, self.settings, self.coordinator.task, self.secrets)
 
 
 def _set_up(root: Path, cohort: Cohort) -> tuple[CoordinatorFolder, list[HospitalFolder]]:

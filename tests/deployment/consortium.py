@@ -11,8 +11,10 @@ import pandas as pd
 from pateraser_fl import load_settings, read_cohort
 from pateraser_fl.cli.main import main
 from pateraser_fl.deployment.coordinator import CoordinatorFolder
+from pateraser_fl.deployment.hospital import HospitalFolder
 from pateraser_fl.learning.shard import ShardId
-from tests.cohorts import retrained_digest, small_cohort, without
+from simulations.studies.deployment import retrained
+from tests.cohorts import small_cohort, without
 
 SHARDS = {"north": 2, "south": 1}
 
@@ -89,13 +91,14 @@ class Consortium:
         return partial(store.write_bytes, store.read_bytes())
 
     def update_bytes(self, shard):
-        """The first row of the matrix in a shard's current update."""
+        """The first row of R_k in a shard's current update."""
         site, number = shard.split("/")
         update = CoordinatorFolder(self.folder).store.load().updates[ShardId(site, int(number))]
-        return update.metric[0].tobytes()
+        return update.scatter[0].tobytes()
 
     def in_process(self, *erased, sites=tuple(SHARDS)):
         """The digest of a fresh training in one process, on the hospitals' files without those patients."""
         settings = load_settings(self.folder / "settings.toml")
         cohort = read_cohort([self.root / f"{name}.csv" for name in sites], schema=settings.schema).cohort
-        return retrained_digest(without(cohort, *erased), settings)
+        hospitals = [HospitalFolder(self.root / name) for name in sites]
+        return retrained(without(cohort, *erased), settings, hospitals).sha256

@@ -9,7 +9,6 @@ from pateraser_fl import InProcessRuntime, TrainingError
 from pateraser_fl.deployment import apps, runs, superlink
 from pateraser_fl.deployment.coordinator import CoordinatorFolder
 from pateraser_fl.deployment.flower_app import flower_app
-from pateraser_fl.federation.client import client_app
 from pateraser_fl.federation.runtimes.in_process import InProcessGrid
 from pateraser_fl.federation.runtimes.supernodes import SuperNodes
 
@@ -38,13 +37,14 @@ class StandIn:
     def run(self, **config):
         shards, online = dict(enumerate(self._admitted(), 100)), [one for one in self._nodes() if one.online]
 
-        def open_node(context):
+        def client(message, context):
             site, number = shards[context.node_id]
             folder = self.consortium.root / self.serves.get(site, site)
-            return apps.open_node({"folder": str(folder), "shard": number})
+            context.node_config = {"folder": str(folder), "shard": number}
+            return apps.client(message, context)
 
         self.runtime.offline = self.mute
-        grid = InProcessGrid(client_app(open_node), shards, self.runtime)
+        grid = InProcessGrid(client, shards, self.runtime)
         grid.get_nodes = lambda: online
         apps.coordinate(flower_app()["config"] | config, SuperNodes(grid))
 

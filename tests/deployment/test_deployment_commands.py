@@ -21,6 +21,7 @@ from pateraser_fl.cli import coordinator_commands
 from pateraser_fl.deployment import proxy
 from pateraser_fl.deployment.addresses import Address, free_ports
 from pateraser_fl.deployment.flower_app import flower_app
+from pateraser_fl.deployment.hospital import HospitalFolder
 from pateraser_fl.deployment.proxy import proxy_configuration
 from pateraser_fl.deployment.superlink import FOLDER_VARIABLE
 from tests.cohorts import small_cohort
@@ -120,12 +121,12 @@ def test_adding_an_old_export_brings_an_erased_patient_back_only_when_told(conso
 
 def test_a_new_version_of_the_method_is_never_mixed_with_the_old(consortium, link, monkeypatch):
     monkeypatch.setattr(Exact, "version", Exact.version + 1)
-    refused(consortium.coordinator("train"), "pateraser coordinator upgrade")
-    succeeded(consortium.hospital("upgrade", "north"))
-    (pending,) = consortium.coordinator("upgrade", "--json").json["pending"]
-    assert pending["waiting"] == ["south/0"]
-    succeeded(consortium.hospital("upgrade", "south"))
+    secret, link.down = HospitalFolder(consortium.root / "north").secret, {"south"}
+    outcome = consortium.coordinator("upgrade", "--json").json
+    assert [one["waiting"] for one in outcome["pending"]] == [["south/0"]] and not outcome["model_sha256"]
+    link.down = set()
     assert consortium.in_process() in succeeded(consortium.coordinator("resume")).out
+    assert HospitalFolder(consortium.root / "north").secret == secret
 
 
 def test_a_node_cannot_answer_for_another_shard(consortium, link):

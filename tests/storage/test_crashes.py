@@ -183,7 +183,7 @@ def test_a_killed_upgrade_never_mixes_two_versions(folder, monkeypatch):
     settings = make_folder(folder, COHORT)
     old = Exact.local_update
     monkeypatch.setattr(Exact, "version", Exact.version + 1)
-    monkeypatch.setattr(Exact, "local_update", lambda *args: replace(u := old(*args), centre=u.centre + 1))
+    monkeypatch.setattr(Exact, "local_update", lambda *args: replace(u := old(*args), metric=u.metric + 1))
     for copy, _, _ in interrupted(folder, die_at_write, lambda at: main(["upgrade", str(at)]), every=13):
         with StoredFederation.open(copy) as federation:
             federation.upgrade()

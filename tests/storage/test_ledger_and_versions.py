@@ -67,7 +67,7 @@ def test_the_ledger_refuses_changes_and_shows_forced_ones(folder, tampering):
 def nudge_update(folder, factor):
     store = disk_coordinator.DiskCoordinatorStore(folder / "coordinator")
     state = store.load()
-    state.updates.put(SHARD, replace(state.updates[SHARD], centre=state.updates[SHARD].centre * factor))
+    state.updates.put(SHARD, replace(state.updates[SHARD], scatter=state.updates[SHARD].scatter * factor))
     store.save(state, [SHARD])
 
 
@@ -125,7 +125,7 @@ class Tuned(Exact):
 
     def local_update(self, shard, task):
         update = super().local_update(shard, task)
-        return replace(update, centre=update.centre + self.shift)
+        return replace(update, metric=update.metric + self.shift)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,10 +138,10 @@ class Retuned(Exact):
 
     def local_update(self, shard, task):
         update = super().local_update(shard, task)
-        return replace(update, centre=update.centre + self.shift)
+        return replace(update, metric=update.metric + self.shift)
 
 
-def test_another_version_can_only_read_until_upgrade_retrains_every_shard(tmp_path, monkeypatch):
+def test_another_version_keeps_its_model_until_a_round_retrains_every_shard(tmp_path, monkeypatch):
     folder = tmp_path / "f"
     monkeypatch.setitem(CATALOGUE, "tuned", f"{__name__}:Tuned")
     settings = make_folder(folder, COHORT, method=Tuned(min_patients=7, retired=3))
@@ -152,18 +152,12 @@ def test_another_version_can_only_read_until_upgrade_retrains_every_shard(tmp_pa
     before = contents(folder)
     with StoredFederation.open(folder) as federation:
         assert federation.status().needs_upgrade and digest(federation) == retrained_digest(COHORT, settings)
-        for change in (
-            federation.run_pending,
-            federation.verify,
-            lambda: federation.erase("patient-0005"),
-            lambda: federation.add_rows(COHORT),
-            lambda: federation.withdraw_site("north"),
-        ):
-            with pytest.raises(StorageError, match=r"version 1 of method .*pateraser upgrade"):
-                change()
+        with pytest.raises(StorageError, match=r"earlier release or version of method .*pateraser upgrade"):
+            federation.verify()
     assert contents(folder) == before
     with StoredFederation.open(folder) as federation:
-        assert len(federation.upgrade().contacted) == 4
+        outcome = federation.run_pending()
+        assert len(outcome.contacted) == 4 and "no longer takes retired" in outcome.receipts[0].notes[0]
     with StoredFederation.open(folder) as federation:
         fresh = replace(settings, method=Retuned(min_patients=7))
         assert digest(federation) == retrained_digest(without(COHORT, "patient-0004"), fresh)

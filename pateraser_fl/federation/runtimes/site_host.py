@@ -12,13 +12,16 @@ import numpy as np
 from flwr.app import Context, RecordDict
 from flwr.clientapp import ClientApp
 
+from pateraser_fl.arrays import Floats
 from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.reading import Reading, read_cohort
+from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import listed
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.client import client_app
 from pateraser_fl.federation.runtimes.flower_internals import act_as_server, from_bytes, to_bytes
 from pateraser_fl.federation.site import Site
+from pateraser_fl.learning.scaling import Summary, local_scaling
 from pateraser_fl.methods.registry import is_researchers
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.memory import MemorySiteStore
@@ -36,18 +39,24 @@ class SiteFile:
     folder: Path
     options: ReadOptions
 
+    def read(self, schema: Schema) -> Reading:
+        with chdir(self.folder):
+            return read_cohort(self.path, self.options, schema)
+
 
 @dataclass(frozen=True, eq=False)
 class LoadedSite:
     """What an actor tells of its file. It holds no row.
 
     Attributes:
+        mask_level: None under a method without a scale.
         reading: with counts in the place of the rows.
         checksum: of all the file's rows, to notice a file that has changed.
     """
 
     name: str
     shards: int
+    mask_level: float | None
     patients: int
     reading: Reading
     checksum: int
@@ -60,13 +69,18 @@ class SiteHost:
         self._run = act_as_server()
         self._copies: dict[str, tuple[Site, ClientApp, dict[int, RecordDict]]] = {}
 
+    def summarise(self, file: SiteFile, schema: Schema) -> tuple[Summary, Floats]:
+        """The file's part in a scale: a summary of its columns, and the count of each class."""
+        cohort = file.read(schema).cohort
+        class_counts = np.bincount(cohort.labels, minlength=len(schema.classes)).astype(np.float64)
+        return local_scaling(cohort.features, schema.binary), class_counts
+
     def load(
         self, copy: str, file: SiteFile, settings: Settings, store: MemorySiteStore, checksum: int | None
     ) -> LoadedSite:
         """Fill a store that has no rows from the file, without the patients whom it lists as erased."""
         self.drop(copy)
-        with chdir(file.folder):
-            reading = read_cohort(file.path, file.options, settings.schema)
+        reading = file.read(settings.schema)
         settings, cohort = settings.with_sites(reading.cohort), reading.cohort
         (name, rows), *others = settings.select_by_store(cohort).items()
         if others:
@@ -87,7 +101,8 @@ class SiteHost:
         )
         self._copies[copy] = site, app, defaultdict(RecordDict)
         patients = 1 + np.count_nonzero(np.diff(np.sort(keys)))
-        return LoadedSite(name, site.n_shards, int(patients), reading.without_rows(), found)
+        level = settings.mask_levels.get(name)
+        return LoadedSite(name, site.n_shards, level, int(patients), reading.without_rows(), found)
 
     def deliver(self, copy: str, shard: int, sent: bytes) -> tuple[bytes, bool]:
         """The `ClientApp`'s reply to a message, and whether the method now keeps anything for that shard."""

@@ -15,6 +15,7 @@ from pateraser_fl import (
     RayFederation,
     ReadOptions,
     Rows,
+    Schema,
     Settings,
     StorageError,
     UnsupportedError,
@@ -23,6 +24,7 @@ from pateraser_fl import (
 )
 from pateraser_fl.children import kill
 from pateraser_fl.settings_file import settings_toml
+from pateraser_fl.storage.migration import without_scale
 from simulations.hospitals import Hospital, generate_cohort
 from simulations.run import main
 from tests.cohorts import digest, retrained_digest, without
@@ -157,7 +159,18 @@ def test_the_command_reports_what_it_does_in_process_without_seeing_a_row(
         opened, OPENED[:] = set(OPENED), []
     assert sites.flags[-2] in opened and not opened & set(map(str, sites.files))
     assert expected["equals_retrain"] and expected["site_results"][0]["pooled"]
-    assert without_times(json.loads(capsys.readouterr().out)) == without_times(expected)
+    unchecked = {"same_schema": None, "schema_changes": []}  # that would need all the rows
+    assert without_times(json.loads(capsys.readouterr().out)) == without_times(expected) | unchecked
+
+
+def test_settings_without_a_scale_get_the_one_that_the_whole_table_gives(sites):
+    schema = Schema.from_dict(without_scale(sites.settings.schema.to_dict()))
+    settings = Settings(schema, shards={"north": 1})
+    with RayFederation.from_files(sites.files, settings) as federation:
+        federation.train()
+        assert federation.settings == settings.with_sites(sites.cohort) != settings
+        assert federation.settings.mask_levels.keys() == {"north", "south"}
+        assert digest(federation) == retrained_digest(sites.cohort, settings)
 
 
 def test_the_check_against_retraining_fails_for_a_method_that_does_not_erase(sites):
