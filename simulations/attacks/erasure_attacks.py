@@ -19,14 +19,8 @@ from pateraser_fl.learning.hashing import draw
 from pateraser_fl.settings import Settings
 from simulations.attacks.attacker import Attacker, Observed
 from simulations.attacks.features import layer_widths, view_features
-from simulations.attacks.outsider import (
-    Candidates,
-    Influence,
-    outsider_roc,
-    round_candidates,
-    smoothed_rocs,
-    with_likeness,
-)
+from simulations.attacks.influence import Influence, Movement, smoothed_rocs, smoothed_weights
+from simulations.attacks.outsider import Candidates, outsider_roc, round_candidates, with_likeness
 from simulations.attacks.own_attacks import Attack
 from simulations.attacks.population import Population, one_row_each
 from simulations.attacks.reconstruction import Clue, Decoder, Recovery
@@ -91,6 +85,10 @@ class _Rounds:
     scored_clients: int = 0
 
     @property
+    def movements(self) -> list[Movement]:
+        return [one.movement for one in self.candidates]
+
+    @property
     def shadow(self) -> Bools:
         return np.repeat(self.is_shadow, len(self.rows[0]))
 
@@ -145,11 +143,24 @@ class ErasureAttacks:
             return None
         count = min(max(self.erasures // 2, _FEWEST_ROUNDS), int(among.sum()))
         rounds = self._observe(1, 0, count, among, self._arrays_read())
+        self._smooth_models(rounds, self._single)
         return SmallSites(len(small), int(sizes[small].max()), self._exposure(self._single, rounds))
 
     @cached_property
     def _single(self) -> _Rounds:
-        return self._observe(1, self.shadow_erasures, self.erasures, ~self.target.shadow, {})
+        rounds = self._observe(1, self.shadow_erasures, self.erasures, ~self.target.shadow, {})
+        self._smooth_models(rounds, rounds)
+        return rounds
+
+    def _smooth_models(self, rounds: _Rounds, taught: _Rounds) -> None:
+        """Add the outsider's smoothing attack to rounds of single requests."""
+        known = self.known.rows
+        pulls = self._influence.pulls(known.features, known.labels)
+        weights = smoothed_weights(taught.movements, taught.shadow, rounds.movements, pulls)
+        if weights is not None:
+            clues = self.decoder.likeliest(weights, known)
+            for special, clue in zip(rounds.seen["outsider"].special, clues, strict=True):
+                special[SMOOTHING] = clue
 
     @cached_property
     def _attackers(self) -> dict[Party, Attacker]:
@@ -176,9 +187,9 @@ class ErasureAttacks:
             reported.append(next((one for one in attempts[party] if one.attack == best), None))
         server, history, outsider = reported
         roc = outsider_roc(self._candidates(shadows, True), self._candidates(real, False), self.settings.seed)
-        rehearsed = smoothed_rocs(shadows.candidates, np.array(shadows.is_shadow))
+        rehearsed = smoothed_rocs(shadows.movements, np.array(shadows.is_shadow))
         best_way = np.argmax([one.auc for one in rehearsed])
-        smoothed = smoothed_rocs(real.candidates, ~np.array(real.is_shadow))[best_way]
+        smoothed = smoothed_rocs(real.movements, ~np.array(real.is_shadow))[best_way]
         return Exposure(
             len(real.rows[0]),
             real.is_shadow.count(False),

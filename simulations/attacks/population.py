@@ -76,6 +76,11 @@ def squared_distances(points: Floats, covariance: Floats) -> Floats:
     return np.einsum("nd,dn->n", points, np.linalg.solve(covariance, points.T))
 
 
+def unit(vectors: Floats) -> Floats:
+    """Scaled to length 1 along the last axis; zeros stay zeros."""
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-300)
+
+
 def class_means(points: Floats, labels: Ints, asked: Ints) -> tuple[Floats, Floats]:
     """For each asked class, the mean of its points and that of all the others; 0 where there are none."""
     member = labels == np.arange(max(labels.max(), asked.max()) + 1)[:, None]

@@ -4,15 +4,16 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from pateraser_fl import ReadOptions, frame_cohort
 from pateraser_fl.methods.curves import Curves
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.settings import Settings
 from simulations import audit
 from simulations.attacks.one_shard import audit_mask
 from simulations.attacks.wiener import smooth
-from simulations.cohorts.datasets import array_cohort
 from simulations.options.shared import SERIAL
 from simulations.report.audit.mask import mask_unchecked, succeeds
 
@@ -23,7 +24,8 @@ def cohort_of(n_classes, patients=2400):
     labels = random.integers(n_classes, size=patients)
     numbers = random.normal(labels[:, None] / 2, size=(patients, 2))
     flags = random.random((patients, 8)) < [0.03, *[0.4] * 7]
-    return array_cohort(np.column_stack([numbers, flags]), labels)
+    table = pd.DataFrame(np.column_stack([numbers, flags]), columns=list("abcdefghij"))
+    return frame_cohort(table.assign(ill=labels), ReadOptions(label="ill")).cohort
 
 
 def attacked(method, n_classes=2, erasures=100):
