@@ -60,10 +60,14 @@ def init(args: argparse.Namespace) -> None:
     if schema.id_column is None:
         warn(["Without --id, patients are known by their row numbers in each hospital's file."])
     settings = replace(chosen.choose_settings(schema), test_share=0.0, validation=False)
+    if args.data and lacks_scale(settings):
+        settings = replace(settings, schema=schema.with_scale(reading.cohort.observed_scale()))
     folder = CoordinatorFolder.create(args.folder, settings, args.port, address or None)
     warn(folder.cautions())
     if lacks_scale(settings):
         warn(["The settings have no scale, so the first training pools each hospital's rounded one."])
+    elif args.data and chosen.saved is None and settings.method.uses_scale:
+        say("These rows give the scale. If they are made up, set up again with a --range for each number.")
     say(f"Send {args.folder / INVITATION} to each hospital. Nodes will connect to {folder.address}.")
 
 

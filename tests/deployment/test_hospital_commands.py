@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pateraser_fl import Exact
+from pateraser_fl import Exact, Settings
+from pateraser_fl.settings_file import settings_toml
 from tests.cohorts import small_cohort
-from tests.deployment.consortium import refused, succeeded, write_table
+from tests.deployment.consortium import Consortium, refused, succeeded, write_table
+from tests.deployment.stand_in import StandIn
 
 FIRST, SECOND = "patient-0001", "patient-0003"
 PRIVATE = ("--method", "private", "--releases", 2, "--range", "marker=-9:9,age=0:120,noise=-9:9")
@@ -98,12 +100,35 @@ def test_every_command_gives_the_methods_cautions(consortium, link, monkeypatch)
     assert [succeeded(one).err.count("warning: Mind this.") for one in outcomes] == [1] * len(outcomes)
 
 
-@pytest.mark.parametrize("consortium", [PRIVATE], indirect=True)
-def test_a_shard_whose_releases_are_spent_is_said_to_have_left(consortium, link):
-    said = [
-        succeeded(consortium.coordinator("erase", consortium.file_erasure("south", one)["request"])).out
-        for one in (FIRST, SECOND)
+@pytest.fixture
+def private(tmp_path, monkeypatch):
+    """A trained consortium whose shards have one release left."""
+    schema = replace(small_cohort().schema, label="outcome", id_column="id")
+    (tmp_path / "public.toml").write_text(settings_toml(Settings(schema)))
+    consortium = Consortium(tmp_path, "--settings", tmp_path / "public.toml", *PRIVATE)
+    StandIn(consortium).install(monkeypatch)
+    succeeded(consortium.coordinator("train"))
+    return consortium
+
+
+def test_a_private_deployment_needs_a_public_schema(tmp_path):
+    with pytest.raises(AssertionError, match="inferred from the patients"):
+        Consortium(tmp_path, *PRIVATE)
+    assert not (tmp_path / "coordinator").exists()
+
+
+def test_a_private_hospital_that_has_withdrawn_is_not_admitted_again(private):
+    succeeded(private.coordinator("withdraw", "south"))
+    refused(private.admit("south"), "cannot join again")
+
+
+def test_a_shard_whose_releases_are_spent_is_said_to_have_left(private):
+    outcomes = [
+        private.coordinator("erase", private.file_erasure("south", one)["request"]) for one in (FIRST, SECOND)
     ]
+    assert [one.status for one in outcomes] == [0, 1]
+    assert "Few of the 2 private releases" in outcomes[0].err and "has ended" in outcomes[1].err
+    said = [one.out for one in outcomes]
     assert [("retrained" in one, "has left the model" in one) for one in said] == [
         (True, False),
         (False, True),

@@ -7,11 +7,12 @@ import sqlite3
 import stat
 import threading
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from pateraser_fl import Cohort, InputError, Settings, ShardId, StorageError
+from pateraser_fl import Cohort, Exact, InputError, Settings, ShardId, StorageError
 from pateraser_fl.federation.coordinator import Coordinator
 from pateraser_fl.federation.site import Site
 from pateraser_fl.federation.stored import StoredFederation
@@ -116,7 +117,7 @@ def test_only_the_owner_has_access_whatever_the_umask_or_a_copy_did(tmp_path):
 @needs_fork
 def test_a_sites_store_serves_several_processes_at_once_without_the_rest(tmp_path):
     cohort = small_cohort(200, ["north"])
-    settings, leaving = Settings(cohort.schema, shards={"north": 2}), cohort.ids[:24]
+    settings, leaving = Settings(cohort.schema, shards={"north": 2}).with_sites(cohort), cohort.ids[:24]
     with DiskSiteStore.create(tmp_path / "north", "north", settings) as store:
         Site("north", store, settings, settings.task()).set_up(settings.rows_by_store(cohort)["north"])
 
@@ -136,7 +137,7 @@ def test_a_sites_store_serves_several_processes_at_once_without_the_rest(tmp_pat
     early.training_rows()
     waits = [start(lambda part=part: node(part)) for part in np.split(leaving, 4)]
     assert [wait()[0] for wait in waits] == [0] * 4
-    fresh = trained(without(cohort, *leaving)).coordinator.state.updates
+    fresh = trained(replace(without(cohort, *leaving), schema=settings.schema)).coordinator.state.updates
     for site in (early, copy.deepcopy(early)):
         for number in (1, 0):
             np.testing.assert_equal(site.replay(number).to_arrays(), fresh["north", number].to_arrays())
@@ -249,5 +250,5 @@ def test_a_newer_format_is_refused(folder):
 def test_a_set_up_that_gives_no_model_leaves_nothing(tmp_path):
     one_class = Cohort(**vars(COHORT) | {"labels": np.zeros(len(COHORT), int)})
     with pytest.raises(ValueError, match="No shard"):
-        make_folder(tmp_path / "f", one_class)
+        make_folder(tmp_path / "f", one_class, method=Exact(mask=0))
     assert not list(tmp_path.iterdir())
