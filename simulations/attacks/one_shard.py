@@ -16,6 +16,7 @@ import numpy as np
 from pateraser_fl.arrays import Bools, Floats, Ints
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.data.cohort import Cohort
+from pateraser_fl.errors import TrainingError
 from pateraser_fl.learning.local_metric import recovered_sums
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import Shard, ShardId
@@ -132,7 +133,10 @@ def audit_mask(
         chosen = replace(
             chosen, test_share=1 - patients / rows.n_patients, mask_levels=dict.fromkeys(chosen.shards, level)
         )
-        attacks = ErasureAttacks(sample, chosen, erasures, own)
+        try:
+            attacks = ErasureAttacks(sample, chosen, erasures, own)
+        except TrainingError:  # the sample gives no model, as when `min_patients` exceeds it
+            return _Run(patients, 0, [])
         figures = list(_WatchedShard(attacks, level).figures())
         return _Run(len(attacks.target.patients), len(attacks.known.rows), figures)
 
@@ -188,7 +192,7 @@ class _WatchedShard:
         yield _auc("outsider", "who", "forest", exposure.outsider)
         yield _auc("outsider", "who_from_every_model", SMOOTHING, exposure.outsider_with_every_model)
         for attack in (self._unusual_patients, self._lone_patients, self._adding_and_erasing):
-            with suppress(_SilentError):
+            with suppress(_NoUpdateError):
                 yield from attack()
 
     def _unusual_patients(self) -> Iterator[_Figure]:
@@ -224,9 +228,8 @@ class _WatchedShard:
         far = np.isin(np.sort(order), outliers)
         far_clues = list(compress(clues, far))
         yield from self._rebuilt("outliers", _chosen(evidence, far), far_clues, erased.take(far))
-        far_strangers = np.argsort(-self._distances(strangers))[
-            : len(outliers) * len(strangers) // len(patients) + 1
-        ]
+        same_share = len(outliers) * len(strangers) // len(patients) + 1
+        far_strangers = np.argsort(-self._distances(strangers))[:same_share]
         yield self._who("outliers", _chosen(evidence, far), erased.take(far), strangers.take(far_strangers))
 
         if category is not None:
@@ -279,8 +282,9 @@ class _WatchedShard:
             present[at] = False
             updates.append(self._update(self._patients.take(present)))
             means.append(self._averaged(self._patients.take(present)))
-        noise = 2 * level_of(updates[0]) ** 2 / OWN_REQUESTS
-        evidence = self._server.weigher.among(-np.diff(means, axis=0), 1, noise)
+        level = level_of(updates[0]) / np.sqrt(OWN_REQUESTS)
+        steps = [Step("averaged", before - after, level) for before, after in pairwise(means)]
+        evidence = self._server.weigher.smoothed(steps)
         clues = [self._server.count_times_centre(*pair, 1) for pair in pairwise(updates)]
         erased = self._patients.take(victims)
         yield from self._rebuilt("adds_and_erases", evidence, clues, erased)
@@ -288,7 +292,7 @@ class _WatchedShard:
 
     def _averaged(self, rows: Rows) -> Floats:
         """The mean sums of `rows` while known patients are added one by one, then erased in that order."""
-        if not self._reader.method.mask:
+        if not self._reader.method.mask:  # every request would give the same sums
             return self._reader.of_update(self._update(rows))
         known = self._reader.known
         added = np.arange(min(OWN_REQUESTS // 2, len(known)))
@@ -340,13 +344,13 @@ class _WatchedShard:
     def _update(self, rows: Rows, level: float | None = None) -> Update:
         shard = Shard(ShardId("watched", 0), rows, mask_level=level or self._level)
         update = self._reader.method.local_update(shard, self._reader.task)
-        if update is None:
-            raise _SilentError
+        if update is None or shard.memory:
+            raise _NoUpdateError
         return update
 
 
-class _SilentError(Exception):
-    """A made-up shard sent no update, so that attack has no figure."""
+class _NoUpdateError(Exception):
+    """A made-up shard sent no update, or one that depends on its past, so that attack has no figure."""
 
 
 def _chosen(evidence: Evidence, which: Bools | Ints) -> Evidence:

@@ -14,6 +14,7 @@ from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.learning.update import Update
+from pateraser_fl.methods.private.method import Private
 from pateraser_fl.scoring import score
 from pateraser_fl.settings import Settings
 from simulations.attacks.population import one_row_each
@@ -123,7 +124,8 @@ class AttackedFederation:
     def erase(self, among: Bools, batch: int) -> ErasureRound:
         """One round of `batch` of those patients, at most `largest_batch`: the least often erased so far."""
         worn = self._gone.sum() + batch > self.largest_batch and not self._first
-        if worn or np.count_nonzero(among & ~self._gone) < batch or self._federation.model is None:
+        exhausted = np.count_nonzero(among & ~self._gone) < batch or self._account_is_spent()
+        if worn or exhausted or self._federation.model is None:
             self._start_again()
         order = np.where(among & ~self._gone, self._times + self._random.random(len(among)), np.inf)
         chosen = np.argpartition(order, batch - 1)[:batch]
@@ -161,6 +163,13 @@ class AttackedFederation:
         history = View("history", with_totals(memory), with_totals(memory_of(federation)), *whole)
         outsider = View("outsider", model.to_arrays(), (federation.model or model).to_arrays(), *whole)
         return ErasureRound((model, federation.model), tuple(views), history, outsider, rows, clients, first)
+
+    def _account_is_spent(self) -> bool:
+        """Whether a shard of method `private` has sent its last update, so that a request would end it."""
+        if not isinstance(self.settings.method, Private):
+            return False
+        updates = self._federation.coordinator.state.updates.values()
+        return any(update.extra["releases_left"] < 1 for update in updates if update is not None)
 
     def _start_again(self) -> None:
         """Each large shard starts without one random patient, so that simulated noise does not repeat.

@@ -100,10 +100,10 @@ class Weigher:
     def __init__(self, others: Floats, candidates: Floats) -> None:
         self._n_others = len(others)
         self._mean = others.mean(axis=0)
-        centred = others - self._mean
+        centred = (others - self._mean).astype(np.float32)  # single precision halves the time
         variances, self._directions = np.linalg.eigh(centred.T @ centred / len(others))
         unseen = _UNSEEN * variances.mean() * min(len(variances) / len(others), 1)
-        self._variances = variances.clip(0) + unseen
+        self._variances = variances.clip(0).astype(np.float64) + unseen
         self._candidates = self._rotated(candidates)
 
     def smoothed(self, steps: Sequence[Step]) -> Evidence:
@@ -145,7 +145,7 @@ class Weigher:
         return np.asarray(_log_likelihoods(evidence, self._rotated(rows)) - typical[:, None])
 
     def _rotated(self, sums: Floats, patients: Floats | int = 1) -> Floats:
-        return (sums - patients * self._mean) @ self._directions
+        return (sums - patients * self._mean).astype(np.float32) @ self._directions
 
 
 def level_of(update: Update) -> float:
@@ -154,8 +154,9 @@ def level_of(update: Update) -> float:
 
 def _log_likelihoods(evidence: Evidence, rows: Floats) -> Floats:
     """(t, n), each less that of the mean patient."""
-    precisions = 1 / evidence.variances
-    return (evidence.estimates * precisions) @ rows.T - precisions @ np.square(rows).T / 2
+    precisions = (1 / evidence.variances).astype(np.float32)
+    fits = (evidence.estimates * precisions) @ rows.T - precisions @ np.square(rows).T / 2
+    return np.asarray(fits, np.float64)
 
 
 def _flat(sums: Sums) -> Floats:

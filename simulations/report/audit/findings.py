@@ -25,7 +25,7 @@ _VERDICTS = {
     "not forgotten": "after {event} the attack still finds {group} better than after retraining",
     "suspect": "the attack on {group} scores far below chance, which reveals as much as a score above it",
     "inconclusive": "the attack is too weak or the sample too small to show whether {group} were forgotten; "
-    "try more --shadows or fewer --patients",
+    "try more --shadows, fewer --patients or, under a mask, --set mask=0",
 }
 
 
@@ -131,16 +131,21 @@ def _membership(audit: Audit, measured: Forgetting) -> Iterator[Finding]:
 
 def _under_the_mask(audit: MaskAudit) -> Finding:
     values, outcome, who = (one for one in audit.answers if one.case == "server")
+    if values.masked is None:
+        return Finding(0.0, "The mask was not attacked, since a shard of that size gave no model.")
     gravity = _SINGLED_OUT if any(succeeds(one, one.masked) for one in audit.answers) else 0.0
-    if values.masked and succeeds(values, values.masked):
+    if succeeds(values, values.masked):
         gravity = _REBUILT + 2 * values.masked.figure.mean
-    return Finding(
-        gravity,
+    sentence = (
         f"Over {audit.erasures:,} erasures at one shard of {audit.patients:,} patients, a server that "
         f"watches gains {figure_text(values, values.masked)} points of the values and "
-        f"{figure_text(outcome, outcome.masked)} of the outcome. Given a whole row, it tells whether that "
-        f"patient was erased with AUC {figure_text(who, who.masked)}.",
+        f"{figure_text(outcome, outcome.masked)} of the outcome."
     )
+    if who.masked is not None:
+        sentence += (
+            f" It tells whether a row that it knows was erased with AUC {figure_text(who, who.masked)}."
+        )
+    return Finding(gravity, sentence)
 
 
 def _remembers(measured: Forgetting) -> bool:

@@ -74,7 +74,7 @@ def test_a_column_that_gives_the_label_away_is_named_on_the_page(tmp_path):
     )
     result.write(tmp_path / "out")
     assert "nearly gives the label away" in (tmp_path / "out" / "report.html").read_text()
-    assert "which gave no estimate" in result.sentences()[-1]
+    assert "which gave no estimate" in " ".join(result.sentences())
 
 
 def test_the_summary_says_what_it_could_not_measure(table, capsys):
@@ -158,8 +158,10 @@ def test_the_headline_has_a_title_for_each_figure_and_no_figure_for_too_large_a_
     assert figures["membership_erased"] == figures["membership_retrained"]
 
 
-@pytest.mark.parametrize(("releases", "equal"), [("100", True), ("1", False)])
-def test_a_run_of_private_equals_retraining_until_the_account_runs_out(releases, equal, capsys):
-    assert run.main(["--method", "private", "--releases", releases, "--test-share", "0", "--json"]) == 0
+def test_a_run_of_private_equals_retraining_until_the_account_runs_out(capsys):
+    flags = ["--method", "private", "--set", "noise=independent", "--test-share", "0", "--json"]
+    assert run.main([*flags, "--releases", "100"]) == 0
     result = json.loads(capsys.readouterr().out)
-    assert result["equals_retrain"] is equal and "in distribution" in " ".join(result["notes"])
+    assert result["equals_retrain"] and "in distribution" in " ".join(result["notes"])
+    assert run.main([*flags, "--releases", "1"]) == 2
+    assert "privacy account" in capsys.readouterr().err

@@ -25,10 +25,10 @@ def attacks(method, erasures=50, own=(), cohort=COHORT):
 
 
 def test_downdate_gives_the_row_to_the_server_and_its_memory_and_ignore_to_nobody():
-    exposure, control = attacks(load_method("downdate")).measure(), attacks(Ignore(mask=0), 20).measure()
+    exposure, control = attacks(load_method("downdate"), 120).measure(), attacks(Ignore(mask=0), 20).measure()
     for found in (exposure.server, exposure.history):
         assert found.attack == "regression" and found.values.mean >= 0.9 > 0.4 > found.guessed_values.mean
-    assert exposure.outsider_rebuilds.gain.low > 0.3
+    assert exposure.outsider_rebuilds.label_gain.low > 0 and exposure.outsider.auc > 0.8
     assert {
         one.gain.mean for found in control.attempts.values() for one in found if one.attack == "regression"
     } == {0}

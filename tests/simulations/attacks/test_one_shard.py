@@ -15,6 +15,7 @@ from simulations import audit
 from simulations.attacks.one_shard import audit_mask
 from simulations.attacks.wiener import smooth
 from simulations.options.shared import SERIAL
+from simulations.report.audit.findings import findings
 from simulations.report.audit.mask import mask_unchecked, succeeds
 
 
@@ -40,7 +41,7 @@ def means(result, side):
 
 @pytest.fixture(scope="module")
 def default():
-    return attacked(Exact(), erasures=200)
+    return attacked(Exact(), erasures=150)
 
 
 def test_the_filter_is_the_best_linear_estimate_from_all_other_changes():
@@ -89,6 +90,12 @@ def test_an_attack_that_also_fails_without_the_mask_checks_nothing(default):
     assert mask_unchecked(blind) == [
         "Unchecked under the mask, since the attack also fails with mask=0: server: values."
     ]
+
+
+def test_a_shard_that_gives_no_model_is_not_attacked():
+    silent = attacked(Exact(min_patients=1000))
+    assert len(mask_unchecked(silent)) == len(silent.answers)
+    assert "not attacked" in findings(silent)[0].sentence
 
 
 def test_one_command_gives_the_table_in_the_terminal_the_json_and_the_page(tmp_path, capsys):
