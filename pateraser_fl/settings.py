@@ -18,7 +18,7 @@ from pateraser_fl.learning.rows import Rows, Selection
 from pateraser_fl.learning.shard import Task
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.method import Method
-from pateraser_fl.methods.registry import method_name, saved_options
+from pateraser_fl.methods.registry import method_name, method_options
 
 POOLED = "pooled"
 """The one site of a method that pools all rows."""
@@ -119,17 +119,16 @@ class Settings:
         That is the schema's scale, and each new site's number of shards and mask level.
         """
         shards = dict(self.shards)
-        levels = dict(self.mask_levels)
+        levels = {site: level for site, level in self.mask_levels.items() if site in shards}
         schema = self.schema
         for site, at in cohort.positions_by_site().items():
-            if site in shards and site in levels:
+            if site in levels:
                 continue
             patients = len(set(cohort.ids[at]))
-            shards.setdefault(
-                site, self.shards_per_site or self.method.default_shards or default_shards(patients)
-            )
+            fixed = self.shards_per_site or self.method.default_shards
+            shards.setdefault(site, fixed or default_shards(patients))
             if self.method.uses_scale:
-                levels.setdefault(site, default_mask_level(patients / shards[site]))
+                levels[site] = default_mask_level(patients / shards[site])
         if self.method.uses_scale and len(cohort) and not schema.scale.is_complete:
             self._require_columns_of(cohort)
             schema = schema.with_scale(replace(cohort, schema=schema).observed_scale())
@@ -210,7 +209,7 @@ class Settings:
         agreed = [
             [task.names, task.binary.tolist(), task.ranges.tolist(), self.schema.classes],
             [part.tolist() for part in task.scale] if method.uses_scale else [],
-            [method_name(method), method.version, saved_options(method)],
+            [method_name(method), method.version, method_options(method)],
             [self.seed, self.shared_ids, float(self.test_share), self.validation],
         ]
         return hashlib.sha256(json.dumps(agreed, sort_keys=True, default=str).encode()).hexdigest()[:16]

@@ -2,7 +2,7 @@
 
 import logging
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias, cast
@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import Mod
 
 from pateraser_fl.arrays import Arrays
 from pateraser_fl.errors import StorageError, place_of
@@ -43,9 +44,9 @@ _CLIENT_APP_RAISED = 2
 _log = logging.getLogger(__name__)
 
 
-def client_app(open_node: NodeOpener, *, tracebacks: bool = False) -> ClientApp:
+def client_app(open_node: NodeOpener, *, tracebacks: bool = False, mods: Sequence[Mod] = ()) -> ClientApp:
     """With `tracebacks`, each new failure is also printed on this process's standard error, data and all."""
-    app = ClientApp(mods=[partial(_errors_without_data, shown=set() if tracebacks else None)])
+    app = ClientApp(mods=[partial(_errors_without_data, shown=set() if tracebacks else None), *mods])
 
     @app.train("shard")
     @app.train("erase")

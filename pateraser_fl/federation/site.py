@@ -240,8 +240,7 @@ class Site:
                 del shard.memory[name]  # it may stem from the patients just removed
             return None
         with one_blas_thread():
-            update = method.local_update(shard, self.task)
-            return update and method.completed(update, self.task)
+            return method.local_update(shard, self.task)
 
     def slots_by_hash(self, keys: Keys) -> Ints:
         """Where new patients go."""

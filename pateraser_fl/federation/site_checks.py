@@ -12,14 +12,11 @@ from pateraser_fl.data.spelling import fold, listed
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import site_spellings
 from pateraser_fl.learning import discordance
-from pateraser_fl.learning.discordance import FEWEST_ROWS, Finding, Profiles
+from pateraser_fl.learning.discordance import FEWEST_ROWS, Finding
+from pateraser_fl.learning.profiles import Profiles, profiles_of_rows, profiles_of_updates
+from pateraser_fl.methods.exact import Exact
 
 CHECKS = ("outcome rate", "scale", "direction")
-_NEEDED = {
-    "outcome rate": {"class_counts"},
-    "scale": {"class_counts", "observed", "centre", "spread"},
-    "direction": {"class_counts", "discriminant", "positive_scatter"},
-}
 
 
 @dataclass(frozen=True)
@@ -60,7 +57,7 @@ class SiteChecks:
             names = [check for check, why in self.unchecked.items() if why == reason]
             parts.append(f"The sites' {', '.join(names)}: unchecked, since {reason}.")
         if made and self.too_small:
-            parts.append(f"Unchecked, with under {FEWEST_ROWS} rows to go by: {listed(self.too_small)}.")
+            parts.append(f"Unchecked, with too few rows to go by: {listed(self.too_small)}.")
         return " ".join(parts)
 
     def to_json(self) -> dict[str, Any]:
@@ -69,26 +66,23 @@ class SiteChecks:
 
 def check_sites(federation: Federation) -> SiteChecks:
     """Compare each site with the others, from the coordinator's updates alone. No message is sent."""
-    settings, table = federation.settings, federation.coordinator.state.updates
-    method, updates = settings.method, table.stacked()
+    settings = federation.settings
+    method = settings.method
+    task = federation.coordinator.task
+    table = federation.coordinator.state.updates
+    updates = table.stacked()
     if updates is None:
         return _unchecked("no shard has sent an update")
-    if "evaluate" in method.refuses:
-        return _unchecked("the method's updates carry noise")
-    unchecked = {
-        check: "the method's updates do not show that"
-        for check, needed in _NEEDED.items()
-        if not needed <= updates.arrays.keys() or (check == "scale" and method.overrides("prepare"))
-    }
-    if len(unchecked) == len(CHECKS):
-        return SiteChecks(unchecked=unchecked)
+    if not (isinstance(method, Exact) and Exact.update_shapes(method, task).keys() <= updates.arrays.keys()):
+        return _unchecked("the updates do not show that")
     owners = np.array([shard.site for shard in sorted(table) if table[shard] is not None], object)
     names, site_of = np.unique(owners, return_inverse=True)
-    large = np.bincount(site_of, updates.class_counts.sum(axis=1)) >= FEWEST_ROWS
+    profiles = profiles_of_updates(updates, site_of, method.bounds(task), task.scale)
+    large = discordance.has_enough_rows(profiles)
     if large.sum() < 2:
-        return _unchecked(f"there are no two sites with {FEWEST_ROWS} rows to compare")
-    profiles, names = Profiles.of_updates(updates, site_of).take(large), names[large]
-    found, unknown = _findings(profiles, settings.schema, unchecked)
+        return _unchecked("there are no two sites with enough rows to compare")
+    names = names[large]
+    found, unknown = _findings(profiles.take(large), settings.schema)
     flags = [
         _flag(names[at], f"Site {names[at]}", "the other sites", own, settings.schema)
         for at in sorted({one.at for one in found})
@@ -116,7 +110,7 @@ def check_delivery(federation: Federation, cohort: Cohort) -> SiteChecks:
             small.append(name)
             continue
         groups = [(cohort.features[at], cohort.labels[at]), (stored.features, stored.labels)]
-        found, unknown = _findings(Profiles.of_rows(groups, schema.binary, len(schema.classes)), schema, {})
+        found, unknown = _findings(profiles_of_rows(groups, schema.binary, len(schema.classes)), schema)
         checked.append(name)
         unchecked |= unknown
         flags += [
@@ -131,35 +125,31 @@ def _unchecked(reason: str) -> SiteChecks:
     return SiteChecks(unchecked=dict.fromkeys(CHECKS, reason))
 
 
-def _findings(
-    profiles: Profiles, schema: Schema, unchecked: dict[str, str]
-) -> tuple[list[Finding], dict[str, str]]:
-    """The findings of the checks that can be made, and all the checks that cannot."""
-    found, unchecked = discordance.outcome_rates(profiles), dict(unchecked)
+def _findings(profiles: Profiles, schema: Schema) -> tuple[list[Finding], dict[str, str]]:
+    """The findings of the checks that can be made, and the reason for each that cannot."""
+    unchecked = {}
     if schema.binary.all():
-        unchecked.setdefault("scale", "no column holds measurements")
-    if "scale" not in unchecked:
-        found += discordance.scales(profiles, ~schema.binary)
-    if "direction" not in unchecked:
-        if (opposed := discordance.directions(profiles)) is None:
-            unchecked["direction"] = "too little separates the classes in the rows to compare with"
-        found += opposed or []
-    return found, unchecked
+        unchecked["scale"] = "no column holds measurements"
+    opposed = discordance.directions(profiles)
+    if opposed is None:
+        unchecked["direction"] = "too little separates the classes in the rows to compare with"
+    found = discordance.outcome_rates(profiles) + discordance.scales(profiles, ~schema.binary)
+    return found + (opposed or []), unchecked
 
 
 def _flag(site: str, subject: str, others: str, found: list[Finding], schema: Schema) -> Flag:
     first = found[0]
     if first.check == "outcome rate":
         text = (
-            f"has {schema.label} = {schema.classes[first.number]} in {first.own[0]:.0%} of its rows, against "
-            f"{first.usual[0]:.0%} in {others}; check how the outcome is coded"
+            f"has {schema.label} = {schema.classes[first.number]} in about {first.own[0]:.0%} of its rows, "
+            f"against {first.usual[0]:.0%} in {others}; check how the outcome is coded"
         )
     elif first.check == "scale":
         name, rest = (
             schema.feature_names[first.number],
             [schema.feature_names[one.number] for one in found[1:]],
         )
-        own, usual = (f"{centre:,.4g} (SD {spread:,.4g})" for centre, spread in (first.own, first.usual))
+        own, usual = (f"{centre:,.3g} (SD {spread:,.2g})" for centre, spread in (first.own, first.usual))
         text = f"has a mean {name} of {own}, against {usual} in {others}"
         text += f", and also differs in {listed(rest)}" * bool(rest) + "; check the units and missing codes"
     elif first.own[0] < 0:

@@ -203,7 +203,7 @@ def _read_update(reply: Message, shapes: dict[str, tuple[int, ...]]) -> Update |
     if isinstance(record, ArrayRecord) and not record:
         return None
     arrays = unpack(record, shapes)
-    for name in ("ridge", "class_counts", "observed", "spread"):
+    for name in ("ridge", "observed", "spread"):
         if name in arrays and (arrays[name] < 0).any():
             raise BadReplyError(f"{name} is negative")
     return Update.from_arrays(arrays)

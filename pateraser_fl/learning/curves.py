@@ -1,27 +1,26 @@
 """A piecewise linear curve for each column: the basis, the metric on it, and the curves in clinical units."""
 
 from dataclasses import dataclass
+from functools import cache
+from statistics import NormalDist
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints
-from pateraser_fl.learning.contrast import column_weights
+from pateraser_fl.learning.contrast import column_floor
 from pateraser_fl.learning.discriminant import Discriminant
 from pateraser_fl.learning.encoder import Encoder
-from pateraser_fl.learning.model import Model
+from pateraser_fl.learning.model import CLIP, Model
 
-_KNOTS = ((-1.5, -0.75, 0.0, 0.75, 1.5), (-1.0, 0.0, 1.0), (0.0,))
-"""Where a curve may bend, in spreads from the centre: the first choice that fits `_MOST_HINGES`."""
-_MOST_HINGES = 150
-"""An update grows with the square of the basis, so a wide table gets fewer knots."""
-_OWN_CURVE = 0.4
+KNOTS = np.array([-1.5, -0.75, 0.0, 0.75, 1.5])
+"""Where a curve may bend, in spreads from the centre."""
+_AMPLITUDES = (0.85, 0.3, 0.3)
+"""Of the waves. A smaller one uses less of the mask's bound and is shrunk more, which keeps curves smooth."""
+_MOST_NUMBERS = 50
+"""An update grows with the square of the basis, so a table with more number columns gets one wave."""
+_OWN_CURVE = 0.6
 """What each column's curve counts for beside their sum; it lets the neighbours' vote find interactions."""
-
-
-def knots_for(numeric: Bools) -> Floats:
-    n_numeric = np.count_nonzero(numeric)
-    return np.array(next((one for one in _KNOTS if len(one) * n_numeric <= _MOST_HINGES), _KNOTS[-1]))
 
 
 def expand(points: Floats, numeric: Bools, knots: Floats) -> Floats:
@@ -42,17 +41,84 @@ def expand(points: Floats, numeric: Bools, knots: Floats) -> Floats:
     return basis.T
 
 
-def basis_columns(numeric: Bools) -> Ints:
-    """(m,) the column from which each function of the basis is made."""
-    return np.r_[np.arange(len(numeric)), np.tile(np.flatnonzero(numeric), len(knots_for(numeric)) + 1)]
+@dataclass(frozen=True, eq=False)
+class WaveBasis:
+    """What a shard sums: the d columns, each wave of the q number columns, and whether those are missing.
+
+    Hinges are long and much alike, so a mask would drown what tells them apart. The waves are short and
+    nearly uncorrelated: cosines of 1, 1½ and 2 periods from −3 to 3, straight between the knots, less their
+    linear trend. Any sum of them can be written as hinges.
+
+    Attributes:
+        numbers: (d,) True for the number columns.
+    """
+
+    numbers: Bools
+
+    @property
+    def n_numbers(self) -> int:
+        return int(np.count_nonzero(self.numbers))
+
+    @property
+    def n_waves(self) -> int:
+        return len(_AMPLITUDES) if self.n_numbers <= _MOST_NUMBERS else 1
+
+    @property
+    def wave_variance(self) -> float:
+        """What the waves add to the squared length of a typical row."""
+        return self.n_numbers * float(_waves()[1][: self.n_waves].sum())
+
+    def groups(self) -> Ints:
+        """(m,) a number for each set of slopes with one ridge: a column, its waves, or its indicator."""
+        own = len(self.numbers) + np.arange(self.n_numbers)
+        return np.r_[np.arange(len(self.numbers)), np.tile(own, self.n_waves), own + self.n_numbers]
+
+    def features(self, points: Floats) -> Floats:
+        """The (n, m) basis of (n, d) standardised rows, NaN for missing."""
+        plain, hinges, missing = self._parts(expand(points, self.numbers, KNOTS).T, len(KNOTS))
+        mixture = _waves()[0][:, : self.n_waves]
+        waves = np.tensordot(mixture[2:], hinges, (0, 0))
+        waves += mixture[1, :, None, None] * plain[self.numbers] + mixture[0, :, None, None]
+        return np.vstack([plain, *waves, missing]).T
+
+    def hinge_slopes(self, slopes: Floats, is_evident: Bools) -> Floats:
+        """The slopes on the basis of `expand` that give the same curves as (m, c′) slopes on this one.
+
+        A missing indicator keeps its slope only where the (m,) `is_evident` says that values were missing.
+        """
+        plain, waves, _ = self._parts(slopes.copy(), self.n_waves)
+        _, _, missing = self._parts(slopes * is_evident[:, None], self.n_waves)
+        _, trend, *hinges = np.tensordot(_waves()[0][:, : self.n_waves], waves, 1)
+        plain[self.numbers] += trend
+        return np.vstack([plain, *hinges, missing])
+
+    def _parts(self, rows: Floats, n_functions: int) -> tuple[Floats, Floats, Floats]:
+        """Split an array with a row for each feature into columns, their functions, and indicators."""
+        plain, added = np.split(rows, [len(self.numbers)])
+        added = added.reshape(n_functions + 1, self.n_numbers, rows.shape[1])
+        return plain, added[:-1], added[-1]
 
 
-def basis_groups(numeric: Bools) -> Ints:
-    """(m,) a number for each set of slopes with one ridge: a column, its hinges, or its missing indicator."""
-    groups = basis_columns(numeric)
-    groups[len(numeric) :] += len(numeric)
-    groups[len(groups) - np.count_nonzero(numeric) :] += len(numeric)
-    return groups
+@cache
+def _waves() -> tuple[Floats, Floats]:
+    """(2 + knots, waves) how a constant, a line and the hinges make each wave; and (waves,) their variances.
+
+    Means, trends and variances are those under a normal column. Rounding makes them equal on all machines.
+    """
+
+    def design(values: Floats) -> Floats:
+        return np.column_stack(
+            [np.ones(len(values)), expand(values[:, None], np.array([True]), KNOTS)[:, :-1]]
+        )
+
+    corners = np.r_[-CLIP, KNOTS, CLIP]
+    angles = np.pi * (corners + CLIP) / (2 * CLIP)
+    heights = _AMPLITUDES * np.cos(np.outer(angles, 2 + np.arange(len(_AMPLITUDES))))
+    mixture = np.linalg.solve(design(corners), heights)
+    normal = design(np.array([NormalDist().inv_cdf((step + 0.5) / 200) for step in range(200)]))
+    mixture[:2] -= np.linalg.lstsq(normal[:, :2], normal @ mixture)[0]
+    mixture = mixture.round(3) + 0.0
+    return mixture, np.square(normal @ mixture).mean(axis=0).round(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,30 +142,35 @@ class Hinges(Encoder):
         return expand(points, self.numeric > 0, self.knots)
 
 
-def curves_matrix(found: Discriminant, columns: Ints, curvature: Floats) -> Floats:
-    """The map from the basis to a patient's point: [Σ g_j, each curve g_j, a floor times each column].
+def curves_matrix(found: Discriminant, numbers: Bools) -> Floats:
+    """The map to a patient's point: [Σ g_j, each curve g_j, a floor times each column].
 
-    Args:
-        columns: (m,) as `basis_columns`, for the d columns in use.
-        curvature: (d,) what each of those does together with others; see `pooled_curvature`.
+    It starts from the basis of `expand`, on which `found` has its slopes.
     """
-    directions, n_columns = found.directions, len(curvature)
-    plain = directions[:n_columns]
-    floors = column_weights(float(np.vdot(plain, plain)), curvature, found.chance * n_columns)
-    _, column, sizes = np.unique(columns, return_inverse=True, return_counts=True)
-    single, curved = np.flatnonzero(sizes == 1), np.flatnonzero(sizes > 1)
-    # A column's curves and its floor span no more dimensions than it has functions, however many classes.
-    rank = min(sizes.max(), directions.shape[1] + 1)
-    own = np.zeros((len(columns), len(single) + rank * len(curved)))
-    own[single, np.arange(len(single))] = np.sqrt(_OWN_CURVE * np.square(plain).sum(axis=1) + floors)[single]
-    if len(curved):
-        rows = np.argsort(column, kind="stable")[np.repeat(sizes > 1, sizes)].reshape(len(curved), -1)
-        floor = np.sqrt(floors[curved, None, None]) * np.eye(rows.shape[1], 1)
-        blocks = np.concatenate([np.sqrt(_OWN_CURVE) * directions[rows], floor], axis=2)
-        if blocks.shape[2] > rank:
-            blocks = np.asarray(np.linalg.qr(blocks.swapaxes(1, 2), mode="r")).swapaxes(1, 2)
-        own[rows[:, :, None], np.arange(len(single), own.shape[1]).reshape(-1, 1, rank)] = blocks
-    matrix = np.hstack([directions, own])
+    directions = found.directions
+    n_columns = len(numbers)
+    floor = np.sqrt(column_floor(directions[:n_columns], found.chance))
+    columns = np.r_[np.arange(n_columns), np.tile(np.flatnonzero(numbers), len(KNOTS) + 1)]
+
+    # A 0/1 column needs one dimension.
+    flags = np.flatnonzero(~numbers)
+    flat = np.zeros((len(columns), len(flags)))
+    flat[flags, np.arange(len(flags))] = np.sqrt(
+        _OWN_CURVE * np.square(directions[flags]).sum(axis=1) + floor**2
+    )
+
+    # A number's curves and its floor span no more dimensions than it has functions, however many classes.
+    functions = np.argsort(columns, kind="stable")
+    functions = functions[numbers[columns[functions]]].reshape(-1, len(KNOTS) + 2)
+    floors = np.broadcast_to(floor * np.eye(functions.shape[1], 1), (*functions.shape, 1))
+    blocks = np.concatenate([np.sqrt(_OWN_CURVE) * directions[functions], floors], axis=2)
+    if blocks.shape[2] > blocks.shape[1]:
+        blocks = np.asarray(np.linalg.qr(blocks.mT, mode="r")).mT
+    rank = blocks.shape[2]
+    curved = np.zeros((len(columns), rank * len(blocks)))
+    curved[functions[:, :, None], np.arange(curved.shape[1]).reshape(-1, 1, rank)] = blocks
+
+    matrix = np.hstack([directions, flat, curved])
     return matrix * (np.sqrt(n_columns) / np.linalg.norm(matrix))
 
 
@@ -114,7 +185,8 @@ class Curve(NamedTuple):
         values: (p,) in the column's own units: 0 and 1, or the corners of a curve that is straight between
             them and flat outside. The outer ones may lie beyond any patient's value.
         effects: (p, c′) at those values.
-        missing: (c′,) for a missing value; None where no training value was missing, or the column is 0/1.
+        missing: (c′,) for a missing value; None where too few training values were missing to tell, or
+            the column is 0/1.
     """
 
     column: int

@@ -4,18 +4,14 @@ A finding must pass a threshold of size by a margin that chance does not explain
 differ significantly, and small ones differ widely by chance.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
 from statistics import NormalDist
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints
-from pateraser_fl.learning.discriminant import class_differences, n_contrasts
-from pateraser_fl.learning.model import standardise
-from pateraser_fl.learning.scaling import TAIL, local_scaling
-from pateraser_fl.learning.update import Updates
+from pateraser_fl.learning.profiles import Profiles
+from pateraser_fl.learning.scaling import TAIL
 
 FEWEST_ROWS = 20
 """Fewer rows show only the grossest faults, and their means are close to the rows themselves."""
@@ -33,7 +29,8 @@ _SCATTERS = 3.0
 """Where the groups differ widely among themselves, one must also be this many of their deviations out."""
 _FULL_VOICE = 200
 """Rows at which a group has half the greatest weight in what is usual, so that no large one decides alone."""
-_ABSENT: Any = None
+_ROWS_A_DEVIATION = 12
+"""A masked group needs this many more rows for each unit of noise in its class counts."""
 
 
 class Finding(NamedTuple):
@@ -49,84 +46,20 @@ class Finding(NamedTuple):
     usual: tuple[float, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Profiles:
-    """Summaries of k groups with d columns and c classes. What a method does not send is None.
-
-    Attributes:
-        class_counts: (k, c).
-        observed, centre, spread: (k, d), as in an update.
-        differences: (k, c', d) each class's mean less that of the rest, in the group's standardised units.
-            With two classes c' is 1, for the second.
-        precision: (k, c') n₀n₁/n, by which the covariance of a row exceeds that of a difference.
-        within: (k, d, d) the covariance within the classes.
-    """
-
-    class_counts: Floats
-    observed: Floats = _ABSENT
-    centre: Floats = _ABSENT
-    spread: Floats = _ABSENT
-    differences: Floats = _ABSENT
-    precision: Floats = _ABSENT
-    within: Floats = _ABSENT
-
-    @classmethod
-    def of_updates(cls, updates: Updates, group_of: Ints) -> Self:
-        """Pool the shards of each group."""
-
-        def total(values: Floats) -> Floats:
-            sums = np.zeros((group_of.max() + 1, *values.shape[1:]))
-            np.add.at(sums, group_of, values)
-            return sums
-
-        def mean(values: Floats, weights: Floats) -> Floats:
-            return total(values * (weights / np.maximum(total(weights), 1e-300)[group_of]))
-
-        sent, pooled = updates.arrays, {}
-        if {"observed", "centre", "spread"} <= sent.keys():
-            pooled = {name: mean(sent[name], updates.observed) for name in ("centre", "spread")}
-            pooled["observed"] = total(updates.observed)
-        if {"discriminant", "positive_scatter"} <= sent.keys():
-            votes = np.asarray(sent["positive_scatter"].any(axis=(1, 2)))  # a shard without one sends zeros
-            precision = _precision(updates.class_counts) * votes[:, None]
-            differences = class_differences(sent["discriminant"], sent["positive_scatter"])
-            pooled["differences"], pooled["precision"] = (
-                mean(differences, precision[..., None]),
-                total(precision),
-            )
-            pooled["within"] = mean(sent["positive_scatter"] / 2, precision.sum(axis=1)[:, None, None])
-        return cls(total(updates.class_counts), **pooled)
-
-    @classmethod
-    def of_rows(cls, groups: Sequence[tuple[Floats, Ints]], binary: Bools, n_classes: int) -> Self:
-        """From each group's features and labels."""
-        each = []
-        for features, labels in groups:
-            summary = local_scaling(features, binary)
-            points, members = standardise(features, summary.centre, summary.spread), np.eye(n_classes)[labels]
-            counts, sums = members.sum(axis=0), members.T @ points
-            means = sums / np.maximum(counts, 1)[:, None]
-            differences = means - (sums.sum(axis=0) - sums) / np.maximum(len(labels) - counts, 1)[:, None]
-            points -= means[labels]
-            within = points.T @ points / len(points)
-            each.append(
-                (counts, *summary, differences[-n_contrasts(n_classes) :], _precision(counts), within)
-            )
-        return cls(*map(np.array, zip(*each, strict=True)))
-
-    def take(self, which: Bools) -> Self:
-        arrays = (getattr(self, item.name) for item in fields(self))
-        return type(self)(*(_ABSENT if one is None else one[which] for one in arrays))
+def has_enough_rows(profiles: Profiles) -> Bools:
+    """Which groups are large enough, beside their masks, for a check to show anything."""
+    return profiles.class_counts.sum(axis=1) >= FEWEST_ROWS + _ROWS_A_DEVIATION * profiles.count_noise
 
 
 def outcome_rates(profiles: Profiles) -> list[Finding]:
     """The groups in which the odds of a class are far from the usual ones."""
     counts, found = profiles.class_counts, []
     rows = counts.sum(axis=1)
-    classes = range(counts.shape[1])[-n_contrasts(counts.shape[1]) :]
+    classes = range(counts.shape[1])[-profiles.precision.shape[1] :]
     for number in classes:
         have, lack = counts[:, number] + 0.5, rows - counts[:, number] + 0.5
-        error = np.sqrt(1 / have + 1 / lack)
+        variance = 1 / have + 1 / lack
+        error = np.sqrt(variance + np.square(variance * profiles.count_noise))
         far, _ = _far(np.log(have / lack), error, rows, np.log(_ODDS_RATIO), len(classes))
         shares = counts[:, number] / rows
         usual = _usual(shares, rows)
@@ -146,12 +79,14 @@ def scales(profiles: Profiles, numeric: Bools) -> list[Finding]:
             continue
         usual_spread = _usual(spread, rows)
         unit = _median(spread[varies], rows[varies])
-        far, usual = _far(centre / unit, np.maximum(spread / unit, 1) / np.sqrt(rows), rows, _SHIFT, tests)
+        error = np.hypot(np.maximum(spread, unit) / np.sqrt(rows), profiles.centre_noise[known, column])
+        far, usual = _far(centre / unit, error / unit, rows, _SHIFT, tests)
         if len(varies) > 1:
             # The spread of a count that is mostly 0 rests on the other rows, whose share is about this.
             mean = _median(centre, rows)
             share = max((mean / np.hypot(mean, unit)) ** 2, TAIL)
             error = 1.5 / np.sqrt(share * rows[varies])  # twice that of a normal column, for long tails
+            error = np.hypot(error, profiles.spread_noise[known[varies], column])
             wide, _ = _far(np.log(spread[varies]), error, rows[varies], np.log(_SPREAD_RATIO), tests)
             far = np.union1d(far, varies[wide])
         found += [
@@ -194,21 +129,29 @@ def directions(profiles: Profiles) -> list[Finding] | None:
 def _separations(profiles: Profiles, trusted: Bools) -> tuple[Floats, Floats, Floats]:
     """(k, c') each group's class difference along the discriminant of the other trusted groups, its
     standard error, and theirs less what chance adds to it: 0 unless that is clearly more than chance."""
-    precision, width = profiles.precision, profiles.within.shape[1]
-    voice = trusted[:, None] * precision / (precision + _FULL_VOICE / 4)
-    within = np.average(profiles.within, axis=0, weights=voice.sum(axis=1) + 1e-12)
-    inverse = np.linalg.inv(within + 0.1 * np.eye(width))  # the ridge is for columns that repeat others
+    sampling = 1 / np.maximum(profiles.precision, 1e-12)
+    mask = np.square(profiles.difference_noise)
+    voice = trusted[:, None] / (1 + (sampling + mask) * _FULL_VOICE / 4)
+    values, vectors = np.linalg.eigh(np.average(profiles.within, axis=0, weights=voice.sum(axis=1) + 1e-12))
+    # The ridge is for columns that repeat others, and grows with the noise that made an eigenvalue negative.
+    ridge = 0.1 - min(values[0], 0)
+    values = values.clip(0)
+    within = (vectors * values) @ vectors.T
     others = np.maximum(voice.sum(axis=0) - voice, 1e-12)
-    weighted = voice[..., None] * profiles.differences
-    reference = (weighted.sum(axis=0) - weighted) / others[..., None]
-    variances = voice**2 / np.maximum(precision, 1e-12)
-    noise, shape = (variances.sum(axis=0) - variances) / others**2, inverse @ within
-    axis = reference @ inverse
+
+    def of_others(values: Floats) -> Floats:
+        return values.sum(axis=0) - values
+
+    reference = of_others(voice[..., None] * profiles.differences) / others[..., None]
+    axis = reference @ (vectors / (values + ridge)) @ vectors.T
     length = np.sqrt(np.maximum(np.einsum("kcd,kcd->kc", axis @ within, axis), 1e-24))
-    signal = np.einsum("kcd,kcd->kc", axis, reference) - noise * np.trace(shape)
-    clear = signal > 4 * noise * np.sqrt(2 * np.sum(shape * shape.T))
+    noise = of_others(voice**2 * sampling)[..., None] * values + of_others(voice**2 * mask)[..., None]
+    noise /= np.square(others[..., None]) * (values + ridge)
+    signal = np.einsum("kcd,kcd->kc", axis, reference) - noise.sum(axis=2)
+    clear = signal > 4 * np.sqrt(2 * np.square(noise).sum(axis=2))
     own = np.einsum("kcd,kcd->kc", axis, profiles.differences) / length
-    return own, 1 / np.sqrt(np.maximum(precision, 1e-12)), np.where(clear, signal / length, 0.0)
+    error = np.sqrt(sampling + mask * np.square(axis).sum(axis=2) / length**2)
+    return own, error, np.where(clear, signal / length, 0.0)
 
 
 def _far(values: Floats, errors: Floats, rows: Floats, threshold: float, tests: int) -> tuple[Ints, Floats]:
@@ -237,8 +180,3 @@ def _median(values: Floats, rows: Floats) -> float:
 
 def _z(tests: int) -> float:
     return NormalDist().inv_cdf(1 - _FALSE_ALARMS / tests)
-
-
-def _precision(class_counts: Floats) -> Floats:
-    rows = np.maximum(class_counts.sum(axis=-1, keepdims=True), 1)
-    return (class_counts * (rows - class_counts) / rows)[..., -n_contrasts(class_counts.shape[-1]) :]

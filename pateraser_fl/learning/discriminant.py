@@ -1,40 +1,51 @@
-"""Signed evidence: each shard's linear discriminant, and from the shards' discriminants to one (Eq. 14).
+"""Eq. 14 at the server: from the pooled sums to the slopes M_A, shrunk as far as the evidence is scarce.
 
-A contrast is one class against the rest. Two classes have one contrast, and c > 2 classes have c.
+The constants are the same for every table, and were chosen on validation patients.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from pateraser_fl.arrays import Bools, Floats, Ints
-from pateraser_fl.learning.moments import Moments, weighted_sum
+from pateraser_fl.arrays import Floats, Ints
+from pateraser_fl.learning.local_metric import contrast_overlap
+from pateraser_fl.learning.pooling import Pooled
 
-_LOCAL_RIDGE = 0.1
-"""λ_k. The server takes it out again, so it only has to keep H_k well conditioned."""
+_USUAL_CORRELATION = 0.05
+"""Two features are expected to correlate by about this much, unless their covariance stands out."""
+_EVIDENT = 3.0
+"""A covariance stands out at this many deviations of the masks' noise."""
+_EIGENVALUE_FLOOR = 0.2
+"""Times √m and the noise in one covariance: the least variance that any direction is believed to have."""
+_LEAST_WITHIN = 0.05
+"""The share of a feature's variance that is left within the classes, however well it separates them."""
+_PRECISION_A_FEATURE = 0.5
+"""Covariances are halved at this much Σ w_k a feature: few patients fit them by chance."""
 _FIRST_RIDGE = 30.0
 """Λ before the evidence is seen: a column is expected to move the log odds by about 1/√30 a spread."""
 _LEAST_RIDGE = 10.0
 """Always added to Λ: where the classes barely overlap, the evidence would let the slopes grow unchecked."""
-_WEIGHT_A_COLUMN = 0.5
-"""Covariances between columns are halved at this much Σ w_k a column: few patients fit them by chance."""
 _STEPS = 3
-"""How often the ridges are estimated again. More steps gained nothing on validation patients."""
-_COMMON_PRIOR, _OWN_PRIOR = 1.0, 0.5
-"""In well-determined slopes: how firmly the common ridge holds to the first, and a column's to the common."""
+"""How often the ridges are estimated again."""
+_COMMON_PRIOR = 1.0
+"""In well-determined slopes: how firmly the common ridge holds to the first."""
+_OWN_PRIOR = 0.5
+"""The same for a group's ridge, which holds to the common one."""
 _CHANCE_DEVIATIONS = 2.5
 """Evidence counts as clear this many standard deviations above what chance gives."""
-_NOISE_MULTIPLE = 3.0
-"""The metric's floor allows for this many times the variance that chance gives a class difference."""
+_SAMPLING_MULTIPLE = 3.0
+"""The metric's floor allows for this many times the variance that sampling gives a class difference."""
+_MASK_MULTIPLE = 0.6
+"""The same for the masks."""
 
 
 class Discriminant(NamedTuple):
-    """The pooled discriminant of m columns, for c′ contrasts.
+    """The pooled discriminant of m features, for c′ contrasts.
 
     Attributes:
-        slopes: (m, c′) V, which approximates each column's effect on the log odds.
+        slopes: (m, c′) M_A, which approximates each feature's effect on the log odds.
         shares: (c′,) each contrast's share of the weights, so that a very rare class cannot drown the rest.
-        chance: the separation that noise may show in one column.
+        chance: the separation that noise may show in one feature.
         clear: whether the classes differ by more than chance would show.
     """
 
@@ -49,85 +60,73 @@ class Discriminant(NamedTuple):
         return self.slopes * np.sqrt(self.shares)
 
 
-def n_contrasts(n_classes: int) -> int:
-    return 1 if n_classes == 2 else n_classes
+def pooled_discriminant(pooled: Pooled, groups: Ints) -> Discriminant:
+    """M_A = (Σ R_k + Λ)⁻¹ Σ H_k M_k, with the server's ridges Λ for the shards'.
 
-
-def local_discriminant(moments: Moments, positive_scatter: Floats) -> Floats:
-    """V_k = H_k⁻¹δ_k, (c′, m), where H_k = Σ⁺/2 + λ_k I. A class that the shard lacks gets zeros."""
-    counts, sums = moments.counts[:, None], moments.sums
-    rest = (sums.sum(axis=0) - sums) / np.maximum(counts.sum() - counts, 1)
-    differences = ((sums / np.maximum(counts, 1) - rest) * (counts > 0))[-n_contrasts(len(counts)) :]
-    hessian = positive_scatter / 2
-    hessian.flat[:: len(hessian) + 1] += _LOCAL_RIDGE
-    return np.linalg.solve(hessian, differences.T).T
-
-
-def class_differences(discriminants: Floats, positive_scatters: Floats) -> Floats:
-    """δ_k = H_k V_k: each class's mean less the others', (..., c′, m), of one update or of stacked ones."""
-    return discriminants @ positive_scatters / 2 + _LOCAL_RIDGE * discriminants
-
-
-def contrast_weights(class_counts: Floats, votes: Bools) -> Floats:
-    """w_k = n₀n₁/n, the precision of δ_k, (k, c′); 0 for a shard without a vote."""
-    rows = (class_counts @ np.ones(class_counts.shape[1]))[:, None]
-    own = class_counts[:, -n_contrasts(class_counts.shape[1]) :]
-    return own * (rows - own) * (votes[:, None] / np.maximum(rows, 1))
-
-
-def pooled_discriminant(
-    discriminants: Floats,
-    positive_scatters: Floats,
-    weights: Floats,
-    used: Bools,
-    *,
-    groups: Ints | None = None,
-    by_gradient: bool = True,
-) -> Discriminant:
-    """V = (Σ w_k Σ⁺_k/2 + Λ)⁻¹ Σ w_k H_k V_k: Eq. 14, with the server's ridges Λ for the shards'.
-
-    The summed Σ⁺ is first shrunk towards its diagonal, the more so the fewer patients there are a column.
+    Σ R_k enters as w times the covariance within classes, so that M_A is in log odds.
 
     Args:
-        discriminants, positive_scatters, weights: k shards' V_k, Σ⁺ and `contrast_weights`, stacked.
-        used: (m,) the columns to solve for; the result has only those.
-        groups: (m,) columns with one number share a ridge; by default each has its own.
-        by_gradient: False takes the weighted mean of the V_k instead.
+        groups: (m,) features with one number share a ridge.
     """
-    totals = weights.sum(axis=0)
-    present, typical = totals > 0, float(totals.sum() / np.count_nonzero(totals))
-    relative = np.where(present, totals / typical, 1.0)
-    shard_weights = weights.sum(axis=1) / np.count_nonzero(present)
-    hessian = weighted_sum(shard_weights / 2, positive_scatters)[used][:, used]
-    variances = hessian.diagonal().copy()
-    hessian *= typical / (typical + _WEIGHT_A_COLUMN * len(hessian))
-    np.fill_diagonal(hessian, variances)
-    pull = np.einsum("kc,kcm->mc", weights, class_differences(discriminants, positive_scatters))[used]
-    # So scaled, every contrast has the noise of one of typical weight, and one inverse serves them all.
-    pull = pull[:, present] / np.sqrt(relative[present])
-    slopes = np.zeros((len(pull), len(totals)))
-    found, clear = _shrunk(hessian, pull, np.arange(len(pull)) if groups is None else groups[used])
-    slopes[:, present] = found / np.sqrt(relative[present])
-    if not by_gradient:
-        slopes = np.einsum("kc,kcm->mc", weights, discriminants)[used] / (relative * typical)
-    return Discriminant(slopes, totals / totals.sum(), _NOISE_MULTIPLE / typical, clear)
+    # So scaled, every contrast has the noise of one of typical precision, and one inverse serves them all.
+    precision = float(pooled.precisions.mean())
+    scaling = np.sqrt(pooled.precisions / precision)
+    pull = precision * pooled.differences * scaling
+    mask_variance = float((pooled.difference_noise * np.square(scaling)).mean())
+
+    # Sampling error follows the covariance, but the masks blur all directions alike. So a direction in which
+    # the patients hardly vary holds little but mask, and counts for less.
+    variances, directions = np.linalg.eigh(_within_covariance(pooled))
+    variances = np.maximum(variances, _EIGENVALUE_FLOOR * np.sqrt(len(pull)) * pooled.covariance_noise + 1e-9)
+    trusted = directions * (variances / (variances + precision * mask_variance))
+    hessian = (trusted * (precision * variances)) @ directions.T
+    slopes, clear = _shrunk(hessian, trusted @ (directions.T @ pull), groups)
+
+    chance = _SAMPLING_MULTIPLE / precision + _MASK_MULTIPLE * mask_variance
+    return Discriminant(slopes / scaling, pooled.precisions / pooled.precisions.sum(), chance, clear)
+
+
+def _within_covariance(pooled: Pooled) -> Floats:
+    """The covariance within classes, shrunk towards its diagonal as far as masks and few patients blur it."""
+    covariance = pooled.covariance.copy()
+    noise = pooled.covariance_noise**2
+    variances = np.maximum(covariance.diagonal(), np.sqrt(2 * noise) + 1e-12)
+
+    expected = _USUAL_CORRELATION**2 * np.outer(variances, variances)
+    expected += np.maximum(np.square(covariance) - _EVIDENT**2 * noise, 0)
+    covariance *= expected / (expected + noise)
+    np.fill_diagonal(covariance, variances)
+
+    # Take the pooled class difference out, as far as it exceeds chance.
+    differences = pooled.differences
+    by_chance = variances.sum() / pooled.precisions + len(variances) * pooled.difference_noise
+    real = 1 - by_chance / np.maximum(np.square(differences).sum(axis=0), by_chance)
+    weights = real * pooled.shares * (1 - pooled.shares) * contrast_overlap(len(real))
+    covariance -= (differences * weights) @ differences.T
+    variances = np.maximum(covariance.diagonal(), _LEAST_WITHIN * variances)
+
+    precision = pooled.precisions.mean()
+    covariance *= precision / (precision + _PRECISION_A_FEATURE * len(variances))
+    np.fill_diagonal(covariance, variances)
+    return covariance
 
 
 def _shrunk(hessian: Floats, pull: Floats, groups: Ints) -> tuple[Floats, bool]:
-    """Solve (hessian + Λ) V = pull for a diagonal Λ that the evidence sets, and say if that beats chance.
+    """Solve (hessian + Λ) M = pull for a diagonal Λ that the evidence sets, and say if that beats chance.
 
-    This is MacKay's evidence approximation, with one prior variance for each group of columns: a group's
-    ridge is the number of its slopes that the data determine, over their sum of squares. So columns that
+    This is MacKay's evidence approximation, with one prior variance for each group of features: a group's
+    ridge is the number of its slopes that the data determine, over their sum of squares. So features that
     show no more than noise shrink together, and strong ones are let go.
     """
-    ridges, n_solved, clear = np.full(len(pull), _FIRST_RIDGE), pull.shape[1], False
+    ridges = np.full(len(pull), _FIRST_RIDGE)
     for step in range(_STEPS + 1):
         root = _inverse_root(hessian, ridges)
         slopes = root.T @ (root @ pull)
-        determined = n_solved * np.maximum(1 - ridges * np.einsum("ij,ij->j", root, root), 0)
-        squares, freedom = np.einsum("mc,mc->m", slopes, slopes), determined.sum()
+        determined = pull.shape[1] * np.maximum(1 - ridges * np.einsum("ij,ij->j", root, root), 0)
+        freedom = determined.sum()
         if step == 0:  # by chance alone, pull · slopes has mean `freedom` and at most twice that variance
             clear = bool(np.vdot(pull, slopes) > freedom + _CHANCE_DEVIATIONS * np.sqrt(2 * freedom))
+        squares = np.einsum("mc,mc->m", slopes, slopes)
         common = (freedom + _COMMON_PRIOR) / (squares.sum() + _COMMON_PRIOR / _FIRST_RIDGE)
         own = np.bincount(groups, determined) + _OWN_PRIOR
         ridges = (own / (np.bincount(groups, squares) + _OWN_PRIOR / common))[groups] + _LEAST_RIDGE

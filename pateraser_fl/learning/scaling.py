@@ -1,16 +1,11 @@
 """The coarse scale of a schema, and the robust summaries of each site from which it is taken."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.learning.model import CLIP, Model
-
-if TYPE_CHECKING:
-    from pateraser_fl.learning.shard import Task
 
 TAIL = 0.025
 BINARY_SPREAD = 0.5
@@ -157,15 +152,6 @@ def pooled_scaling(
     mean = (ones / np.maximum(np.ones(len(observed)) @ observed, 1))[binary]
     centre[binary], spread[binary] = mean, BINARY_SPREAD * ((mean > 0) & (mean < 1))
     return centre, spread
-
-
-def scaling_only(task: "Task", centre: Floats, spread: Floats, clip: float = CLIP) -> Model:
-    """The identity with that scaling, and a note that names the ignored columns."""
-    if not spread.any():
-        raise TrainingError("Every column is constant or empty; choose columns that vary.")
-    ignored = ", ".join(task.names[at] for at in np.flatnonzero(spread == 0))
-    notes = (f"Ignored because they are constant or empty: {ignored}.",) if ignored else ()
-    return Model(np.eye(task.n_columns), centre, spread, clip, notes)
 
 
 def _weighted_median(values: Floats, weights: Floats) -> Floats:

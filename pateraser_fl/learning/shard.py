@@ -50,9 +50,9 @@ class Task:
     def n_columns(self) -> int:
         return len(self.binary)
 
-    def standardise(self, features: Floats, *, keep_missing: bool = False) -> Floats:
-        """(n, d) rows in the schema's scale, clipped to ±3. A missing value becomes 0, or stays NaN."""
-        return standardise(features, self.scale.centre, self.scale.spread, keep_missing=keep_missing)
+    def standardise(self, features: Floats) -> Floats:
+        """(n, d) rows in the schema's scale, clipped to ±3, with 0 for a missing value."""
+        return standardise(features, self.scale.centre, self.scale.spread)
 
     def euclidean(self) -> Model:
         """The model that has learned nothing: Euclidean distance in the schema's scale."""

@@ -45,8 +45,6 @@ class Method(ABC):
     """True where the server's memory holds what was computed from patients who have since been erased."""
     forgets_sites: ClassVar[bool] = True
     """False for a control whose server keeps the updates of a site that has withdrawn."""
-    on_rejoining: ClassVar[tuple[str, ...]] = ()
-    """Warnings for when a site that has withdrawn joins again."""
 
     min_patients: int = 5
 
@@ -107,10 +105,6 @@ class Method(ABC):
         A method that does not use those fields declares its own arrays here, and returns `Update.of(...)`.
         """
         return update_shapes(task.n_columns, task.n_classes) | self.extra_shapes(task)
-
-    def completed(self, update: Update, task: Task) -> Update:
-        """The update as it is sent. A base class fills in here what a subclass's `local_update` may omit."""
-        return update
 
     def anchors(self, shard: Shard, task: Task) -> Ints:
         """The positions of the shard's anchor rows, for experiments that aim at them."""

@@ -13,11 +13,12 @@ import pandas as pd
 from pateraser_fl.arrays import repeated
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
 from pateraser_fl.data.reading import ReadOptions, read_cohort
+from pateraser_fl.learning.hashing import draw
 from pateraser_fl.methods.curves import Curves
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.method import Method
 from pateraser_fl.settings import Settings
-from simulations.baselines.references import Nca, Pooled
+from simulations.baselines.references import Nca
 from simulations.cohorts.datasets import DATA_VARIABLE, TABLES, array_cohort, find_table, load_dataset
 from simulations.cohorts.splits import Split
 from simulations.experiment.clinical import Validation, assess
@@ -61,6 +62,8 @@ class Case:
         seed_factor: that many times the seeds, for a table so small that one split says little.
         sites: deal the patients evenly to that many sites, with their default shards.
         shuffled: permute the labels, so that there is nothing to learn.
+        rare_share: drop patients of the second class until it has that share. Held-out ones stay, since an
+            AUROC does not depend on the share, and is more precise with them.
         predict: score the predicted risks and the pooled references, instead of the nearest neighbours.
     """
 
@@ -72,6 +75,7 @@ class Case:
     method: Method = field(default_factory=Exact)
     sites: int | None = None
     shuffled: bool = False
+    rare_share: float | None = None
     predict: bool = False
 
 
@@ -172,8 +176,19 @@ def quality_trials(
                 cohort = replace(cohort, sites=repeated(ONLY_SITE, len(cohort)))
             if case.shuffled:
                 cohort = replace(cohort, labels=np.random.default_rng(seed).permutation(cohort.labels))
+            if case.rare_share:
+                cohort = _thinned(cohort, case.rare_share, settings_of(cohort.schema, method, seed))
             settings = settings_of(cohort.schema, method, seed)
             yield Trial({"case": case, "seed": seed}, cohort, settings, measures, split, max_queries=queries)
+
+
+def _thinned(cohort: Cohort, share: float, settings: Settings) -> Cohort:
+    events = cohort.labels == 1
+    kept_share = share / (1 - share) * np.count_nonzero(~events) / np.count_nonzero(events)
+    keys = settings.row_keys(cohort)
+    kept = ~events | (draw(keys, "thinning") < kept_share)
+    schema = cohort.take(kept).with_observed_scale().schema
+    return replace(cohort, schema=schema).take(kept | settings.held_out(keys))
 
 
 def is_at_hand(table: str, data_dir: Path | None) -> bool:
@@ -232,7 +247,8 @@ def _under(method: Method, case: Case) -> Case:
     return replace(case, method=method)
 
 
-_UNSIGNED, _MEAN = Exact(signed=False), Exact(aggregation="mean")
+_UNMASKED = Exact(mask=0)
+_MEAN = Exact(aggregation="mean")
 _SYNTHETIC = Case("paper-synthetic", SHARDS, max_queries=10_000)
 _OTHERS = [Case(table, max_queries=_FEW_QUERIES) for table in ("hospitals", "readmissions")]
 _OTHERS += [Case(table, seed_factor=6) for table in ("breast-cancer", "kidney", "four-hospitals")]
@@ -241,6 +257,7 @@ _TINY = {
     "stroke by hospital": _MAIN["stroke by hospital"][0],
 }
 _READMISSIONS = _TINY["readmissions at 200 sites"]
+_RARE = Case("stroke-by-country", rare_share=0.03, seed_factor=2)
 _CLINICAL = {title: replace(case, max_queries=_FEW_QUERIES) for title, (case, _) in _MAIN.items()}
 _CLINICAL["rhc at 5 sites"] = Case("rhc", sites=5)
 _BOTH = {**_CLINICAL, "readmissions at 200 sites": _READMISSIONS, "U-shaped risk": Case("u-shaped", SHARDS)}
@@ -256,9 +273,15 @@ GROUPS = {
     "nca": [_against_nca(title) for title in _MAIN if title != "stroke by hospital"],
     "others": [Check(case.table, case, within_interval=True) for case in _OTHERS],
     "tiny": [
-        Check("readmissions at 200 sites, against Euclidean", _READMISSIONS, 0.02),
-        Check("the same, against pooled", _READMISSIONS, -0.005, reference=_under(Pooled(), _READMISSIONS)),
-        Check("the same, against signed=false", _READMISSIONS, reference=_under(_UNSIGNED, _READMISSIONS)),
+        Check("readmissions at 200 sites", _READMISSIONS, -0.005),
+        Check("the same with mask=0", _under(_UNMASKED, _READMISSIONS), 0.02),
+    ],
+    "rare": [
+        Check("stroke by country with 3% deaths", _RARE),
+        Check("the same with mask=0", _under(_UNMASKED, _RARE)),
+    ],
+    "mask": [
+        Check(title, case, -0.01, reference=_under(_UNMASKED, case)) for title, case in _CLINICAL.items()
     ],
     "aggregation": [Check(title, case, reference=_under(_MEAN, case)) for title, case in _TINY.items()],
     "shuffled": [

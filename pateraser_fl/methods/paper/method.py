@@ -9,12 +9,11 @@ from pateraser_fl.arrays import Arrays, Floats, Ints
 from pateraser_fl.errors import TrainingError
 from pateraser_fl.learning.model import Model, standardise
 from pateraser_fl.learning.rows import Rows
-from pateraser_fl.learning.scaling import scaling_only
 from pateraser_fl.learning.shard import Part, Shard, Task
 from pateraser_fl.learning.update import Update, Updates
 from pateraser_fl.methods.method import Event, Method, require_choice, require_setting
 from pateraser_fl.methods.paper.partition import deal_anchors, informative_shards, new_anchor
-from pateraser_fl.methods.paper.scaling import Scaling, clip_of, fit_scaler
+from pateraser_fl.methods.paper.scaling import Scaling, clip_of, fit_scaler, scaling_only
 from pateraser_fl.methods.paper.training import Start, adam, anchor_scatter, combine, start_matrix
 
 

@@ -5,8 +5,10 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats
-from pateraser_fl.learning.model import CLIP
+from pateraser_fl.errors import TrainingError
+from pateraser_fl.learning.model import CLIP, Model
 from pateraser_fl.learning.scaling import Summary, local_scaling, pooled_scaling
+from pateraser_fl.learning.shard import Task
 
 Scaling: TypeAlias = Literal["standard", "minmax", "robust", "none"]
 
@@ -22,7 +24,7 @@ def fit_scaler(features: Floats, binary: Bools, scaling: Scaling) -> Summary:
     """Summarise (n, d) rows, NaN for missing. A constant or empty column has spread 0.
 
     The centre and spread are the mean and standard deviation (`standard`), the middle and width of the
-    range (`minmax`), those of method `exact` (`robust`), or the mean and 1 (`none`).
+    range (`minmax`), the same within the 2.5% tails (`robust`), or the mean and 1 (`none`).
     """
     if scaling == "robust" or not len(features):
         return local_scaling(features, binary)
@@ -39,6 +41,15 @@ def fit_scaler(features: Floats, binary: Bools, scaling: Scaling) -> Summary:
     values -= centre[:, None]
     np.copyto(values, 0.0, where=missing)
     return Summary(observed, centre, np.sqrt(np.einsum("dn,dn->d", values, values) / observed.clip(1)))
+
+
+def scaling_only(task: Task, centre: Floats, spread: Floats, clip: float) -> Model:
+    """The identity with that scaling, and a note that names the ignored columns."""
+    if not spread.any():
+        raise TrainingError("Every column is constant or empty; choose columns that vary.")
+    ignored = ", ".join(task.names[at] for at in np.flatnonzero(spread == 0))
+    notes = (f"Ignored because they are constant or empty: {ignored}.",) if ignored else ()
+    return Model(np.eye(task.n_columns), centre, spread, clip, notes)
 
 
 def pool_scalers(shards: Summary, binary: Bools, scaling: Scaling) -> tuple[Floats, Floats]:

@@ -3,10 +3,11 @@
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats
-from pateraser_fl.learning.contrast import fixed_contrast
 from pateraser_fl.learning.update import Updates
 from pateraser_fl.methods.private.moments import Description, class_scatter
 
+_LEAST_USEFUL = 0.9
+"""M_A's largest eigenvalue falls below this only where no direction separates the classes."""
 _FALSE_ALARMS = 0.01
 """How often noise alone is taken for a difference between the classes."""
 _EFFECT_VARIANCES = np.geomspace(1e-3, 1, 7)
@@ -73,3 +74,16 @@ def _classes_differ(means: Floats, errors: Floats) -> bool:
     precision, freedom = errors**-2, (len(means) - 1) * means.shape[1]
     statistic = (precision * np.square(means - np.average(means, axis=0, weights=precision))).sum()
     return bool(statistic >= chdtri(freedom, _FALSE_ALARMS))
+
+
+def fixed_contrast(matrix: Floats, largest: float = 2.0) -> Floats | None:
+    """Rescale a symmetric matrix's eigenvalues to median 1, maximum `largest` and minimum 1 / `largest`.
+
+    None where no direction helps, so that the step would only amplify noise.
+    """
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    middle = np.median(values)
+    if values[-1] < _LEAST_USEFUL or values[-1] - middle < 1e-9 or middle <= 0:
+        return None
+    power = np.log(largest) / np.log(values[-1] / middle)
+    return (vectors * np.maximum(np.maximum(values / middle, 0.0) ** power, 1 / largest)) @ vectors.T

@@ -1,0 +1,114 @@
+"""Summaries by which groups of rows, such as sites, are compared: from masked updates, or from the rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pateraser_fl.arrays import Bools, Floats, Ints
+from pateraser_fl.learning.local_metric import between_scatter, recovered_sums
+from pateraser_fl.learning.mask import Bounds, Sums
+from pateraser_fl.learning.model import CLIP, standardise
+from pateraser_fl.learning.scaling import Scale, local_scaling
+from pateraser_fl.learning.update import Updates
+
+_LEAST_MEAN_SQUARE = 0.25
+"""A missing value stands at the scale's centre, so a column that hardly leaves it may just be missing."""
+
+
+class Profiles(NamedTuple):
+    """Summaries of k groups with d columns, c classes and c′ contrasts. Without a mask, the noises are 0.
+
+    Attributes:
+        class_counts: (k, c).
+        observed, centre, spread: (k, d) each column's count of values, and their centre and spread.
+        differences: (k, c′, d) each class's standardised mean less that of the rest.
+        precision: (k, c′) n₀n₁/n, by which the covariance of a row exceeds that of a difference.
+        within: (k, d, d) the covariance within the classes.
+        count_noise: (k,) the deviation of the mask in a class count.
+        centre_noise, spread_noise: (k, d) the same in `centre`, and in the logarithm of `spread`.
+        difference_noise: (k, c′) the same in each entry of `differences`.
+    """
+
+    class_counts: Floats
+    observed: Floats
+    centre: Floats
+    spread: Floats
+    differences: Floats
+    precision: Floats
+    within: Floats
+    count_noise: Floats
+    centre_noise: Floats
+    spread_noise: Floats
+    difference_noise: Floats
+
+    def take(self, which: Bools) -> "Profiles":
+        return Profiles(*(part[which] for part in self))
+
+
+def profiles_of_updates(updates: Updates, group_of: Ints, bounds: Bounds, scale: Scale) -> Profiles:
+    """Pool the masked updates of each group. `group_of` numbers each update's group, from 0."""
+
+    def total(values: Floats) -> Floats:
+        sums = np.zeros((group_of.max() + 1, *values.shape[1:]))
+        np.add.at(sums, group_of, values)
+        return sums
+
+    plain = slice(len(scale.centre))
+    sums = Sums(*map(total, recovered_sums(updates, bounds)))
+    level = np.sqrt(total(np.square(updates.extra["mask"])))[:, None]
+    noise = bounds.deviations()
+    class_counts = total(updates.class_counts).clip(0)
+    patients = np.maximum(sums.count, 1)[:, None]
+
+    mean = sums.columns[:, plain] / patients
+    second = sums.products[:, plain, plain] / patients[:, :, None]
+    covariance = second - mean[:, :, None] * mean[:, None, :]
+    variance_noise = level * np.hypot(noise.products, 2 * mean * noise.columns) / patients
+    variance = covariance.diagonal(axis1=1, axis2=2).clip(variance_noise, 0.9 * CLIP**2)
+    is_filled = second.diagonal(axis1=1, axis2=2) > _LEAST_MEAN_SQUARE
+
+    # Clipping hides how wide a column is; this undoes it roughly for a normal one.
+    unclipped = np.sqrt(variance / (1 - variance / CLIP**2))
+    all_vote = total(1.0 - updates.votes)[:, None] == 0
+    precision = _precision(class_counts)[:, bounds.contrasts] * all_vote
+    divisor = np.maximum(precision, 0.5)
+    cross = sums.cross[:, plain] - mean[:, :, None] * sums.outcomes[:, None, :]
+    return Profiles(
+        class_counts=class_counts,
+        observed=patients * is_filled,
+        centre=scale.centre + scale.spread * mean,
+        spread=scale.spread * unclipped,
+        differences=cross.mT / divisor[:, :, None],
+        precision=precision,
+        within=covariance - between_scatter(cross, divisor) / patients[:, :, None],
+        count_noise=level[:, 0] * noise.outcomes,
+        centre_noise=scale.spread * level * np.hypot(noise.columns, mean * noise.count) / patients,
+        spread_noise=variance_noise / np.maximum(2 * variance, 1e-12),
+        difference_noise=level * noise.cross / divisor,
+    )
+
+
+def profiles_of_rows(groups: Sequence[tuple[Floats, Ints]], binary: Bools, n_classes: int) -> Profiles:
+    """From each group's (n, d) features and (n,) labels, each in its own scale."""
+    contrasts = slice(1 if n_classes == 2 else 0, None)
+    each = []
+    for features, labels in groups:
+        summary = local_scaling(features, binary)
+        points = standardise(features, summary.centre, summary.spread)
+        members = np.eye(n_classes)[labels]
+        counts = members.sum(axis=0)
+        sums = members.T @ points
+        means = sums / np.maximum(counts, 1)[:, None]
+        rest = (sums.sum(axis=0) - sums) / np.maximum(len(labels) - counts, 1)[:, None]
+        points -= means[labels]
+        precision = _precision(counts)[contrasts]
+        found = counts, *summary, (means - rest)[contrasts], precision, points.T @ points / len(points)
+        no_noise = 0.0, np.zeros(len(binary)), np.zeros(len(binary)), np.zeros(len(precision))
+        each.append((*found, *no_noise))
+    return Profiles(*map(np.array, zip(*each, strict=True)))
+
+
+def _precision(class_counts: Floats) -> Floats:
+    rows = np.maximum(class_counts.sum(axis=-1, keepdims=True), 1)
+    return class_counts * (rows - class_counts) / rows
