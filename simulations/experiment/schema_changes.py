@@ -24,9 +24,7 @@ def schema_changes(table: Cohort, stays: Bools, settings: Settings) -> tuple[str
     if stays.all():
         return ()
     remaining = table.take(stays)
-    changes = []
-    if settings.method.uses_scale:
-        changes += _scale_changes(table, remaining, settings.schema)
+    changes = _scale_changes(table, remaining, settings.schema)
     if settings.schema.inferred:
         differs = (_kinds(table, settings) != _kinds(remaining, settings)).any(axis=0)
         if names := _column_names(table.schema, differs):

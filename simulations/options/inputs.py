@@ -111,9 +111,7 @@ def load_inputs(options: InputOptions, recipe: Mapping[str, Any] | None = None) 
         settings = replace(settings, shared_ids=True)
     if split is not None:
         _check_one_table(reading.cohort, settings)
-        settings = replace(settings, shared_ids=True)
-    if split != saved_split:
-        settings = replace(settings, shards={}, mask_levels={})
+        settings = replace(settings, shared_ids=True, shards=settings.shards if split == saved_split else {})
     source = dataset or ", ".join(path.name for path in options.files) or "DataFrame"
     inputs = Inputs(
         reading,

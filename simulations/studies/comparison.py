@@ -142,7 +142,7 @@ def _swept(trial: Trial, point: Mapping[str, Any]) -> Trial:
     """The trial with the swept values of `_SWEEPS`, except `erased`."""
     settings, split, scenario = trial.settings, trial.split, trial.scenario
     if "shards" in point:
-        settings = replace(settings, shards={}, mask_levels={}, shards_per_site=point["shards"])
+        settings = replace(settings, shards={}, shards_per_site=point["shards"])
     if "train_share" in point or "test_share" in point:
         share = point.get("test_share") or round(1 - point["train_share"], 12)
         settings = replace(settings, test_share=share)
@@ -150,7 +150,7 @@ def _swept(trial: Trial, point: Mapping[str, Any]) -> Trial:
         if split is None:
             raise InputError("Only simulated sites can be swept; add --sites N.")
         split = Split.parse(point.get("sites", split.sites), point.get("split", str(split)))
-        settings = replace(settings, shards={}, mask_levels={})
+        settings = replace(settings, shards={})
     if "batch" in point and scenario is not None:
         scenario = replace(scenario, policy=replace(scenario.policy, batch=point["batch"]))
     batch = point.get("batch", trial.batch)

@@ -47,7 +47,7 @@ class Downdate(RoundsMethod):
     version: ClassVar[int] = 2
     default_shards: ClassVar[int | None] = 1
 
-    ridge: float = 0.1
+    ridge: float = 0.001
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -67,16 +67,22 @@ def test_the_json_has_the_promised_keys(run):
     assert all(1 <= one["clients_contacted"] <= 2 and one["seconds"] > 0 for one in results["erasures"])
 
 
-def test_erasing_equals_a_separate_run_on_a_shuffled_file_without_them(run, frame, saved):
-    gone = list(frame.patient[:25])
-    erased = run("--data", saved(frame), *BY_SITE, "--shards", 2, "--erase", ",".join(gone))
-    rest = frame[25:].sample(frac=1, random_state=0)
-    fresh = run("--data", saved(rest, "other.csv.gz"), *BY_SITE, "--shards", 2)
+@pytest.mark.parametrize(("count", "same_schema"), [(2, True), (25, False)])
+def test_erasing_equals_a_separate_run_on_a_shuffled_file_without_them(
+    count, same_schema, run, frame, saved, tmp_path
+):
+    whole = ("--data", saved(frame), *BY_SITE, "--shards", 2)
+    erased = run(*whole, "--erase", ",".join(frame.patient[:count]), "--out", tmp_path / "out")
+    assert {one["clients_contacted"] for one in erased["erasures"]} - {0} == {1}  # 0 for the held-out
+    rest = saved(frame[count:].sample(frac=1, random_state=0), "other.csv.gz")
+    fresh = run("--data", rest, "--settings", tmp_path / "out" / "settings.toml")
     assert fresh["erasures"] == []
-    assert {one["clients_contacted"] for one in erased["erasures"]} == {0, 1}  # 0 for the held-out
     for key in ("model_sha256", "metrics", "euclidean"):
         assert erased[key] == fresh[key]
-    assert run("--data", saved(frame), *BY_SITE, "--shards", 2)["model_sha256"] != fresh["model_sha256"]
+    assert run(*whole)["model_sha256"] != fresh["model_sha256"]
+    # Without the saved settings the schema is inferred again, and the run has said whether that matters.
+    inferred = run("--data", rest, *BY_SITE, "--shards", 2)
+    assert erased["same_schema"] is same_schema is (inferred["model_sha256"] == erased["model_sha256"])
 
 
 def test_it_exits_non_zero_when_exact_does_not_equal_retraining(monkeypatch, capsys):

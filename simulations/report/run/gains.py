@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from pateraser_fl.methods.exact import DROWNED, UNCLEAR
 from pateraser_fl.scoring import FEWEST_EVENTS
 from simulations.experiment.erasure import TrialResult
 from simulations.experiment.intervals import Estimate, difference, estimate
@@ -57,8 +58,10 @@ def nothing_learned(trial: TrialResult) -> str:
     if trial.after.learned == trial.after.euclidean and found and found.mean < 1:
         return "Nothing was learned: the metric scores exactly as Euclidean distance does."
     notes = () if trial.model is None else trial.model.notes
-    if side(over_euclidean(trial)) <= 0 and any(note.startswith("No direction separates") for note in notes):
+    if side(over_euclidean(trial)) <= 0 and UNCLEAR in notes:
         return "Nothing was learned: the training patients' classes differ by no more than chance."
+    if side(over_euclidean(trial)) <= 0 and DROWNED in notes:
+        return "Nothing was learned: the masks of such small shards hide how the classes differ."
     return ""
 
 

@@ -5,7 +5,7 @@ from statistics import median
 from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.private.method import Private
-from pateraser_fl.methods.registry import method_name
+from pateraser_fl.methods.registry import is_researchers, method_name
 from simulations.experiment.erasure import TrialResult
 from simulations.experiment.schema_changes import schema_remark
 from simulations.options.inputs import Inputs
@@ -100,8 +100,9 @@ def points(difference: float) -> str:
 
 
 def is_masked(trial: TrialResult) -> bool:
+    """Whether all that the shards send is masked. A researcher's subclass may send more."""
     method = trial.settings.method
-    return isinstance(method, Exact) and method.mask > 0
+    return isinstance(method, Exact) and method.mask > 0 and not is_researchers(method)
 
 
 def thin_shards(trial: TrialResult) -> list[str]:

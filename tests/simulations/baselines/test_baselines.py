@@ -8,6 +8,7 @@ from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from pateraser_fl.errors import InputError, TrainingError, UnsupportedError
 from pateraser_fl.methods.paper.training import adam
 from pateraser_fl.methods.registry import load_method, method_name, require
+from pateraser_fl.settings import POOLED
 from simulations.baselines import BASELINES
 from simulations.baselines.published import summed_pairs_scatter
 from tests.cohorts import digest, retrained_digest, small_cohort, trained, without
@@ -82,8 +83,8 @@ def test_euclidean_is_the_identity_under_the_scaling_of_exact():
 
 
 def test_pooled_is_exact_with_one_shard_at_one_site():
-    cohort = small_cohort(120)
-    merged = replace(cohort, sites=np.full(120, "north", object))
+    cohort = small_cohort(120).with_observed_scale()
+    merged = replace(cohort, sites=np.full(120, POOLED, object))  # a shard's name is in its mask's key
     pooled = trained(cohort, method=load_method("pooled"), shared_ids=True)
     assert digest(pooled) == digest(trained(merged, shards_per_site=1, shared_ids=True))
 

@@ -101,7 +101,8 @@ def test_two_hospitals_patients_of_one_id_are_not_merged(tmp_path, capsys):
 
 
 def test_two_hundred_rows_at_twenty_skewed_sites_list_the_thin_ones(capsys):
-    flags = "--cohort patients=200 --cohort prevalence=0.05 --sites 20 --split dirichlet:0.05 --seed"
+    flags = "--cohort patients=200 --cohort prevalence=0.05 --sites 20 --split dirichlet:0.05"
+    flags += " --set mask=0 --seed"  # masked counts do not show that a site lacks a class
     statuses = set()
     for seed in range(6):
         statuses.add(status := main([*flags.split(), str(seed)]))

@@ -18,7 +18,7 @@ from simulations.run import main
 from tests.cohorts import small_cohort, trained
 from tests.federation.test_site_checks import spoiled
 
-COHORT = small_cohort(900, sites=("east", "north", "south"))
+COHORT = small_cohort(900, sites=("east", "north", "south")).with_observed_scale()
 
 
 @pytest.fixture(autouse=True)

@@ -102,6 +102,7 @@ def test_one_file_names_the_data_the_settings_and_the_events(scenario, tmp_path,
     """)
     results = run("--scenario", path)
     flags = "--label y --id mrn --site unit --drop noise --seed 3 --shards 2 --test-share 0.25 --erase 4,5,6"
+    flags += " --range age=0:120"
     plain = run(
         "--data", tmp_path / "rows.csv", *flags.split(), "--set", "min_patients=7", "--max-queries", 9
     )

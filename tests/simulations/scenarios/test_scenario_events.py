@@ -10,6 +10,7 @@ from pateraser_fl.data.schema import Column, Schema
 from pateraser_fl.errors import UnsupportedError
 from pateraser_fl.federation.runtimes.in_process import InProcessGrid
 from pateraser_fl.scoring import score
+from pateraser_fl.settings import POOLED
 from simulations.baselines.anchored import Anchored
 from simulations.cohorts.conditions import matching_rows
 from simulations.experiment.erasure import train_and_erase
@@ -19,7 +20,7 @@ from simulations.scenarios.scenario_file import scenario_from_table
 from simulations.scenarios.timeline import Timeline
 from tests.cohorts import retrained_digest, small_cohort, trained, without
 
-COHORT = small_cohort(240)
+COHORT = small_cohort(240).with_observed_scale()
 SETTINGS = Settings(COHORT.schema, shards_per_site=2)
 NORTH, SOUTH = list(COHORT.ids[::2]), list(COHORT.ids[1::2])
 OUTAGE = {"kind": "offline", "site": "north", "day": 10, "until": 50}
@@ -214,8 +215,10 @@ def test_each_sites_scores_come_from_evaluate_rounds_and_match_a_plain_computati
     together = trained(COHORT, test_share=0.3).training_rows()
     one_site = replace(
         COHORT,
-        **{key: getattr(together, key) for key in ("features", "labels", "ids")},
-        sites=np.full(len(together), "all", object),
+        features=together.features,
+        labels=together.labels,
+        ids=together.keys.astype(str).astype(object),  # the mask is keyed by the ids and the site's name
+        sites=np.full(len(together), POOLED, object),
     )
     models = trial.model, alone.model, trained(one_site, shards_per_site=1).model, trial.model.euclidean()
     expected = [score(model, alone.training_rows(), alone.held_out_rows(), 2) for model in models]

@@ -15,7 +15,7 @@ from simulations.scenarios.scenario_file import scenario_from_table
 from tests.cohorts import retrained_digest, small_cohort
 
 SITES = ("east", "north", "south")
-COHORT = small_cohort(150, SITES)
+COHORT = small_cohort(150, SITES).with_observed_scale()
 COHORT.ids[130:] = COHORT.ids[:20]  # twenty patients who are known at two sites
 SETTINGS = Settings(COHORT.schema, shards_per_site=2, shared_ids=True, test_share=0.15)
 

@@ -132,7 +132,7 @@ def test_bad_input_is_one_sentence(command, flags, cause, capsys):
 
 def test_the_ablation_gives_paired_changes_for_each_piece(data_dir, tmp_path, capsys):
     results = as_records(run_json(ablation, capsys, "--data-dir", data_dir, "--out", tmp_path)["records"])
-    for piece in ("partition", "mining", "solver", "aggregation", "contrast"):
+    for piece in ("mask=0", "partition", "anchored", "solver", "aggregation", "contrast"):
         assert any(piece in name for name in results.distinct("method"))
     exact, changed = (results.where(method=name).values("auroc")[0] for name in ("exact", "paper"))
     assert f"| paper | {100 * (changed - exact):+z.2f} |" in (tmp_path / "tables.md").read_text()
@@ -152,7 +152,7 @@ def test_the_ablation_borrows_the_partition_and_the_solver_of_paper():
         trained(cohort, method=m).open_site("north").shard(0).rows.ids for m in (InformativeShards(), Paper())
     ]
     assert ids[0].tolist() == ids[1].tolist()
-    federation = trained(cohort, method=AdamSolver(contrast="off"), shards_per_site=1)
+    federation = trained(cohort, method=AdamSolver(), shards_per_site=1)
     ((_, update),) = federation.coordinator.state.updates.items()
     gain = np.trace(update.metric.T @ update.scatter @ update.metric) - np.trace(update.scatter)
     assert gain < 0
