@@ -6,6 +6,7 @@ from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
+from pateraser_fl.learning.shard import Shard, ShardId
 from pateraser_fl.settings import Settings
 
 
@@ -20,6 +21,20 @@ def small_cohort(n=200, sites=("north", "south"), classes=2, seed=0, first_id=0)
     schema = Schema.of_numbers(["marker", "age", "noise", "smoker"], range(classes), binary=["smoker"])
     ids = np.array([f"patient-{first_id + number:04d}" for number in range(n)], object)
     return Cohort(schema, features, labels, ids, np.resize(np.array(sites, object), n))
+
+
+def cohort_of(features, labels, binary=()):
+    names = [f"x{at}" for at in range(features.shape[1])]
+    schema = Schema.of_numbers(names, range(int(labels.max()) + 1), binary=[names[at] for at in binary])
+    ids = np.array([f"p{at}" for at in range(len(labels))], object)
+    return Cohort(schema, features.astype(float), labels.astype(int), ids, np.full(len(ids), "site", object))
+
+
+def shard_of(cohort):
+    """A one-site cohort as one shard, and its task."""
+    settings = Settings(cohort.schema).with_sites(cohort)
+    ((site, rows),) = settings.rows_by_store(cohort).items()
+    return Shard(ShardId(site, 0), rows), settings.task()
 
 
 def without(cohort, *ids):

@@ -1,6 +1,6 @@
 """A `Schema` to and from the `[schema]` table of a settings file, a model file or a store."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ class _ColumnKeys:
     kind: Kind
     categories: tuple[Name, ...] = ()
     range: tuple[float, float] | None = None
-    centre: float | tuple[float, ...] | None = None
+    centre: float | dict[str, float] | None = None
     spread: float | None = None
 
 
@@ -46,7 +46,7 @@ class _SchemaKeys:
     missing: tuple[Name, ...] = ()
     not_missing: tuple[Name, ...] = ()
     inferred: bool = False
-    shares: tuple[float, ...] = ()
+    shares: dict[str, float] = field(default_factory=dict)
     file: FileFormat = field(default_factory=FileFormat)
     sites: dict[str, _SiteKeys] = field(default_factory=dict)
 
@@ -55,7 +55,7 @@ def to_table(schema: Schema) -> dict[str, Any]:
     keys = {
         "label": schema.label,
         "classes": schema.classes,
-        "shares": schema.shares,
+        "shares": dict(zip(schema.classes, schema.shares, strict=False)),
         "positive": schema.positive,
         "id": schema.id_column,
         "site": schema.site_column,
@@ -63,10 +63,17 @@ def to_table(schema: Schema) -> dict[str, Any]:
         "not_missing": schema.not_missing,
         "inferred": schema.inferred or None,
         "file": _filled(asdict(schema.file)),
-        "columns": [_filled(asdict(column)) for column in schema.columns],
+        "columns": list(map(_column_table, schema.columns)),
         "sites": {site: _site_table(rules) for site, rules in schema.sites.items()},
     }
     return _filled(keys)
+
+
+def _column_table(column: Column) -> dict[str, Any]:
+    table = asdict(column)
+    if isinstance(column.centre, tuple):
+        table["centre"] = dict(zip(column.categories, column.centre, strict=True))
+    return _filled(table)
 
 
 def _site_table(rules: SiteRules) -> dict[str, Any]:
@@ -89,7 +96,7 @@ def from_table(table: Any) -> Schema:
 
 def from_trusted_table(table: Mapping[str, Any]) -> Schema:
     """The inverse of `to_table`, without any check."""
-    columns = tuple(Column(**_with_tuples(column)) for column in table["columns"])
+    columns = tuple(map(_column, table["columns"]))
     names = [table["label"], table.get("id"), table.get("site"), *(column.name for column in columns)]
     spelling = {fold(name): name for name in names if name is not None}
 
@@ -115,10 +122,22 @@ def from_trusted_table(table: Mapping[str, Any]) -> Schema:
         missing=tuple(table.get("missing", ())),
         not_missing=tuple(table.get("not_missing", ())),
         inferred=table.get("inferred", False),
-        shares=tuple(table.get("shares", ())),
+        shares=_by_name(table.get("shares", {}), table["classes"]),
         sites=sites,
         file=FileFormat(**_with_tuples(table.get("file", {}))),
     )
+
+
+def _column(table: Mapping[str, Any]) -> Column:
+    keys = _with_tuples(table)
+    if isinstance(keys.get("centre"), dict):
+        keys["centre"] = _by_name(keys["centre"], keys.get("categories", ())) or None
+    return Column(**keys)
+
+
+def _by_name(shares: Mapping[str, float], names: Sequence[str]) -> tuple[float, ...]:
+    """The shares in the order of the names. If someone has added a name, set-up takes them all anew."""
+    return tuple(shares[name] for name in names) if shares.keys() >= set(names) else ()
 
 
 def _with_tuples(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -131,7 +150,7 @@ def _check_schema(schema: Schema) -> None:
     _require_distinct(schema.classes, "classes")
     two = not schema.positive or len(schema.classes) == 2
     _require(two, "positive", "needs exactly two names in schema.classes, the negative one first.")
-    shares_fit = len(schema.shares) in (0, len(schema.classes)) and all(0 < s < 1 for s in schema.shares)
+    shares_fit = all(0 < share < 1 for share in schema.shares)
     _require(shares_fit, "shares", "needs a share above 0 and below 1 for each class.")
     _require(schema.columns, "columns", "needs one [[schema.columns]] table for each feature.")
     _require_distinct((column.name for column in schema.columns), "columns")
@@ -162,8 +181,7 @@ def _check_scale(column: Column, key: str) -> None:
     if column.centre is not None:
         centres = [centre for centre, _ in column.scale]
         fits = isinstance(column.centre, tuple) == (column.kind == "category")
-        fits = fits and len(centres) == len(column.feature_names)
-        _require(fits, f"{key}.centre", "must be one number, or a list with one for each category.")
+        _require(fits, f"{key}.centre", "must be one number, or a table with one for each category.")
         is_share = column.kind == "number" or all(0 <= centre <= 1 for centre in centres)
         _require(is_share, f"{key}.centre", "must be a share from 0 to 1.")
 

@@ -145,13 +145,18 @@ def _flag(site: str, subject: str, others: str, found: list[Finding], schema: Sc
             f"against {first.usual[0]:.0%} in {others}; check how the outcome is coded"
         )
     elif first.check == "scale":
-        name, rest = (
-            schema.feature_names[first.number],
-            [schema.feature_names[one.number] for one in found[1:]],
+        # A masked update shows only clipped values, so the site's own mean is not known.
+        name, *rest = (schema.feature_names[one.number] for one in found)
+        side = "higher" if first.own[0] > first.usual[0] else "lower"
+        text = (
+            f"has much {side} values of {name} than {others}, where the mean is about {first.usual[0]:,.4g}"
         )
-        own, usual = (f"{centre:,.3g} (SD {spread:,.2g})" for centre, spread in (first.own, first.usual))
-        text = f"has a mean {name} of {own}, against {usual} in {others}"
-        text += f", and also differs in {listed(rest)}" * bool(rest) + "; check the units and missing codes"
+        if abs(first.own[0] - first.usual[0]) < first.usual[1]:
+            side = "more" if first.own[1] > first.usual[1] else "less"
+            text = f"has values of {name} that vary much {side} than in {others}"
+        if rest:
+            text += f", and also differs in {listed(rest)}"
+        text += "; check the units and missing codes"
     elif first.own[0] < 0:
         text = f"has risk factors that oppose those in {others}; the outcome may be inverted"
     else:

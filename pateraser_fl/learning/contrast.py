@@ -20,18 +20,24 @@ _CURVATURE = 3.0
 """What a column's curvature counts for, beside its squared slope."""
 _NOISE_MULTIPLE = 3.0
 """Curvature counts only beyond this many times what chance gives."""
+_CLEAR_MULTIPLE = 14.0
 _FIXED_FLOORS = {"fixed": 1 / 3, "off": 1e-3}
 """Beside the strongest direction. Under "fixed", that one is stretched to twice the length of the rest."""
 
 
-def column_curvature(pooled: Pooled) -> Floats:
+def column_curvature(pooled: Pooled, noise_multiple: float = _NOISE_MULTIPLE) -> Floats:
     """(q,) each number column's squared class difference in φ² − 1, beyond chance.
 
     It shows risk that rises at both ends of a column, which class means miss.
     """
     chance = 2 / pooled.precisions + pooled.curvature_noise
-    excess = np.maximum(np.square(pooled.curvatures) - _NOISE_MULTIPLE * chance, 0)
+    excess = np.maximum(np.square(pooled.curvatures) - noise_multiple * chance, 0)
     return excess @ (pooled.precisions / pooled.precisions.sum())
+
+
+def curves_clearly(pooled: Pooled) -> bool:
+    """Whether some column curves by more than chance would show in any of them."""
+    return bool(column_curvature(pooled, _CLEAR_MULTIPLE).any())
 
 
 def column_floor(directions: Floats, chance: float) -> float:

@@ -19,6 +19,7 @@ _AMPLITUDES = (0.85, 0.3, 0.3)
 """Of the waves. A smaller one uses less of the mask's bound and is shrunk more, which keeps curves smooth."""
 _MOST_NUMBERS = 50
 """An update grows with the square of the basis, so a table with more number columns gets one wave."""
+_BOTH_ENDS = 0.3
 _OWN_CURVE = 0.6
 """What each column's curve counts for beside their sum; it lets the neighbours' vote find interactions."""
 
@@ -142,28 +143,29 @@ class Hinges(Encoder):
         return expand(points, self.numeric > 0, self.knots)
 
 
-def curves_matrix(found: Discriminant, numbers: Bools) -> Floats:
+def curves_matrix(found: Discriminant, numbers: Bools, curvature: Floats) -> Floats:
     """The map to a patient's point: [Σ g_j, each curve g_j, a floor times each column].
 
-    It starts from the basis of `expand`, on which `found` has its slopes.
+    It starts from the basis of `expand`, on which `found` has its slopes. The (d,) `curvature` raises a
+    column's floor, so that the vote can tell the two ends of a U apart.
     """
     directions = found.directions
     n_columns = len(numbers)
-    floor = np.sqrt(column_floor(directions[:n_columns], found.chance))
+    floors = column_floor(directions[:n_columns], found.chance) + _BOTH_ENDS * curvature
     columns = np.r_[np.arange(n_columns), np.tile(np.flatnonzero(numbers), len(KNOTS) + 1)]
 
     # A 0/1 column needs one dimension.
     flags = np.flatnonzero(~numbers)
     flat = np.zeros((len(columns), len(flags)))
     flat[flags, np.arange(len(flags))] = np.sqrt(
-        _OWN_CURVE * np.square(directions[flags]).sum(axis=1) + floor**2
+        _OWN_CURVE * np.square(directions[flags]).sum(axis=1) + floors[flags]
     )
 
     # A number's curves and its floor span no more dimensions than it has functions, however many classes.
     functions = np.argsort(columns, kind="stable")
     functions = functions[numbers[columns[functions]]].reshape(-1, len(KNOTS) + 2)
-    floors = np.broadcast_to(floor * np.eye(functions.shape[1], 1), (*functions.shape, 1))
-    blocks = np.concatenate([np.sqrt(_OWN_CURVE) * directions[functions], floors], axis=2)
+    plain = np.sqrt(floors[numbers, None, None]) * np.eye(functions.shape[1], 1)
+    blocks = np.concatenate([np.sqrt(_OWN_CURVE) * directions[functions], plain], axis=2)
     if blocks.shape[2] > blocks.shape[1]:
         blocks = np.asarray(np.linalg.qr(blocks.mT, mode="r")).mT
     rank = blocks.shape[2]

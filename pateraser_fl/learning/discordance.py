@@ -57,7 +57,9 @@ def outcome_rates(profiles: Profiles) -> list[Finding]:
     rows = counts.sum(axis=1)
     classes = range(counts.shape[1])[-profiles.precision.shape[1] :]
     for number in classes:
-        have, lack = counts[:, number] + 0.5, rows - counts[:, number] + 0.5
+        doubt = 0.5 + profiles.count_noise  # a count near 0 says little of the odds
+        have = counts[:, number] + doubt
+        lack = rows - counts[:, number] + doubt
         variance = 1 / have + 1 / lack
         error = np.sqrt(variance + np.square(variance * profiles.count_noise))
         far, _ = _far(np.log(have / lack), error, rows, np.log(_ODDS_RATIO), len(classes))

@@ -37,6 +37,8 @@ _SAMPLING_MULTIPLE = 3.0
 """The metric's floor allows for this many times the variance that sampling gives a class difference."""
 _MASK_MULTIPLE = 0.6
 """The same for the masks."""
+_DROWNED_MULTIPLE = 6.0
+"""And where the evidence is not clear, so that the metric falls back towards Euclidean distance."""
 
 
 class Discriminant(NamedTuple):
@@ -82,7 +84,7 @@ def pooled_discriminant(pooled: Pooled, groups: Ints) -> Discriminant:
     hessian = (trusted * (precision * variances)) @ directions.T
     slopes, clear = _shrunk(hessian, trusted @ (directions.T @ pull), groups)
 
-    chance = _SAMPLING_MULTIPLE / precision + _MASK_MULTIPLE * mask_variance
+    chance = _SAMPLING_MULTIPLE / precision + (_MASK_MULTIPLE if clear else _DROWNED_MULTIPLE) * mask_variance
     return Discriminant(slopes / scaling, pooled.precisions / pooled.precisions.sum(), chance, clear)
 
 

@@ -112,7 +112,8 @@ def contrast_overlap(n_contrasts: int) -> float:
 
 def class_differences(update: Update | Updates) -> Floats:
     """b = (R_k + λ_k I) M_k, (m, c′): each contrast's difference of class means, times its precision w."""
-    return update.scatter @ update.metric + np.asarray(update.ridge)[..., None, None] * update.metric
+    pulled = (update.metric.mT @ update.scatter).mT  # R_k is symmetric, and this order is twice as fast
+    return pulled + np.asarray(update.ridge)[..., None, None] * update.metric
 
 
 def recovered_sums(update: Update | Updates, bounds: Bounds) -> Sums:

@@ -85,12 +85,18 @@ def pool(updates: Updates, bounds: Bounds) -> Pooled:
     flat = sent.transpose(1, 0, 2).reshape(sent.shape[1], -1)
     covariance = weighted_sum(product_weights, updates.scatter) + (flat * factors.ravel()) @ flat.T
 
+    # A tiny shard was centred only in part, and by column sums whose noise shrank its variances.
+    mean = product_weights @ updates.extra["column_sums"]
+    uncentred = product_weights @ (patients * (1 - patients / counts.centring))
+    shrinkage = product_weights @ (np.square(levels * noise.columns) / counts.centring)
+    covariance += shrinkage * np.eye(len(mean)) - uncentred * np.outer(mean, mean)
+
     curvature = updates.extra["curvature"]
     squares_mean = curvature[:, :1] / counts.centring[:, None, None]
     curved = curvature[:, 1:] - squares_mean * counts.outcomes[:, :, None]
     return Pooled(
         shares=shares,
-        mean=product_weights @ updates.extra["column_sums"],
+        mean=mean,
         covariance=covariance,
         differences=np.einsum("kc,kmc->mc", weights, sent) / totals,
         precisions=totals**2 / sampling,

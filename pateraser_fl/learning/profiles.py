@@ -65,25 +65,25 @@ def profiles_of_updates(updates: Updates, group_of: Ints, bounds: Bounds, scale:
     second = sums.products[:, plain, plain] / patients[:, :, None]
     covariance = second - mean[:, :, None] * mean[:, None, :]
     variance_noise = level * np.hypot(noise.products, 2 * mean * noise.columns) / patients
-    variance = covariance.diagonal(axis1=1, axis2=2).clip(variance_noise, 0.9 * CLIP**2)
-    is_filled = second.diagonal(axis1=1, axis2=2) > _LEAST_MEAN_SQUARE
+    variance = covariance.diagonal(axis1=1, axis2=2).clip(variance_noise)
+    mean_square = second.diagonal(axis1=1, axis2=2)
 
-    # Clipping hides how wide a column is; this undoes it roughly for a normal one.
-    unclipped = np.sqrt(variance / (1 - variance / CLIP**2))
+    # Clipping hides how far a column strays from the scale; this undoes it roughly.
+    units = scale.spread / np.sqrt(1 - (mean_square / CLIP**2).clip(0, 0.9))
     all_vote = total(1.0 - updates.votes)[:, None] == 0
     precision = _precision(class_counts)[:, bounds.contrasts] * all_vote
     divisor = np.maximum(precision, 0.5)
     cross = sums.cross[:, plain] - mean[:, :, None] * sums.outcomes[:, None, :]
     return Profiles(
         class_counts=class_counts,
-        observed=patients * is_filled,
-        centre=scale.centre + scale.spread * mean,
-        spread=scale.spread * unclipped,
+        observed=patients * (mean_square > _LEAST_MEAN_SQUARE),
+        centre=scale.centre + units * mean,
+        spread=units * np.sqrt(variance),
         differences=cross.mT / divisor[:, :, None],
         precision=precision,
         within=covariance - between_scatter(cross, divisor) / patients[:, :, None],
         count_noise=level[:, 0] * noise.outcomes,
-        centre_noise=scale.spread * level * np.hypot(noise.columns, mean * noise.count) / patients,
+        centre_noise=units * level * np.hypot(noise.columns, mean * noise.count) / patients,
         spread_noise=variance_noise / np.maximum(2 * variance, 1e-12),
         difference_noise=level * noise.cross / divisor,
     )

@@ -15,15 +15,15 @@ _UNSENT: Any = None
 class Update:
     """All that leaves a shard: the arrays that its method's `update_shapes` declares, and no others.
 
-    The fields are those of the default method, for d columns and c classes. One that is not sent is None.
+    The fields are the usual arrays, for d columns and c classes. One that is not sent is None.
     `Update.of(name=array, ...)` makes an update of any arrays.
 
     Attributes:
-        metric: (d, d) the local metric M_k.
+        metric: the local metric M_k; (d, c′) under method exact, for c′ contrasts.
         scatter: (d, d) R_k = Σ⁺ − Σ⁻.
         ridge: λ, so that H_k = R_k + λI.
         votes: False where the shard lacks the pairs to learn from, and sends only its summaries.
-        class_counts: (c,) rows per class.
+        class_counts: (c,) the size of each class. A masked count can be negative.
         observed, centre, spread: (d,) each column's count of values, centre and spread.
         extra: the arrays of other names.
     """
@@ -66,7 +66,7 @@ FIELDS = tuple(item.name for item in fields(Update) if item.name != "extra")
 
 
 def update_shapes(n_columns: int, n_classes: int) -> Shapes:
-    """The shape of each of the default method's fields."""
+    """The shape of each field, for a method that declares no others."""
     square, line = (n_columns, n_columns), (n_columns,)
     return dict(zip(FIELDS, (square, square, (), (), (n_classes,), line, line, line), strict=True))
 

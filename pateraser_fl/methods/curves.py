@@ -39,10 +39,9 @@ class Curves(Exact):
         return Bounds.of(task, WaveBasis(~task.binary).wave_variance)
 
     def shaped(self, found: Discriminant, curvature: Floats, pooled: Pooled, task: Task) -> Model:
-        """The waves fit the curvature themselves, so its sums are not needed."""
         numbers = ~task.binary
         slopes = WaveBasis(numbers).hinge_slopes(found.slopes, pooled.mean > _EVIDENT * pooled.mean_noise)
-        matrix = curves_matrix(found._replace(slopes=slopes), numbers)
+        matrix = curves_matrix(found._replace(slopes=slopes), numbers, curvature)
         return replace(
             task.euclidean(), matrix=matrix, encoder=Hinges(numbers.astype(np.float64), KNOTS, slopes)
         )

@@ -9,7 +9,7 @@ import numpy as np
 from pateraser_fl.arrays import Floats, Ints, Shapes
 from pateraser_fl.errors import TrainingError
 from pateraser_fl.learning import local_metric
-from pateraser_fl.learning.contrast import column_curvature, evidence_metric, fixed_metric
+from pateraser_fl.learning.contrast import column_curvature, curves_clearly, evidence_metric, fixed_metric
 from pateraser_fl.learning.discriminant import Discriminant, pooled_discriminant
 from pateraser_fl.learning.mask import Bounds, Codes, grid_codes, grid_points, masked, summed_rows
 from pateraser_fl.learning.model import Model
@@ -103,7 +103,7 @@ class Exact(Method):
             raise TrainingError(
                 "The updates hold a matrix that no rows could give; train every shard again."
             ) from None
-        if found.clear or curvature.any():
+        if found.clear or (self.curvature and curves_clearly(pooled)):
             return model
         return replace(model, notes=(DROWNED if pooled.is_mostly_mask else UNCLEAR,))
 

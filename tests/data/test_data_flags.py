@@ -66,9 +66,10 @@ def test_a_patient_at_two_sites_is_erased_at_both_from_a_file(tmp_path, run):
         return [save(tmp_path / folder / f"site{at}.csv", one) for at, one in enumerate(rows)]
 
     flags, ids = [*ROLES, "--shared-ids"], save(tmp_path / "ids.txt", "patient_id\r\n007\r\n")
-    erased = run("--data", *files("all", None), *flags, "--erase-file", ids)
+    erased = run("--data", *files("all", None), *flags, "--erase-file", ids, "--out", tmp_path / "out")
     assert [one["clients_contacted"] for one in erased["erasures"]] == [2]
-    assert erased["model_sha256"] == run("--data", *files("less", "007"), *flags)["model_sha256"]
+    fresh = run("--data", *files("less", "007"), "--settings", tmp_path / "out" / "settings.toml")
+    assert erased["model_sha256"] == fresh["model_sha256"]
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from pateraser_fl import Cohort, Exact, Federation, InProcessRuntime, Patient, Settings, TrainingError
 from pateraser_fl.federation.site import Site
 from pateraser_fl.methods.curves import Curves
+from pateraser_fl.methods.registry import load_method
 from tests.cohorts import digest, retrained_digest, small_cohort, trained, without
 
-WITH_ANCHORS = Exact(anchors_per_class=8, negative_share=0.5)
+WITH_ANCHORS = load_method("anchored", {"anchors_per_class": 8, "negative_share": 0.5})
 both_methods = pytest.mark.parametrize("method", [Exact(), Curves()], ids=["exact", "curves"])
 
 
@@ -56,7 +57,7 @@ def choose_patient(data, federation, present):
 
 
 @pytest.mark.parametrize(
-    "methods", [(Exact(), WITH_ANCHORS, Exact(signed=False)), (Curves(),)], ids=["exact", "curves"]
+    "methods", [(Exact(), WITH_ANCHORS, Exact(mask=0)), (Curves(),)], ids=["exact", "curves"]
 )
 @budget(max_examples=45)
 @given(st.data(), st.integers(0, 99), st.integers(2, 3), st.integers(1, 4), st.booleans(), st.booleans())

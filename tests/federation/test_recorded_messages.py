@@ -111,7 +111,7 @@ def test_the_search_for_leaks_finds_a_method_that_sends_a_row(cohort):
     @dataclass(frozen=True, kw_only=True)
     class Careless(Exact):
         def local_update(self, shard, task):
-            return replace(super().local_update(shard, task), centre=np.nan_to_num(shard.rows.features[0]))
+            return replace(super().local_update(shard, task), metric=np.nan_to_num(shard.rows.features[:1].T))
 
     assert leaked(cohort, trained(cohort, method=Careless()))
 
@@ -175,8 +175,8 @@ def from_another_node(reply):
         (with_array("metric", lambda array: array * np.nan), "metric holds values that are not finite"),
         (with_array("scatter", lambda array: array + np.inf), "scatter holds values that are not finite"),
         (with_array("scatter", lambda array: array[:2]), "scatter has shape"),
-        (with_array("centre", lambda array: array.astype(str)), "centre is not an array of numbers"),
-        (with_array("class_counts", lambda array: -array), "class_counts is negative"),
+        (with_array("metric", lambda array: array.astype(str)), "metric is not an array of numbers"),
+        (with_array("ridge", lambda array: np.array(-array)), "ridge is negative"),
         (without_record("update", "ridge"), "lacks or adds the arrays ['ridge']"),
         (without_record("update"), "carries no arrays"),
         (without_record("header"), "no valid header"),

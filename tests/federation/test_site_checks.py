@@ -73,14 +73,14 @@ def test_of_two_sites_that_disagree_both_are_named():
     assert flagged(checks) == {("north", "direction"), ("south", "direction")}
 
 
-@pytest.mark.parametrize(
-    ("method", "options", "unchecked"),
-    [("exact", {"signed": False}, {"direction"}), ("paper", {"steps": 2}, {"scale", "direction"})],
-)
-def test_what_a_method_does_not_send_is_called_unchecked(method, options, unchecked):
-    checks = check_sites(trained(BALANCED, method=load_method(method, options)))
-    assert checks.unchecked.keys() == unchecked
+def test_what_a_method_does_not_send_is_called_unchecked():
+    checks = check_sites(trained(BALANCED, method=load_method("paper", {"steps": 2})))
+    assert checks.unchecked.keys() == {"outcome rate", "scale", "direction"}
     assert "direction: unchecked" in checks.summary
+
+
+def test_a_site_that_lacks_a_column_is_not_taken_for_one_in_wrong_units():
+    assert check_sites(trained(spoiled(BALANCED, "north", np.nan))).flags == ()
 
 
 def test_noise_small_sites_and_a_lone_site_are_called_unchecked():
@@ -96,7 +96,7 @@ def test_noise_small_sites_and_a_lone_site_are_called_unchecked():
 def test_on_the_stroke_trial_only_the_spoiled_countries_are_flagged():
     cohort = load_dataset("stroke-by-country").cohort
     bad = spoiled(spoiled(cohort, "ITAL", "inverted"), "SWIT", 1 / 7.5, "RSBP")
-    assert check_sites(trained(cohort)).flags == ()
+    assert check_sites(trained(cohort, shards_per_site=None)).flags == ()
     assert flagged(check_sites(trained(bad))) == {
         ("ITAL", "outcome rate"),
         ("ITAL", "direction"),

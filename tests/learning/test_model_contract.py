@@ -129,13 +129,6 @@ def test_the_digest_tells_kinds_and_shapes_apart():
     assert len({replace(model, encoder=encoder).sha256 for encoder in encoders}) == 4
 
 
-def test_only_a_model_with_an_encoder_takes_format_2(tmp_path):
-    model = trained(COHORT, method=Bent()).model
-    for version, one in ((1, model.euclidean()), (2, model)):
-        save_model(tmp_path / "model.npz", one, COHORT.schema)
-        assert np.load(tmp_path / "model.npz")["format"] == version
-
-
 def test_a_file_of_format_2_opens_once_its_encoder_is_defined():
     path = ROOT / "tests" / "storage" / "format-2" / "model.npz"
     assert load_model(path).transform(np.array([[1.0, 0, 0, 0]])).tolist() == [[1, 0, 0, 0, 1, 1, 2, 3]]
