@@ -13,7 +13,6 @@ from pateraser_fl import (
     PatEraser,
     StoredFederation,
     load_model,
-    save_model,
     score,
 )
 from tests.cohorts import digest, retrained_digest, small_cohort, trained, without
