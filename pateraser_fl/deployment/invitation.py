@@ -86,7 +86,7 @@ def read_table(path: Path, kinds: Mapping[str, Any], meant: str) -> Iterator[dic
     """A TOML file with those keys and perhaps a `format`. An error, also in the block, names the file."""
     table = read_toml(path)
     try:
-        found = validate(int, table.pop("format", 1), "format")
+        found: int = validate(int, table.pop("format", 1), "format")
         if found > FORMAT:
             raise InputError(f"Format {found} is from a newer release; upgrade PatEraser-FL to read it.")
         if missing := [key for key in kinds if key not in table]:

@@ -212,7 +212,8 @@ class StoredFederation(Federation):
             if not self.needs_upgrade or options.get("dry_run"):
                 return super().take_in(cohort, **options)
             # New sites are saved with the settings, so the upgrade comes first, unless the rows are refused.
-            super().take_in(cohort, **options | {"dry_run": True})
+            rehearsal: dict[str, Any] = {**options, "dry_run": True}
+            super().take_in(cohort, **rehearsal)
             note = self.stores.coordinator.stored_settings.upgrade_note()
             self._upgrade_with(())
             addition = super().take_in(cohort, **options)
