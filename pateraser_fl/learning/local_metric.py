@@ -84,7 +84,7 @@ def local_update(sums: Sums, bounds: Bounds, level: float, min_class_patients: i
     scatter -= SIMILAR_WEIGHT * between_scatter(differences, counts.precisions)
 
     least_eigenvalue = float(np.linalg.eigvalsh(scatter)[0])
-    ridge = _RIDGE_MARGIN * max(-least_eigenvalue, 0) + _RIDGE_A_PATIENT * max(float(sums.count), 1)
+    ridge = _RIDGE_MARGIN * max(-least_eigenvalue, 0) + _RIDGE_A_PATIENT * max(float(sums.patients), 1)
     metric = np.linalg.solve(scatter + ridge * np.eye(len(scatter)), differences)
     return Update.of(
         metric=metric,
@@ -125,7 +125,7 @@ def recovered_sums(update: Update | Updates, bounds: Bounds) -> Sums:
     differences = class_differences(update)
     centred = update.scatter + SIMILAR_WEIGHT * between_scatter(differences, counts.precisions)
     return Sums(
-        count=update.class_counts.sum(axis=-1),
+        patients=update.class_counts.sum(axis=-1),
         outcomes=counts.outcomes,
         columns=columns,
         cross=differences + mean * counts.outcomes[..., None, :],
@@ -137,7 +137,7 @@ def recovered_sums(update: Update | Updates, bounds: Bounds) -> Sums:
 
 def _class_counts(sums: Sums, bounds: Bounds) -> Floats:
     """(c,) counts that add up to Σ 1. Noise can make one negative; raising it to 0 would bias their sum."""
-    members = sums.outcomes + sums.count * bounds.shares[bounds.contrasts]
+    members = sums.outcomes + sums.patients * bounds.shares[bounds.contrasts]
     if len(members) == 1:
-        return np.r_[sums.count - members, members]
-    return members + (sums.count - members.sum()) / len(members)
+        return np.r_[sums.patients - members, members]
+    return members + (sums.patients - members.sum()) / len(members)

@@ -40,7 +40,7 @@ class Sums(NamedTuple):
     """Weighted sums over a shard's rows. Those of k shards have a further first axis.
 
     Attributes:
-        count: () Σ 1.
+        patients: () Σ 1.
         outcomes: (c′,) Σ u.
         columns: (m,) Σ φ.
         cross: (m, c′) Σ φuᵀ.
@@ -49,7 +49,7 @@ class Sums(NamedTuple):
         cross_squares: (q, c′) Σ ψuᵀ.
     """
 
-    count: Floats
+    patients: Floats
     outcomes: Floats
     columns: Floats
     cross: Floats
@@ -96,7 +96,7 @@ class Bounds(NamedTuple):
         shares = self.shares[self.contrasts]
         largest_outcome = np.maximum(shares, 1 - shares)
         return Sums(
-            count=np.array(4.0),
+            patients=np.array(4.0),
             outcomes=np.array(6.0),
             columns=np.array(2 * self.length),
             cross=largest_outcome * self.length,
@@ -121,7 +121,7 @@ def grid_codes(features: Floats, scale: Scale) -> Codes:
 
 def grid_points(codes: Codes, missing: float = 0.0) -> Floats:
     """The (n, d) standardised rows that `grid_codes` stand for, with that value for a missing one."""
-    points = codes * (1 / _STEPS)
+    points: Floats = np.multiply(codes, 1 / _STEPS)
     np.copyto(points, missing, where=codes == _MISSING)
     return points.T
 
@@ -151,7 +151,7 @@ def true_sums(points: Floats, labels: Ints, keys: Keys, bounds: Bounds) -> Sums:
     shortening = bounds.squares_length / np.maximum(lengths, bounds.squares_length or 1.0)
     curved = squares @ (weighted[:first] * (roots * shortening)).T
     return Sums(
-        count=products[0, 0],
+        patients=products[0, 0],
         outcomes=products[0, 1:first],
         columns=products[0, first:],
         cross=products[first:, 1:first],

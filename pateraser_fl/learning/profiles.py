@@ -59,7 +59,7 @@ def profiles_of_updates(updates: Updates, group_of: Ints, bounds: Bounds, scale:
     level = np.sqrt(total(np.square(updates.extra["mask"])))[:, None]
     noise = bounds.deviations()
     class_counts = total(updates.class_counts).clip(0)
-    patients = np.maximum(sums.count, 1)[:, None]
+    patients = np.maximum(sums.patients, 1)[:, None]
 
     mean = sums.columns[:, plain] / patients
     second = sums.products[:, plain, plain] / patients[:, :, None]
@@ -70,7 +70,7 @@ def profiles_of_updates(updates: Updates, group_of: Ints, bounds: Bounds, scale:
 
     # Clipping hides how far a column strays from the scale; this undoes it roughly.
     units = scale.spread / np.sqrt(1 - (mean_square / CLIP**2).clip(0, 0.9))
-    all_vote = total(1.0 - updates.votes)[:, None] == 0
+    all_vote = total((~updates.votes).astype(np.float64))[:, None] == 0
     precision = _precision(class_counts)[:, bounds.contrasts] * all_vote
     divisor = np.maximum(precision, 0.5)
     cross = sums.cross[:, plain] - mean[:, :, None] * sums.outcomes[:, None, :]
@@ -83,7 +83,7 @@ def profiles_of_updates(updates: Updates, group_of: Ints, bounds: Bounds, scale:
         precision=precision,
         within=covariance - between_scatter(cross, divisor) / patients[:, :, None],
         count_noise=level[:, 0] * noise.outcomes,
-        centre_noise=units * level * np.hypot(noise.columns, mean * noise.count) / patients,
+        centre_noise=units * level * np.hypot(noise.columns, mean * noise.patients) / patients,
         spread_noise=variance_noise / np.maximum(2 * variance, 1e-12),
         difference_noise=level * noise.cross / divisor,
     )

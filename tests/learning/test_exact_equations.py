@@ -73,7 +73,7 @@ def test_the_local_metric_is_the_minimum_of_a_convex_objective(method):
             method.bounds(task),
         )
         assert_allclose(
-            hessian @ update.metric, sums.cross - np.outer(sums.columns, sums.outcomes) / sums.count
+            hessian @ update.metric, sums.cross - np.outer(sums.columns, sums.outcomes) / sums.patients
         )
 
 
