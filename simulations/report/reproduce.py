@@ -3,14 +3,17 @@
 import platform
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
+from os import PathLike
+from typing import Any
+
+import pandas as pd
 
 from pateraser_fl.methods.registry import method_name, method_options
 from pateraser_fl.settings import Settings
-from simulations.report.page import Block, Code, Section
-from simulations.report.tables import TextTable
+from simulations.report.document import Block, Code, Section, Table
 
 _ID_FILE = "erased-ids.txt"
 # The name of a file of ids, or of the folder for one request, may itself be a patient's id.
@@ -25,7 +28,8 @@ _STAND_INS = {
 
 def reproducing_command(prog: str, argv: Sequence[str] | None) -> str:
     """The command line (None for this process's), with stand-ins for whatever may identify a patient."""
-    words, given = list[str](), iter(sys.argv[1:] if argv is None else argv)
+    words: list[str] = []
+    given = iter(sys.argv[1:] if argv is None else argv)
     for word in given:
         flag, equals, _ = word.partition("=")
         if flag not in _STAND_INS:
@@ -38,9 +42,27 @@ def reproducing_command(prog: str, argv: Sequence[str] | None) -> str:
     return f"{prog} {shlex.join(words)}".rstrip()
 
 
+def reproducing_call(function: str, keywords: Mapping[str, Any]) -> str:
+    """The call as text, with stand-ins for a DataFrame and for whatever may name a patient."""
+    shown = {}
+    for name, value in keywords.items():
+        if value is None or name == "out":
+            continue
+        if name in ("erase", "erase_file"):
+            shown["erase_file"] = repr("erased-ids.txt")
+        elif name == "erase_where":
+            shown[name] = repr("CONDITION")
+        elif isinstance(value, pd.DataFrame):
+            shown[name] = "frame"
+        else:
+            shown[name] = repr(str(value) if isinstance(value, PathLike) else value)
+    return f"simulations.experiment.{function}({', '.join(map('='.join, shown.items()))})"
+
+
 def settings_rows(settings: Settings, *, method: bool = True) -> list[tuple[str, str]]:
     """The settings as names and values; a page on several methods leaves the method out."""
-    counts, schema = sorted(set(settings.shards.values())) or [0], settings.schema
+    counts = sorted(set(settings.shards.values())) or [0]
+    schema = settings.schema
     options = ", ".join(f"{key}={value}" for key, value in method_options(settings.method).items())
     return [
         *([("Method", method_name(settings.method)), ("Method's settings", options)] if method else []),
@@ -48,7 +70,10 @@ def settings_rows(settings: Settings, *, method: bool = True) -> list[tuple[str,
         ("Columns", ", ".join(column.name for column in schema.columns)),
         ("Seed", str(settings.seed)),
         ("Shards per site", f"{counts[0]}" if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"),
-        ("Held out", f"{settings.test_share:.0%} of the {'training ' * settings.validation}patients"),
+        (
+            "Held out",
+            f"{settings.test_share:.0%} of the {'training patients' if settings.validation else 'patients'}",
+        ),
         ("One id at two sites", "one patient" if settings.shared_ids else "two patients"),
     ]
 
@@ -58,8 +83,8 @@ def reproduce_section(command: str, rows: Sequence[tuple[str, str]] = (), *more:
     blocks: list[Block] = [Code(command)]
     if _ID_FILE in command:
         blocks.append(f"This page names no patient: put the erased ids in {_ID_FILE}, one a line, in order.")
-    table = TextTable(("Setting", "Value"), [*rows, ("Versions", _versions())], text_columns=2)
-    return Section("Reproduce this", [*blocks, table, *more])
+    table = Table(("Setting", "Value"), [*rows, ("Versions", _versions())], text_columns=2)
+    return Section("Reproduce this", [*blocks, table, *more], detail=True)
 
 
 def _versions() -> str:

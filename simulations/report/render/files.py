@@ -1,0 +1,28 @@
+"""A report's files in the folder of `--out`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from pateraser_fl.storage.files import staged
+from simulations.report.document import Plot, Report
+from simulations.report.plots import save_figure
+from simulations.report.render.html import html_page
+from simulations.report.render.markup import latex_tables, markdown_tables
+
+
+def write_report(folder: Path, report: Report, others: Mapping[str, str | bytes]) -> None:
+    """Write all of these or none: report.html, tables.md, tables.tex, the named plots, and `others` by name."""
+    contents = {
+        "report.html": html_page(report),
+        "tables.md": markdown_tables(report),
+        "tables.tex": latex_tables(report),
+        **others,
+    }
+    with staged(folder) as scratch:
+        for name, content in contents.items():
+            (scratch / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        for block in report.blocks():
+            if isinstance(block, Plot) and block.name:
+                figure = block.draw()
+                save_figure(figure, scratch / f"{block.name}.png")
+                save_figure(figure, scratch / f"{block.name}.pdf")

@@ -1,0 +1,68 @@
+"""A report's tables as Markdown and LaTeX. Whatever a cell holds, it stays text."""
+
+import re
+
+from pateraser_fl.cli.shell import printable
+from simulations.report.document import Report, Table
+
+# An underscore inside a word is not emphasis; `:` and `.` are escaped where they would start a bare link.
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[]*"}  # after `\\`, they would be its options
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
+    | {"±": r"$\pm$", "×": r"$\times$", "−": "$-$", "≥": r"$\geq$", "≤": r"$\leq$", "→": r"$\to$"}
+    | {"ε": r"$\varepsilon$", "δ": r"$\delta$", "Δ": r"$\Delta$", "λ": r"$\lambda$"}
+    | {"⁺": "$^+$", "⁻": "$^-$", "ᵀ": r"$^\top$"}
+)
+_LATEX_TABLE = r"""\begin{table}
+\centering\footnotesize
+%(caption)s\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%%
+\begin{tabular}{%(columns)s}
+\toprule
+%(titles)s\midrule
+%(rows)s\bottomrule
+\end{tabular}}
+\end{table}
+"""
+
+
+def markdown_tables(report: Report) -> str:
+    """All the report's tables, each under its caption."""
+    return "\n".join(_markdown(block) for block in report.blocks() if isinstance(block, Table))
+
+
+def latex_tables(report: Report) -> str:
+    """Each of the report's tables as a float, shrunk if it is too wide. They need booktabs and graphicx."""
+    return "\n".join(_latex(block) for block in report.blocks() if isinstance(block, Table))
+
+
+def _markdown(table: Table) -> str:
+    titles, *rows = (list(map(_markdown_text, row)) for row in (table.titles, *table.rows))
+    rule = ["---" if at < table.text_columns else "---:" for at in range(len(titles))]
+    caption = f"{_markdown_text(table.caption)}\n\n" if table.caption else ""
+    return caption + "".join(f"| {' | '.join(row)} |\n" for row in (titles, rule, *rows))
+
+
+def _latex(table: Table) -> str:
+    titles, *rows = (" & ".join(map(_latex_text, row)) + " \\\\\n" for row in (table.titles, *table.rows))
+    return _LATEX_TABLE % {
+        "caption": f"\\caption{{{_latex_text(table.caption)}}}\n" if table.caption else "",
+        "columns": ("l" * table.text_columns).ljust(len(table.titles), "r"),
+        "titles": titles,
+        "rows": "".join(rows),
+    }
+
+
+def _markdown_text(text: str) -> str:
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", _one_line(text))
+
+
+def _latex_text(text: str) -> str:
+    without_ligatures = re.sub(r"-(?=-)", "-{}", _one_line(text).translate(_LATEX))
+    return re.sub(r"^-(?=[0-9])", "$-$", without_ligatures)
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", " ")
