@@ -11,7 +11,7 @@ from simulations.report.render.markup import latex_tables, markdown_tables
 
 
 def write_report(folder: Path, report: Report, others: Mapping[str, str | bytes]) -> None:
-    """Write all of these or none: report.html, tables.md, tables.tex, the named plots, and `others` by name."""
+    """Write all or none of report.html, tables.md, tables.tex, the named plots, and `others` by name."""
     contents = {
         "report.html": html_page(report),
         "tables.md": markdown_tables(report),
