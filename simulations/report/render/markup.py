@@ -29,13 +29,15 @@ _LATEX_TABLE = r"""\begin{table}
 
 
 def markdown_tables(report: Report) -> str:
-    """All the report's tables, each under its caption."""
-    return "\n".join(_markdown(block) for block in report.blocks() if isinstance(block, Table))
+    """All the report's tables, each under its caption, after the subtitle that says what they are about."""
+    tables = [_markdown(block) for block in report.blocks() if isinstance(block, Table)]
+    return "\n".join([f"{_markdown_text(report.subtitle)}\n", *tables]).lstrip()
 
 
 def latex_tables(report: Report) -> str:
-    """Each of the report's tables as a float, shrunk if it is too wide. They need booktabs and graphicx."""
-    return "\n".join(_latex(block) for block in report.blocks() if isinstance(block, Table))
+    """Each of the report's tables as a float, shrunk if it is too wide. Each caption ends with the subtitle."""
+    tables = [_latex(block, report.subtitle) for block in report.blocks() if isinstance(block, Table)]
+    return "\n".join(["% Needs \\usepackage{booktabs,graphicx}.", *tables])
 
 
 def _markdown(table: Table) -> str:
@@ -45,10 +47,11 @@ def _markdown(table: Table) -> str:
     return caption + "".join(f"| {' | '.join(row)} |\n" for row in (titles, rule, *rows))
 
 
-def _latex(table: Table) -> str:
+def _latex(table: Table, subtitle: str) -> str:
+    caption = ". ".join(filter(None, [table.caption.rstrip("."), subtitle]))
     titles, *rows = (" & ".join(map(_latex_text, row)) + " \\\\\n" for row in (table.titles, *table.rows))
     return _LATEX_TABLE % {
-        "caption": f"\\caption{{{_latex_text(table.caption)}}}\n" if table.caption else "",
+        "caption": f"\\caption{{{_latex_text(caption)}}}\n" if caption else "",
         "columns": ("l" * table.text_columns).ljust(len(table.titles), "r"),
         "titles": titles,
         "rows": "".join(rows),

@@ -10,6 +10,7 @@ from rich.console import Console
 from pateraser_fl.cli.shell import console, printable
 from simulations.report.document import Bullets, Code, Report, Table
 
+_TONES = {"good": "bold green", "warn": "bold yellow", "bad": "bold red", "plain": "bold"}
 _GAP = 3
 """The characters that rich puts between two columns."""
 
@@ -17,6 +18,7 @@ _GAP = 3
 def print_report(report: Report, terminal: Console | None = None) -> None:
     """Print the report, by default on standard output. `terminal` must read no markup."""
     terminal = terminal or console()
+    terminal.soft_wrap = not terminal.is_terminal  # a pipe gets a paragraph as one line
     if report.subtitle:
         terminal.print(report.subtitle, end="\n\n")
     for section in report.sections:
@@ -31,7 +33,7 @@ def print_report(report: Report, terminal: Console | None = None) -> None:
         if not isinstance(blocks[-1], Table):
             terminal.print()
     if report.verdict:
-        terminal.print(report.verdict.headline, style="bold")
+        terminal.print(report.verdict.headline, style=_TONES[report.verdict.tone])
         for detail in filter(None, report.verdict.details):
             terminal.print(detail)
 
@@ -67,7 +69,7 @@ def _print_table(table: Table, terminal: Console) -> None:
             part.add_column(table.titles[at], justify="left" if is_text else "right", overflow="fold")
         for row in table.rows:
             part.add_row(*(row[at] for at in columns))
-        terminal.print(part)
+        terminal.print(part, soft_wrap=False)
         terminal.print()
 
 
