@@ -35,7 +35,7 @@ def markdown_tables(report: Report) -> str:
 
 
 def latex_tables(report: Report) -> str:
-    """Each of the report's tables as a float, shrunk if it is too wide. Each caption ends with the subtitle."""
+    """Each table as a float, shrunk if it is too wide. Each caption ends with the report's subtitle."""
     tables = [_latex(block, report.subtitle) for block in report.blocks() if isinstance(block, Table)]
     return "\n".join(["% Needs \\usepackage{booktabs,graphicx}.", *tables])
 
