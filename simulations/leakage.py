@@ -19,7 +19,10 @@ from simulations.report.studies.output import show, write_files
 from simulations.unlearning import METHODS
 
 _OURS = ("exact", "unmasked", "curves", "paper", "private")
-_PRESETS = {"unmasked": ("exact", {"mask": 0}), "correlated": ("private", {"noise": "correlated"})}
+_PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
+    "unmasked": ("exact", {"mask": 0}),
+    "correlated": ("private", {"noise": "correlated"}),
+}
 
 
 @options_class
