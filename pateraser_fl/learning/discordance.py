@@ -82,13 +82,14 @@ def scales(profiles: Profiles, numeric: Bools) -> list[Finding]:
         usual_spread = _usual(spread, rows)
         unit = _median(spread[varies], rows[varies])
         error = np.hypot(np.maximum(spread, unit) / np.sqrt(rows), profiles.centre_noise[known, column])
-        far, usual = _far(centre / unit, error / unit, rows, _SHIFT, tests)
+        # A skewed column in too small units piles up just under the usual centre, so a narrow one needs less.
+        shift = _SHIFT * np.sqrt(np.clip(spread / unit, 1 / _SPREAD_RATIO**2, 1))
+        far, usual = _far(centre / unit, error / unit, rows, shift, tests)
         if len(varies) > 1:
             # The spread of a count that is mostly 0 rests on the other rows, whose share is about this.
             mean = _median(centre, rows)
             share = max((mean / np.hypot(mean, unit)) ** 2, TAIL)
             error = 1.5 / np.sqrt(share * rows[varies])  # twice that of a normal column, for long tails
-            error = np.hypot(error, profiles.spread_noise[known[varies], column])
             wide, _ = _far(np.log(spread[varies]), error, rows[varies], np.log(_SPREAD_RATIO), tests)
             far = np.union1d(far, varies[wide])
         found += [
@@ -156,7 +157,9 @@ def _separations(profiles: Profiles, trusted: Bools) -> tuple[Floats, Floats, Fl
     return own, error, np.where(clear, signal / length, 0.0)
 
 
-def _far(values: Floats, errors: Floats, rows: Floats, threshold: float, tests: int) -> tuple[Ints, Floats]:
+def _far(
+    values: Floats, errors: Floats, rows: Floats, threshold: Floats | float, tests: int
+) -> tuple[Ints, Floats]:
     """The positions of the values that stand out, and the usual value that each was compared with."""
     usual = _usual(values, rows)
     gaps, scatter = np.abs(values - usual), 0.0

@@ -12,6 +12,8 @@ from pateraser_fl.learning.model import CLIP, standardise
 from pateraser_fl.learning.scaling import Scale, local_scaling
 from pateraser_fl.learning.update import Updates
 
+_DOUBT = 3.0
+"""A masked variance is moved towards that of the scale by this many deviations of its noise."""
 _LEAST_MEAN_SQUARE = 0.25
 """A missing value stands at the scale's centre, so a column that hardly leaves it may just be missing."""
 
@@ -26,7 +28,7 @@ class Profiles(NamedTuple):
         precision: (k, c′) n₀n₁/n, by which the covariance of a row exceeds that of a difference.
         within: (k, d, d) the covariance within the classes.
         count_noise: (k,) the deviation of the mask in a class count.
-        centre_noise, spread_noise: (k, d) the same in `centre`, and in the logarithm of `spread`.
+        centre_noise: (k, d) the same in `centre`.
         difference_noise: (k, c′) the same in each entry of `differences`.
     """
 
@@ -39,7 +41,6 @@ class Profiles(NamedTuple):
     within: Floats
     count_noise: Floats
     centre_noise: Floats
-    spread_noise: Floats
     difference_noise: Floats
 
     def take(self, which: Bools) -> "Profiles":
@@ -65,7 +66,9 @@ def profiles_of_updates(updates: Updates, group_of: Ints, bounds: Bounds, scale:
     second = sums.products[:, plain, plain] / patients[:, :, None]
     covariance = second - mean[:, :, None] * mean[:, None, :]
     variance_noise = level * np.hypot(noise.products, 2 * mean * noise.columns) / patients
-    variance = covariance.diagonal(axis1=1, axis2=2).clip(variance_noise)
+    doubt = _DOUBT * variance_noise
+    variance = covariance.diagonal(axis1=1, axis2=2)
+    variance = np.maximum(variance + np.clip(1 - variance, -doubt, doubt), variance_noise)
     mean_square = second.diagonal(axis1=1, axis2=2)
 
     # Clipping hides how far a column strays from the scale; this undoes it roughly.
@@ -84,7 +87,6 @@ def profiles_of_updates(updates: Updates, group_of: Ints, bounds: Bounds, scale:
         within=covariance - between_scatter(cross, divisor) / patients[:, :, None],
         count_noise=level[:, 0] * noise.outcomes,
         centre_noise=units * level * np.hypot(noise.columns, mean * noise.patients) / patients,
-        spread_noise=variance_noise / np.maximum(2 * variance, 1e-12),
         difference_noise=level * noise.cross / divisor,
     )
 
@@ -104,7 +106,7 @@ def profiles_of_rows(groups: Sequence[tuple[Floats, Ints]], binary: Bools, n_cla
         points -= means[labels]
         precision = _precision(counts)[contrasts]
         found = counts, *summary, (means - rest)[contrasts], precision, points.T @ points / len(points)
-        no_noise = 0.0, np.zeros(len(binary)), np.zeros(len(binary)), np.zeros(len(precision))
+        no_noise = 0.0, np.zeros(len(binary)), np.zeros(len(precision))
         each.append((*found, *no_noise))
     return Profiles(*map(np.array, zip(*each, strict=True)))
 

@@ -11,8 +11,10 @@ TAIL = 0.025
 BINARY_SPREAD = 0.5
 _LARGEST = np.finfo(np.float64).max
 _SHARE_STEPS = 20
-_HALF_WEIGHT_ROWS = 100
-"""A site of this size has half the greatest weight in the scale, so that no large one sets it alone."""
+_STRAYS = 5
+"""So many values at each end of a column can neither spoil the scale nor be read from it."""
+_STRAY_DISTANCE = 3.0
+"""They are left out if they lie beyond the others by this many times the others' range."""
 
 
 class Scale(NamedTuple):
@@ -42,13 +44,59 @@ class Summary(NamedTuple):
     spread: Floats
 
 
-def coarse_scale(summaries: Sequence[Summary], class_counts: Floats, binary: Bools) -> Scale:
-    """The rounded scale of one or more sites, from the `local_scaling` of each and (c,) class counts."""
+def site_summary(features: Floats, binary: Bools) -> Summary:
+    """The `local_scaling` of one site's (n, d) rows, without the few values that lie far from all others."""
+    if not len(features):
+        return local_scaling(features, binary)
+    ordered = np.sort(features.T[~binary], axis=1)
+    observed = np.count_nonzero(~np.isnan(ordered), axis=1)
+    strays = np.minimum(observed // 10, _STRAYS)
+    each = np.arange(len(ordered))
+    low = ordered[each, strays]
+    high = ordered[each, observed - 1 - strays]
+    bounds = np.array([[-np.inf], [np.inf]]).repeat(len(binary), axis=1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        margin = _STRAY_DISTANCE * (high - low)
+        bounds[:, ~binary] = low - margin, high + margin
+    is_stray = (features < bounds[0]) | (features > bounds[1])
+    return local_scaling(np.where(is_stray, np.nan, features) if is_stray.any() else features, binary)
+
+
+def coarse_scale(
+    summaries: Sequence[Summary], class_counts: Floats, binary: Bools, whole: Summary | None = None
+) -> Scale:
+    """The rounded scale of one or more sites: the median of their summaries, by patients.
+
+    Args:
+        summaries: the `site_summary` of each.
+        class_counts: (c,) over all sites.
+        whole: that of all rows together, for a column whose values are too scattered to vary at any one site.
+    """
     observed, centres, spreads = map(np.array, zip(*summaries, strict=True))
-    weights = np.where(binary, observed, observed / (observed + _HALF_WEIGHT_ROWS))
-    centre, spread = pooled_scaling(weights, centres, spreads, binary)
+    centre, spread = pooled_scaling(
+        np.where(binary, observed, _site_weights(observed)), centres, spreads, binary
+    )
+    varying = (observed * ((spreads > 0) | (centres != centre))).sum(axis=0)
+    spread[varying <= _STRAYS] = 0
+    if whole is not None:
+        spread = np.where(spread > 0, spread, whole.spread)
+    too_few = observed.sum(axis=0) <= _STRAYS
+    centre[too_few] = 0
+    spread[too_few] = 0
     shares = class_counts / max(class_counts.sum(), 1)
     return rounded(Scale(centre, spread, shares), binary)
+
+
+def _site_weights(observed: Floats) -> Floats:
+    """The (k, d) counts, with the largest site's cut to just above the next, so that it cannot decide alone.
+
+    A site with over two thirds of the values keeps its weight: another scale would fail most patients.
+    """
+    if len(observed) < 2:
+        return observed
+    second, largest = np.sort(observed, axis=0)[-2:]
+    is_dominant = 3 * largest > 2 * observed.sum(axis=0)
+    return np.minimum(observed, np.where(is_dominant, largest, second + 0.5))
 
 
 def rounded(scale: Scale, binary: Bools) -> Scale:
