@@ -9,16 +9,17 @@ from functools import cached_property
 
 import numpy as np
 
-from pateraser_fl.arrays import Bools, Keys
+from pateraser_fl.arrays import Bools, Floats, Keys, Shapes
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError
 from pateraser_fl.learning.hashing import draw, patient_keys
 from pateraser_fl.learning.rows import Rows, Selection
+from pateraser_fl.learning.scaling import Scale
 from pateraser_fl.learning.shard import Task
 from pateraser_fl.methods.exact import Exact
-from pateraser_fl.methods.method import Method
-from pateraser_fl.methods.registry import method_name, method_options
+from pateraser_fl.methods.method import Event, Method
+from pateraser_fl.methods.registry import method_name, method_options, require
 
 POOLED = "pooled"
 """The one site of a method that pools all rows."""
@@ -38,17 +39,27 @@ def default_shards(n_patients: int) -> int:
     return max(step for step in _SHARD_STEPS if step == 1 or step * _PATIENTS_A_SHARD <= n_patients)
 
 
-def default_mask_level(patients_a_shard: float) -> float:
-    """1, 1.5 or 2: the nearest to √(patients / 500), since a larger shard can afford more noise."""
+def default_mask_level(patients_a_shard: float, shares: Floats) -> float:
+    """1, 1.5 or 2: the nearest to √(patients / 500), since a larger shard can afford more noise.
+
+    The schema's (c,) class `shares` bend that rule. With a rare class, patients count for a quarter, since
+    its few members hold the signal. With even classes 3 takes the place of 2: the outcome is then the
+    hardest to guess, so a watcher gains the most, and the noise costs the least.
+    """
+    has_rare_class = shares.min() <= 0.05
+    if has_rare_class:
+        patients_a_shard /= 4
     level = round(2 * math.sqrt(patients_a_shard / _PATIENTS_AT_LEVEL_1)) / 2
-    return min(max(level, 1.0), 2.0)
+    if level < 2:
+        return max(level, 1.0)
+    return 3.0 if np.ptp(shares) < 0.11 and not has_rare_class else 2.0
 
 
 @dataclass(frozen=True)
 class Settings:
     """All that two runs must share to give the same model.
 
-    Attributes:
+    Args:
         schema: the columns and classes.
         method: the method, with its own settings.
         seed: the key of every hash.
@@ -59,7 +70,11 @@ class Settings:
         validation: hold out that share of the training patients instead, and leave the test patients out.
         simulated: see `Task`. It is never saved, so a stored or deployed federation is never simulated.
         mask_levels: how strongly each site masks its updates; set-up fills in the sites that it lacks. They
-            stay fixed, since a level that followed a shard's size would disclose that size.
+            stay fixed, since a level that followed a shard's size would disclose that size. A level counts
+            only beside that site's entry in `shards`.
+
+    Example:
+        Settings(cohort.schema, load_method("curves"), seed=1, shards_per_site=4, test_share=0.2)
     """
 
     schema: Schema
@@ -86,26 +101,64 @@ class Settings:
         for site, level in self.mask_levels.items():
             if not 0 < level <= 1000:
                 raise InputError(f"The mask level of {site} must be above 0 and at most 1000, got {level}.")
-        total, width = max(sum(self.shards.values()), counts[-1]), len(self.schema.feature_names)
-        numbers = sum(map(math.prod, self.method.update_shapes(self.task()).values()))
-        limit = min(MAX_SHARDS, MAX_UPDATE_BYTES // (8 * max(numbers, 1)))
-        if total > limit:
+        self._require_within_limits(max(sum(self.shards.values()), counts[-1]))
+
+    def _require_within_limits(self, n_shards: int) -> None:
+        """The limits are the method's own: they follow from what its updates hold."""
+        width = len(self.schema.feature_names)
+        if width > (self.method.max_columns or width):
             raise InputError(
-                f"{total:,} shards in all is over the limit of {limit:,} for {width} columns; "
+                f"The table has {width:,} encoded columns, and the limit of method "
+                f"{method_name(self.method)} is {self.method.max_columns:,}; leave columns out."
+            )
+        limit = min(MAX_SHARDS, MAX_UPDATE_BYTES // max(self._update_bytes, 1))
+        if n_shards > limit:
+            raise InputError(
+                f"{n_shards:,} shards in all is over the limit of {limit:,} for {width} columns; "
                 "use fewer shards."
             )
+
+    @cached_property
+    def update_shapes(self) -> Shapes:
+        """The method's `update_shapes` under these settings."""
+        return self.method.update_shapes(self.task())
+
+    @property
+    def _update_bytes(self) -> int:
+        return 8 * sum(map(math.prod, self.update_shapes.values()))
+
+    @property
+    def lacks_scale(self) -> bool:
+        """Whether the method needs a scale that the schema does not yet have in full."""
+        return self.method.uses_scale and not self.schema.scale.is_complete
+
+    def require(self, event: Event) -> None:
+        """Raise `UnsupportedError` if the method cannot handle that event."""
+        if event in self.method.refuses:
+            require(self.method, event)
+
+    def check_method(self) -> None:
+        """Run the method's `check` before set-up, with a stand-in for a scale that the sites will supply."""
+        task = self.task()
+        if self.lacks_scale:
+            scale = Scale(*(np.nan_to_num(part, nan=0.5) for part in task.scale))
+            task = replace(task, scale=scale)
+        self.method.check(task)
 
     def require_memory(self) -> None:
         """Refuse a training in one process that this machine, or a limit on the process, cannot hold."""
         import psutil
 
         shards = 1 if self.method.pools_sites else sum(self.shards.values())
-        needed = _COPIES * 8 * shards * sum(map(math.prod, self.method.update_shapes(self.task()).values()))
+        needed = _COPIES * shards * self._update_bytes
         if needed < _LITTLE:
             return
         room = psutil.virtual_memory().total
-        if hasattr(psutil, "RLIMIT_AS") and (limit := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
-            room = min(room, limit - psutil.Process().memory_info().vms)
+        if hasattr(psutil, "RLIMIT_AS"):
+            process = psutil.Process()
+            limit, _ = process.rlimit(psutil.RLIMIT_AS)
+            if limit > 0:
+                room = min(room, limit - process.memory_info().vms)
         if needed > room:
             raise InputError(
                 f"Training {shards:,} shards on {len(self.schema.feature_names):,} columns needs about "
@@ -121,6 +174,9 @@ class Settings:
         shards = dict(self.shards)
         levels = {site: level for site, level in self.mask_levels.items() if site in shards}
         schema = self.schema
+        if self.lacks_scale and len(cohort):
+            self._require_columns_of(cohort)
+            schema = schema.with_scale(replace(cohort, schema=schema).observed_scale())
         for site, at in cohort.positions_by_site().items():
             if site in levels:
                 continue
@@ -128,21 +184,16 @@ class Settings:
             fixed = self.shards_per_site or self.method.default_shards
             shards.setdefault(site, fixed or default_shards(patients))
             if self.method.uses_scale:
-                levels[site] = default_mask_level(patients / shards[site])
-        if self.method.uses_scale and len(cohort) and not schema.scale.is_complete:
-            self._require_columns_of(cohort)
-            schema = schema.with_scale(replace(cohort, schema=schema).observed_scale())
+                levels[site] = default_mask_level(patients / shards[site], schema.scale.shares)
         if (schema, shards, levels) == (self.schema, self.shards, self.mask_levels):
             return self
         return replace(
-            self, schema=schema, shards=dict(sorted(shards.items())), mask_levels=dict(sorted(levels.items()))
+            self, schema=schema, shards=dict(sorted(shards.items())), mask_levels=dict(sorted(levels.items())),
         )
 
     def _require_columns_of(self, cohort: Cohort) -> None:
-        if (cohort.schema.feature_names, cohort.schema.classes) != (
-            self.schema.feature_names,
-            self.schema.classes,
-        ):
+        theirs = cohort.schema
+        if theirs.feature_names != self.schema.feature_names or theirs.classes != self.schema.classes:
             raise InputError("These rows have other columns or classes; read them with the saved schema.")
 
     def store_name(self, site: str) -> str:
@@ -150,19 +201,20 @@ class Settings:
         return POOLED if self.method.pools_sites else site
 
     def n_shards(self, store_name: str) -> int:
+        """How many shards that store has."""
         return 1 if self.method.pools_sites else self.shards[store_name]
 
     def task(self) -> Task:
-        schema, names = self.schema, tuple(self.schema.feature_names)
+        """What a method is told of these settings."""
+        schema = self.schema
         return Task(
-            self.seed,
-            len(schema.classes),
-            schema.binary,
-            schema.ranges,
-            names,
-            schema.scale,
-            {},
-            self.simulated,
+            seed=self.seed,
+            n_classes=len(schema.classes),
+            binary=schema.binary,
+            ranges=schema.ranges,
+            names=tuple(schema.feature_names),
+            scale=schema.scale,
+            simulated=self.simulated,
         )
 
     def keys(self, ids: Iterable[str], site: str) -> Keys:
@@ -194,10 +246,13 @@ class Settings:
         return draw(keys, "validation" if self.validation else "test") < self.test_share
 
     def trains_on(self, keys: Keys) -> Bools:
+        """Which patients are trained on."""
         return self._used(keys) & ~self.held_out(keys)
 
     def _used(self, keys: Keys) -> Bools:
-        return draw(keys, "test") >= self.test_share if self.validation else np.ones(len(keys), bool)
+        if self.validation:
+            return draw(keys, "test") >= self.test_share
+        return np.ones(len(keys), bool)
 
     def fingerprint(self, store_name: str) -> str:
         """A digest of what a site and the coordinator must agree on."""

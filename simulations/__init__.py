@@ -1,8 +1,9 @@
 """Experiments on `pateraser_fl`: multi-site simulations, comparisons, audits and benchmarks."""
 
 from pateraser_fl.methods.registry import CATALOGUE
-from simulations.baselines import register_baselines
-from simulations.unlearning import METHODS
+from simulations import baselines, unlearning
 
-register_baselines()
-CATALOGUE.update(METHODS)
+METHODS = baselines.BASELINES | unlearning.METHODS
+"""The short names of this package's methods. An installed library finds them by their entry point."""
+
+CATALOGUE.update(METHODS)  # for a checkout that is not installed

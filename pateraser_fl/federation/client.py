@@ -1,145 +1,157 @@
-"""The `ClientApp` that every node runs. It keeps no state: each message reads the site's store."""
+"""The `ClientApp` that every node runs. It keeps no state: each message reads the site's store.
+
+A handler takes the node's site, the message's checked header and its content, and gives the reply's records.
+"""
 
 import logging
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
-import numpy as np
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import Mod
 
-from pateraser_fl.arrays import Arrays
 from pateraser_fl.errors import StorageError, place_of
-from pateraser_fl.federation.messages import (
-    ARRAYS,
-    ASKED,
-    MODEL,
-    PROGRESS,
-    SCORES,
-    UPDATE,
-    BadReplyError,
-    Header,
-    pack,
-    progress_record,
-    unpack,
-)
-from pateraser_fl.federation.rounds import FlowerMethod
-from pateraser_fl.federation.search import node as search_node
-from pateraser_fl.federation.site import RefusalError, Site, lacking
+from pateraser_fl.federation import messages
+from pateraser_fl.federation.flower_method import FlowerMethod
+from pateraser_fl.federation.messages import BadReplyError, Cause, Header, Records, RefusalError, pack, unpack
+from pateraser_fl.federation.search import node as search
+from pateraser_fl.federation.site import Site, lacking
+from pateraser_fl.learning.determinism import one_blas_thread
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
-from pateraser_fl.learning.shard import Shard, ShardId, Task
-from pateraser_fl.learning.threads import one_blas_thread
+from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.methods.rounds import RoundsMethod
 from pateraser_fl.scoring import score
 
 NodeOpener: TypeAlias = Callable[[Context], tuple[Site, int]]
 """From a node's Flower context to its site and shard number."""
 
-_CLIENT_APP_RAISED = 2
-_log = logging.getLogger(__name__)
+_NO_ROUNDS = "its method has no rounds of its own"
 
 
 def client_app(open_node: NodeOpener, *, tracebacks: bool = False, mods: Sequence[Mod] = ()) -> ClientApp:
-    """With `tracebacks`, each new failure is also printed on this process's standard error, data and all."""
-    app = ClientApp(mods=[partial(_errors_without_data, shown=set() if tracebacks else None), *mods])
+    """The app that answers every type of message.
 
-    @app.train("shard")
-    @app.train("erase")
-    def train(message: Message, context: Context) -> Message:
-        site, header = accept(message, *open_node(context))
-        number, completed = header.shard.number, Header.of(message).completed
-        update = site.train(number, header.tickets, completed or ())
-        records: dict[str, Any] = {UPDATE: pack({} if update is None else update.to_arrays())}
-        if completed is not None:
-            records[PROGRESS] = progress_record(site.progress(number, completed))
-        return header.reply(message, **records)
+    Args:
+        open_node: finds the node's site and shard.
+        tracebacks: also print each new failure on this process's standard error, data and all.
+        mods: Flower mods to run around each message.
+    """
+    shown: set[str] | None = set() if tracebacks else None
+    app = ClientApp(mods=[partial(_errors_without_data, shown=shown), *mods])
 
-    @app.query("progress")
-    def progress(message: Message, context: Context) -> Message:
-        site, header = accept(message, *open_node(context), behind=True)
-        found = site.progress(header.shard.number, Header.of(message).completed or ())
-        return header.reply(message, **{PROGRESS: progress_record(found)})
+    def respond(message: Message, context: Context) -> Message:
+        site, number = open_node(context)
+        header = _accept(message, site, number)
+        handler = _HANDLERS[message.metadata.message_type]
+        return header.reply(message, **handler(site, header, message.content))
 
-    @app.train("step")
-    def step(message: Message, context: Context) -> Message:
-        site, header = accept(message, *open_node(context))
-        method, asked = site.settings.method, cast(Any, message.content[ASKED])
-        if not isinstance(method, RoundsMethod):
-            raise RefusalError("its method has no rounds of its own")
-        with site.lent(header.shard.number, header.tickets, asked["leaving"]) as shard, one_blas_thread():
-            answer = _answer(method, asked["step"], unpack(message.content[ARRAYS]), shard, site.task)
-        if answer is None:
-            return header.reply(message)
-        return header.reply(message, **{ARRAYS: pack({key: np.asarray(one) for key, one in answer.items()})})
-
-    @app.evaluate("site")
-    def evaluate(message: Message, context: Context) -> Message:
-        site, header = accept(message, *open_node(context))
-        if "evaluate" in site.settings.method.refuses and not site.task.simulated:
-            raise RefusalError("its method sends no scores, since they would carry no noise")
-        asked: Any = message.content[SCORES]
-        gallery, queries = (
-            rows.take(rows.sites == asked["site"]) for rows in (site.training_rows(), site.held_out_rows())
-        )
-        model = Model.from_arrays(unpack(message.content[MODEL]))
-        scores = score(model, gallery, queries, site.task.n_classes, max_queries=asked["max_queries"] or None)
-        return header.reply(message, **{SCORES: pack({} if scores is None else scores.to_arrays())})
+    for message_type in _HANDLERS:
+        category, action = message_type.split(".")
+        getattr(app, category)(action)(respond)
 
     @app.query("identify")
     def identify(message: Message, context: Context) -> Message:
-        return _own_header(*open_node(context)).reply(message)
-
-    search_node.register(app, lambda message, context: accept(message, *open_node(context)))
+        site, number = open_node(context)
+        header = Header(ShardId(site.name, number), site.settings.fingerprint(site.name))
+        return header.reply(message)
 
     @app.train()
     def researchers_round(message: Message, context: Context) -> Message:
         site, number = open_node(context)
         method = site.settings.method
         if not isinstance(method, FlowerMethod):
-            raise RefusalError("its method has no rounds of its own")
+            raise RefusalError(_NO_ROUNDS)
         with site.lent(number, (), False) as shard:
-            return method.client_app(replace(shard, rows=site.store.rows(number)), site.task)(
-                message, context
-            )
+            # These rounds must see the rows of the base model, also those whose erasure is only filed.
+            shard = replace(shard, rows=site.store.rows(number))
+            return method.client_app(shard, site.task)(message, context)
 
     return app
 
 
-def _answer(method: RoundsMethod, step: str, arrays: Arrays, shard: Shard, task: Task) -> Arrays | None:
-    """Too few rows never speak. A shard that an erasure made thin speaks only for what it forgets."""
-    if (staying := shard.rows.n_patients) < max(method.min_patients, 1):
-        if shard.removed is None or staying + shard.removed.n_patients < method.min_patients:
-            return None
-        shard = replace(shard, rows=Rows.empty(task.n_columns))
-    return method.answer(step, arrays, shard, task)
-
-
-def accept(message: Message, site: Site, number: int, *, behind: bool = False) -> tuple[Site, Header]:
-    """Refuse a message that is meant for another shard or other settings, before anything is changed.
-
-    A store that is `behind` the coordinator would bring erased patients back, so it refuses too, unless told.
-    """
+def _accept(message: Message, site: Site, number: int) -> Header:
+    """The message's header. One for another shard or other settings is refused before anything changes."""
     try:
         header = Header.of(message)
     except BadReplyError:
         raise RefusalError("the message has no valid header") from None
-    own = _own_header(site, number)
-    if header.shard != own.shard:
-        raise RefusalError(f"this node is shard {own.shard}, not {header.shard}")
-    if header.settings != own.settings:
-        raise RefusalError(f"shard {own.shard} has other settings than the coordinator")
-    if header.completed and not behind and (lacks := site.progress(number, header.completed).lacks):
-        raise RefusalError(f"its store {lacking(lacks)}")
-    return site, replace(own, round=header.round, tickets=header.tickets)
+    shard = ShardId(site.name, number)
+    if header.shard != shard:
+        raise RefusalError(f"this node is shard {shard}, not {header.shard}")
+    if header.settings != site.settings.fingerprint(site.name):
+        raise RefusalError(f"shard {shard} has other settings than the coordinator")
+
+    # A store that is behind the coordinator would bring erased patients back. It may only say what it lacks.
+    if header.completed and message.metadata.message_type != messages.CHECK:
+        lacks = site.progress(number, header.completed).lacks
+        if lacks:
+            raise RefusalError(f"its store {lacking(lacks)}", Cause.BEHIND)
+    return header
 
 
-def _own_header(site: Site, number: int) -> Header:
-    return Header(ShardId(site.name, number), site.settings.fingerprint(site.name))
+def _train(site: Site, header: Header, content: Any) -> Records:
+    """Carry out the tickets, and send the shard's new update."""
+    update = site.train(header.shard.number, header.tickets, header.completed or ())
+    records = {messages.UPDATE: pack({} if update is None else update.arrays)}
+    if header.completed is not None:
+        records |= _progress(site, header, content)
+    return records
+
+
+def _progress(site: Site, header: Header, content: Any) -> Records:
+    """Say how the store's tickets compare with the coordinator's."""
+    progress = site.progress(header.shard.number, header.completed or ())
+    return {messages.PROGRESS: messages.progress_record(progress)}
+
+
+def _step(site: Site, header: Header, content: Any) -> Records:
+    """Answer one round of a `RoundsMethod`."""
+    method = site.settings.method
+    if not isinstance(method, RoundsMethod):
+        raise RefusalError(_NO_ROUNDS)
+    asked = content[messages.ASKED]
+    with site.lent(header.shard.number, header.tickets, asked["leaving"]) as shard, one_blas_thread():
+        # Too few rows never speak. A shard that an erasure made thin speaks only for what it forgets.
+        staying = shard.rows.n_patients
+        if staying < max(method.min_patients, 1):
+            if shard.removed is None or staying + shard.removed.n_patients < method.min_patients:
+                return {}
+            shard = replace(shard, rows=Rows.empty(site.task.n_columns))
+        arrays = unpack(content[messages.ARRAYS])
+        answer = method.answer(asked["step"], arrays, shard, site.task)
+    return {} if answer is None else {messages.ARRAYS: pack(answer)}
+
+
+def _score(site: Site, header: Header, content: Any) -> Records:
+    """Score a model on the site's own held-out patients."""
+    if "evaluate" in site.settings.method.refuses and not site.task.simulated:
+        raise RefusalError("its method sends no scores, since they would carry no noise")
+    asked = content[messages.SCORES]
+    gallery = site.training_rows()
+    queries = site.held_out_rows()
+    scores = score(
+        Model.from_arrays(unpack(content[messages.MODEL])),
+        gallery.take(gallery.sites == asked["site"]),
+        queries.take(queries.sites == asked["site"]),
+        site.task.n_classes,
+        max_queries=asked["max_queries"] or None,
+    )
+    return {messages.SCORES: pack({} if scores is None else scores.to_arrays())}
+
+
+_HANDLERS = {
+    messages.TRAIN: _train,
+    messages.ERASE: _train,
+    messages.CHECK: _progress,
+    messages.STEP: _step,
+    messages.SCORE: _score,
+    **search.HANDLERS,
+}
 
 
 def _errors_without_data(
@@ -150,14 +162,18 @@ def _errors_without_data(
     shown: set[str] | None,
 ) -> Message:
     """Flower sends an exception's text to the server, and that text may quote a row. Send only its place."""
+    cause = Cause.FAILED
     try:
         return handle(message, context)
-    except (RefusalError, StorageError) as error:
+    except RefusalError as error:
+        reason = str(error)
+        cause = error.cause
+    except StorageError as error:
         reason = str(error)
     except Exception as error:
-        _log.debug("The client failed", exc_info=True)
+        logging.getLogger(__name__).debug("The client failed", exc_info=True)
         reason = place_of(error)
         if shown is not None and reason not in shown:
             shown.add(reason)
             traceback.print_exc()
-    return Message(Error(_CLIENT_APP_RAISED, reason), reply_to=message)
+    return Message(Error(int(cause), reason), reply_to=message)

@@ -1,160 +1,124 @@
-"""Methods that bring their own Flower `Strategy` and `ClientApp`, for any number of rounds."""
+"""The coordinator's side of a `RoundsMethod`: each `ask` is one round of Flower messages."""
 
-import logging
-import random
-from abc import abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, cast
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import cast
 
-import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message
-from flwr.clientapp import ClientApp
-from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAvg, Strategy
+from flwr.app import ConfigRecord, Message
 
-from pateraser_fl.federation.link import Link
-from pateraser_fl.federation.messages import BadReplyError, pack, unpack
-from pateraser_fl.learning.model import Model, declared, is_finite
-from pateraser_fl.learning.shard import Shard, ShardId, Task
-from pateraser_fl.learning.threads import one_blas_thread
-from pateraser_fl.learning.update import Update
-from pateraser_fl.methods.exact import Exact
-from pateraser_fl.methods.method import Method
-from pateraser_fl.methods.rounds import RoundsMethod
-
-Exchange: TypeAlias = Callable[[list[Message]], Iterable[Message]]
-_SCALING = "pateraser-scaling"
+from pateraser_fl.arrays import Arrays
+from pateraser_fl.errors import TrainingError
+from pateraser_fl.federation import messages
+from pateraser_fl.federation.messages import BadReplyError, Header, Traffic
+from pateraser_fl.federation.strategy import finite_model
+from pateraser_fl.learning.determinism import one_blas_thread
+from pateraser_fl.learning.model import Model
+from pateraser_fl.learning.shard import ShardId, Task
+from pateraser_fl.methods.rounds import Change, RoundsMethod
+from pateraser_fl.settings import Settings
+from pateraser_fl.storage.records import UpdateTable
 
 
-@dataclass(frozen=True, kw_only=True)
-class FlowerMethod(Exact):
-    """After each change, the usual round removes or adds the rows and gives a `base` model with the scaling.
+@dataclass(eq=False)
+class RoundServer:
+    """A `Server` for one training or one change.
 
-    Then the method's own strategy runs its rounds of plain `train` messages, and its result is the model.
-    Silent shards take no part in them.
+    Attributes:
+        erasing: by shard, the tickets whose rows it must offer as `removed`.
+        leaving: the shards that must offer all their rows so.
+        completed: see `Header.completed`.
+        base: for rounds that follow the shards' updates, the model of those.
+        models: what the method traced, in a simulation.
     """
 
-    @abstractmethod
-    def strategy(self, task: Task) -> Strategy:
-        """A new strategy, such as Flower's `FedAvg`."""
+    settings: Settings
+    task: Task
+    traffic: Traffic
+    shards: list[ShardId]
+    memory: Arrays = field(default_factory=dict)
+    previous: Model | None = None
+    erasing: Mapping[ShardId, tuple[str, ...]] = field(default_factory=dict)
+    leaving: tuple[ShardId, ...] = ()
+    completed: Mapping[ShardId, tuple[str, ...]] = field(default_factory=dict)
+    base: Model | None = None
+    models: list[Model] = field(default_factory=list)
 
-    @abstractmethod
-    def client_app(self, shard: Shard, task: Task) -> ClientApp:
-        """An app with an `@app.train()` function, which answers one message from that shard's rows."""
+    def run(self, change: Change | None) -> Model:
+        """The model after the change, or from scratch. `BadReplyError` means that the rounds do not count."""
+        if not self.shards:
+            raise TrainingError("No site is left.")
+        method = cast(RoundsMethod, self.settings.method)
+        with one_blas_thread():
+            model = method.train(self) if change is None else method.update(self, change)
+            return finite_model(method, model)
 
-    @abstractmethod
-    def rounds(self, previous: Model | None) -> int:
-        """How many rounds to run. `previous` is the model before the change; None at first."""
+    def node(self, shard: ShardId) -> int:
+        """The shard's Flower node, or `BadReplyError`."""
+        if shard not in self.traffic.link.nodes:
+            raise BadReplyError(f"{shard}: no node is connected for the method's rounds")
+        return self.traffic.link.nodes[shard]
 
-    def start(self, base: Model, previous: Model | None) -> ArrayRecord:
-        """The first round's arrays: by default `matrix`, the identity."""
-        return pack({"matrix": base.euclidean().matrix})
+    def ask(self, step: str, arrays: Mapping[ShardId, Arrays]) -> dict[ShardId, Arrays]:
+        """See `Server.ask`."""
+        distinct = {id(own): own for own in arrays.values()}  # the same arrays mostly go to every shard
+        packed = {key: messages.pack(own) for key, own in distinct.items()}
+        sent = {}
+        outgoing = []
+        for shard in sorted(arrays):
+            header = Header(
+                shard,
+                self.settings.fingerprint(shard.site),
+                self.traffic.exchanges,
+                self.erasing.get(shard, ()),
+                self.completed.get(shard),
+            )
+            records = {
+                messages.ASKED: ConfigRecord({"step": step, "leaving": shard in self.leaving}),
+                messages.ARRAYS: packed[id(arrays[shard])],
+            }
+            node = self.node(shard)
+            sent[node] = header
+            outgoing.append(header.message(node, messages.STEP, **records))
 
-    def finish(self, arrays: ArrayRecord, base: Model) -> Model:
-        """The model from the last round's arrays: by default their `matrix` with the base's scaling."""
-        return replace(base, matrix=unpack(arrays, {"matrix": base.matrix.shape})["matrix"], notes=())
+        failed: dict[ShardId, str] = {}
+        replies = self.traffic.exchange(outgoing)
+        answers = messages.read_replies(sent, replies, _read_answer, failed)
+        if failed:
+            shard = min(failed)
+            raise BadReplyError(f"{shard} failed in the method's rounds: {failed[shard]}")
+        return {shard: answer for shard, answer in answers.items() if answer is not None}
 
-    @staticmethod
-    def scaling(message: Message) -> Model:
-        """In the client: the base's scaling, which each message carries, as a model with the identity."""
-        arrays = unpack(message.content[_SCALING])
-        return Model.from_arrays({**arrays, "matrix": np.eye(len(arrays["centre"]))})
+    def trace(self, model: Model) -> None:
+        """See `Server.trace`."""
+        if self.task.simulated:
+            self.models.append(model)
 
 
-def run_own_rounds(
-    method: FlowerMethod,
+def _read_answer(reply: Message) -> Arrays | None:
+    record = reply.content.get(messages.ARRAYS)
+    return None if record is None else messages.unpack(record)
+
+
+def rounds_after_updates(
+    settings: Settings,
     task: Task,
-    models: tuple[Model, Model | None],
-    link: Link,
-    updates: Mapping[ShardId, Update | None],
-    exchange: Exchange | None = None,
+    traffic: Traffic,
+    updates: UpdateTable,
+    base: Model,
+    previous: Model | None,
 ) -> Model:
-    """Run the method's rounds from the (base, previous) models, on the shards that have an update.
+    """The model of a method whose rounds follow the shards' updates. Silent shards take no part.
 
-    Any failed or missing reply raises `BadReplyError`. `exchange` replaces the link's own sending.
+    Args:
+        updates, base: the current updates, and their model.
+        previous: the model before the change.
+
+    Raises:
+        BadReplyError: the rounds failed, so the old model must stay.
     """
-    base, previous = models
-    nodes = _Nodes(link, sorted(shard for shard in updates if updates[shard] is not None), base, exchange)
-    with _repeatable_and_quiet(task.seed), one_blas_thread():
-        strategy, arrays = method.strategy(task), method.start(base, previous)
-        _wait_for_nobody(strategy, len(nodes.shards))
-        for number in range(1, method.rounds(previous) + 1):
-            messages = strategy.configure_train(number, arrays, ConfigRecord(), cast(Grid, nodes))
-            aggregated, _ = strategy.aggregate_train(number, nodes.send_and_receive(messages))
-            arrays = arrays if aggregated is None else aggregated
-        try:
-            model = declared(method.finish(arrays, base))
-        except BadReplyError as error:
-            raise BadReplyError(f"The result of the method's rounds is malformed: {error}") from None
-    if not is_finite(model):
-        raise BadReplyError("The method's rounds gave values that are not finite")
-    return model
-
-
-class _Nodes:
-    """The grid as the method's strategy sees it: only those shards, in the order of their names."""
-
-    def __init__(self, link: Link, shards: list[ShardId], base: Model, exchange: Exchange | None) -> None:
-        if absent := [shard for shard in shards if shard not in link.nodes]:
-            raise BadReplyError(f"{absent[0]}: no node is connected for the method's rounds")
-        self.shards = {link.nodes[shard]: shard for shard in shards}
-        self._grid = link.grid
-        self._exchange = exchange or (lambda sent: link.grid.send_and_receive(sent, timeout=link.timeout))
-        self._scaling = pack({name: np.asarray(getattr(base, name)) for name in ("centre", "spread", "clip")})
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._grid, name)
-
-    def get_node_ids(self) -> list[int]:
-        return list(self.shards)
-
-    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
-        """All the replies, in the order of their shards so that their sum has the same bits each time."""
-        outgoing = list(messages)
-        for message in outgoing:
-            if message.metadata.dst_node_id not in self.shards:
-                raise BadReplyError("The method's strategy addressed a node that its grid does not list")
-            message.content[_SCALING] = self._scaling
-        replies = list(self._exchange(outgoing))
-        for reply in replies:
-            if reply.has_error():
-                sender = self.shards.get(reply.metadata.src_node_id, "A node")
-                raise BadReplyError(f"{sender} failed in the method's rounds: {reply.error.reason}")
-        asked = Counter(message.metadata.dst_node_id for message in outgoing)
-        answered = Counter(reply.metadata.src_node_id for reply in replies)
-        if missing := asked - answered:
-            raise BadReplyError(f"{self.shards[min(missing)]} did not reply in time in the method's rounds")
-        if answered != asked:
-            raise BadReplyError("More replies than messages came in the method's rounds")
-        return sorted(replies, key=lambda reply: self.shards[reply.metadata.src_node_id])
-
-
-def _wait_for_nobody(strategy: Strategy, n_nodes: int) -> None:
-    """`FedAvg` and its subclasses wait for ever for their minimum of nodes, but no more will come."""
-    while not isinstance(strategy, FedAvg) and hasattr(strategy, "strategy"):
-        strategy = strategy.strategy  # Flower's privacy strategies wrap another
-    if isinstance(strategy, FedAvg):
-        strategy.min_train_nodes = min(strategy.min_train_nodes, n_nodes)
-        strategy.min_available_nodes = min(strategy.min_available_nodes, n_nodes)
-
-
-@contextmanager
-def _repeatable_and_quiet(seed: int) -> Iterator[None]:
-    """Flower's strategies sample nodes from Python's global generator, and log every round."""
-    logger, state = logging.getLogger("flwr"), random.getstate()
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    random.seed(seed)
+    shards = sorted(shard for shard in updates if updates[shard] is not None)
+    server = RoundServer(settings, task, traffic, shards, previous=previous, base=base)
     try:
-        yield
-    finally:
-        random.setstate(state)
-        logger.setLevel(level)
-
-
-def asks_every_node(method: Method) -> bool:
-    """Whether a change brings rounds of the method's own, which may go to any shard."""
-    return isinstance(method, RoundsMethod | FlowerMethod)
+        return server.run(None)
+    except TrainingError as error:
+        raise BadReplyError(str(error).rstrip(".")) from None

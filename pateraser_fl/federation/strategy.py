@@ -1,8 +1,9 @@
 """The Flower strategy: it addresses shards, checks each reply and aggregates the current updates."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
@@ -10,10 +11,10 @@ from flwr.serverapp.strategy import Strategy
 
 from pateraser_fl.errors import TrainingError
 from pateraser_fl.federation import messages
-from pateraser_fl.federation.messages import BadReplyError, Header, pack, read_progress, unpack
+from pateraser_fl.federation.messages import BadReplyError, Cause, Header, read_replies, unpack
+from pateraser_fl.learning.determinism import one_blas_thread
 from pateraser_fl.learning.model import Model, declared, is_finite
 from pateraser_fl.learning.shard import ShardId, Task
-from pateraser_fl.learning.threads import one_blas_thread
 from pateraser_fl.learning.update import Update
 from pateraser_fl.methods.method import Method
 from pateraser_fl.methods.registry import method_name
@@ -38,7 +39,7 @@ class Order:
 
 
 def aggregate(method: Method, updates: UpdateTable, task: Task) -> Model:
-    """The model of the current updates, or `TrainingError` saying why there is none."""
+    """The method's model of the current updates, or `TrainingError` saying why there is none."""
     stacked = updates.stacked()
     if stacked is None:
         raise TrainingError(f"No shard sent an update: {method.why_silent}.")
@@ -61,149 +62,166 @@ class GradientWeightedStrategy(Strategy):
 
     Unless `plan` says otherwise, a round trains every shard, so `start` works as for any Flower strategy.
 
+    Args:
+        settings, task: the federation's.
+        nodes: the Flower node of each shard that is connected.
+        updates: the current updates, which a round changes in place.
+
     Attributes:
         model, why_no_model: the outcome of the last training round.
         accepted: the shards whose update that round replaced.
         progress: what those shards said of their stores.
         failed: the reason, for each shard that the last round asked in vain.
+        causes: the same as a code, for those whose node refused to train.
         site_scores: the outcome of the last evaluation round; None for a site with nobody to score.
     """
 
     def __init__(
-        self, settings: Settings, task: Task, nodes: Mapping[ShardId, int], updates: UpdateTable | None = None
+        self,
+        settings: Settings,
+        task: Task,
+        nodes: Mapping[ShardId, int],
+        updates: UpdateTable | None = None,
     ) -> None:
-        self.settings, self.task, self.nodes = settings, task, nodes
+        self.settings = settings
+        self.task = task
+        self.nodes = nodes
         self.updates = UpdateTable() if updates is None else updates
         self.model: Model | None = None
         self.why_no_model = ""
-        self.progress: dict[ShardId, Progress] = {}
         self.accepted: set[ShardId] = set()
+        self.progress: dict[ShardId, Progress] = {}
         self.failed: dict[ShardId, str] = {}
+        self.causes: dict[ShardId, Cause] = {}
         self.site_scores: dict[str, Scores | None] = {}
         self._orders: Mapping[ShardId, Order] | None = None
         self._leave_out = False
         self._sent: dict[int, Header] = {}
-        self._scored: dict[int, str] = {}
+        self._scored: dict[ShardId, str] = {}
 
     def plan(self, orders: Mapping[ShardId, Order], *, leave_out: bool = False) -> None:
         """Ask only those shards. With `leave_out`, one that fails to erase loses its old update."""
-        self._orders, self._leave_out = orders, leave_out
+        self._orders = orders
+        self._leave_out = leave_out
 
     def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+        self,
+        server_round: int,
+        arrays: ArrayRecord,
+        config: ConfigRecord,
+        grid: Grid,
     ) -> Iterable[Message]:
-        orders = dict.fromkeys(self.nodes, Order()) if self._orders is None else self._orders
-        self._sent, self.failed = {}, {}
-        return [
-            self._header(shard, server_round, order).message(
-                self.nodes[shard], messages.ERASE if order.erases else messages.TRAIN
-            )
-            for shard, order in orders.items()
-            if self._reachable(shard)
-        ]
+        """One message to each planned shard. It carries tickets, and no model."""
+        orders = self._orders
+        if orders is None:
+            orders = dict.fromkeys(self.nodes, Order())
+        self._sent = {}
+        self.failed = {}
+        outgoing = []
+        for shard, order in orders.items():
+            message_type = messages.ERASE if order.erases else messages.TRAIN
+            outgoing += self._address(shard, server_round, order, message_type)
+        return outgoing
 
     def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
+        self,
+        server_round: int,
+        replies: Iterable[Message],
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        shapes = self.settings.method.update_shapes(self.task)
-        self.accepted = set()
-        for shard, reply in self._checked(replies):
-            try:
-                self.progress[shard] = read_progress(reply)
-                self.updates.put(shard, _read_update(reply, shapes))
-                self.accepted.add(shard)
-            except BadReplyError as error:
-                self.failed[shard] = f"its update is malformed: {error}"
+        """Take each valid reply's update in the place of the shard's old one, and aggregate."""
+        replies = list(replies)
+        answers = read_replies(self._sent, replies, self._read_update, self.failed)
+        self.accepted = set(answers)
+        for shard, (update, progress) in answers.items():
+            self.updates.put(shard, update)
+            self.progress[shard] = progress
+
+        # Note why nodes refused, and take the shards that failed to erase out of the model if told to.
+        for reply in replies:
+            header = self._sent.get(reply.metadata.src_node_id)
+            if header and reply.has_error() and reply.error.code in list(Cause):
+                self.causes[header.shard] = Cause(reply.error.code)
         for shard in self.failed:
             if self._leave_out and self._orders and self._orders[shard].erases:
                 self.updates.drop(shard)
+
         try:
-            self.model, self.why_no_model = aggregate(self.settings.method, self.updates, self.task), ""
+            self.model = aggregate(self.settings.method, self.updates, self.task)
+            self.why_no_model = ""
         except TrainingError as error:
-            self.model, self.why_no_model = None, str(error)
+            self.model = None
+            self.why_no_model = str(error)
         metrics = MetricRecord({"accepted": len(self.accepted), "failed": len(self.failed)})
-        wanted = self._orders is None  # by `start`; whoever plans a round reads `model`
-        return pack(self.model.to_arrays()) if self.model is not None and wanted else None, metrics
+        if self.model is None or self._orders is not None:  # whoever plans a round reads `model`
+            return None, metrics
+        return messages.pack(self.model.to_arrays()), metrics
 
     def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+        self,
+        server_round: int,
+        arrays: ArrayRecord,
+        config: Any,
+        grid: Grid,
     ) -> Iterable[Message]:
         """One message to the first node of each site in `config["sites"]`; each needs a node of its own."""
-        self._sent, self._scored, self.failed = {}, {}, {}
-        sites, outgoing = config.get("sites", []), []
-        assert isinstance(sites, Collection)
-        for site in map(str, sites):
+        self._sent = {}
+        self.failed = {}
+        outgoing = []
+        for site in config.get("sites", []):
             shard = ShardId(self.settings.store_name(site), 0)
-            if self._reachable(shard):
-                asked = ConfigRecord({"site": site, "max_queries": config.get("max_queries", 0)})
-                records = {messages.MODEL: arrays, messages.SCORES: asked}
-                self._scored[self.nodes[shard]] = site
-                outgoing.append(
-                    self._header(shard, server_round).message(self.nodes[shard], messages.SCORE, **records)
-                )
+            self._scored[shard] = site
+            asked = ConfigRecord({"site": site, "max_queries": config.get("max_queries", 0)})
+            records = {messages.MODEL: arrays, messages.SCORES: asked}
+            outgoing += self._address(shard, server_round, Order(), messages.SCORE, **records)
         return outgoing
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
-        self.site_scores = {}
-        for shard, reply in self._checked(replies):
-            try:
-                arrays = unpack(reply.content.get(messages.SCORES))
-                scores = Scores.from_arrays(arrays) if arrays else None
-                self.site_scores[self._scored[self.nodes[shard]]] = scores
-            except (BadReplyError, KeyError, TypeError, ValueError):
-                self.failed[shard] = "its scores are malformed"
-        return MetricRecord({"sites": len(self.site_scores), "failed": len(self.failed)})
+        """Keep each site's scores in `site_scores`."""
+        answers = read_replies(self._sent, replies, _read_scores, self.failed)
+        self.site_scores = {self._scored[shard]: answers[shard] for shard in answers}
+        return MetricRecord({"sites": len(answers), "failed": len(self.failed)})
 
     def summary(self) -> None:
-        logging.getLogger("flwr").info(
-            "\t└──> Method %s on %d shards", method_name(self.settings.method), len(self.nodes)
-        )
+        """Log the method and the number of shards, as Flower's strategies do."""
+        name = method_name(self.settings.method)
+        logging.getLogger("flwr").info("\t└──> Method %s on %d shards", name, len(self.nodes))
 
-    def _reachable(self, shard: ShardId) -> bool:
+    def _address(
+        self,
+        shard: ShardId,
+        server_round: int,
+        order: Order,
+        message_type: str,
+        **records: Any,
+    ) -> list[Message]:
+        """The shard's message, or none if it has no node."""
         if shard not in self.nodes:
-            self.failed[shard] = "no node is connected for it"
-        return shard in self.nodes
+            self.failed[shard] = messages.NOT_CONNECTED
+            return []
+        node = self.nodes[shard]
+        fingerprint = self.settings.fingerprint(shard.site)
+        header = Header(shard, fingerprint, server_round, order.tickets, order.completed)
+        self._sent[node] = header
+        return [header.message(node, message_type, **records)]
 
-    def _header(self, shard: ShardId, server_round: int, order: Order | None = None) -> Header:
-        order = order or Order()
-        header = Header(
-            shard, self.settings.fingerprint(shard.site), server_round, order.tickets, order.completed
-        )
-        self._sent[self.nodes[shard]] = header
-        return header
-
-    def _checked(self, replies: Iterable[Message]) -> Iterator[tuple[ShardId, Message]]:
-        return checked_replies(self._sent, replies, self.failed)
-
-
-def checked_replies(
-    sent: Mapping[int, Header], replies: Iterable[Message], failed: dict[ShardId, str]
-) -> Iterator[tuple[ShardId, Message]]:
-    """The one valid reply of each node that was sent a header; the others' reasons go to `failed`.
-
-    A reply from a node that was not asked is passed over.
-    """
-    by_node: dict[int, list[Message]] = {}
-    for reply in replies:
-        by_node.setdefault(reply.metadata.src_node_id, []).append(reply)
-    for node, header in sent.items():
-        answers = by_node.get(node, [])
+    def _read_update(self, reply: Message) -> tuple[Update | None, Progress]:
         try:
-            if len(answers) != 1:
-                raise BadReplyError("it replied more than once" if answers else "no reply came in time")
-            header.check(answers[0])
+            progress = messages.read_progress(reply)
+            record = reply.content.get(messages.UPDATE)
+            if isinstance(record, ArrayRecord) and not record:  # a silent shard
+                return None, progress
+            arrays = unpack(record, self.settings.update_shapes)
+            for name in self.settings.method.non_negative:
+                if name in arrays and (arrays[name] < 0).any():
+                    raise BadReplyError(f"{name} is negative")
         except BadReplyError as error:
-            failed[header.shard] = str(error)
-        else:
-            yield header.shard, answers[0]
+            raise BadReplyError(f"its update is malformed: {error}") from None
+        return Update(arrays), progress
 
 
-def _read_update(reply: Message, shapes: dict[str, tuple[int, ...]]) -> Update | None:
-    record = reply.content.get(messages.UPDATE)
-    if isinstance(record, ArrayRecord) and not record:
-        return None
-    arrays = unpack(record, shapes)
-    for name in ("ridge", "observed", "spread"):
-        if name in arrays and (arrays[name] < 0).any():
-            raise BadReplyError(f"{name} is negative")
-    return Update.from_arrays(arrays)
+def _read_scores(reply: Message) -> Scores | None:
+    try:
+        arrays = unpack(reply.content.get(messages.SCORES))
+        return Scores.from_arrays(arrays) if arrays else None
+    except (BadReplyError, KeyError, TypeError, ValueError):
+        raise BadReplyError("its scores are malformed") from None

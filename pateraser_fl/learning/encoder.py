@@ -12,7 +12,7 @@ from pateraser_fl.arrays import Arrays, Floats
 from pateraser_fl.errors import InputError
 
 _KINDS: dict[str, type["Encoder"]] = {}
-_OUR_PACKAGES = ("pateraser_fl.", "simulations.")
+OUR_PACKAGES = ("pateraser_fl.", "simulations.")
 
 
 class Encoder(ABC):
@@ -62,7 +62,7 @@ class Encoder(ABC):
 
 def encoder_class(kind: str) -> type[Encoder]:
     """The class of that kind. A name in a file never imports anyone's code but this project's."""
-    if kind not in _KINDS and kind.startswith(_OUR_PACKAGES):
+    if kind not in _KINDS and kind.startswith(OUR_PACKAGES):
         with suppress(ImportError):
             importlib.import_module(kind.partition(":")[0])
     if kind not in _KINDS:

@@ -1,12 +1,13 @@
 """What a method is given: the public task, and a shard of rows."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pateraser_fl.arrays import Arrays, Bools, Floats, Ints, Keys
-from pateraser_fl.learning.hashing import draw_below
+from pateraser_fl.arrays import Arrays, Bools, Floats, Ints
+from pateraser_fl.learning.determinism import shard_by_hash  # noqa: F401 (moved; goes soon)
 from pateraser_fl.learning.model import Model, standardise
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.scaling import Scale
@@ -46,8 +47,9 @@ class Task:
     shared: Arrays = field(default_factory=dict)
     simulated: bool = False
 
-    @property
+    @cached_property
     def n_columns(self) -> int:
+        """d, the number of encoded columns."""
         return len(self.binary)
 
     def standardise(self, features: Floats) -> Floats:
@@ -90,8 +92,3 @@ class Shard:
     occasion: Literal["change", "repeat", "replay", "restored"] = "change"
     mask_level: float = 1.0
     secret: bytes = field(default=b"", repr=False)
-
-
-def shard_by_hash(keys: Keys, n_shards: int) -> Ints:
-    """The shard that each patient's key points to."""
-    return draw_below(keys, "shard", n_shards)

@@ -1,121 +1,103 @@
-"""What a shard sends, and the same for many shards at once."""
+"""What a shard sends, and the same for many shards at once: float64 arrays by name."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from pateraser_fl.arrays import Arrays, Bools, Floats, Shapes
+from pateraser_fl.arrays import Arrays
 
-_UNSENT: Any = None
+USUAL_NAMES = ("metric", "scatter", "ridge", "votes", "class_counts", "observed", "centre", "spread")
+"""The arrays of the paper's update. As attributes, they are None where they are not sent."""
 
 
-@dataclass(frozen=True, eq=False)
-class Update:
-    """All that leaves a shard: the arrays that its method's `update_shapes` declares, and no others.
+@dataclass(eq=False, init=False)
+class _NamedArrays:
+    """Arrays by name, each of which is also an attribute. `dataclasses.replace` takes any name."""
 
-    The fields are the usual arrays, for d columns and c classes. One that is not sent is None.
-    `Update.of(name=array, ...)` makes an update of any arrays.
+    arrays: Arrays
 
-    Attributes:
-        metric: the local metric M_k; (d, c′) under method exact, for c′ contrasts.
-        scatter: (d, d) R_k = Σ⁺ − Σ⁻.
-        ridge: λ, so that H_k = R_k + λI.
-        votes: False where the shard lacks the pairs to learn from, and sends only its summaries.
-        class_counts: (c,) the size of each class. A masked count can be negative.
-        observed, centre, spread: (d,) each column's count of values, centre and spread.
-        extra: the arrays of other names.
-    """
+    def __init__(
+        self,
+        arrays: Mapping[str, Any] | None = None,
+        extra: Mapping[str, Any] | None = None,
+        **named: Any,
+    ) -> None:
+        given = {**(arrays or {}), **(extra or {}), **named}
+        self.arrays = {}
+        for name, value in given.items():
+            if value is not None:
+                self.arrays[name] = np.asarray(value, np.float64, order="C")
 
-    metric: Floats = _UNSENT
-    scatter: Floats = _UNSENT
-    ridge: float = _UNSENT
-    votes: bool = _UNSENT
-    class_counts: Floats = _UNSENT
-    observed: Floats = _UNSENT
-    centre: Floats = _UNSENT
-    spread: Floats = _UNSENT
-    extra: Mapping[str, Floats] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, **arrays: Any) -> Self:
-        """An update of exactly these arrays."""
-        return cls.from_arrays(arrays)
+    def __getattr__(self, name: str) -> Any:
+        arrays = vars(self).get("arrays", {})  # a copy under construction has none
+        if name in arrays:
+            return arrays[name][()]
+        if name in USUAL_NAMES:
+            return None
+        raise AttributeError(f"The update has no array {name!r}.")
 
     @property
-    def arrays(self) -> Arrays:
-        """Everything in it, by name."""
-        return _by_name(self)
+    def votes(self) -> Any:
+        """The array `votes`: as booleans, to select shards by, if it holds only 0 and 1."""
+        votes = self.arrays.get("votes")
+        flags = votes != 0
+        return flags if np.all(flags == votes) else votes
+
+    @property
+    def extra(self) -> Arrays:
+        """The arrays whose names are not among the usual ones."""
+        return {name: array for name, array in self.arrays.items() if name not in USUAL_NAMES}
+
+
+class Update(_NamedArrays):
+    """All that leaves a shard: the arrays that its method's `update_shapes` declares, and no others.
+
+    Only the method gives a name its meaning. `arrays` holds each one as it was sent.
+
+    Args:
+        arrays, extra: arrays by name. Keywords name further ones.
+
+    Example:
+        >>> update = Update.of(votes=[3, 5], total=8)
+        >>> update.arrays["votes"].tolist(), float(update.total)
+        ([3.0, 5.0], 8.0)
+    """
+
+    @classmethod
+    def of(cls, /, **arrays: Any) -> Self:
+        """An update of exactly these arrays, whatever their names."""
+        return cls(arrays)
 
     def to_arrays(self) -> Arrays:
-        """The update as float64 arrays by name: its form in a message and in a store."""
-        return {name: np.asarray(value, dtype=np.float64, order="C") for name, value in self.arrays.items()}
+        """The update's form in a message and in a store."""
+        return dict(self.arrays)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         """The inverse of `to_arrays`."""
-        named = _by_field(arrays)
-        for name, kind in (("ridge", float), ("votes", bool)):
-            if name in named and not np.ndim(named[name]):
-                named[name] = kind(named[name])
-        return cls(**named)
+        return cls(arrays)
 
 
-FIELDS = tuple(item.name for item in fields(Update) if item.name != "extra")
-
-
-def update_shapes(n_columns: int, n_classes: int) -> Shapes:
-    """The shape of each field, for a method that declares no others."""
-    square, line = (n_columns, n_columns), (n_columns,)
-    return dict(zip(FIELDS, (square, square, (), (), (n_classes,), line, line, line), strict=True))
-
-
-@dataclass(frozen=True, eq=False)
-class Updates:
-    """The updates of k shards, in the order of their names: `Update`'s arrays with a first axis of k.
+class Updates(_NamedArrays):
+    """The updates of k shards, in the order of their names: each array has a first axis of k.
 
     Silent shards are left out. Treat the arrays as read-only.
     """
 
-    metric: Floats = _UNSENT
-    scatter: Floats = _UNSENT
-    ridge: Floats = _UNSENT
-    votes: Bools = _UNSENT
-    class_counts: Floats = _UNSENT
-    observed: Floats = _UNSENT
-    centre: Floats = _UNSENT
-    spread: Floats = _UNSENT
-    extra: Mapping[str, Floats] = field(default_factory=dict)
-
     @classmethod
     def stack(cls, updates: Sequence[Update]) -> Self:
-        """Stack one or more updates."""
-        each = [update.to_arrays() for update in updates]
-        arrays = {name: np.stack([one[name] for one in each]) for name in each[0]}
-        if "votes" in arrays:
-            arrays["votes"] = arrays["votes"].astype(bool)
-        return cls(**_by_field(arrays))
-
-    @property
-    def arrays(self) -> Arrays:
-        """Everything in them, by name."""
-        return _by_name(self)
+        """Stack one or more updates with the same names and shapes."""
+        stacked = {}
+        for name in updates[0].arrays:
+            stacked[name] = np.stack([update.arrays[name] for update in updates])
+        return cls(stacked)
 
     def __len__(self) -> int:
         return len(next(iter(self.arrays.values())))
 
     def overwrite(self, position: int, update: Update) -> None:
-        """Put a shard's new update in the place of its old one."""
-        stacked = self.arrays
-        for name, value in update.arrays.items():
-            stacked[name][position] = value
-
-
-def _by_name(held: Update | Updates) -> Arrays:
-    return {name: value for name in FIELDS if (value := getattr(held, name)) is not None} | dict(held.extra)
-
-
-def _by_field(arrays: Arrays) -> dict[str, Any]:
-    extra = dict(arrays)
-    return {name: extra.pop(name) for name in FIELDS if name in arrays} | {"extra": extra}
+        """Put a shard's new update in the place of its old one, at that position."""
+        for name, array in update.arrays.items():
+            self.arrays[name][position] = array

@@ -1,27 +1,32 @@
 """Methods by name, and their settings from text."""
 
-import importlib
 import inspect
 import math
 import pkgutil
 import sys
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from functools import cache
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from pateraser_fl.errors import InputError, UnsupportedError, suggest
+from pateraser_fl.learning.encoder import OUR_PACKAGES
 from pateraser_fl.methods.method import Event, Method
 from pateraser_fl.validation import validate
 
 CATALOGUE = {
-    "exact": "pateraser_fl.methods.exact:Exact",
+    "exact": "pateraser_fl.methods.exact.method:Exact",
     "curves": "pateraser_fl.methods.curves:Curves",
     "paper": "pateraser_fl.methods.paper.method:Paper",
     "private": "pateraser_fl.methods.private.method:Private",
 }
-"""Short names for `module:Class`. Importing `simulations` adds its baselines."""
+"""Short names for `module:Class`. Stores and model files name a method by its short name, if it has one."""
+
+ENTRY_POINTS = "pateraser_fl.methods"
+"""The group of entry points by which a package adds short names: each names a dict like `CATALOGUE`."""
 
 _RETIRED = frozenset({"signed", "anchors_per_class", "positive_share", "negative_share", "scaling"})
 
@@ -37,34 +42,52 @@ _EVENTS: dict[Event, str] = {
 
 
 def load_method(name: str | Method | type[Method], options: Mapping[str, Any] | None = None) -> Method:
-    """A method with those settings, given as values or as text.
+    """A method with those settings.
 
-    `name` is a short name, `module:Class`, a class, or a method, whose other settings are kept.
+    Args:
+        name: a short name, `module:Class`, a class, or a method, whose other settings are kept.
+        options: settings by name, as values or as text.
+
+    Example:
+        >>> load_method("exact", {"mask": "2"}).mask
+        2.0
     """
-    if isinstance(name, Method) and not options:
-        return name
-    base = name if isinstance(name, Method) else None
-    kind = method_class(name) if isinstance(name, str) else type(name) if isinstance(name, Method) else name
-    if not (inspect.isclass(kind) and issubclass(kind, Method)):
+    if isinstance(name, Method):
+        return replace(name, **_settings(type(name), options)) if options else name
+    kind = method_class(name) if isinstance(name, str) else name
+    if not _is_method_class(kind):
         raise InputError(f"{name!r} is no method; give a name such as 'exact', or a pateraser_fl.Method.")
-    name = name if isinstance(name, str) else _class_name(kind)
-    hints = get_type_hints(kind)
-    known = [item.name for item in fields(kind) if item.init]
-    values = {}
-    for given, value in (options or {}).items():
-        key = given.replace("-", "_")
-        if key not in known:
-            raise InputError(f"Method {name} has no setting {given!r}; {suggest(given, known)}")
-        try:
-            values[key] = _setting(value, hints[key], key)
-        except InputError as error:
-            raise InputError(f"Method {name}: {error}") from None
+    settings = _settings(kind, options or {})
     try:
-        return kind(**values) if base is None else replace(base, **values)
+        return kind(**settings)
     except TypeError as error:
         raise InputError(
-            f"Method {name} cannot be built ({error}); correct its class or its settings."
+            f"Method {_class_name(kind)} cannot be built ({error}); correct its class or its settings."
         ) from None
+
+
+def _settings(kind: type[Method], options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options as that class's keyword arguments."""
+    hints = get_type_hints(kind)
+    known = [item.name for item in fields(kind) if item.init]
+    settings = {}
+    for given, value in options.items():
+        key = given.replace("-", "_")
+        if key not in known:
+            raise InputError(f"Method {_class_name(kind)} has no setting {given!r}; {suggest(given, known)}")
+        try:
+            settings[key] = _setting(value, hints[key], key)
+        except InputError as error:
+            raise InputError(f"Method {_class_name(kind)}: {error}") from None
+    return settings
+
+
+@cache
+def _load_entry_points() -> None:
+    """Add the installed packages' short names. That imports them, so it waits until a name is not known."""
+    for entry_point in entry_points(group=ENTRY_POINTS):
+        for name, path in entry_point.load().items():
+            CATALOGUE.setdefault(name, path)
 
 
 def method_name(method: Method) -> str:
@@ -74,12 +97,15 @@ def method_name(method: Method) -> str:
 
 def _class_name(kind: type[Method]) -> str:
     path = f"{kind.__module__}:{kind.__qualname__}"
-    return next((name for name, known in CATALOGUE.items() if known == path), path)
+    if path not in CATALOGUE.values():
+        _load_entry_points()
+    return next((name for name in CATALOGUE if CATALOGUE[name] == path), path)
 
 
 def is_researchers(method: Method) -> bool:
     """Whether the method is not one of this project's."""
-    return method_name(method) not in CATALOGUE
+    path = CATALOGUE.get(method_name(method), "")
+    return not path.startswith(OUR_PACKAGES)
 
 
 def method_options(method: Method) -> dict[str, Any]:
@@ -104,20 +130,23 @@ def require(method: Method, event: Event) -> None:
 
 def method_class(name: str) -> type[Method]:
     """The class that a short name or `module:Class` stands for."""
-    if name not in CATALOGUE and ":" not in name:
-        importlib.import_module("simulations")  # it adds the baselines and the published methods
-    module_name, colon, class_name = CATALOGUE.get(name, name).partition(":")
-    if not (colon and class_name and all(part.isidentifier() for part in module_name.split("."))):
+    if name not in CATALOGUE:
+        _load_entry_points()
+    module_name, _, class_name = CATALOGUE.get(name, name).partition(":")
+    if not (class_name and all(part.isidentifier() for part in module_name.split("."))):
         raise InputError(
             f"There is no method {name!r} (your own is module:Class); {suggest(name, CATALOGUE)}"
         )
-    module = (
-        importlib.import_module(module_name) if name in CATALOGUE else import_own(f"{module_name}:", "method")
-    )
-    kind = getattr(module, class_name, None)
-    if not (inspect.isclass(kind) and issubclass(kind, Method)):
+    if name in CATALOGUE:
+        return pkgutil.resolve_name(CATALOGUE[name])
+    kind: Any = getattr(import_own(f"{module_name}:", "method"), class_name, None)
+    if not _is_method_class(kind):
         raise InputError(f"{name} is not a subclass of pateraser_fl.Method; name a class that is.")
     return kind
+
+
+def _is_method_class(kind: Any) -> bool:
+    return inspect.isclass(kind) and issubclass(kind, Method)
 
 
 def import_own(name: str, what: str) -> Any:

@@ -62,7 +62,10 @@ class RoundsMethod(Method):
     damaged store, a restored backup), it is trained from scratch instead.
     """
 
-    approximate: ClassVar[bool] = True
+    approximate = True
+    has_rounds = True
+    needs_removed_rows = True
+    max_columns: ClassVar[int | None] = None
 
     @abstractmethod
     def train(self, server: Server) -> Model:

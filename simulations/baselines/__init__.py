@@ -1,7 +1,5 @@
 """Baselines, references and controls to compare an unlearning method with."""
 
-from pateraser_fl.methods.registry import CATALOGUE
-
 BASELINES = {
     "retrain": "simulations.baselines.published:Retrain",
     "average": "simulations.baselines.published:Average",
@@ -13,8 +11,3 @@ BASELINES = {
     "finetune": "simulations.baselines.controls:Finetune",
     "ignore": "simulations.baselines.controls:Ignore",
 }
-
-
-def register_baselines() -> None:
-    """Let `--method` and `load_method` take the baselines' short names."""
-    CATALOGUE.update(BASELINES)

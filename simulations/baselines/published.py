@@ -60,7 +60,7 @@ class Average(AdamMethod):
         scatter = np.zeros((task.n_columns, task.n_columns)) if found is None else found
         counts = np.bincount(rows.labels, minlength=task.n_classes).astype(np.float64)
         metric = self.submodel(scatter, shard, task)
-        return Update(metric, scatter, 0.0, found is not None, counts, observed, centre, spread)
+        return Update(metric=metric, scatter=scatter, ridge=0.0, votes=found is not None, class_counts=counts, observed=observed, centre=centre, spread=spread)
 
     def aggregate(self, updates: Updates, task: Task) -> Model:
         summaries = Summary(updates.observed, updates.centre, updates.spread)

@@ -1,8 +1,8 @@
 """The default runtime: it runs the `ClientApp` in this process, behind real serialisation."""
 
 import os
+import secrets
 import time
-import uuid
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -15,13 +15,8 @@ from flwr.serverapp import Grid
 
 from pateraser_fl.federation.client import client_app
 from pateraser_fl.federation.link import Link
-from pateraser_fl.federation.runtimes.flower_internals import (
-    Run,
-    act_as_server,
-    from_bytes,
-    give_id,
-    to_bytes,
-)
+from pateraser_fl.federation.runtimes import flower_internals
+from pateraser_fl.federation.runtimes.flower_internals import Run
 from pateraser_fl.federation.site import Site, SiteOpener
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.learning.threads import one_blas_thread
@@ -30,6 +25,17 @@ from pateraser_fl.methods.registry import is_researchers
 _FIRST_NODE = 1 << 32
 _WORTH_A_THREAD = 0.010
 """Seconds a message. Quicker ones are mostly Python, which threads only slow down."""
+
+
+def to_bytes(message: Message) -> bytes:
+    """A message as Flower puts it on the wire."""
+    return flower_internals.message_to_proto(message).SerializeToString()
+
+
+def from_bytes(data: bytes) -> Message:
+    """The inverse of `to_bytes`."""
+    proto = flower_internals.message_pb2.Message.FromString(data)
+    return flower_internals.message_from_proto(proto)
 
 
 @dataclass(frozen=True)
@@ -42,22 +48,28 @@ class Exchange:
 
     @property
     def message(self) -> Message:
+        """The message, decoded."""
         return from_bytes(self.sent)
 
     @property
     def reply(self) -> Message | None:
+        """The reply, decoded."""
         return None if self.received is None else from_bytes(self.received)
 
 
 @dataclass(eq=False)
 class InProcessRuntime:
-    """Change the attributes between rounds to stage a fault.
+    """Runs the clients in this process. Change the attributes between rounds to stage a fault.
 
-    Attributes:
+    Args:
         workers: how many shards may train side by side; None for one a core.
         record: keep every exchange in `log`. Old updates stay there, as they would at a curious server.
         offline: the shards, or whole sites by name, that get no message.
         intercept: sees each reply on its way back, and returns it, another, or None to lose it.
+
+    Example:
+        runtime = InProcessRuntime(record=True, offline={"bern"})
+        federation = Federation.create(cohort, settings, runtime=runtime)
     """
 
     workers: int | None = None
@@ -67,6 +79,7 @@ class InProcessRuntime:
     log: list[Exchange] = field(default_factory=list)
 
     def connect(self, open_site: SiteOpener, shards: Sequence[ShardId]) -> Link:
+        """See `Runtime.connect`."""
         by_node = numbered_nodes(shards)
 
         def open_node(context: Context) -> tuple[Site, int]:
@@ -81,6 +94,7 @@ class InProcessRuntime:
 
 
 def numbered_nodes(shards: Sequence[ShardId]) -> dict[int, ShardId]:
+    """A Flower node id for each shard."""
     return dict(enumerate(shards, _FIRST_NODE))
 
 
@@ -89,10 +103,11 @@ class ExchangeGrid(Grid):
 
     def __init__(self, shards: dict[int, ShardId]) -> None:
         self.bytes_moved = 0
-        self._shards, self._run = shards, act_as_server()
+        self._shards, self._run = shards, flower_internals.act_as_server()
         self._replies: dict[str, Message] = {}
 
     def link(self) -> Link:
+        """This grid with its nodes, and its count of bytes."""
         nodes = {shard: node for node, shard in self._shards.items()}
         return Link(self, nodes, bytes_moved=lambda: self.bytes_moved)
 
@@ -123,10 +138,11 @@ class ExchangeGrid(Grid):
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         outgoing = list(messages)
         for message in outgoing:
-            give_id(message, uuid.uuid4().hex)
+            vars(message.metadata)[flower_internals.MESSAGE_ID] = secrets.token_hex(16)
         for message, exchange in zip(outgoing, self._exchanged(outgoing), strict=True):
             self.bytes_moved += len(exchange.sent) + len(exchange.received or b"")
-            if (reply := exchange.reply) is not None:
+            reply = exchange.reply
+            if reply is not None:
                 self._replies[message.metadata.message_id] = reply
         return [message.metadata.message_id for message in outgoing]
 
@@ -134,7 +150,7 @@ class ExchangeGrid(Grid):
         return [self._replies.pop(name) for name in message_ids if name in self._replies]
 
     def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
+        self, messages: Iterable[Message], *, timeout: float | None = None,
     ) -> Iterable[Message]:
         return self.pull_messages(self.push_messages(messages))
 
@@ -159,9 +175,10 @@ class InProcessGrid(ExchangeGrid):
         with one_blas_thread():
             started = time.thread_time()
             first = self._deliver(messages[0])
+            seconds = time.thread_time() - started
             workers = self._runtime.workers or os.cpu_count() or 1
             distinct = len({message.metadata.dst_node_id for message in messages}) == len(messages)
-            if workers == 1 or not distinct or time.thread_time() - started < _WORTH_A_THREAD:
+            if workers == 1 or not distinct or seconds < _WORTH_A_THREAD:
                 return [first, *map(self._deliver, messages[1:])]
             with ThreadPoolExecutor(workers) as pool:
                 return [first, *pool.map(self._deliver, messages[1:])]
@@ -171,8 +188,8 @@ class InProcessGrid(ExchangeGrid):
         shard, sent = self._shards[node], to_bytes(message)
         if shard in runtime.offline or shard.site in runtime.offline:
             return Exchange(shard, sent, None)
-        reply: Message | None
-        reply = self._app(from_bytes(sent), Context(self._run.run_id, node, {}, self._states[node], {}))
+        context = Context(self._run.run_id, node, {}, self._states[node], {})
+        reply: Message | None = self._app(from_bytes(sent), context)
         if runtime.intercept is not None:
             reply = runtime.intercept(shard, reply)
         return Exchange(shard, sent, None if reply is None else to_bytes(reply))

@@ -14,8 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.federation.link import Link
-from pateraser_fl.federation.runtimes.flower_internals import to_bytes
-from pateraser_fl.federation.runtimes.in_process import Exchange, ExchangeGrid, numbered_nodes
+from pateraser_fl.federation.runtimes.in_process import Exchange, ExchangeGrid, numbered_nodes, to_bytes
 from pateraser_fl.federation.runtimes.site_host import NeedsOneTableError, SiteFile, SiteHost
 from pateraser_fl.federation.site import SiteOpener
 from pateraser_fl.learning.shard import ShardId

@@ -19,9 +19,10 @@ from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import listed
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.client import client_app
-from pateraser_fl.federation.runtimes.flower_internals import act_as_server, from_bytes, to_bytes
+from pateraser_fl.federation.runtimes.flower_internals import act_as_server
+from pateraser_fl.federation.runtimes.in_process import from_bytes, to_bytes
 from pateraser_fl.federation.site import Site
-from pateraser_fl.learning.scaling import Summary, local_scaling
+from pateraser_fl.learning.scaling import Summary, site_summary
 from pateraser_fl.methods.registry import is_researchers
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.memory import MemorySiteStore
@@ -73,7 +74,7 @@ class SiteHost:
         """The file's part in a scale: a summary of its columns, and the count of each class."""
         cohort = file.read(schema).cohort
         class_counts = np.bincount(cohort.labels, minlength=len(schema.classes)).astype(np.float64)
-        return local_scaling(cohort.features, schema.binary), class_counts
+        return site_summary(cohort.features, schema.binary), class_counts
 
     def load(
         self, copy: str, file: SiteFile, settings: Settings, store: MemorySiteStore, checksum: int | None

@@ -4,32 +4,35 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
-from flwr.app import ConfigRecord, RecordDict
+from flwr.app import ConfigRecord, Message
 from numpy.typing import ArrayLike
 
 from pateraser_fl.arrays import Floats
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.messages import BadReplyError, Header
+from pateraser_fl.federation.messages import Header, Traffic
 from pateraser_fl.federation.search.node import OPTED_IN, SEARCH
-from pateraser_fl.federation.strategy import checked_replies
 from pateraser_fl.learning.shard import ShardId
 
 _Answer = TypeVar("_Answer")
 
 
 class ConsentingSites:
-    """Asks every site whether it has opted in, and then carries further rounds.
+    """Asks every site of a federation whether it has opted in, and then carries further rounds.
 
     Attributes:
+        opted_in, not_opted_in: the sites that said yes, and no.
         failed: the reason, for each shard that has given no valid reply in any round so far.
     """
 
     def __init__(self, federation: Federation) -> None:
-        self._federation, self.failed = federation, dict[ShardId, str]()
-        consent = self.ask([shard for shard in federation.shards if shard.number == 0], OPTED_IN, {}, _agrees)
-        self.opted_in = tuple(sorted(shard.site for shard, agreed in consent.items() if agreed))
-        self.not_opted_in = tuple(shard.site for shard, agreed in consent.items() if not agreed)
+        self._settings = federation.settings
+        self._traffic = Traffic(federation.link)
+        self.failed: dict[ShardId, str] = {}
+        first_shards = [shard for shard in federation.shards if shard.number == 0]
+        consent = self.ask(first_shards, OPTED_IN, _agrees)
+        self.opted_in = tuple(shard.site for shard in consent if consent[shard])
+        self.not_opted_in = tuple(shard.site for shard in consent if not consent[shard])
         if not (self.opted_in or self.failed):
             raise InputError(
                 "No site has opted in to the search, which discloses the query to the sites and their "
@@ -40,29 +43,23 @@ class ConsentingSites:
         self,
         shards: Iterable[ShardId],
         message_type: str,
-        records: dict[str, Any],
-        read: Callable[[RecordDict], _Answer],
+        read: Callable[[Message], _Answer],
+        **records: Any,
     ) -> dict[ShardId, _Answer]:
-        """One round. `read` turns a reply into its answer, or raises `BadReplyError`."""
-        link, settings, answers = self._federation.link, self._federation.settings, {}
-        sent = {link.nodes[shard]: Header(shard, settings.fingerprint(shard.site)) for shard in shards}
-        outgoing = [header.message(node, message_type, **records) for node, header in sent.items()]
-        replies = link.grid.send_and_receive(outgoing, timeout=link.timeout) if outgoing else []
-        for shard, reply in checked_replies(sent, replies, self.failed):
-            try:
-                answers[shard] = read(reply.content)
-            except BadReplyError as error:
-                self.failed[shard] = str(error)
-        return answers
+        """One round with those records. `read` turns a reply into its answer, or raises `BadReplyError`."""
+        headers = [Header(shard, self._settings.fingerprint(shard.site)) for shard in shards]
+        return self._traffic.ask(headers, message_type, read, self.failed, **records)
 
 
 def checked_rows(federation: Federation, rows: ArrayLike) -> Floats:
-    queries, width = np.asarray(rows, float), federation.coordinator.task.n_columns
+    """The query rows as an array, or `InputError` if they do not have the federation's columns."""
+    queries = np.asarray(rows, float)
+    width = federation.coordinator.task.n_columns
     if queries.ndim != 2 or queries.shape[1] != width:
         raise InputError(f"The rows must have shape (n, {width}), got {queries.shape}.")
     return queries
 
 
-def _agrees(content: RecordDict) -> bool:
-    record = content.get(SEARCH)
+def _agrees(reply: Message) -> bool:
+    record = reply.content.get(SEARCH)
     return isinstance(record, ConfigRecord) and record.get("opted_in") is True

@@ -1,16 +1,14 @@
 """A node's part in search and prediction: its nearest patients, or counts of them, as message records."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from flwr.app import ConfigRecord, Context, Message, RecordDict
-from flwr.clientapp import ClientApp
+from flwr.app import ConfigRecord, Message
 
 from pateraser_fl.arrays import Floats, Ints, Texts
-from pateraser_fl.federation.messages import MODEL, BadReplyError, Header, pack, unpack
-from pateraser_fl.federation.site import RefusalError, Site
+from pateraser_fl.federation.messages import MODEL, BadReplyError, Header, Records, RefusalError, pack, unpack
+from pateraser_fl.federation.site import Site
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import Task
@@ -18,67 +16,17 @@ from pateraser_fl.neighbours import nearest
 from pateraser_fl.prediction import N_RADII, Voters
 from pateraser_fl.storage.stores import HELD_OUT, UNASSIGNED
 
+# The types of message
 OPTED_IN = "query.opted_in"
 SIMILAR = "query.similar"
 CLASS_ROWS = "query.class_rows"
 VOTERS = "query.voters"
+
+# The names of their records
 COUNTS = "counts"
 QUERIES = "queries"
 SEARCH = "search"
 _FOUND = "found"
-
-
-def register(app: ClientApp, accept: Callable[[Message, Context], tuple[Site, Header]]) -> None:
-    """Add the handlers. `accept` checks a message's header, and gives the node's site and its own header."""
-
-    def consenting(message: Message, context: Context) -> tuple[Site, Header]:
-        site, header = accept(message, context)
-        if not site.store.searchable():
-            raise RefusalError("its site has not opted in to the search")
-        return site, header
-
-    @app.query("opted_in")
-    def opted_in(message: Message, context: Context) -> Message:
-        site, header = accept(message, context)
-        return header.reply(message, **{SEARCH: ConfigRecord({"opted_in": site.store.searchable()})})
-
-    @app.query("similar")
-    def similar(message: Message, context: Context) -> Message:
-        site, header = consenting(message, context)
-        asked: Any = message.content
-        model, queries = Model.from_arrays(unpack(asked[MODEL])), unpack(asked[QUERIES])["rows"]
-        found = search_shard(site, header.shard.number, model, queries, asked[SEARCH]["k"])
-        return header.reply(message, **found.records())
-
-    @app.query("class_rows")
-    def class_rows(message: Message, context: Context) -> Message:
-        site, header = consenting(message, context)
-        counts = np.bincount(_voting_rows(site).labels, minlength=site.task.n_classes)
-        return header.reply(message, **{COUNTS: pack({COUNTS: counts})})
-
-    @app.query("voters")
-    def voters(message: Message, context: Context) -> Message:
-        site, header = consenting(message, context)
-        asked: Any = message.content
-        model, queries = Model.from_arrays(unpack(asked[MODEL])), unpack(asked[QUERIES])
-        counts = _counted(site, model, queries["rows"], queries.get("radii"), asked[SEARCH]["k"])
-        return header.reply(message, **{COUNTS: pack({COUNTS: counts})})
-
-
-def _voting_rows(site: Site) -> Rows:
-    with site.store.transaction():  # so that no erasure falls between reading the rows and the requests
-        return site.training_rows()
-
-
-def _counted(site: Site, model: Model, queries: Floats, radii: Floats | None, k: int) -> Ints:
-    """The site's rows by radius or, once the radii are chosen, by class."""
-    rows, n_classes = _voting_rows(site), site.task.n_classes
-    if not len(rows):
-        return np.zeros((len(queries), N_RADII if radii is None else n_classes), np.int64)
-    voters = Voters(model, rows, n_classes)
-    if radii is None:
-        return voters.count_by_radius(queries, k)
-    return voters.count_by_class(queries, radii.astype(np.int64), k)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,49 +44,116 @@ class Found:
     ids: Texts
     sites: Texts
 
-    def records(self) -> dict[str, Any]:
-        numbers = {name: getattr(self, name) for name in ("queries", "distances", "features", "labels")}
-        return {_FOUND: pack(numbers), SEARCH: ConfigRecord({"ids": [*self.ids], "sites": [*self.sites]})}
+    def records(self) -> Records:
+        """The matches as a reply carries them."""
+        numbers = dict(vars(self))
+        names = {name: list(numbers.pop(name)) for name in ("ids", "sites")}
+        return {_FOUND: pack(numbers), SEARCH: ConfigRecord({**names})}
 
     @classmethod
-    def from_records(cls, content: RecordDict, n_queries: int, task: Task) -> Self:
-        """The matches of a reply, or `BadReplyError`."""
+    def from_reply(cls, reply: Message, n_queries: int, task: Task) -> Self:
+        """The matches of a reply to that many queries, or `BadReplyError`."""
+        content: Any = reply.content
         try:
-            numbers, names = unpack(content[_FOUND]), dict[str, Any](content[SEARCH])
-            ids, sites = (np.array([*map(str, names[key])], object) for key in ("ids", "sites"))
-            queries, distances, labels = (numbers[key] for key in ("queries", "distances", "labels"))
+            names = {name: np.array([*map(str, content[SEARCH][name])], object) for name in ("ids", "sites")}
+            arrays = unpack(content[_FOUND]) | names
+            found = cls(**arrays)
+            features = arrays.pop("features")
             sound = (
-                all(one.shape == ids.shape for one in (sites, queries, distances, labels))
-                and numbers["features"].shape == (len(ids), task.n_columns)
-                and np.isfinite(distances).all()
-                and np.isin(queries, range(n_queries)).all()
-                and np.isin(labels, range(task.n_classes)).all()
+                all(array.shape == found.ids.shape for array in arrays.values())
+                and features.shape == (len(found.ids), task.n_columns)
+                and np.isfinite(found.distances).all()
+                and np.isin(found.queries, range(n_queries)).all()
+                and np.isin(found.labels, range(task.n_classes)).all()
             )
         except (KeyError, TypeError):
             sound = False
         if not sound:
             raise BadReplyError("its matches are malformed")
-        return cls(queries.astype(int), distances, numbers["features"], labels.astype(int), ids, sites)
-
-
-def search_shard(site: Site, number: int, model: Model, queries: Floats, k: int) -> Found:
-    """The k nearest patients of each query. A site's first shard also answers for its rows in no shard."""
-    with site.store.transaction():  # so that no erasure falls between reading the rows and the requests
-        slots = (number, HELD_OUT, UNASSIGNED) if number == 0 else (number,)
-        rows = Rows.join([site.current_rows(slot) for slot in slots])
-    patient = np.cumsum(rows.first_rows) - 1
-    enough = int(np.sort(np.bincount(patient))[-k:].sum())  # so many rows hold at least k patients
-    positions, distances = nearest(model.transform(rows.features), model.transform(queries), enough)
-    asked, positions = np.repeat(np.arange(len(queries)), enough), positions.ravel()
-    kept = first_patients(asked, patient[positions], k)
-    at = positions[kept]
-    return Found(
-        asked[kept], distances.ravel()[kept], rows.features[at], rows.labels[at], rows.ids[at], rows.sites[at]
-    )
+        return replace(found, queries=found.queries.astype(int), labels=found.labels.astype(int))
 
 
 def first_patients(queries: Ints, patients: Ints, k: int) -> Ints:
     """In a list sorted by query and rank, the first entries of each query's first k patients."""
-    first = np.sort(np.unique(queries * (patients.max(initial=0) + 1) + patients, return_index=True)[1])
-    rank = np.arange(len(first)) - queries[first].searchsorted(queries[first])
+    pairs = queries * (patients.max(initial=0) + 1) + patients
+    first = np.sort(np.unique(pairs, return_index=True)[1])
+    asked = queries[first]
+    rank = np.arange(len(first)) - asked.searchsorted(asked)
     return first[rank < k]
+
+
+def _opted_in(site: Site, header: Header, content: Any) -> Records:
+    return {SEARCH: ConfigRecord({"opted_in": site.store.searchable()})}
+
+
+def _similar(site: Site, header: Header, content: Any) -> Records:
+    """The k nearest patients of each query. A site's first shard also answers for its rows in no shard."""
+    _require_consent(site)
+    model = Model.from_arrays(unpack(content[MODEL]))
+    queries = unpack(content[QUERIES])["rows"]
+    k = content[SEARCH]["k"]
+    slots = [header.shard.number]
+    if header.shard.number == 0:
+        slots += [HELD_OUT, UNASSIGNED]
+    with site.store.transaction():  # so that no erasure falls between reading the rows and the requests
+        rows = Rows.join([site.current_rows(slot) for slot in slots])
+
+    patient = np.cumsum(rows.first_rows) - 1
+    enough = int(np.sort(np.bincount(patient))[-k:].sum())  # so many rows hold at least k patients
+    positions, distances = nearest(model.transform(rows.features), model.transform(queries), enough)
+    positions = positions.ravel()
+    asked = np.repeat(np.arange(len(queries)), enough)
+    kept = first_patients(asked, patient[positions], k)
+    at = positions[kept]
+    return Found(
+        queries=asked[kept],
+        distances=distances.ravel()[kept],
+        features=rows.features[at],
+        labels=rows.labels[at],
+        ids=rows.ids[at],
+        sites=rows.sites[at],
+    ).records()
+
+
+def _class_rows(site: Site, header: Header, content: Any) -> Records:
+    """The site's training rows by class."""
+    counts = np.bincount(_voting_rows(site).labels, minlength=site.task.n_classes)
+    return {COUNTS: pack({COUNTS: counts})}
+
+
+def _voters(site: Site, header: Header, content: Any) -> Records:
+    """The site's rows around each query: by radius or, once the radii are chosen, by class."""
+    rows = _voting_rows(site)
+    n_classes = site.task.n_classes
+    model = Model.from_arrays(unpack(content[MODEL]))
+    arrays = unpack(content[QUERIES])
+    queries = arrays["rows"]
+    radii = arrays.get("radii")
+    k = content[SEARCH]["k"]
+    if not len(rows):
+        counts = np.zeros((len(queries), N_RADII if radii is None else n_classes), np.int64)
+    elif radii is None:
+        counts = Voters(model, rows, n_classes).count_by_radius(queries, k)
+    else:
+        counts = Voters(model, rows, n_classes).count_by_class(queries, radii.astype(np.int64), k)
+    return {COUNTS: pack({COUNTS: counts})}
+
+
+def _voting_rows(site: Site) -> Rows:
+    _require_consent(site)
+    with site.store.transaction():  # so that no erasure falls between reading the rows and the requests
+        return site.training_rows()
+
+
+def _require_consent(site: Site) -> None:
+    if not site.store.searchable():
+        raise RefusalError("its site has not opted in to the search")
+
+
+HANDLERS = {
+    OPTED_IN: _opted_in,
+    SIMILAR: _similar,
+    CLASS_ROWS: _class_rows,
+    VOTERS: _voters,
+}
+"""The `ClientApp`'s handler for each type of message."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from flwr.app import ConfigRecord, RecordDict
+from flwr.app import ConfigRecord, Message
 from numpy.typing import ArrayLike
 
 from pateraser_fl.arrays import Ints
@@ -37,37 +37,40 @@ class Prediction(Risks):
 
 def predict_rows(federation: Federation, rows: ArrayLike) -> Prediction:
     """The risks of (q, d) encoded rows, from the vote of similar patients at the sites that have opted in."""
-    model, queries = federation.require_model(), checked_rows(federation, rows)
-    sites, n_classes = ConsentingSites(federation), federation.coordinator.task.n_classes
-    class_rows = _total(sites, CLASS_ROWS, {}, (n_classes,))
+    model = federation.require_model()
+    queries = checked_rows(federation, rows)
+    sites = ConsentingSites(federation)
+    n_classes = federation.coordinator.task.n_classes
+    class_rows = _total(sites, CLASS_ROWS, (n_classes,))
     if not class_rows.any():
         raise TrainingError("The sites that have opted in hold no patient; opt in further sites.")
-    voters, votes = enough_voters(class_rows), np.zeros((len(queries), n_classes), np.int64)
+    voters = enough_voters(class_rows)
     asked = {MODEL: pack(model.to_arrays()), SEARCH: ConfigRecord({"k": voters})}
+    votes = np.zeros((len(queries), n_classes), np.int64)
     step = max(1, _COUNTS_A_ROUND // (len(sites.opted_in) * N_RADII))
     for start in range(0, len(queries), step):
+        # One round finds each query's radius, and the next counts the classes within it.
         block = queries[start : start + step]
-        counts = _total(sites, VOTERS, {**asked, QUERIES: pack({"rows": block})}, (len(block), N_RADII))
-        chosen = pack({"rows": block, "radii": chosen_radii(counts, voters)})
-        votes[start : start + step] = _total(
-            sites, VOTERS, {**asked, QUERIES: chosen}, (len(block), n_classes)
-        )
+        asked[QUERIES] = pack({"rows": block})
+        counts = _total(sites, VOTERS, (len(block), N_RADII), **asked)
+        asked[QUERIES] = pack({"rows": block, "radii": chosen_radii(counts, voters)})
+        votes[start : start + step] = _total(sites, VOTERS, (len(block), n_classes), **asked)
     return Prediction(votes, class_rows, sites.opted_in, sites.not_opted_in, sites.failed)
 
 
-def _total(
-    sites: ConsentingSites, message_type: str, records: dict[str, Any], shape: tuple[int, ...]
-) -> Ints:
+def _total(sites: ConsentingSites, message_type: str, shape: tuple[int, ...], **records: Any) -> Ints:
     """The sum of the sites' counts. A site's first node answers for all its shards."""
 
-    def read(content: RecordDict) -> Ints:
-        counts = unpack(content.get(COUNTS), {COUNTS: shape})[COUNTS]
+    def read(reply: Message) -> Ints:
+        counts = unpack(reply.content.get(COUNTS), {COUNTS: shape})[COUNTS]
         if not (counts == counts.clip(0, 2**40).round()).all():
             raise BadReplyError("its counts are not whole numbers from 0 up")
         return counts.astype(np.int64)
 
-    nodes = [node for name in sites.opted_in if (node := ShardId(name, 0)) not in sites.failed]
-    if not (answers := sites.ask(nodes, message_type, records, read)):
-        node, reason = next(iter(sites.failed.items()))
-        raise TrainingError(f"No site answered; shard {node} failed because {reason}.")
+    first_shards = [ShardId(name, 0) for name in sites.opted_in]
+    answering = [shard for shard in first_shards if shard not in sites.failed]
+    answers = sites.ask(answering, message_type, read, **records)
+    if not answers:
+        shard, reason = next(iter(sites.failed.items()))
+        raise TrainingError(f"No site answered; shard {shard} failed because {reason}.")
     return sum(answers.values(), np.zeros(shape, np.int64))

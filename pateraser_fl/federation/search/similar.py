@@ -1,7 +1,7 @@
 """Similar-patient search as Flower `query` rounds. It discloses query and matches, so sites opt in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -73,9 +73,10 @@ def similar_to_patient(federation: Federation, patient: PatientRef, k: int) -> S
     for store_name, found in places.items():
         site = federation.open_site(store_name)
         if site.store.searchable():
-            for slot, keys in list(found.items())[:1]:  # overlapping shards each hold the whole patient
+            for slot, keys in found.items():
                 rows = site.store.rows(slot)
                 parts.append(rows.take(rows.belongs_to(keys)))
+                break  # overlapping shards each hold the whole patient
     if not parts:
         raise InputError(
             f"Site {min(places)!r} has not opted in to the search, which would disclose its patient's row; "
@@ -86,12 +87,13 @@ def similar_to_patient(federation: Federation, patient: PatientRef, k: int) -> S
 
 
 def similar_to_rows(federation: Federation, rows: ArrayLike, k: int, besides: Keys | None = None) -> Search:
-    """The k patients nearest to each of (q, d) encoded rows, among the sites that have opted in."""
-    model, task, queries = (
-        federation.require_model(),
-        federation.coordinator.task,
-        checked_rows(federation, rows),
-    )
+    """The k patients nearest to each of (q, d) encoded rows, among the sites that have opted in.
+
+    `besides` holds the key of a patient to pass over.
+    """
+    model = federation.require_model()
+    task = federation.coordinator.task
+    queries = checked_rows(federation, rows)
     if k < 1:
         raise InputError(f"The number of patients to find must be 1 or more, got {k}.")
     sites = ConsentingSites(federation)
@@ -104,8 +106,9 @@ def similar_to_rows(federation: Federation, rows: ArrayLike, k: int, besides: Ke
     matches: list[tuple[Match, ...]] = []
     for start in range(0, len(queries), step):
         block = queries[start : start + step]
-        read = partial(Found.from_records, n_queries=len(block), task=task)
-        found = sites.ask(shards, SIMILAR, {**asked, QUERIES: pack({"rows": block})}, read)
+        read = partial(Found.from_reply, n_queries=len(block), task=task)
+        asked[QUERIES] = pack({"rows": block})
+        found = sites.ask(shards, SIMILAR, read, **asked)
         matches += _merged(federation, list(found.values()), block, k, besides)
     return Search(tuple(matches), sites.opted_in, sites.not_opted_in, sites.failed)
 
@@ -117,7 +120,8 @@ def _merged(
     if not parts:
         return [()] * len(queries)
     settings, model = federation.settings, federation.require_model()
-    found = Found(*(np.concatenate([getattr(part, item.name) for part in parts]) for item in fields(Found)))
+    arrays = zip(*(vars(part).values() for part in parts), strict=True)
+    found = Found(*map(np.concatenate, arrays))
     keys = np.empty(len(found.ids), np.uint64)
     for site in set(found.sites):
         at = found.sites == site
@@ -129,36 +133,38 @@ def _merged(
     matches: list[list[Match]] = [[] for _ in queries]
     for row in order[first_patients(found.queries[order], patients[order], k)]:
         query = found.queries[row]
-        matches[query].append(
-            Match(
-                Patient(found.sites[row], found.ids[row]),
-                float(found.distances[row]),
-                settings.schema.classes[found.labels[row]],
-                _differences(model, settings.schema, queries[query], found.features[row]),
-            )
+        match = Match(
+            patient=Patient(found.sites[row], found.ids[row]),
+            distance=float(found.distances[row]),
+            outcome=settings.schema.classes[found.labels[row]],
+            differences=_differences(model, settings.schema, queries[query], found.features[row]),
         )
+        matches[query].append(match)
     return list(map(tuple, matches))
 
 
 def _differences(model: Model, schema: Schema, query: Floats, match: Floats) -> tuple[Difference, ...]:
     gap = model.standardise(query) - model.standardise(match)
-    ends = np.cumsum([len(column.feature_names) for column in schema.columns])
-    owner = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
+    widths = [len(column.feature_names) for column in schema.columns]
+    columns = np.arange(len(widths))
+    owner = columns.repeat(widths)
     if model.is_linear:
         parts = np.bincount(owner, gap * (model.matrix @ (gap @ model.matrix)))
     else:
-        swapped = owner == np.arange(len(ends))[:, None]
+        swapped = owner == columns[:, None]
         here, there = model.transform(np.array([query, match]))
         moved = here - model.transform(np.where(swapped, match, query))
         moved += model.transform(np.where(swapped, query, match)) - there
         parts = moved @ (here - there)
     total = parts.sum()
-    found = [
-        Difference(column.name, float(part / total), _value(column, query[at]), _value(column, match[at]))
-        for column, part, at in zip(schema.columns, parts, map(slice, [0, *ends], ends), strict=True)
-        if total > 0 and gap[at].any()
-    ]
-    return tuple(sorted(found, key=lambda one: -one.share))
+    differences = []
+    for number, column in enumerate(schema.columns):
+        own = owner == number
+        if total > 0 and gap[own].any():
+            share = float(parts[number] / total)
+            values = (_value(column, query[own]), _value(column, match[own]))
+            differences.append(Difference(column.name, share, *values))
+    return tuple(sorted(differences, key=lambda difference: -difference.share))
 
 
 def _value(column: Column, features: Floats) -> float | str | None:

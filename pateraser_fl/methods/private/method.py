@@ -75,7 +75,9 @@ class Private(Method):
     refuses: ClassVar[frozenset[Event]] = frozenset({"evaluate"})
     given: ClassVar[tuple[str, ...]] = ("key", "digest", "secret", "spent")
     default_shards: ClassVar[int | None] = 1  # a number chosen from the site's size would reveal that size
-    uses_scale: ClassVar[bool] = False
+    uses_scale = False
+    has_budget = True
+    non_negative = ("ridge",)
 
     min_patients: int = 0
     epsilon: float = 1.0
