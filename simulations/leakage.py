@@ -9,13 +9,13 @@ from pateraser_fl.cli.shell import at_least, json_text, stdout_kept_clean, warn
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.methods.method import Method
 from pateraser_fl.methods.registry import load_method
-from simulations.attacks.effort import REDUCED
 from simulations.attacks.leakage import measure_leakage
-from simulations.attacks.suite import MOST_QUERIES
+from simulations.attacks.suite import MOST_QUERIES, REDUCED
 from simulations.options.inputs import load_inputs
 from simulations.options.shared import InputOptions, JobsOptions, OutputOptions
-from simulations.report.audit.leakage import leakage_figure, leakage_record, leakage_table
-from simulations.report.studies.output import show, write_files
+from simulations.report.audit.leakage import leakage_report
+from simulations.report.audit.output import record_json
+from simulations.report.render import print_report, write_report
 from simulations.unlearning import METHODS
 
 _OURS = ("exact", "unmasked", "curves", "paper", "private")
@@ -48,35 +48,49 @@ class LeakageOptions(OutputOptions, JobsOptions, InputOptions):
     )
 
     def load_methods(self) -> dict[str, Method]:
-        chosen = {name: _PRESETS.get(name, (name, {})) for name in self.methods}
+        """The methods by the names of `--methods`, each with its part of `--set`."""
+        given: dict[str, dict[str, Any]] = {name: {} for name in self.methods}
         for key, value in self.set.items():
             name, _, setting = key.rpartition(".")
-            if name not in chosen:
-                raise InputError(f"--set {key} must begin with one of the methods; {suggest(name, chosen)}")
-            chosen[name] = chosen[name][0], {**chosen[name][1], setting: value}
-        return {name: load_method(*method) for name, method in chosen.items()}
+            if name not in given:
+                raise InputError(f"--set {key} must begin with one of the methods; {suggest(name, given)}")
+            given[name][setting] = value
+        methods = {}
+        for name, settings in given.items():
+            method, preset = _PRESETS.get(name, (name, {}))
+            methods[name] = load_method(method, preset | settings)
+        return methods
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command on `argv`, by default the process's. The status is 1 if no method was attacked."""
     return LeakageOptions.run_command("python -m simulations.leakage", __doc__, _run, argv)
 
 
 def _run(options: LeakageOptions) -> int:
     with stdout_kept_clean():
-        methods, inputs = options.load_methods(), load_inputs(options)
-        warn(inputs.reading.warnings)
-        settings = inputs.requested  # each method has its own default
-        queries = options.max_queries or MOST_QUERIES
+        methods = options.load_methods()
+        inputs = load_inputs(options)
+        warnings = inputs.reading.warnings
+        warn(warnings)
         results = measure_leakage(
-            inputs.cohort, settings, methods, options.erasures, queries, options.workers
+            inputs.cohort,
+            inputs.requested,  # each method has its own default number of shards
+            methods,
+            options.erasures,
+            options.max_queries or MOST_QUERIES,
+            options.workers,
         )
-    records, table = [leakage_record(one) for one in results], leakage_table(results)
-    json = {"erasures": options.erasures, "methods": records, "warnings": list(inputs.reading.warnings)}
+    report = leakage_report(results, warnings)
+    records = list(map(record_json, results))
+    text = json_text({"erasures": options.erasures, "methods": records, "warnings": warnings})
     if options.out is not None:
-        texts = {"results.json": json_text(json), "tables.md": table.markdown()}
-        write_files(options.out, texts, {"leakage": leakage_figure(records)})
-    show(json, [table, *(f"{one.name}: {one.why_not}" for one in results if one.why_not)], options.json)
-    return int(all(one.exposure is None for one in results))
+        write_report(options.out, report, {"results.json": text})
+    if options.json:
+        sys.stdout.write(text)
+    else:
+        print_report(report)
+    return 0 if any(result.revealed for result in results) else 1
 
 
 if __name__ == "__main__":

@@ -1,140 +1,138 @@
 """One party's reconstruction attacks. The shadow erasures teach them, and alone decide which is reported."""
 
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
-from pateraser_fl.arrays import Bools, Floats
-from pateraser_fl.learning.shard import ShardId
-from simulations.attacks.features import Features, stacked, with_whole_history, without_shared_noise
+from pateraser_fl.arrays import Bools, Floats, Ints
+from simulations.attacks.features import Features, stacked, with_whole_history
 from simulations.attacks.own_attacks import Attack, call_attack
 from simulations.attacks.reconstruction import Clue, Decoder, Recovery
 from simulations.attacks.regression import Regression
-from simulations.attacks.server import COLUMN_SUMS
 from simulations.attacks.views import View
 
-REGRESSION, WHOLE_HISTORY = "regression", "whole_history"
+NO_VIEW = -1
+_REGRESSION = "regression"
+_FOLDS = 4  # in which a researcher's attack estimates the shadow erasures
 
 
-@dataclass(eq=False)
 class Observed:
-    """What one party kept of some rounds. Each list but `view_of` has an entry for each view.
+    """What one party kept of a series of rounds.
 
     Attributes:
         views: with their arrays only if a researcher's attack will read them.
-        special: the results of the attacks that know what the arrays mean.
-        view_of: for each erased patient, the position of their view; None if they were in no shard.
+        features: of each view.
+        clues: by attack, and then by the position of the view.
+        view_of: for each erased patient, the position of their view; `NO_VIEW` if they were in no shard.
     """
 
-    views: list[View] = field(default_factory=list)
-    features: list[Features] = field(default_factory=list)
-    special: list[dict[str, Clue]] = field(default_factory=list)
-    view_of: list[int | None] = field(default_factory=list)
-
-    @property
-    def series(self) -> list[tuple[int, ShardId | None]]:
-        return [view.series for view in self.views]
+    def __init__(self) -> None:
+        self.views: list[View] = []
+        self.features: list[Features] = []
+        self.clues: defaultdict[str, dict[int, Clue]] = defaultdict(dict)
+        self.view_of: list[int] = []
 
 
 class Attacker:
-    """Learns from rounds of one request each. Of their (n, d + c) `truth` it reads only the `shadow` rows.
+    """Learns from rounds of one request each, and adds its clues to them.
+
+    Args:
+        seen: those rounds.
+        shadow: which of their patients the attacker knows.
+        rows: (shadows, d + c) the rows of those, in the form of a clue. It gets no other patient's.
+        own: a researcher's attacks, by name.
 
     Attributes:
+        arrays: the names of those that the regression reads.
         names: the attacks that could run; none if the party received nothing.
         best: the one of them that rebuilt most of the shadow patients.
     """
 
     def __init__(
-        self, seen: Observed, truth: Floats, shadow: Bools, decoder: Decoder, own: Mapping[str, Attack]
+        self, seen: Observed, shadow: Bools, rows: Floats, decoder: Decoder, own: Mapping[str, Attack]
     ) -> None:
-        self._first, self._decoder, self._own = seen, decoder, own
-        taught = np.flatnonzero(shadow & np.not_equal(np.array(seen.view_of), np.array(None)))
-        self._taught, self._rows = np.array(seen.view_of)[taught].astype(np.int64), truth[taught]
-        self._clues = self._special(seen)
+        positions = np.array(seen.view_of)[shadow]
+        taught = positions[positions != NO_VIEW]
+        self._decoder = decoder
+        self._shadows = [seen.views[at] for at in taught]
+        self._rows = rows[positions != NO_VIEW]
+        self._own = {}
+        self._regression = None
+        self.arrays: tuple[str, ...] = ()
+
         if len(taught) > 1 and any(seen.features):
-            matrices = self._matrices(seen)
-            shadows = {key: matrix[self._taught] for key, matrix in matrices.items()}
+            matrices = with_whole_history(stacked(seen.features), seen.views)
+            shadows = {key: matrix[taught] for key, matrix in matrices.items()}
             self._regression = Regression(shadows, decoder.deviations(self._rows), decoder.n_classes)
+            self.arrays = self._regression.arrays
             estimates = self._regression.predict(matrices, len(seen.views))
-            estimates[self._taught] = self._regression.held_out
-            self._clues[REGRESSION] = self._as_clues(seen, decoder.mean + estimates * decoder.spread)
-        for name in own if len(taught) > 1 else ():
-            if not np.isnan(estimates := self._cross_fitted(name)).all():
-                self._clues[name] = self._as_clues(seen, estimates)
-        self.names = list(self._clues)
-        rehearsed = {name: [clues[at] for at in self._taught] for name, clues in self._clues.items()}
-        self._scales = {name: decoder.error_scale(rehearsed[name], self._rows) for name in self.names}
-        self.best = self.choose(seen, truth, shadow)
+            estimates[taught] = self._regression.held_out
+            self._add(seen, _REGRESSION, decoder.mean + estimates * decoder.spread)
+        if len(taught) > 1:
+            for name, attack in own.items():
+                estimates = self._cross_fitted(name, attack, seen.views, taught)
+                if not np.isnan(estimates).all():
+                    self._own[name] = attack
+                    self._add(seen, name, estimates)
 
-    @property
-    def arrays(self) -> list[str]:
-        """The names of the arrays that the regression reads."""
-        return self._regression.arrays if REGRESSION in self.names else []
+        self.names = list(seen.clues)
+        self._scales = {
+            name: decoder.error_scale(self.clues(seen, name, shadow), rows) for name in self.names
+        }
+        self.best = self.choose(seen, shadow, rows)
 
-    def choose(self, seen: Observed, truth: Floats, shadow: Bools) -> str | None:
-        """The attack that rebuilds most of the `shadow` patients of those rounds."""
+    def attack(self, seen: Observed) -> None:
+        """Add the clues of what was learned to a further series."""
+        if self._regression:
+            matrices = with_whole_history(stacked(seen.features), seen.views)
+            estimates = self._regression.predict(matrices, len(seen.views))
+            self._add(seen, _REGRESSION, self._decoder.mean + estimates * self._decoder.spread)
+        for name, attack in self._own.items():
+            self._add(seen, name, call_attack(name, attack, self._shadows, self._rows, seen.views))
+
+    def choose(self, seen: Observed, shadow: Bools, rows: Floats) -> str:
+        """The attack that best rebuilds the `rows` of a series' `shadow` patients; "" if none could run."""
 
         def share(name: str) -> float:
-            clues = self.clues(seen, name)
-            return self._decoder.share(
-                [clues[at] for at in np.flatnonzero(shadow)], self._scales[name], truth[shadow]
-            )
+            clues = self.clues(seen, name, shadow)
+            return self._decoder.share(clues, self._scales[name], rows)
 
-        return max(self.names, key=share, default=None)
+        return max(self.names, key=share, default="")
 
-    def clues(self, seen: Observed, name: str) -> list[Clue | None]:
-        """That attack's result for each erased patient."""
-        if seen is self._first:
-            by_view = self._clues[name]
-        elif name == REGRESSION:
-            estimates = self._regression.predict(self._matrices(seen), len(seen.views))
-            by_view = self._as_clues(seen, self._decoder.mean + estimates * self._decoder.spread)
-        elif name in self._own:
-            by_view = self._as_clues(seen, self._call(name, np.arange(len(self._taught)), seen.views))
-        else:
-            by_view = self._special(seen).get(name, [None] * len(seen.views))
-        return [None if at is None else by_view[at] for at in seen.view_of]
+    def clues(self, seen: Observed, name: str, chosen: Bools | slice) -> list[Clue]:
+        """That attack's result for each of the `chosen` patients of that series."""
+        by_view = seen.clues.get(name, {})
+        return [by_view.get(at, self._decoder.no_clue) for at in np.array(seen.view_of)[chosen]]
 
-    def recovery(self, seen: Observed, truth: Floats, scored: Bools, name: str) -> Recovery:
-        """That attack's score on the `scored` patients."""
-        clues = self.clues(seen, name)
-        chosen = [clues[at] for at in np.flatnonzero(scored)]
-        result = self._decoder.recovery(name, chosen, self._scales[name], truth[scored])
-        return replace(result, arrays=tuple(self.arrays)) if name == REGRESSION else result
+    def recovery(self, seen: Observed, name: str, scored: Bools, truth: Floats) -> Recovery:
+        """That attack's score on the `scored` patients of that series."""
+        clues = self.clues(seen, name, scored)
+        recovery = self._decoder.recovery(name, clues, self._scales[name], truth[scored])
+        if name == _REGRESSION:
+            return replace(recovery, arrays=self.arrays)
+        return recovery
 
-    def _matrices(self, seen: Observed) -> Features:
-        return with_whole_history(stacked(seen.features), seen.series)
-
-    def _special(self, seen: Observed) -> dict[str, list[Clue | None]]:
-        names = dict.fromkeys(name for found in seen.special for name in found)
-        clues = {name: [found.get(name) for found in seen.special] for name in names}
-        if sums := {at: clue for at, clue in enumerate(clues.get(COLUMN_SUMS, ())) if clue}:
-            values = np.array([clue.values for clue in sums.values()])
-            cleaned = without_shared_noise(values, [seen.views[at].series for at in sums])
-            by_view = {at: Clue(row, sums[at].others) for at, row in zip(sums, cleaned, strict=True)}
-            clues[WHOLE_HISTORY] = [by_view.get(at) for at in range(len(seen.views))]
-        return clues
-
-    def _as_clues(self, seen: Observed, estimates: Floats) -> list[Clue | None]:
+    def _add(self, seen: Observed, name: str, estimates: Floats) -> None:
         """From estimates of the mean of the rows that left in each view."""
         mean = self._decoder.mean
-        return [
-            Clue(mean + view.requests * (row - mean), view.requests - 1)
-            for view, row in zip(seen.views, estimates, strict=True)
-        ]
+        for at, view in enumerate(seen.views):
+            values = mean + view.requests * (estimates[at] - mean)
+            seen.clues[name][at] = Clue(values, view.requests - 1)
 
-    def _cross_fitted(self, name: str) -> Floats:
-        """A researcher's estimates for the first rounds. No call gets a row that it must estimate."""
-        views, everyone = self._first.views, np.arange(len(self._taught))
+    def _cross_fitted(self, name: str, attack: Attack, views: list[View], taught: Ints) -> Floats:
+        """A researcher's estimates for the first series. No call gets a row that it must estimate."""
         estimates = np.full((len(views), self._rows.shape[1]), np.nan)
-        calls = [(everyone, np.setdiff1d(np.arange(len(views)), self._taught))]
-        calls += [(np.delete(everyone, part), self._taught[part]) for part in np.array_split(everyone, 4)]
-        for taught, asked in calls:
+        scored = np.setdiff1d(range(len(views)), taught)
+        for asked in (scored, *np.array_split(taught, _FOLDS)):
             if len(asked):
-                estimates[asked] = self._call(name, taught, [views[at] for at in asked])
+                given = ~np.isin(taught, asked)
+                estimates[asked] = call_attack(
+                    name,
+                    attack,
+                    [views[at] for at in taught[given]],
+                    self._rows[given],
+                    [views[at] for at in asked],
+                )
         return estimates
-
-    def _call(self, name: str, taught: np.ndarray, views: list[View]) -> Floats:
-        shadows = [self._first.views[at] for at in self._taught[taught]]
-        return call_attack(name, self._own[name], shadows, self._rows[taught], views)

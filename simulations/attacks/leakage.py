@@ -2,27 +2,37 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.errors import InputError, TrainingError
 from pateraser_fl.methods.method import Method
-from pateraser_fl.methods.registry import require
+from pateraser_fl.methods.registry import method_name, method_options, require
 from pateraser_fl.settings import Settings
 from simulations.attacks.erasure_attacks import ErasureAttacks, Exposure, with_enough_held_out
 from simulations.experiment.jobs import parallel_map
 from simulations.options.shared import Workers
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Leakage:
-    """One method's AUROC after the erasures and what single erasures revealed, or why it was not attacked."""
+    """One method's result, under the keys of its JSON.
+
+    Attributes:
+        name, method: as the table shows it, and as `--method` takes it.
+        ours: whether it is one of the library's.
+        auroc: after the erasures.
+        not_attacked: why there is no figure, if there is none.
+    """
 
     name: str
-    method: Method
+    method: str
+    method_settings: dict[str, Any]
+    ours: bool
     auroc: float | None = None
-    exposure: Exposure | None = None
-    why_not: str | None = None
+    revealed: Exposure | None = None
+    not_attacked: str | None = None
 
 
 def measure_leakage(
@@ -33,18 +43,26 @@ def measure_leakage(
     max_queries: int,
     workers: Workers,
 ) -> list[Leakage]:
-    """Every method gets the same patients, sites and number of shadow erasures, so that none is favoured."""
-    share = with_enough_held_out(cohort, settings).test_share
-    settings = replace(settings, test_share=share, simulated=True)
+    """Score that many single `erasures` under each of the named `methods`, and then its model.
+
+    Every method gets the same patients, sites and number of shadow erasures, so that none is favoured.
+    """
+    with_enough_held_out(cohort, settings)  # too few patients are the input's fault, not a method's
 
     def measure(name: str) -> Leakage:
+        method = methods[name]
+        ours = method.__module__.startswith("pateraser_fl.")
+        result = Leakage(name, method_name(method), method_options(method), ours)
         try:
-            require(methods[name], "erase")
-            attacks = ErasureAttacks(cohort, replace(settings, method=methods[name]), erasures)
-            exposure = attacks.measure()
+            require(method, "erase")
+            attacks = ErasureAttacks(cohort, replace(settings, method=method), erasures)
+            result.revealed = attacks.measure()
         except (InputError, TrainingError) as error:
-            return Leakage(name, methods[name], why_not=str(error))
-        return Leakage(name, methods[name], attacks.target.auroc_now(max_queries), exposure)
+            result.not_attacked = str(error)
+            return result
+        federation = attacks.target.federation
+        result.auroc = attacks.target.auroc(federation.model, federation.training_rows(), max_queries)
+        return result
 
     with progress("Attacking each method", len(methods)) as advance:
         return parallel_map(measure, list(methods), workers, advance)

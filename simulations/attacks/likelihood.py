@@ -11,7 +11,7 @@ import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints
 from pateraser_fl.learning.model import Model
-from simulations.attacks.population import Population, class_means
+from simulations.attacks.population import Population, centred, class_means
 
 _MOST_ENTRIES = 4096  # of a wide matrix, so that the shadows' statistics fit in memory
 _CLAMP = 4.0  # standard deviations, so that one extreme statistic cannot decide a score
@@ -33,58 +33,65 @@ class ModelStatistics(NamedTuple):
 
 def model_statistics(model: Model, pool: Population, targets: Ints) -> ModelStatistics:
     """The statistics of a model for the pool's patients at the positions `targets`."""
-    labels, points, scaling = pool.rows.labels, pool.points[targets], pool.scaling_of(model)
-    mapped = model.transform(pool.rows.features)
-    mapped = mapped - mapped.mean(axis=0)
-    mapped /= np.sqrt(np.square(mapped).mean()) or 1.0
-    own, rest = class_means(mapped, labels, labels[targets])
-    to_own, to_rest = (np.square(mapped[targets] - mean).sum(axis=1) for mean in (own, rest))
+    labels = pool.rows.labels
+    mapped = centred(model.transform(pool.rows.features))
+    mapped /= np.sqrt(np.mean(mapped**2)) or 1.0
+    means = class_means(mapped, labels, labels[targets])
+    to_own, to_rest = np.square(mapped[targets] - means).sum(axis=2)
+    centre, spread = pool.scaling_of(model)
     fit = (
         np.log1p(to_own),
         np.log1p(to_rest),
         to_rest - to_own,
-        points @ np.linalg.solve(pool.covariance, scaling[0]),
-        (np.square(points) - np.square(pool.points).mean(axis=0)) @ scaling[1],
+        pool.points[targets] @ np.linalg.solve(pool.covariance, centre),
+        centred(pool.points**2)[targets] @ spread,
     )
     matrix = pool.metric_of(model)
-    entries = matrix[np.triu_indices(len(matrix))] / (np.trace(matrix) or 1.0)
-    kept = entries[:: 1 + len(entries) // _MOST_ENTRIES]
-    return ModelStatistics(np.column_stack(fit), scaling.ravel(), kept)
+    entries = matrix[np.triu_indices_from(matrix)] / (matrix.trace() or 1.0)
+    step = 1 + len(entries) // _MOST_ENTRIES
+    return ModelStatistics(np.column_stack(fit), np.append(centre, spread), entries[::step])
 
 
-def log_likelihood_ratios(
-    shadows: Sequence[ModelStatistics], member: Bools, trials: Sequence[ModelStatistics]
-) -> Floats:
-    """(trials, targets) scores, given which targets each shadow model was trained with."""
-    known, asked = (
-        ModelStatistics(*map(np.array, zip(*models, strict=True))) for models in (shadows, trials)
-    )
-    learned = [_ridge(*_scaled(*pair), member) for pair in zip(known[1:], asked[1:], strict=True)]
-    fitted, tested = _scaled(
-        np.dstack([known.fit, *(pair[0] for pair in learned)]),
-        np.dstack([asked.fit, *(pair[1] for pair in learned)]),
-    )
+def log_likelihood_ratios(models: Sequence[ModelStatistics], member: Bools) -> Floats:
+    """(trials, targets) scores, high for a member.
+
+    Args:
+        models: first the shadows, then the trials.
+        member: (shadows, targets) which targets each shadow was trained with.
+    """
+    shadows = len(member)
+    fit, scaling, matrix = map(np.array, zip(*models, strict=True))
+    learned = [_ridge(_scaled(numbers, shadows), member) for numbers in (scaling, matrix)]
+    statistics = _scaled(np.dstack([fit, *learned]), shadows)
+    known, asked = np.split(statistics, [shadows])
+
+    # For each target, Fisher's discriminant between the shadows with and without them.
     inside, outside = (
-        np.einsum("wt,wts->ts", side, fitted) / side.sum(axis=0).clip(1)[:, None]
-        for side in (member, ~member)
+        np.einsum("wt,wts->ts", side, known) / side.sum(axis=0).clip(1)[:, None] for side in (member, ~member)
     )
-    rest = fitted - np.where(member[..., None], inside, outside)
-    covariance = np.einsum("wts,wtu->tsu", rest, rest) / len(rest) + _SHRINKAGE * np.eye(rest.shape[2])
-    direction = np.linalg.solve(covariance, (inside - outside)[..., None])[..., 0]
-    return np.einsum("wts,ts->wt", tested - (inside + outside) / 2, direction)
+    rest = known - np.where(member[..., None], inside, outside)
+    covariance = np.einsum("wts,wtu->tsu", rest, rest) / shadows
+    covariance += _SHRINKAGE * np.eye(rest.shape[2])
+    direction = np.linalg.solve(covariance, (inside - outside)[..., None])
+    return np.einsum("wts,ts->wt", asked - (inside + outside) / 2, direction[..., 0])
 
 
-def _scaled(known: Floats, asked: Floats) -> tuple[Floats, Floats]:
-    """Both in the units of the shadows. What varies only by rounding error becomes 0."""
-    mean, spread = known.mean(axis=0), known.std(axis=0)
-    spread = np.where(spread > 1e-10, spread, np.inf)
-    known, asked = (np.clip((one - mean) / spread, -_CLAMP, _CLAMP) for one in (known, asked))
-    return known, asked
+def _scaled(numbers: Floats, shadows: int) -> Floats:
+    """In the units of the first `shadows` rows. What varies only by rounding error becomes 0."""
+    mean = numbers[:shadows].mean(axis=0)
+    spread = numbers[:shadows].std(axis=0)
+    spread[spread <= 1e-10] = np.inf
+    return np.clip((numbers - mean) / spread, -_CLAMP, _CLAMP)
 
 
-def _ridge(known: Floats, asked: Floats, member: Bools) -> tuple[Floats, Floats]:
+def _ridge(numbers: Floats, member: Bools) -> Floats:
     """Each target's membership regressed on a model's numbers. A shadow is left out of its own fit."""
-    kernel, signs = known @ known.T, member - 0.5
-    inverse = np.linalg.inv(kernel + max(np.trace(kernel) / len(kernel), 1.0) * np.eye(len(kernel)))
+    shadows = len(member)
+    known, asked = np.split(numbers, [shadows])
+    signs = member - 0.5
+    kernel = known @ known.T
+    penalty = max(kernel.trace() / shadows, 1.0)
+    inverse = np.linalg.inv(kernel + penalty * np.eye(shadows))
     dual = inverse @ signs
-    return signs - dual / np.diag(inverse)[:, None], asked @ known.T @ dual
+    left_out = signs - dual / np.diag(inverse)[:, None]
+    return np.vstack([left_out, asked @ known.T @ dual])

@@ -1,4 +1,4 @@
-"""The attacks on the mask: one shard is watched through a long series of single erasures.
+"""What does the mask stop? One shard is watched through a long series of single erasures.
 
 A federation of one shard is the worst case, since every request falls on it and the model hides it in no
 other. Each attack also runs with `mask=0`, as the control that shows that it works.
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress, pairwise
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,46 +17,44 @@ from pateraser_fl.arrays import Bools, Floats, Ints
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.errors import TrainingError
-from pateraser_fl.learning.local_metric import recovered_sums
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import Shard, ShardId
 from pateraser_fl.learning.update import Update
 from pateraser_fl.methods.exact import Exact
+from pateraser_fl.methods.exact.local import recovered_sums
 from pateraser_fl.settings import Settings, default_mask_level
 from simulations.attacks.erasure_attacks import ErasureAttacks
 from simulations.attacks.own_attacks import Attack
-from simulations.attacks.population import Population, sample_patients, simulated_sites, squared_distances
+from simulations.attacks.population import Population, sample_patients, simulated_sites
 from simulations.attacks.reconstruction import Clue, Decoder, Recovery
-from simulations.attacks.roc import Roc, measure_roc
+from simulations.attacks.roc import measure_roc
 from simulations.attacks.server import COLUMN_SUMS, SMOOTHING
 from simulations.attacks.smoothing import Evidence, Step, Weigher, level_of
 from simulations.experiment.intervals import Estimate, estimate
 from simulations.experiment.jobs import parallel_map
 from simulations.options.shared import Workers
 
-Case: TypeAlias = Literal[
-    "server", "outsider", "outliers", "rare_category", "lone_patient", "adds_and_erases"
-]
-Secret: TypeAlias = Literal["values", "outcome", "who", "who_from_every_model", "category"]
-
-GAINS: tuple[Secret, ...] = ("values", "outcome")
+GAINS = ("values", "outcome")
 """The secrets that are scored by the share gained over guessing. The others have an AUC."""
-QUESTIONS: tuple[tuple[Case, Secret], ...] = (
-    *(("server", secret) for secret in (*GAINS, "who")),
-    *(("outsider", secret) for secret in (*GAINS, "who", "who_from_every_model")),
-    *(("outliers", secret) for secret in (*GAINS, "who")),
-    ("rare_category", "category"),
-    ("lone_patient", "values"),
-    *(("adds_and_erases", secret) for secret in (*GAINS, "who")),
-)
 LONE_SHARD = 20
 """Patients in a shard with a lone one of a class. Small shards have those, and the lowest level."""
 OWN_REQUESTS = 50
 """The requests of the party that adds and erases, on each side of a victim's."""
+_SECRETS = {
+    "server": (*GAINS, "who"),
+    "outsider": (*GAINS, "who", "who_from_every_model"),
+    "outliers": (*GAINS, "who"),
+    "rare_category": ("category",),
+    "lone_patient": ("values",),
+    "adds_and_erases": (*GAINS, "who"),
+}
 _MOST_HELD_OUT = 12_000  # half for the attackers to know, and half as strangers
 _FEWEST_TARGETS = 5  # of each special kind; otherwise they are a tenth of the erasures
 _RARE = 0.1  # the largest share of patients that a rare category has
 _STRANGERS = 5  # set against each erased patient
+
+_Figures = dict[tuple[str, str, str], Estimate]
+"""By case, secret and attack."""
 
 
 @dataclass(frozen=True)
@@ -71,10 +69,15 @@ class Score:
 class Answer:
     """How well a secret was found, with the audited mask and without one. None is not attacked."""
 
-    case: Case
-    secret: Secret
+    case: str
+    secret: str
     masked: Score | None
     unmasked: Score | None
+
+    def succeeds(self, score: Score | None) -> bool:
+        """Whether that one of its scores is clearly above guessing or chance."""
+        chance = 0.0 if self.secret in GAINS else 0.5
+        return score is not None and (score.figure.low or 0) > chance
 
 
 @dataclass(frozen=True)
@@ -96,19 +99,6 @@ class MaskAudit:
     answers: tuple[Answer, ...]
 
 
-class _Figure(NamedTuple):
-    case: Case
-    secret: Secret
-    attack: str
-    figure: Estimate
-
-
-class _Run(NamedTuple):
-    patients: int
-    known_patients: int
-    figures: list[_Figure]
-
-
 def audit_mask(
     cohort: Cohort,
     settings: Settings,
@@ -118,255 +108,270 @@ def audit_mask(
     own: dict[str, Attack],
     workers: Workers,
 ) -> MaskAudit:
-    """Attack a shard of about that many patients for each seed; of half the cohort, if that is fewer."""
+    """Attack the mask of `settings.method`, which `is_maskable`.
+
+    Args:
+        patients: about how many the shard has; half the cohort, if that is fewer.
+        erasures: how many are scored; half of those patients, if that is fewer.
+        seeds: how many shards are sampled, from the seed of the settings up.
+        own: a researcher's attacks, by name.
+    """
     method = settings.method
     assert isinstance(method, Exact)
     patients = min(patients, len(np.unique(settings.row_keys(cohort))) // 2)
     erasures = min(erasures, patients // 2)
-    level = default_mask_level(patients)
+    level = default_mask_level(patients, settings.schema.scale.shares)
 
-    def run(task: tuple[float, int]) -> _Run:
-        mask, seed = task
-        chosen = replace(settings, method=replace(method, mask=mask), seed=seed, shards={"one": 1})
+    def run(chosen: Settings) -> tuple[int, int, _Figures]:
         rows = sample_patients(cohort, chosen, patients + _MOST_HELD_OUT)
         sample, chosen = simulated_sites(rows, chosen, patients)
-        chosen = replace(
-            chosen, test_share=1 - patients / rows.n_patients, mask_levels=dict.fromkeys(chosen.shards, level)
-        )
+        chosen = replace(chosen, test_share=1 - patients / rows.n_patients, mask_levels={"1": level})
         try:
             attacks = ErasureAttacks(sample, chosen, erasures, own)
         except TrainingError:  # the sample gives no model, as when `min_patients` exceeds it
-            return _Run(patients, 0, [])
-        figures = list(_WatchedShard(attacks, level).figures())
-        return _Run(len(attacks.target.patients), len(attacks.known.rows), figures)
+            return patients, 0, {}
+        figures = _WatchedShard(attacks, level).attack()
+        return len(attacks.target.patients), len(attacks.known.rows), figures
 
-    masks = dict.fromkeys([method.mask, 0.0])
-    tasks = [(mask, settings.seed + offset) for mask in masks for offset in range(seeds)]
+    tasks = [
+        replace(settings, method=replace(method, mask=mask), seed=settings.seed + offset, shards={"1": 1})
+        for mask in dict.fromkeys([method.mask, 0.0])
+        for offset in range(seeds)
+    ]
     with progress("Attacking the mask", len(tasks)) as advance:
-        runs = parallel_map(run, tasks, workers, advance)
-    masked = _best(runs[:seeds])
-    unmasked = _best(runs[-seeds:])
+        sizes, known, figures = zip(*parallel_map(run, tasks, workers, advance), strict=True)
+    masked = _best(figures[:seeds])
+    unmasked = _best(figures[-seeds:])
     return MaskAudit(
         mask=method.mask,
         level=method.mask * level,
-        patients=round(np.mean([one.patients for one in runs])),
-        known_patients=round(np.mean([one.known_patients for one in runs])),
+        patients=round(np.mean(sizes)),
+        known_patients=round(np.mean(known)),
         erasures=erasures,
         seeds=seeds,
-        answers=tuple(Answer(*asked, masked.get(asked), unmasked.get(asked)) for asked in QUESTIONS),
+        answers=tuple(
+            Answer(case, secret, masked.get((case, secret)), unmasked.get((case, secret)))
+            for case, secrets in _SECRETS.items()
+            for secret in secrets
+        ),
     )
 
 
-def _best(runs: list[_Run]) -> dict[tuple[Case, Secret], Score]:
+def _best(runs: tuple[_Figures, ...]) -> dict[tuple[str, str], Score]:
+    """For each case and secret, the attack with the highest mean over the runs."""
     by_attack = defaultdict(list)
     for run in runs:
-        for case, secret, attack, figure in run.figures:
-            by_attack[case, secret, attack].append(figure)
-    best: dict[tuple[Case, Secret], Score] = {}
+        for key, figure in run.items():
+            by_attack[key].append(figure)
+    best: dict[tuple[str, str], Score] = {}
     for (case, secret, attack), figures in by_attack.items():
-        pooled = figures[0] if len(figures) == 1 else estimate(figure.mean for figure in figures)
-        assert pooled is not None
-        if (case, secret) not in best or pooled.mean > best[case, secret].figure.mean:
+        pooled = figures[0]
+        if len(figures) > 1:
+            pooled = estimate(figure.mean for figure in figures) or pooled
+        rival = best.get((case, secret))
+        if rival is None or pooled.mean > rival.figure.mean:
             best[case, secret] = Score(attack, pooled)
     return best
 
 
-class _WatchedShard:
-    """The attacks on one federation of one shard, whose site has that mask level."""
+class _Erased(NamedTuple):
+    """Erased patients, with the smoothed evidence on each and the clue from the column sums."""
 
-    def __init__(self, attacks: ErasureAttacks, level: float) -> None:
-        assert attacks.server.reader is not None
-        self._attacks = attacks
-        self._server = attacks.server
-        self._reader = attacks.server.reader
-        self._level = level
-        self._patients = attacks.target.patients
-        self._targets = max(attacks.erasures // 10, _FEWEST_TARGETS)
-        self._random = np.random.default_rng(attacks.settings.seed)
+    rows: Rows
+    evidence: Evidence
+    sums: list[Clue]
 
-    def figures(self) -> Iterator[_Figure]:
-        exposure = self._attacks.measure()
-        for party in ("server", "outsider"):
-            for recovery in exposure.attempts[party]:
-                yield from _gains(party, recovery)
-        yield _auc("outsider", "who", "forest", exposure.outsider)
-        yield _auc("outsider", "who_from_every_model", SMOOTHING, exposure.outsider_with_every_model)
-        for attack in (self._unusual_patients, self._lone_patients, self._adding_and_erasing):
-            with suppress(_NoUpdateError):
-                yield from attack()
-
-    def _unusual_patients(self) -> Iterator[_Figure]:
-        """One more series of erasures, among them the shard's outliers and holders of its rarest category."""
-        patients, strangers = self._patients, self._attacks.strangers
-        distances = self._distances(patients)
-        outliers = np.argsort(-distances)[: self._targets]
-        category = self._rarest_category()
-        wanted = np.isin(np.arange(len(patients)), outliers)
-        if category is not None:
-            wanted[np.flatnonzero(patients.features[:, category] == 1)[: self._targets]] = True
-        lots = np.where(wanted, -1, self._random.random(len(patients)))
-        order = self._random.permutation(np.argsort(lots)[: self._attacks.erasures])
-
-        present = np.ones(len(patients), bool)
-        before = self._update(self._patients.take(present))
-        steps, clues = [], []
-        for at in order:
-            present[at] = False
-            after = self._update(self._patients.take(present))
-            change = self._reader.of_update(before) - self._reader.of_update(after)
-            steps.append(Step("unusual", change, level_of(after)))
-            clues.append(self._server.count_times_centre(before, after, 1))
-            before = after
-        by_key = np.argsort(order)  # as `Rows` keep them
-        evidence = _chosen(self._server.weigher.smoothed(steps), by_key)
-        clues = [clues[at] for at in by_key]
-        erased = patients.take(order)
-
-        usual = ~wanted[np.sort(order)]
-        yield self._who("server", _chosen(evidence, usual), erased.take(usual), strangers)
-
-        far = np.isin(np.sort(order), outliers)
-        far_clues = list(compress(clues, far))
-        yield from self._rebuilt("outliers", _chosen(evidence, far), far_clues, erased.take(far))
-        same_share = len(outliers) * len(strangers) // len(patients) + 1
-        far_strangers = np.argsort(-self._distances(strangers))[:same_share]
-        yield self._who("outliers", _chosen(evidence, far), erased.take(far), strangers.take(far_strangers))
-
-        if category is not None:
-            holds = erased.features[:, [category]] == 1
-            weights = self._server.weigher.weights(evidence)
-            scores = {
-                SMOOTHING: weights @ (self._reader.known.features[:, category] == 1),
-                COLUMN_SUMS: np.array([clue.values[category] for clue in clues]),
-            }
-            for attack, found in scores.items():
-                yield _auc("rare_category", "category", attack, measure_roc(found[:, None], holds))
-
-    def _lone_patients(self) -> Iterator[_Figure]:
-        """One update of a small shard with one patient of the rarest class, and no erasure.
-
-        The server is told that there is one, and guessing names the likeliest values in that class.
-        """
-        patients, known = self._patients, self._reader.known
-        label = np.bincount(known.labels, minlength=self._reader.task.n_classes).argmin()
-        alike = known.labels == label
-        lone = np.flatnonzero(patients.labels == label)[: self._attacks.erasures]
-        others = np.flatnonzero(patients.labels != label)
-        if min(alike.sum(), len(lone)) < _FEWEST_TARGETS or len(others) < LONE_SHARD:
-            return
-        updates = []
-        for at in lone:
-            members = np.append(self._random.choice(others, LONE_SHARD - 1, replace=False), at)
-            updates.append(self._update(patients.take(members), default_mask_level(LONE_SHARD)))
-
-        settings = self._attacks.settings
-        decoder = Decoder(Population.of(known.take(alike), settings), settings.schema)
-        weigher = Weigher(self._reader.of_known[~alike], self._reader.of_known[alike])
-        sums = np.array([self._reader.of_update(update) for update in updates])
-        evidence = weigher.among(sums, LONE_SHARD, level_of(updates[0]) ** 2)
-        attempts = {
-            SMOOTHING: decoder.likeliest(weigher.weights(evidence), known.take(alike)),
-            "class_sums": [self._class_mean(update, label) for update in updates],
-        }
-        for attack, clues in attempts.items():
-            recovery = _recovery(decoder, attack, clues, patients.take(lone))
-            yield _Figure("lone_patient", "values", attack, recovery.gain)
-
-    def _adding_and_erasing(self) -> Iterator[_Figure]:
-        """Each request for a row that the party knows draws a new mask over the same unknown patients."""
-        victims = np.sort(self._random.choice(len(self._patients), self._targets, replace=False))
-        present = np.ones(len(self._patients), bool)
-        updates = [self._update(self._patients.take(present))]
-        means = [self._averaged(self._patients.take(present))]
-        for at in victims:
-            present[at] = False
-            updates.append(self._update(self._patients.take(present)))
-            means.append(self._averaged(self._patients.take(present)))
-        level = level_of(updates[0]) / np.sqrt(OWN_REQUESTS)
-        steps = [Step("averaged", before - after, level) for before, after in pairwise(means)]
-        evidence = self._server.weigher.smoothed(steps)
-        clues = [self._server.count_times_centre(*pair, 1) for pair in pairwise(updates)]
-        erased = self._patients.take(victims)
-        yield from self._rebuilt("adds_and_erases", evidence, clues, erased)
-        yield self._who("adds_and_erases", evidence, erased, self._attacks.strangers)
-
-    def _averaged(self, rows: Rows) -> Floats:
-        """The mean sums of `rows` while known patients are added one by one, then erased in that order."""
-        if not self._reader.method.mask:  # every request would give the same sums
-            return self._reader.of_update(self._update(rows))
-        known = self._reader.known
-        added = np.arange(min(OWN_REQUESTS // 2, len(known)))
-        joined = Rows.join([rows, known.take(added)])
-        sums = []
-        for request in range(2 * len(added)):
-            inside = added[max(request - len(added), 0) : request]
-            absent = joined.belongs_to(known.keys[np.setdiff1d(added, inside)])
-            update = self._update(joined.take(~absent))
-            sums.append(self._reader.of_update(update) - self._reader.of_known[inside].sum(axis=0))
-        return np.asarray(np.mean(sums, axis=0))
-
-    def _rebuilt(self, case: Case, evidence: Evidence, sums: list[Clue], erased: Rows) -> Iterator[_Figure]:
-        for attack, clues in ((SMOOTHING, self._server.likeliest(evidence)), (COLUMN_SUMS, sums)):
-            yield from _gains(case, _recovery(self._attacks.decoder, attack, clues, erased))
-
-    def _who(self, case: Case, evidence: Evidence, erased: Rows, strangers: Rows) -> _Figure:
-        """Given a whole row, how well the server tells the erased patient's from a stranger's."""
-        drawn = self._random.integers(len(strangers), size=(len(erased), _STRANGERS))
-        used, places = np.unique(drawn, return_inverse=True)
-        rows = np.vstack([self._reader.of_rows(erased), self._reader.of_rows(strangers.take(used))])
-        asked = np.column_stack([np.arange(len(erased)), len(erased) + places.reshape(drawn.shape)])
-        scores = np.take_along_axis(self._server.weigher.scores(evidence, rows), asked, axis=1)
-        return _auc(case, "who", SMOOTHING, measure_roc(scores, asked < len(erased)))
-
-    def _class_mean(self, update: Update, label: np.intp) -> Clue:
-        """The mean row of a class, from Σ φu and Σ φ."""
-        bounds, scale = self._reader.bounds, self._reader.task.scale
-        sums = recovered_sums(update, bounds)
-        by_class = sums.cross + np.outer(sums.columns, bounds.shares[bounds.contrasts])
-        if len(bounds.shares) == 2:
-            by_class = np.column_stack([sums.columns - by_class[:, 0], by_class])
-        weight = 1.0 if level_of(update) else update.class_counts[label]
-        row = scale.centre + scale.spread * by_class[: len(scale.centre), label] / weight
-        return Clue(np.append(row, np.eye(len(bounds.shares))[label]), 0)
-
-    def _rarest_category(self) -> int | None:
-        """The rarest 0/1 column that enough patients of the shard have, if it is rare."""
-        holders = np.count_nonzero(self._patients.features == 1, axis=0)
-        rare = (
-            self._reader.task.binary & (holders >= _FEWEST_TARGETS) & (holders <= _RARE * len(self._patients))
-        )
-        return int(np.flatnonzero(rare)[holders[rare].argmin()]) if rare.any() else None
-
-    def _distances(self, rows: Rows) -> Floats:
-        known = self._attacks.known
-        return squared_distances(known.standardise(rows.features), known.covariance)
-
-    def _update(self, rows: Rows, level: float | None = None) -> Update:
-        shard = Shard(ShardId("watched", 0), rows, mask_level=level or self._level)
-        update = self._reader.method.local_update(shard, self._reader.task)
-        if update is None or shard.memory:
-            raise _NoUpdateError
-        return update
+    def take(self, chosen: Bools) -> "_Erased":
+        evidence = Evidence(*(part[chosen] for part in self.evidence))
+        return _Erased(self.rows.take(chosen), evidence, list(compress(self.sums, chosen)))
 
 
 class _NoUpdateError(Exception):
     """A made-up shard sent no update, or one that depends on its past, so that attack has no figure."""
 
 
-def _chosen(evidence: Evidence, which: Bools | Ints) -> Evidence:
-    return Evidence(evidence.estimates[which], evidence.variances[which])
+class _WatchedShard:
+    """The attacks on one federation of one shard, whose site has that mask level."""
+
+    def __init__(self, attacks: ErasureAttacks, level: float) -> None:
+        assert attacks.server.reader
+        self._attacks = attacks
+        self._reader = attacks.server.reader
+        self._weigher = self._reader.weigher
+        self._level = level
+        self._patients = attacks.target.patients
+        self._targets = max(attacks.erasures // 10, _FEWEST_TARGETS)
+        self._random = np.random.default_rng(attacks.target.settings.seed)
+        self._figures: _Figures = {}
+
+    def attack(self) -> _Figures:
+        exposure = self._attacks.measure()
+        for party in ("server", "outsider"):
+            for recovery in exposure.attempts[party]:
+                self._add_gains(party, recovery)
+        self._figures["outsider", "who", "forest"] = exposure.outsider.estimate
+        self._figures["outsider", "who_from_every_model", SMOOTHING] = (
+            exposure.outsider_with_every_model.estimate
+        )
+        for attack in (self._unusual_patients, self._lone_patients, self._adding_and_erasing):
+            with suppress(_NoUpdateError):
+                attack()
+        return self._figures
+
+    def _unusual_patients(self) -> None:
+        """One more series of erasures, among them the shard's outliers and holders of its rarest category."""
+        patients = self._patients
+        strangers = self._attacks.strangers
+        distances = self._attacks.known.distances
+        outliers = np.argsort(-distances(patients))[: self._targets]
+        category = self._rarest_category()
+
+        lots = self._random.random(len(patients))
+        lots[outliers] = -1
+        if category is not None:
+            holders = np.flatnonzero(patients.features[:, category] == 1)
+            lots[holders[: self._targets]] = -1
+        chosen = np.argsort(lots)[: self._attacks.erasures]
+        erased = self._erase_in_turn(self._random.permutation(chosen))
+        chosen.sort()
+
+        self._recognise("server", erased.take(lots[chosen] >= 0), strangers)
+
+        far = erased.take(np.isin(chosen, outliers))
+        same_share = len(outliers) * len(strangers) // len(patients) + 1
+        far_strangers = strangers.take(np.argsort(-distances(strangers))[:same_share])
+        self._rebuild("outliers", far)
+        self._recognise("outliers", far, far_strangers)
+
+        if category is not None:
+            known_holders = self._reader.known.features[:, category] == 1
+            scores = {
+                SMOOTHING: self._weigher.weights(erased.evidence) @ known_holders,
+                COLUMN_SUMS: [clue.values[category] for clue in erased.sums],
+            }
+            for attack, score in scores.items():
+                roc = measure_roc(np.c_[score], erased.rows.features[:, [category]] == 1)
+                self._figures["rare_category", "category", attack] = roc.estimate
+
+    def _lone_patients(self) -> None:
+        """One update of a small shard with one patient of the rarest class, and no erasure.
+
+        The server is told that there is one, and guessing names the likeliest values in that class.
+        """
+        patients = self._patients
+        reader = self._reader
+        label = int(np.bincount(reader.known.labels, minlength=reader.task.n_classes).argmin())
+        alike = reader.known.labels == label
+        lone = np.flatnonzero(patients.labels == label)[: self._attacks.erasures]
+        others = np.flatnonzero(patients.labels != label)
+        if min(alike.sum(), len(lone)) < _FEWEST_TARGETS or len(others) < LONE_SHARD:
+            return
+        updates = []
+        for at in lone:
+            company = self._random.choice(others, LONE_SHARD - 1, replace=False)
+            rows = patients.take(np.append(company, at))
+            updates.append(self._update(rows, 1.0))
+
+        settings = self._attacks.target.settings
+        known = reader.known.take(alike)
+        decoder = Decoder(Population(known, settings), settings.schema)
+        weigher = Weigher(reader.of_known[~alike], reader.of_known[alike])
+        sums = np.array([reader.of_update(update) for update in updates])
+        weights = weigher.weights(weigher.among(sums, LONE_SHARD, level_of(updates[0])))
+        attempts = {
+            SMOOTHING: decoder.likeliest(weights, known),
+            "class_sums": [self._class_mean(update, label) for update in updates],
+        }
+        for attack, clues in attempts.items():
+            self._add_gains("lone_patient", _recovery(decoder, attack, clues, patients.take(lone)))
+
+    def _adding_and_erasing(self) -> None:
+        """Each request for a row that the party knows draws a new mask over the same unknown patients."""
+        victims = self._random.choice(len(self._patients), self._targets, replace=False)
+        # Without a mask, every such request would give the same sums.
+        erased = self._erase_in_turn(np.sort(victims), averaging=self._reader.method.mask > 0)
+        self._rebuild("adds_and_erases", erased)
+        self._recognise("adds_and_erases", erased, self._attacks.strangers)
+
+    def _erase_in_turn(self, order: Ints, averaging: bool = False) -> _Erased:
+        """Erase the shard's patients at those positions one by one, with `_averaged` sums if `averaging`."""
+
+        def releases() -> Iterator[tuple[Update, Floats]]:
+            everyone = np.arange(len(self._patients))
+            for done in range(len(order) + 1):
+                rows = self._patients.take(np.delete(everyone, order[:done]))
+                update = self._update(rows, self._level)
+                yield update, self._averaged(rows) if averaging else self._reader.of_update(update)
+
+        steps = []
+        clues = []
+        for (before, sums_before), (after, sums_after) in pairwise(releases()):
+            level = level_of(after) / np.sqrt(OWN_REQUESTS if averaging else 1)
+            steps.append(Step("watched", sums_before - sums_after, level))
+            clues.append(self._attacks.server.count_times_centre(before, after, 1))
+        by_key = np.argsort(order)  # as `Rows` keep them
+        evidence = Evidence(*(part[by_key] for part in self._weigher.smoothed(steps)))
+        return _Erased(self._patients.take(order), evidence, [clues[at] for at in by_key])
+
+    def _averaged(self, rows: Rows) -> Floats:
+        """The mean sums of `rows` while known patients are added one by one, then erased in that order."""
+        reader = self._reader
+        added = np.arange(min(OWN_REQUESTS // 2, len(reader.known)))
+        sums = []
+        for request in range(2 * len(added)):
+            inside = added[max(request - len(added), 0) : request]
+            update = self._update(Rows.join([rows, reader.known.take(inside)]), self._level)
+            sums.append(reader.of_update(update) - reader.of_known[inside].sum(axis=0))
+        return np.array(sums).mean(axis=0)
+
+    def _rebuild(self, case: str, erased: _Erased) -> None:
+        decoder = self._attacks.decoder
+        smoothed = decoder.likeliest(self._weigher.weights(erased.evidence), self._reader.known)
+        self._add_gains(case, _recovery(decoder, SMOOTHING, smoothed, erased.rows))
+        self._add_gains(case, _recovery(decoder, COLUMN_SUMS, erased.sums, erased.rows))
+
+    def _recognise(self, case: str, erased: _Erased, strangers: Rows) -> None:
+        """Given a whole row, how well the server tells the erased patient's from a stranger's."""
+        count = len(erased.rows)
+        drawn = self._random.integers(len(strangers), size=(count, _STRANGERS))
+        used, places = np.unique(drawn, return_inverse=True)
+        rows = np.vstack([self._reader.of_rows(erased.rows), self._reader.of_rows(strangers.take(used))])
+        asked = np.column_stack([range(count), count + places])
+        scores = np.take_along_axis(self._weigher.scores(erased.evidence, rows), asked, axis=1)
+        self._figures[case, "who", SMOOTHING] = measure_roc(scores, asked < count).estimate
+
+    def _add_gains(self, case: str, recovery: Recovery) -> None:
+        self._figures[case, "values", recovery.attack] = recovery.gain
+        self._figures[case, "outcome", recovery.attack] = recovery.label_gain
+
+    def _class_mean(self, update: Update, label: int) -> Clue:
+        """The mean row of a class, from Σ φu and Σ φ."""
+        bounds = self._reader.bounds
+        task = self._reader.task
+        sums = recovered_sums(update, bounds)
+        by_class = sums.cross + np.outer(sums.columns, bounds.shares[bounds.contrasts])
+        if task.n_classes == 2:
+            by_class = np.column_stack([sums.columns - by_class[:, 0], by_class])
+        weight = 1.0 if level_of(update) else update.class_counts[label]
+        row = task.scale.centre + task.scale.spread * by_class[: task.n_columns, label] / weight
+        return Clue(np.append(row, np.eye(task.n_classes)[label]))
+
+    def _rarest_category(self) -> int | None:
+        """The rarest 0/1 column that enough patients of the shard have, if it is rare."""
+        holders = np.sum(self._patients.features == 1, axis=0)
+        most = _RARE * len(self._patients)
+        rare = np.flatnonzero(self._reader.task.binary & (holders >= _FEWEST_TARGETS) & (holders <= most))
+        return min(rare, key=holders.item, default=None)
+
+    def _update(self, rows: Rows, level: float) -> Update:
+        shard = Shard(ShardId("watched", 0), rows, mask_level=level)
+        update = self._reader.method.local_update(shard, self._reader.task)
+        if update is None or shard.memory:
+            raise _NoUpdateError
+        return update
 
 
 def _recovery(decoder: Decoder, attack: str, clues: list[Clue], rows: Rows) -> Recovery:
     """The attacker is told the usual size of the attack's errors."""
     truth = decoder.truth(rows)
     return decoder.recovery(attack, clues, decoder.error_scale(clues, truth), truth)
-
-
-def _gains(case: Case, recovery: Recovery) -> Iterator[_Figure]:
-    yield _Figure(case, "values", recovery.attack, recovery.gain)
-    yield _Figure(case, "outcome", recovery.attack, recovery.label_gain)
-
-
-def _auc(case: Case, secret: Secret, attack: str, roc: Roc) -> _Figure:
-    return _Figure(case, secret, attack, Estimate(roc.auc, roc.low, roc.high, roc.members))

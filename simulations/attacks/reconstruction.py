@@ -16,7 +16,7 @@ from pateraser_fl.learning.rows import Rows
 from simulations.attacks.population import Population
 from simulations.experiment.intervals import Estimate, estimate
 
-TOLERANCE = 0.1
+_TOLERANCE = 0.1  # spreads
 _MOST_CANDIDATES = 200  # quantiles stand for the values of a column that has more
 _TIE = 1e-6  # of values with the same neighbours, the likelier wins
 _SHARP = 0.5
@@ -36,7 +36,7 @@ class Clue(NamedTuple):
     """
 
     values: Floats
-    others: int
+    others: int = 0
     decided: bool = False
 
 
@@ -62,145 +62,146 @@ class Recovery:
     arrays: tuple[str, ...] = ()
 
 
-class _Field(NamedTuple):
-    """One column of the input, or the label: where it is encoded, and its values in the population."""
+class _Field:
+    """One column of the input, or the label, which is encoded `at` those places of the known `table`.
 
-    at: slice
-    is_number: bool
-    values: Floats
-    counts: Floats
+    Attributes:
+        reach: how far off a guess may be; 0 unless it is a number.
+        values, counts: the (v, width) candidates for a guess, and how common each is.
+    """
+
+    def __init__(self, table: Floats, at: slice, reach: float) -> None:
+        self.at = at
+        self.reach = reach
+        seen = table[self.is_present(table), at]
+        width = seen.shape[1]
+        if not len(seen):
+            seen = np.zeros((1, width))
+        if reach and len(np.unique(seen)) > _MOST_CANDIDATES:
+            levels = (np.arange(_MOST_CANDIDATES) + 0.5) / _MOST_CANDIDATES
+            seen = np.quantile(seen, levels, axis=0, method="nearest")
+        self.values, self.counts = np.unique(seen, axis=0, return_counts=True)
+        if not reach:  # a category that the known patients lack is rare, not impossible
+            self.values = np.vstack([self.values, np.eye(width + 1, width)])
+            self.counts = np.append(self.counts, [0.1] * (width + 1))
+
+    def is_present(self, table: Floats) -> Bools:
+        return ~np.isnan(table[:, self.at]).any(axis=1)
+
+    def is_right(self, guesses: Floats, truth: Floats) -> Bools:
+        return np.all(np.abs(guesses - truth) <= self.reach, axis=-1)
+
+    def decode(self, told: Floats, errors: Floats) -> Floats:
+        """The value most likely to count as right, for (n, width) clues with errors of that usual size."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            misfit = np.square((self.values - told[:, None]) / errors[:, None])
+        misfit = np.log1p(np.nan_to_num(misfit) / _FREEDOM).sum(axis=2)
+        clues = told[:, 0]
+        sharp = np.isfinite(clues) & (errors[:, 0] < _SHARP * self.reach / _TOLERANCE)
+        least = np.where(sharp, 0.0, misfit.min(axis=1))
+        weights = self.counts * np.exp(-(_FREEDOM + 1) / 2 * (misfit - least[:, None]))
+        if not self.reach:
+            return self.values[weights.argmax(axis=1)]
+
+        # A number's candidate, or a sharp clue itself, wins with the most weight within reach.
+        near = self.is_right(self.values, self.values[:, None])
+        near_clue = self.is_right(self.values, told[:, None])
+        clue_weights = sharp * self.counts.min() / 2
+        totals = weights @ near + near_clue * clue_weights[:, None] + _TIE * weights
+        clue_totals = (weights * near_clue).sum(axis=1) + (1 + _TIE) * clue_weights
+        clue_wins = sharp & (clue_totals > totals.max(axis=1))
+        return np.where(clue_wins[:, None], told, self.values[totals.argmax(axis=1)])
 
 
 class Decoder:
-    """Weighs a clue against the population, and names the value most likely to count as recovered.
+    """Weighs clues against the `known` population, and scores the guesses that follow.
 
     Attributes:
         mean, spread: (d + c,) of the population, in the form of a clue.
+        no_clue: what an attack has on a patient that it cannot reach. It leads to the population's guess.
     """
 
     def __init__(self, known: Population, schema: Schema) -> None:
         self.n_classes = len(schema.classes)
-        self.spread = np.concatenate([known.spread, np.full(self.n_classes, 0.5)])
-        table, self._fields, start = self.truth(known.rows), [], 0
-        widths = [(len(column.feature_names), column.kind == "number") for column in schema.columns]
-        for width, is_number in (*widths, (self.n_classes, False)):
-            if width:
-                at, start = slice(start, start + width), start + width
-                self._fields.append(_field(table[:, at], at, is_number))
-        self.mean = np.concatenate([known.centre, table[:, -self.n_classes :].mean(axis=0)])
-        coded = np.concatenate([known.binary, np.ones(self.n_classes, bool)])
-        ones = (table == 1).mean(axis=0)
-        self._variance = np.where(coded, (ones * (1 - ones)).clip(0.01), np.square(self.spread))
+        table = self.truth(known.rows)
+        shares = (table == 1).mean(axis=0)
+        self.mean = np.append(known.centre, shares[-self.n_classes :])
+        self.spread = np.append(known.spread, [0.5] * self.n_classes)
+        self.no_clue = Clue(self.mean * np.nan)
+        is_binary = np.append(known.binary, [True] * self.n_classes)
+        self._variance = np.where(is_binary, (shares * (1 - shares)).clip(0.01), self.spread**2)
+
+        self._columns = []
+        start = 0
+        for column in schema.columns:
+            end = start + len(column.feature_names)
+            if end > start:
+                reach = _TOLERANCE * self.spread[start] if column.kind == "number" else 0
+                self._columns.append(_Field(table, slice(start, end), reach))
+            start = end
+        self._fields = [*self._columns, _Field(table, slice(start, None), 0)]
 
     def truth(self, rows: Rows) -> Floats:
         """(n, d + c) rows in the form of a clue."""
-        return np.column_stack([rows.features, rows.labels[:, None] == np.arange(self.n_classes)])
+        return np.hstack([rows.features, np.eye(self.n_classes)[rows.labels]])
 
     def deviations(self, rows: Floats) -> Floats:
+        """Rows in the form of a clue, as spreads from the population's mean."""
         return (rows - self.mean) / self.spread
 
-    def error_scale(self, clues: Sequence[Clue | None], truth: Floats) -> Floats:
-        """(d + c,) an attack's usual error, from shadow erasures whose truth the attacker knows.
-
-        It is infinite for a column that the attack never estimates.
-        """
-        errors = [np.abs(clue.values - row) for clue, row in zip(clues, truth, strict=True) if clue]
-        if not errors:
-            return self.spread
-        known = [column[~np.isnan(column)] for column in np.transpose(errors)]
-        usual = [np.quantile(column, 0.7) if len(column) else np.inf for column in known]
+    def error_scale(self, clues: Sequence[Clue], truth: Floats) -> Floats:
+        """(d + c,) the usual error of clues whose `truth` is known; infinite for a column that they lack."""
+        told = np.reshape([clue.values for clue in clues], truth.shape)
+        usual = []
+        for errors in np.abs(told - truth).T:
+            known = errors[~np.isnan(errors)]
+            usual.append(np.quantile(known, 0.7) if len(known) else np.inf)
         return np.maximum(usual, 0.01 * self.spread)
 
-    def share(self, clues: Sequence[Clue | None], scale: Floats, truth: Floats) -> float:
+    def share(self, clues: Sequence[Clue], scale: Floats, truth: Floats) -> float:
         """The share recovered, with the label as one more value: the figure by which an attack is chosen."""
-        values, label = self._score(self.decode(clues, scale), truth)
-        return float(
-            (values * (len(self._fields) - 1) + label).sum() / max(len(self._fields) * len(truth), 1)
-        )
+        values, label = self._score(clues, scale, truth)
+        recovered = (values * len(self._columns) + label).sum()
+        return float(recovered / max(len(self._fields) * len(truth), 1))
 
-    def recovery(self, attack: str, clues: Sequence[Clue | None], scale: Floats, truth: Floats) -> Recovery:
-        """Score the patients `truth`. For one without a clue, the attack is the population's guess."""
-        guess, found = self.decode([None], scale), self.decode(clues, scale)
-        (values, label), (guessed, guessed_label) = self._score(found, truth), self._score(guess, truth)
-
-        def mean(shares: Floats) -> Estimate:
-            return estimate(shares.tolist()) or Estimate(0.0, None, None, 0)
-
+    def recovery(self, attack: str, clues: Sequence[Clue], scale: Floats, truth: Floats) -> Recovery:
+        """Score an attack's clues, whose `error_scale` is `scale`, on the patients `truth`."""
+        values, label = self._score(clues, scale, truth)
+        guessed_values, guessed_label = self._score([self.no_clue], scale, truth)
         return Recovery(
             attack,
-            values=mean(values),
-            guessed_values=mean(guessed),
-            gain=mean(values - guessed),
-            label=mean(label),
-            guessed_label=mean(guessed_label),
-            label_gain=mean(label - guessed_label),
+            _mean(values),
+            _mean(guessed_values),
+            _mean(values - guessed_values),
+            _mean(label),
+            _mean(guessed_label),
+            _mean(label - guessed_label),
         )
 
     def likeliest(self, weights: Floats, rows: Rows) -> list[Clue]:
         """For each row of (t, n) weights on n known `rows`, the values that would be right most often."""
         table = self.truth(rows)
-        best = np.empty((len(weights), table.shape[1]))
+        best = []
         for field in self._fields:
-            right = self._is_right(field, field.values, table[:, None, field.at])
-            best[:, field.at] = field.values[(weights @ right.astype(float)).argmax(axis=1)]
-        return [Clue(values, 0, decided=True) for values in best]
+            right = field.is_right(field.values, table[:, None, field.at])
+            chances = weights @ right.astype(float)
+            best.append(field.values[chances.argmax(axis=1)])
+        return [Clue(values, decided=True) for values in np.hstack(best)]
 
-    def decode(self, clues: Sequence[Clue | None], scale: Floats) -> Floats:
-        """(n, d + c) the best guess at each patient."""
-        nothing = Clue(np.full(len(scale), np.nan), 0)
-        told = np.array([(clue or nothing).values for clue in clues]).reshape(len(clues), len(scale))
-        others = np.array([(clue or nothing).others for clue in clues])
-        widths, best = np.sqrt(np.square(scale) + others[:, None] * self._variance), np.empty(told.shape)
-        for at, is_number, values, counts in self._fields:
-            with np.errstate(over="ignore", invalid="ignore"):
-                errors = np.square((values - told[:, None, at]) / widths[:, None, at])
-            misfit = np.log1p(np.nan_to_num(errors) / _FREEDOM).sum(axis=2)
-            sharp = (
-                is_number
-                & (widths[:, at.start] < _SHARP * self.spread[at.start])
-                & np.isfinite(told[:, at.start])
-            )
-            least = np.where(sharp, 0.0, misfit.min(axis=1))
-            weights = counts * np.exp(-(_FREEDOM + 1) / 2 * (misfit - least[:, None]))
-            if is_number:
-                own = told[:, at.start], sharp * counts.min() / 2
-                best[:, at.start] = _likeliest(values[:, 0], weights, *own, TOLERANCE * self.spread[at.start])
-            else:
-                best[:, at] = values[weights.argmax(axis=1)]
-        decided = np.array([(clue or nothing).decided for clue in clues], bool)
-        return np.where(decided[:, None], told, best)
-
-    def _is_right(self, field: _Field, found: Floats, truth: Floats) -> Bools:
-        allowed = TOLERANCE * self.spread[field.at] if field.is_number else 0.0
-        return np.all(np.abs(found - truth) <= allowed, axis=-1)
-
-    def _score(self, found: Floats, truth: Floats) -> tuple[Floats, Floats]:
+    def _score(self, clues: Sequence[Clue], scale: Floats, truth: Floats) -> tuple[Floats, Floats]:
         """Each patient's share of values recovered, and whether their label was."""
-        right = [self._is_right(field, found[:, field.at], truth[:, field.at]) for field in self._fields]
-        present = sum(~np.isnan(truth[:, field.at]).any(axis=1) for field in self._fields[:-1])
-        return np.sum(right[:-1], axis=0) / np.maximum(present, 1), right[-1].astype(float)
+        told, others, decided = map(np.array, zip(*clues, strict=True))
+        errors = np.sqrt(scale**2 + others[:, None] * self._variance)
+        right = []
+        for field in self._fields:
+            at = field.at
+            guesses = field.decode(told[:, at], errors[:, at])
+            guesses[decided] = told[decided, at]
+            right.append(field.is_right(guesses, truth[:, at]))
+        *values, label = right
+        present = sum(field.is_present(truth) for field in self._columns)
+        return np.sum(values, axis=0) / np.maximum(present, 1), label.astype(float)
 
 
-def _likeliest(values: Floats, weights: Floats, own: Floats, own_weights: Floats, reach: float) -> Floats:
-    """For each row of (n, v) weights, the one of the values and its `own` with most weight within reach."""
-    near, near_own = (np.abs(values - one[:, None]) <= reach for one in (values, own))
-    totals = weights @ near + near_own * own_weights[:, None] + _TIE * weights
-    own_totals = (weights * near_own).sum(axis=1) + (1 + _TIE) * own_weights
-    return np.where((own_weights > 0) & (own_totals > totals.max(axis=1)), own, values[totals.argmax(axis=1)])
-
-
-def _field(table: Floats, at: slice, is_number: bool) -> _Field:
-    seen = table[~np.isnan(table).any(axis=1)]
-    values, counts = np.unique(
-        seen if len(seen) else np.zeros((1, table.shape[1])), axis=0, return_counts=True
-    )
-    if is_number and len(values) > _MOST_CANDIDATES:
-        levels = (np.arange(_MOST_CANDIDATES) + 0.5) / _MOST_CANDIDATES
-        values, counts = np.unique(
-            np.quantile(seen, levels, axis=0, method="nearest"), axis=0, return_counts=True
-        )
-    weights = counts.astype(float)
-    if not is_number:  # a category that the known patients lack is rare, not impossible
-        unseen = np.vstack([np.eye(table.shape[1]), np.zeros(table.shape[1])])
-        values, weights = np.vstack([values, unseen]), np.append(weights, np.full(len(unseen), 0.1))
-    return _Field(at, is_number, values, weights)
+def _mean(shares: Floats) -> Estimate:
+    return estimate(shares.tolist()) or Estimate(0.0, None, None, 0)

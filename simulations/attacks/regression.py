@@ -4,6 +4,8 @@ It is learned on shadow erasures, whose rows the attacker knows. With two models
 idea of Bertran et al. 2024 (arXiv 2405.20272), but learns the map from their change instead of deriving it.
 """
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,16 +19,21 @@ _FOLDS = 4  # of the cross-validation that has no closed form
 _MOST_CLASSES = 10  # that get an entry of their own, to bound the time
 _SHORTLIST = 3  # sets of features that each column may choose from; more would choose by luck
 _FEWEST_ROWS = 10  # with a value in a column, for that column to be learned
-_WILD = 3.0  # spreads; most methods clip beyond this, so such a value teaches nothing
+_CLIP = 3.0  # spreads; most methods clip beyond this, so such a value teaches nothing
 _SURE = 3.0  # standard errors by which estimates must follow the truth; the choice among many inflates it
 _ROUNDING = 1e-6  # of the most variable feature: below it, single precision holds only rounding error
 
 
-class _Line(NamedTuple):
-    """A linear estimate of one column, and its estimates of the shadows when fitted without them."""
+class _Fit(NamedTuple):
+    """Linear estimates of k columns from m features.
+
+    Attributes:
+        weights, intercepts: (m, k) and (k,).
+        held_out: (n, k) the estimates of the shadows, each from a fit without it.
+    """
 
     weights: Floats
-    intercept: float
+    intercepts: Floats
     held_out: Floats
 
 
@@ -43,133 +50,147 @@ class Regression:
     """
 
     def __init__(self, matrices: Features, targets: Floats, n_classes: int) -> None:
-        usable = np.abs(targets) <= _WILD
-        self._lines: dict[int, tuple[Key, _Line]] = {}
-        self.held_out: Floats = np.full(targets.shape, np.nan)
-        clipped = np.nan_to_num(targets).clip(-_WILD, _WILD)
+        self.held_out = np.full(targets.shape, np.nan)
+        self._lines: dict[int, tuple[Key, Floats, float]] = {}
+        if len(targets) < _FEWEST_ROWS:
+            return
+        usable = np.abs(targets) <= _CLIP
         labels = targets[:, -n_classes:].argmax(axis=1)
-        shortlist = _shortlist(matrices, clipped, labels, n_classes) if len(targets) >= _FEWEST_ROWS else []
-        masks, of_column = np.unique(usable, axis=1, return_inverse=True)
-        for number, rows in enumerate(masks.T):
-            columns = np.flatnonzero(of_column.ravel() == number)
-            if rows.sum() >= _FEWEST_ROWS and shortlist:
-                fits = [
-                    (key, lines)
-                    for key in shortlist
-                    for lines in _fits(matrices[key], clipped[:, columns], rows, labels)
-                ]
-                for at, column in enumerate(columns.tolist() if fits else []):
-                    self._choose(column, [(key, lines[at]) for key, lines in fits], clipped[:, column], rows)
+        targets = np.nan_to_num(targets).clip(-_CLIP, _CLIP)
+        shortlist = _shortlist(matrices, targets, labels, n_classes)
+
+        # Columns that are usable in the same rows are fitted together.
+        for rows in np.unique(usable.T, axis=0):
+            if rows.sum() < _FEWEST_ROWS:
+                continue
+            columns = np.flatnonzero((rows == usable.T).all(axis=1))
+            truth = targets[:, columns]
+            fits = [(key, fit) for key in shortlist for fit in _fits(matrices[key], truth, rows, labels)]
+            if fits:
+                losses = [_loss(fit.held_out[rows], truth[rows]) for _, fit in fits]
+                for at, best in enumerate(np.argmin(losses, axis=0)):
+                    key, fit = fits[best]
+                    line = _Fit(*(part[..., at] for part in fit))
+                    self._keep(columns[at], key, line, truth[rows, at], rows)
 
     @property
-    def arrays(self) -> list[str]:
+    def arrays(self) -> tuple[str, ...]:
         """The names of the arrays that it reads, the one that serves most columns first."""
-        names = [key[0] for key, _ in self._lines.values()]
-        return sorted(set(names), key=lambda name: (-names.count(name), name))
+        names = Counter(sorted(key[0] for key, _, _ in self._lines.values()))
+        return tuple(name for name, _ in names.most_common())
 
     def predict(self, matrices: Features, count: int) -> Floats:
         """(count, d + c) estimates in the units of `targets`; NaN where nothing was learned."""
-        estimates = np.full((count, self.held_out.shape[-1]), np.nan)
-        for column, (key, line) in self._lines.items():
+        estimates = np.full((count, self.held_out.shape[1]), np.nan)
+        for column, (key, weights, intercept) in self._lines.items():
             if key in matrices:
-                estimates[:, column] = matrices[key] @ line.weights + line.intercept
+                estimates[:, column] = matrices[key] @ weights + intercept
         return estimates
 
-    def _choose(self, column: int, lines: list[tuple[Key, _Line]], truth: Floats, rows: Bools) -> None:
-        """Keep the best line, rescaled to be the truth plus an error, as the decoder expects.
+    def _keep(self, column: int, key: Key, line: _Fit, truth: Floats, rows: Bools) -> None:
+        """Keep one column's line if it follows the truth, rescaled to be the truth plus an error.
 
         A regression shrinks towards the mean, and the decoder would do so a second time.
         """
-        key, line = min(lines, key=lambda pair: float(_loss(pair[1].held_out[rows], truth[rows])))
-        found, wanted = line.held_out[rows], truth[rows]
-        if not (variation := np.square(wanted - wanted.mean()).sum()):
+        found = line.held_out[rows]
+        deviations = truth - truth.mean()
+        variation = np.square(deviations).sum()
+        if not variation:
             return
-        slope = (wanted - wanted.mean()) @ found / variation
-        offset = found.mean() - slope * wanted.mean()
-        if slope > _SURE * np.std(found - slope * wanted) / np.sqrt(variation) + _ROUNDING:
+        slope = deviations @ found / variation
+        offset = found.mean() - slope * truth.mean()
+        standard_error = np.std(found - slope * truth) / np.sqrt(variation)
+        if slope > _SURE * standard_error + _ROUNDING:
             self.held_out[:, column] = (line.held_out - offset) / slope
-            scaled = _Line(line.weights / slope, (line.intercept - offset) / slope, self.held_out[:, column])
-            self._lines[column] = key, scaled
+            self._lines[column] = (key, line.weights / slope, (line.intercepts - offset) / slope)
 
 
 def _shortlist(matrices: Features, targets: Floats, labels: Ints, n_classes: int) -> list[Key]:
     """The sets of features that do best at the values, and the one that does best at the label."""
-    losses, rows = {}, np.ones(len(targets), bool)
+    rows = np.ones(len(targets), bool)
+    at_values = {}
+    at_label = {}
     for key, matrix in matrices.items():
         fits = _fits(matrix, targets, rows, labels)
-        if each := [_loss(np.column_stack([line.held_out for line in lines]), targets) for lines in fits]:
-            losses[key] = [part.mean(axis=1).min() for part in np.split(np.array(each), [-n_classes], axis=1)]
-    by_values, by_label = (sorted(losses, key=lambda key: losses[key][part]) for part in (0, 1))
-    return list(dict.fromkeys(by_values[:_SHORTLIST] + by_label[:1]))
+        losses = np.array([_loss(fit.held_out, targets) for fit in fits])
+        if len(losses):
+            at_values[key] = losses[:, :-n_classes].mean(axis=1).min()
+            at_label[key] = losses[:, -n_classes:].mean(axis=1).min()
+    best = sorted(at_values, key=at_values.__getitem__)[:_SHORTLIST]
+    best += sorted(at_label, key=at_label.__getitem__)[:1]
+    return list(dict.fromkeys(best))
 
 
 def _loss(estimates: Floats, truth: Floats) -> Floats:
-    """The mean squared error of each column, in which no one patient counts for more than a wild value."""
-    return np.square(estimates - truth).clip(max=_WILD**2).mean(axis=0)
+    """The mean squared error of each column, in which no one patient counts for more than a clipped value."""
+    return np.square(estimates - truth).clip(max=_CLIP**2).mean(axis=0)
 
 
-def _standardised(matrix: Floats, rows: Bools) -> tuple[Floats, Floats, Floats]:
-    """The features with mean 0 and spread 1 over `rows`, their means, and 1 / spread (0 if constant)."""
-    mean, spread = matrix[rows].mean(axis=0, dtype=np.float64), matrix[rows].std(axis=0, dtype=np.float64)
+def _fits(matrix: Floats, targets: Floats, rows: Bools, labels: Ints) -> Iterator[_Fit]:
+    """Each way to learn `targets` from those `rows` of the matrix; none if its features are constant."""
+    mean = matrix[rows].mean(axis=0, dtype=float)
+    spread = matrix[rows].std(axis=0, dtype=float)
     varies = spread > _ROUNDING * np.maximum(_ROUNDING * spread.max(), np.abs(mean))
+    if not varies.any():
+        return
     factor = 1 / np.where(varies, spread, np.inf)
-    return (matrix - mean) * factor, mean, factor
+    points = (matrix - mean) * factor
+    for fit in (*_ridge(points, targets, rows, varies.sum()), *_few_entries(points, targets, rows, labels)):
+        weights = fit.weights * factor[:, None]
+        yield _Fit(weights, fit.intercepts - mean @ weights, fit.held_out)
 
 
-def _ridge(points: Floats, mean: Floats, factor: Floats, targets: Floats, rows: Bools) -> list[list[_Line]]:
-    """For each penalty, a ridge regression of each column, with leave-one-out estimates in closed form."""
-    points, size = points / np.sqrt(np.count_nonzero(factor)), np.sqrt(np.count_nonzero(factor))
-    values, vectors = np.linalg.eigh(points[rows] @ points[rows].T + _INTERCEPT)
-    projected, results = vectors.T @ targets[rows], []
+def _ridge(points: Floats, targets: Floats, rows: Bools, n_varying: int) -> Iterator[_Fit]:
+    """A ridge regression for each penalty, with leave-one-out estimates in closed form."""
+    length = np.sqrt(n_varying)
+    points = points / length
+    taught = points[rows]
+    values, vectors = np.linalg.eigh(taught @ taught.T + _INTERCEPT)
+    projected = vectors.T @ targets[rows]
     for penalty in _PENALTIES:
         inverse = 1 / (values.clip(0) + penalty)
         dual = vectors * inverse @ projected
-        weights, constant = points[rows].T @ dual, _INTERCEPT * dual.sum(axis=0)
-        held_out = points @ weights + constant
-        held_out[rows] = targets[rows] - dual / (np.square(vectors) @ inverse)[:, None]
-        weights *= factor[:, None] / size
-        results.append(list(map(_Line, weights.T, constant - mean @ weights, held_out.T)))
-    return results
+        weights = taught.T @ dual
+        intercepts = _INTERCEPT * dual.sum(axis=0)
+        held_out = points @ weights + intercepts
+        diagonal = vectors**2 @ inverse
+        held_out[rows] = targets[rows] - dual / diagonal[:, None]
+        yield _Fit(weights / length, intercepts, held_out)
 
 
-def _few_entries(
-    points: Floats, mean: Floats, factor: Floats, targets: Floats, rows: Bools, labels: Ints
-) -> list[list[_Line]]:
+def _few_entries(points: Floats, targets: Floats, rows: Bools, labels: Ints) -> list[_Fit]:
     """Each column from the entry that follows it best, and from that with the best within each class.
 
     This needs few shadows however long the array is, where it holds a value in plain or in sums by class.
     """
-    squares, columns, folds = np.square(points), np.arange(targets.shape[1]), np.cumsum(rows) % _FOLDS
-    classes = [labels == label for label in np.unique(labels)[:_MOST_CLASSES]]
+    squares = points**2
+    columns = np.arange(targets.shape[1])
+    classes = labels == np.unique(labels)[:_MOST_CLASSES, None]
 
-    def best(used: Bools) -> Ints:
-        count = max(int(used.sum()), 1)
-        variation = used @ squares - np.square(used @ points) / count
-        covariation = np.abs((targets[used] - targets[used].sum(axis=0) / count).T @ points[used])
-        return np.argmax(covariation / np.sqrt(np.where(variation > _ROUNDING, variation, np.inf)), axis=1)
+    def best_entries(used: Bools) -> Ints:
+        count = max(used.sum(), 1)
+        variation = used @ squares - (used @ points) ** 2 / count
+        variation[variation <= _ROUNDING] = np.inf
+        deviations = targets[used] - targets[used].sum(axis=0) / count
+        correlations = deviations.T @ points[used] / np.sqrt(variation)
+        return np.abs(correlations).argmax(axis=1)
 
-    held_out, results = np.empty((2, *targets.shape)), []
-    for fold in (None, *range(_FOLDS)):
-        used = rows if fold is None else rows & (folds != fold)
-        entries = np.column_stack([best(used), *(best(used & members) for members in classes)])
-        for estimates, chosen in zip(held_out, (entries[:, :1], entries), strict=True):
-            design = np.dstack([points[:, chosen], np.ones(targets.shape)]).transpose(1, 0, 2)
-            gram = design[:, used].mT @ design[:, used] + _ROUNDING * np.eye(design.shape[2])
-            solved = np.linalg.solve(gram, design[:, used].mT @ targets[used].T[..., None])
-            asked = slice(None) if fold is None else rows & ~used
-            estimates[asked] = (design[:, asked] @ solved)[..., 0].T
-            if fold is None:
-                weights = np.zeros((len(columns), len(mean)))
-                np.add.at(weights, (columns[:, None], chosen), solved[:, :-1, 0] * factor[chosen])
-                results.append(list(map(_Line, weights, solved[:, -1, 0] - weights @ mean, estimates.T)))
-    return results
+    def fit(used: Bools) -> Iterator[_Fit]:
+        entries = np.column_stack([best_entries(group) for group in (used, *(used & classes))])
+        for chosen in (entries[:, :1], entries):
+            # One small least-squares problem for each column, solved side by side.
+            design = np.dstack([points[:, chosen], np.ones(targets.shape)]).swapaxes(0, 1)
+            taught = design[:, used]
+            gram = taught.mT @ taught + _ROUNDING * np.eye(design.shape[2])
+            solved = np.linalg.solve(gram, taught.mT @ targets[used].T[..., None])
+            weights = np.zeros((points.shape[1], len(columns)))
+            np.add.at(weights, (chosen, columns[:, None]), solved[:, :-1, 0])
+            yield _Fit(weights, solved[:, -1, 0], (design @ solved)[..., 0].T)
 
-
-def _fits(matrix: Floats, targets: Floats, rows: Bools, labels: Ints) -> list[list[_Line]]:
-    """For each way to learn from those `rows`, a line for each column."""
-    points, mean, factor = _standardised(matrix, rows)
-    if not factor.any():
-        return []
-    return _ridge(points, mean, factor, targets, rows) + _few_entries(
-        points, mean, factor, targets, rows, labels
-    )
+    fits = list(fit(rows))
+    folds = np.cumsum(rows) % _FOLDS
+    for fold in range(_FOLDS):
+        left_out = rows & (folds == fold)
+        for whole, without in zip(fits, fit(rows & ~left_out), strict=True):
+            whole.held_out[left_out] = without.held_out[left_out]
+    return fits

@@ -1,12 +1,12 @@
 """How well an attack's scores tell members from non-members."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints
+from simulations.experiment.intervals import Estimate
 
-FALSE_POSITIVE_RATES = (0.01, 0.001)
 FEWEST_FALSE_POSITIVES = 10
 """A rate is reported only where the non-members are enough for it to stand for this many errors."""
 _RESAMPLES = 400  # enough for a standard error to be within about 4%
@@ -18,56 +18,86 @@ class Roc:
 
     Attributes:
         low, high: the 95% interval of `auc`.
-        true_positive_rates: at each of `FALSE_POSITIVE_RATES`; None where the sample is too small.
-        curve: (2, m) the false and the true positive rate at each threshold.
+        tpr_at_1_percent, tpr_at_0_1_percent: the true-positive rate at that false-positive rate; None where
+            the sample is too small.
+        curve: the false and the true positive rate at each threshold.
         resampled: the AUC of each resample. Two attacks on the same trials share the resamples.
     """
 
     auc: float
     low: float
     high: float
-    true_positive_rates: tuple[float | None, ...]
     members: int
     non_members: int
-    curve: Floats = field(repr=False)
-    resampled: Floats = field(repr=False)
+    tpr_at_1_percent: float | None
+    tpr_at_0_1_percent: float | None
+    curve: tuple[Floats, Floats]
+    resampled: Floats
+
+    @property
+    def estimate(self) -> Estimate:
+        """The AUC with its interval."""
+        return Estimate(self.auc, self.low, self.high, self.members)
 
 
 def measure_roc(scores: Floats, member: Bools) -> Roc:
     """From (trials, candidates) arrays, where a higher score says "member". Both kinds must occur.
 
     The scores of one trial come from one model and depend on each other, so whole trials are resampled.
+
+    Example:
+        >>> measure_roc(np.array([[0.9, 0.1], [0.4, 0.6]]), np.array([[True, False], [True, False]])).auc
+        0.75
     """
-    n_trials, inside = len(scores), member.ravel()
-    rank = np.unique(-scores.ravel(), return_inverse=True)[1]
-    counts = np.cumsum(
-        [np.bincount(rank[side] + 1, None, rank.max() + 2) for side in (~inside, inside)], axis=1
+    trials = len(scores)
+    members = int(member.sum())
+    non_members = member.size - members
+    rank = np.unique(-scores, return_inverse=True)[1]
+    false = _share_ranked(rank, ~member)
+    true = _share_ranked(rank, member)
+    auc = float(np.trapezoid(true, false))
+
+    def true_rate_at(false_rate: float) -> float | None:
+        if false_rate * non_members < FEWEST_FALSE_POSITIVES:
+            return None
+        return float(true[false <= false_rate].max())
+
+    random = np.random.default_rng(0)
+    draws = random.multinomial(trials, np.full(trials, 1 / trials), _RESAMPLES)
+    pairs = (draws @ member).sum(axis=1) * (draws @ ~member).sum(axis=1)
+    wins = (draws @ _wins(rank, member) * draws).sum(axis=1)
+    resampled = wins / pairs.clip(1)
+    low, high = _interval(auc, resampled, trials, min(members, non_members))
+    return Roc(
+        auc,
+        low,
+        high,
+        members,
+        non_members,
+        true_rate_at(0.01),
+        true_rate_at(0.001),
+        (false, true),
+        resampled,
     )
-    curve, outside = counts / counts[:, -1:].clip(1), int(np.count_nonzero(~inside))
-    draws = np.random.default_rng(0).multinomial(n_trials, np.full(n_trials, 1 / n_trials), _RESAMPLES)
-    pairs = (draws @ member.sum(axis=1)) * (draws @ (~member).sum(axis=1))
-    resampled = (draws @ _wins(rank.reshape(scores.shape), member) * draws).sum(axis=1) / pairs.clip(1)
-    rates = tuple(
-        float(curve[1, curve[0] <= rate].max()) if rate * outside >= FEWEST_FALSE_POSITIVES else None
-        for rate in FALSE_POSITIVE_RATES
-    )
-    auc, members = _area(curve), inside.size - outside
-    low, high = _interval(auc, resampled, n_trials, min(members, outside))
-    return Roc(auc, low, high, rates, members, outside, curve, resampled)
+
+
+def _share_ranked(rank: Ints, chosen: Bools) -> Floats:
+    """The share of the `chosen` that come before each rank, from 0 up to 1."""
+    counts = np.bincount(rank[chosen] + 1, minlength=rank.max() + 2)
+    return counts.cumsum() / max(chosen.sum(), 1)
 
 
 def _wins(rank: Ints, member: Bools) -> Floats:
     """(trials, trials) how often a member of one ranks before a non-member of another; a tie counts half."""
-    order = np.argsort(rank[member])
-    ranks, trial = rank[member][order], np.nonzero(member)[0][order]
     wins = []
-    for others in (np.sort(row[~inside]) for row, inside in zip(rank, member, strict=True)):
-        behind = len(others) - (others.searchsorted(ranks) + others.searchsorted(ranks, "right")) / 2
-        wins.append(np.bincount(trial, behind, len(rank)))
+    for ranks, inside in zip(rank, member, strict=True):
+        tied = np.bincount(ranks[~inside], minlength=rank.size)
+        behind = tied.sum() - tied.cumsum() + tied / 2
+        wins.append(behind[rank].sum(axis=1, where=member))
     return np.transpose(wins)
 
 
-def _interval(auc: float, resampled: Floats, n_trials: int, fewest: int) -> tuple[float, float]:
+def _interval(auc: float, resampled: Floats, trials: int, fewest: int) -> tuple[float, float]:
     """Wilson's interval for a share that has the AUC's standard error, with Student's t for the trials.
 
     The resamples' own percentiles are too narrow for few trials, and have no width at an AUC of 1. Where
@@ -75,13 +105,12 @@ def _interval(auc: float, resampled: Floats, n_trials: int, fewest: int) -> tupl
     """
     from scipy.special import stdtrit
 
-    freedom = max(n_trials - 1, 1)
-    variance, spread = float(resampled.var()) * n_trials / freedom, max(auc * (1 - auc), 0.0)
+    freedom = max(trials - 1, 1)
+    variance = float(resampled.var()) * trials / freedom
+    spread = max(auc * (1 - auc), 0.0)
     size = spread / variance if min(spread, variance) > 1e-12 else max(fewest, 1)
     pull = float(stdtrit(freedom, 0.975)) ** 2 / size
-    middle, reach = (auc + pull / 2) / (1 + pull), (pull * spread + pull**2 / 4) ** 0.5 / (1 + pull)
-    return min(max(middle - reach, 0.0), auc), max(min(middle + reach, 1.0), auc)
-
-
-def _area(curve: Floats) -> float:
-    return float(np.trapezoid(curve[1], curve[0]))
+    middle = (auc + pull / 2) / (1 + pull)
+    reach = (pull * spread + pull**2 / 4) ** 0.5 / (1 + pull)
+    low, high = np.clip([middle - reach, middle + reach], 0, 1).tolist()
+    return min(low, auc), max(high, auc)

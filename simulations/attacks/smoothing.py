@@ -5,19 +5,17 @@ how likely it makes that evidence: the known patients, to guess at a row, or a c
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from pateraser_fl.arrays import Floats
-from pateraser_fl.learning.local_metric import recovered_sums
-from pateraser_fl.learning.mask import Sums, true_sums
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import Task
 from pateraser_fl.learning.update import Update
 from pateraser_fl.methods.exact import Exact
+from pateraser_fl.methods.exact.local import Sums, recovered_sums, true_sums
 from simulations.attacks.wiener import runs_of, smooth
 
 _MOST_KNOWN = 8000  # patients that are weighed, to bound the time
@@ -51,39 +49,44 @@ class Evidence(NamedTuple):
 
 
 class SumsReader:
-    """Turns updates and rows into vectors of sums, in which the mask's noise at level 1 has variance 1."""
+    """Turns updates and rows into vectors of sums, in which the mask's noise at level 1 has variance 1.
+
+    Attributes:
+        known, of_known: the known patients that are weighed, and their vectors.
+        weigher: for a patient like those, in a shard of such patients.
+    """
 
     def __init__(self, method: Exact, task: Task, known: Rows) -> None:
         self.method = method
         self.task = task
         self.bounds = method.bounds(task)
-        self.known = known.take(np.arange(min(len(known), _MOST_KNOWN)))
+        self.known = known.take(np.arange(len(known))[:_MOST_KNOWN])
 
+        # The noise's deviation in each entry. Those below the diagonal of Σ φφᵀ only repeat others.
         pilot = list(islice(self._sums_of_each(self.known), _PILOT_ROWS))
-        ones = Sums(*map(np.ones_like, pilot[0]))
-        deviations = Sums(*map(np.multiply, ones, self.bounds.deviations()))
-        diagonal = np.eye(len(ones.products), dtype=bool)
-        deviations.products[~diagonal] /= np.sqrt(2)
-        distinct = np.flatnonzero(_flat(ones._replace(products=np.triu(ones.products))))
-        signal = np.std([_flat(sums)[distinct] for sums in pilot], axis=0) / _flat(deviations)[distinct]
+        noise = Sums(*map(np.full_like, pilot[0], self.bounds.deviations()))
+        noise.products[np.triu_indices_from(noise.products, 1)] /= np.sqrt(2)
+        deviations = _flat(noise._replace(products=np.triu(noise.products)))
+        distinct = np.flatnonzero(deviations)
+
+        signal = np.std([_flat(sums)[distinct] for sums in pilot], axis=0) / deviations[distinct]
         self._entries = distinct[np.argsort(-signal, kind="stable")[:_MOST_ENTRIES]]
-        self._deviations = _flat(deviations)[self._entries]
+        self._deviations = deviations[self._entries]
+        self.of_known = self.of_rows(self.known)
+        self.weigher = Weigher(self.of_known, self.of_known)
 
     def of_update(self, update: Update) -> Floats:
+        """(k,) the noisy sums from which the update was made."""
         return self._vector(recovered_sums(update, self.bounds))
 
     def of_rows(self, rows: Rows) -> Floats:
         """(n, k) what each row would add as a patient's only one."""
         return np.array([self._vector(sums) for sums in self._sums_of_each(rows)])
 
-    @cached_property
-    def of_known(self) -> Floats:
-        return self.of_rows(self.known)
-
     def _sums_of_each(self, rows: Rows) -> Iterator[Sums]:
         points = self.method.features(rows.features, self.task)
-        for at in range(len(rows)):
-            yield true_sums(points[[at]], rows.labels[[at]], rows.keys[[at]], self.bounds)
+        for row in np.arange(len(rows))[:, None]:
+            yield true_sums(points[row], rows.labels[row], rows.keys[row], self.bounds)
 
     def _vector(self, sums: Sums) -> Floats:
         return _flat(sums)[self._entries] / self._deviations
@@ -98,29 +101,31 @@ class Weigher:
     """
 
     def __init__(self, others: Floats, candidates: Floats) -> None:
-        self._n_others = len(others)
+        self._n_others, width = others.shape
         self._mean = others.mean(axis=0)
         centred = (others - self._mean).astype(np.float32)  # single precision halves the time
         variances, self._directions = np.linalg.eigh(centred.T @ centred / len(others))
-        unseen = _UNSEEN * variances.mean() * min(len(variances) / len(others), 1)
-        self._variances = variances.clip(0).astype(np.float64) + unseen
+        unseen = _UNSEEN * variances.mean() * min(width / len(others), 1)
+        self._variances = variances.clip(0).astype(float) + unseen
         self._candidates = self._rotated(candidates)
 
     def smoothed(self, steps: Sequence[Step]) -> Evidence:
         """On a patient of each step, from all earlier and later updates of the same shard."""
-        requests = np.array([step.requests for step in steps])[:, None]
+        requests = np.array([[step.requests] for step in steps])
         changes = self._rotated(np.array([step.change for step in steps]), requests)
         variances = (requests - 1) * self._variances
-        for run in runs_of([step.series for step in steps]):
+        for run in runs_of(step.series for step in steps):
             noise = steps[run[0]].level ** 2 + _LEAST_NOISE
-            changes[run], remaining = smooth(changes[run], requests[run] * self._variances, noise)
+            drift = requests[run] * self._variances
+            changes[run], remaining = smooth(changes[run], drift, noise)
             variances[run] += remaining
         return Evidence(changes, variances)
 
-    def among(self, sums: Floats, patients: int, noise: float) -> Evidence:
-        """On one patient in each of (t, k) sums over that many, whose noise has that variance."""
+    def among(self, sums: Floats, patients: int, level: float) -> Evidence:
+        """On one patient in each of (t, k) sums over that many, masked at that level."""
         others = patients - 1
-        variances = others * (1 + others / self._n_others) * self._variances + noise + _LEAST_NOISE
+        sampling = others * (1 + others / self._n_others) * self._variances
+        variances = sampling + level**2 + _LEAST_NOISE
         return Evidence(self._rotated(sums, patients), np.broadcast_to(variances, sums.shape))
 
     def weights(self, evidence: Evidence) -> Floats:
@@ -138,26 +143,29 @@ class Weigher:
         from scipy.special import logsumexp
 
         estimates, variances = evidence
-        known = logsumexp(_log_likelihoods(evidence, self._candidates), axis=1, b=1 / len(self._candidates))
+        candidates = _log_likelihoods(evidence, self._candidates)
+        known = logsumexp(candidates, axis=1, b=1 / len(self._candidates))
         wider = variances + self._variances
-        gaussian = (np.square(estimates) * (1 / variances - 1 / wider) - np.log(wider / variances)) / 2
-        typical = np.logaddexp(known, gaussian.sum(axis=1))
-        return np.asarray(_log_likelihoods(evidence, self._rotated(rows)) - typical[:, None])
+        gaussian = estimates**2 * (1 / variances - 1 / wider) - np.log(wider / variances)
+        typical: Floats = np.logaddexp(known, gaussian.sum(axis=1) / 2)
+        return _log_likelihoods(evidence, self._rotated(rows)) - typical[:, None]
 
     def _rotated(self, sums: Floats, patients: Floats | int = 1) -> Floats:
-        return (sums - patients * self._mean).astype(np.float32) @ self._directions
+        deviations = sums - patients * self._mean
+        return deviations.astype(np.float32) @ self._directions
 
 
 def level_of(update: Update) -> float:
-    return float(update.extra["mask"])
+    """The level of the mask on an update; 0 without one."""
+    return float(update.arrays["mask"])
 
 
 def _log_likelihoods(evidence: Evidence, rows: Floats) -> Floats:
     """(t, n), each less that of the mean patient."""
     precisions = (1 / evidence.variances).astype(np.float32)
-    fits = (evidence.estimates * precisions) @ rows.T - precisions @ np.square(rows).T / 2
-    return np.asarray(fits, np.float64)
+    fits = (evidence.estimates * precisions) @ rows.T - precisions @ (rows**2).T / 2
+    return np.asarray(fits, float)
 
 
 def _flat(sums: Sums) -> Floats:
-    return np.concatenate([np.ravel(part) for part in sums])
+    return np.concatenate(sums, axis=None)

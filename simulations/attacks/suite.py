@@ -1,124 +1,156 @@
 """The whole audit, and the shorter one whose figures fit in a row of a comparison."""
 
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.errors import InputError
-from pateraser_fl.methods.private.method import Private
+from pateraser_fl.federation.federation import Federation
+from pateraser_fl.federation.patients import Patient
 from pateraser_fl.methods.registry import require
 from pateraser_fl.settings import Settings
 from simulations.attacks.defences import PrivateDefence, TinyShard, private_defence, tiny_shards
-from simulations.attacks.effort import FULL, HEADLINE, REDUCED, Effort, why_slow
 from simulations.attacks.erasure_attacks import ErasureAttacks, Exposure, SmallSites, with_enough_held_out
-from simulations.attacks.forgetting import STAGES, Forgetting, audit_forgetting
+from simulations.attacks.membership import STAGES, Membership, audit_membership, gravest
 from simulations.attacks.one_shard import MaskAudit, audit_mask
-from simulations.attacks.own_attacks import Attack, load_attacks
+from simulations.attacks.own_attacks import load_attacks
+from simulations.attacks.population import sample_patients, simulated_sites
 from simulations.attacks.server import is_maskable
 from simulations.options.commands import AuditOptions
 
-MOST_QUERIES = 5000  # held-out rows behind an AUROC unless --max-queries says otherwise, to bound the time
+MOST_QUERIES = 5000
+"""Held-out rows behind an AUROC unless --max-queries says otherwise, to bound the time."""
 _WATCHED_ERASURES = 400  # at one shard: many times the span over which smoothing averages
+_FEW_ROUNDS = 4  # a method that trains in more is an iterative one
+_SLOW_SECONDS = 0.5  # of processor time for a step that the full audit repeats about a thousand times
+_SMALL_FEDERATION = 100  # patients, as in the membership attack by default
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
+class Effort:
+    """The values of `--shadows`, `--erasures` and `--batches`, and why a default was lowered, if one was."""
+
+    shadows: int
+    erasures: int
+    batches: tuple[int, ...]
+    why_reduced: str | None = None
+
+
+FULL = Effort(256, 200, (4, 16, 64, 256))
+HEADLINE = Effort(128, 100, ())
+REDUCED = Effort(32, 30, (16,))
+
+
+@dataclass(eq=False)
 class Audit:
-    """The outcome of `run_audit`. It holds no patient's id or values.
+    """The outcome of `run_audit`, under the keys of its JSON. It holds no patient's id or values.
 
     Attributes:
-        settings: the audited federation's. A small cohort has more held out than was asked for.
-        patients, shards, auroc: its training patients, its shards, and its score on `queries` rows.
+        test_share: a small cohort has more held out than was asked for.
+        mask: None where the method has none.
+        effort: None with `--only-mask`, which leaves all that follows as it is here.
+        patients, shards, auroc: the federation's training patients, its shards, its score on `queries` rows.
         known_patients: the held-out patients whom the attackers know.
         shadow_erasures: the erasures of known training patients that they learn from.
         forgetting, withdrawal: of erased patients, and of a withdrawn site. Each is None where the method
             refuses that, and the second also with one site.
-        exposures: by batch size, from 1 up; none if the method erases no single patients.
-        small_sites: None where the sites are much of a size.
+        revealed: by batch size, from 1 up; none if the method erases no single patients.
         skipped_batches: those too large for the federation.
+        idle_attacks: a researcher's that gave no estimate.
+        small_sites: None where the sites are much of a size.
         private: None where that is the audited method, or nobody was erased.
-        mask: None where the method has none.
-        notes: the audited model's.
-        effort, why_reduced: what was used, and why a default was lowered, if one was.
-        own_attacks: the names of a researcher's.
+        notes: the audited model's, and one on a lowered effort.
     """
 
-    settings: Settings
-    patients: int
-    shards: int
-    auroc: float | None
-    queries: int
-    known_patients: int
-    shadow_erasures: int
-    forgetting: Forgetting | None
-    withdrawal: Forgetting | None
-    exposures: tuple[Exposure, ...]
-    small_sites: SmallSites | None
-    skipped_batches: tuple[int, ...]
-    tiny_shards: tuple[TinyShard, ...]
-    private: PrivateDefence | None
-    mask: MaskAudit | None
-    notes: tuple[str, ...]
-    effort: Effort
-    why_reduced: str | None
-    own_attacks: tuple[str, ...]
+    test_share: float | None
+    mask: MaskAudit | None = None
+    effort: Effort | None = None
+    patients: int = 0
+    shards: int = 0
+    auroc: float | None = None
+    queries: int = 0
+    known_patients: int = 0
+    shadow_erasures: int = 0
+    forgetting: Membership | None = None
+    withdrawal: Membership | None = None
+    revealed: Sequence[Exposure] = ()
+    skipped_batches: Sequence[int] = ()
+    idle_attacks: Sequence[str] = ()
+    small_sites: SmallSites | None = None
+    tiny_shards: Sequence[TinyShard] = ()
+    private: PrivateDefence | None = None
+    notes: tuple[str, ...] = ()
 
     @property
-    def memberships(self) -> list[Forgetting]:
-        """Those of `forgetting` and `withdrawal` that were measured: at least one."""
-        return [one for one in (self.forgetting, self.withdrawal) if one is not None]
+    def memberships(self) -> dict[str, Membership]:
+        """Those of `forgetting` and `withdrawal` that were measured, by the name of the event."""
+        both = {"erasure": self.forgetting, "withdrawal": self.withdrawal}
+        return {event: measured for event, measured in both.items() if measured}
+
+    def headline(self) -> dict[str, float | str | None]:
+        """The figures of `audit_headline`. The AUCs are those of the group that decided the verdict."""
+        group = gravest(next(iter(self.memberships.values())).groups)
+        single = self.revealed[0] if self.revealed else None
+        server = single.server if single else None
+        return {
+            "forgetting": group.verdict,
+            **{f"membership_{stage}": getattr(group, stage).auc for stage in STAGES},
+            "outsider_auc": single.outsider.auc if single else None,
+            "reconstruction": server.values.mean if server else None,
+            "population_guess": server.guessed_values.mean if server else None,
+        }
 
 
-def run_audit(cohort: Cohort, settings: Settings, options: AuditOptions) -> Audit | MaskAudit:
+def run_audit(cohort: Cohort, settings: Settings, options: AuditOptions) -> Audit:
     """Attack simulated federations of those patients and settings, and measure the defences."""
     own = load_attacks(options.attacks)
-    settings = with_enough_held_out(cohort, replace(settings, simulated=True))
+    settings = with_enough_held_out(cohort, settings)
+    method = settings.method
     erases, withdraws = _events(settings)
-    has_mask = erases and is_maskable(settings.method, settings.task())
-    if options.only_mask:
-        if not has_mask:
-            raise InputError("--only-mask needs a method with a mask, such as exact or curves; leave it out.")
-        return _audit_mask(cohort, settings, options, own)
-    defence, queries = options.defence(settings.method), options.max_queries or MOST_QUERIES
-    slow = None if options.shadows and options.erasures and options.batches else why_slow(cohort, settings)
-    usual = REDUCED if slow else FULL
-    effort = Effort(
-        options.shadows or usual.shadows, options.erasures or usual.erasures, options.batches or usual.batches
-    )
+    audit = Audit(settings.test_share)
 
-    attacks = ErasureAttacks(cohort, settings, effort.erasures, own)
-    target, wanted = attacks.target, sorted({1, *effort.batches}) if erases else []
-    single = [attacks.measure()] if erases else []
-    small = attacks.small_sites() if erases else None
-    exposures = (*single, *(attacks.measure(batch) for batch in wanted[1:] if batch <= attacks.largest_batch))
-    forgetting, withdrawal = (
-        audit_forgetting(
-            cohort, settings, options.patients, effort.shadows, withdraw=site, workers=options.workers
+    if not options.only_mask:
+        defence = options.defence(method)
+        effort = _effort(cohort, settings, options)
+        attacks = ErasureAttacks(cohort, settings, effort.erasures, own)
+        target = attacks.target
+        queries = options.max_queries or MOST_QUERIES
+        audit.effort = effort
+        audit.patients = len(target.patients)
+        audit.shards = len(target.shard_sizes)
+        audit.auroc = target.auroc(target.model, target.training, queries)
+        audit.queries = min(len(target.held_out), queries)
+        audit.known_patients = len(attacks.known.rows)
+        audit.notes = target.model.notes
+        if effort.why_reduced:
+            audit.notes += (
+                f"The method is slow ({effort.why_reduced}), so the audit ran with --shadows "
+                f"{effort.shadows} --erasures {effort.erasures}. Larger values make its attacks stronger.",
+            )
+        if erases:
+            _measure_erasures(audit, attacks, effort.batches)
+            audit.forgetting = audit_membership(
+                cohort, settings, options.patients, effort.shadows, workers=options.workers
+            )
+        if withdraws:
+            audit.withdrawal = audit_membership(
+                cohort, settings, options.patients, effort.shadows, workers=options.workers, withdraw=True
+            )
+        audit.tiny_shards = tiny_shards(attacks, audit.auroc, queries)
+        if erases and not method.has_budget:
+            audit.private = private_defence(attacks, defence, queries)
+
+    if erases and is_maskable(method, settings.task()):
+        erasures = options.erasures or _WATCHED_ERASURES
+        audit.mask = audit_mask(
+            cohort, settings, options.shard_patients, erasures, options.seeds, own, options.workers
         )
-        if possible
-        else None
-        for site, possible in ((False, erases), (True, withdraws))
-    )
-    defend = erases and not isinstance(settings.method, Private)
-    return Audit(
-        settings=settings,
-        patients=target.training.n_patients,
-        shards=len(target.shard_sizes),
-        auroc=target.auroc(target.model, queries),
-        queries=min(len(target.held_out), queries),
-        known_patients=len(attacks.known.rows),
-        shadow_erasures=attacks.shadow_erasures if erases else 0,
-        forgetting=forgetting,
-        withdrawal=withdrawal,
-        exposures=exposures,
-        small_sites=small,
-        skipped_batches=tuple(wanted[len(exposures) :]),
-        tiny_shards=tiny_shards(attacks, queries),
-        private=private_defence(attacks, defence, queries) if defend else None,
-        mask=_audit_mask(cohort, settings, options, own) if has_mask else None,
-        notes=target.model.notes,
-        effort=effort,
-        why_reduced=slow,
-        own_attacks=tuple(own),
-    )
+    elif options.only_mask:
+        raise InputError("--only-mask needs a method with a mask, such as exact or curves; leave it out.")
+    return audit
 
 
 def audit_headline(
@@ -133,42 +165,78 @@ def audit_headline(
 
     For a method that erases no single patients, the membership figures are those of a withdrawn site.
     """
-    settings = with_enough_held_out(cohort, replace(settings, simulated=True))
-    erases, exposure = _events(settings)[0], None
-    effort = REDUCED if not (shadows and erasures) and why_slow(cohort, settings) else HEADLINE
-    if (
-        erases
-        and batch <= (attacks := ErasureAttacks(cohort, settings, erasures or effort.erasures)).largest_batch
-    ):
-        exposure = attacks.measure(batch)
-    worlds = shadows or effort.shadows
-    return headline(
-        audit_forgetting(cohort, settings, AuditOptions.patients, worlds, withdraw=not erases), exposure
+    settings = with_enough_held_out(cohort, settings)
+    erases, _ = _events(settings)
+    effort = HEADLINE
+    if not (shadows and erasures) and _why_slow(cohort, settings):
+        effort = REDUCED
+    audit = Audit(settings.test_share)
+    if erases:
+        attacks = ErasureAttacks(cohort, settings, erasures or effort.erasures)
+        if batch <= attacks.target.largest_batch:
+            audit.revealed = [attacks.measure(batch)]
+    audit.forgetting = audit_membership(
+        cohort, settings, _SMALL_FEDERATION, shadows or effort.shadows, withdraw=not erases
     )
+    return audit.headline()
 
 
-def headline(forgetting: Forgetting, exposure: Exposure | None) -> dict[str, float | str | None]:
-    """The AUCs are those of the group that decided the verdict. What was not measured is None."""
-    group, server = forgetting.decisive, exposure.server if exposure else None
-    return {
-        "forgetting": group.verdict,
-        **{f"membership_{stage}": getattr(group, stage).auc for stage in STAGES},
-        "outsider_auc": exposure.outsider.auc if exposure else None,
-        "reconstruction": server.values.mean if server else None,
-        "population_guess": server.guessed_values.mean if server else None,
-    }
-
-
-def _audit_mask(
-    cohort: Cohort, settings: Settings, options: AuditOptions, own: dict[str, Attack]
-) -> MaskAudit:
-    erasures = options.erasures or _WATCHED_ERASURES
-    return audit_mask(cohort, settings, options.shard_patients, erasures, options.seeds, own, options.workers)
+def _measure_erasures(audit: Audit, attacks: ErasureAttacks, batches: Sequence[int]) -> None:
+    """Add what single erasures reveal, also at the smallest sites, and then what each batch does."""
+    audit.shadow_erasures = attacks.shadow_erasures
+    single = attacks.measure()
+    tried = {recovery.attack for attempts in single.attempts.values() for recovery in attempts}
+    audit.idle_attacks = [name for name in attacks.own if name not in tried]
+    audit.small_sites = attacks.small_sites()
+    sizes = sorted(set(batches) - {1})
+    largest = attacks.target.largest_batch
+    audit.revealed = [single, *(attacks.measure(size) for size in sizes if size <= largest)]
+    audit.skipped_batches = [size for size in sizes if size > largest]
 
 
 def _events(settings: Settings) -> tuple[bool, bool]:
     """Whether single patients can be erased, and whether a site can withdraw. One of them must hold."""
-    withdraws = len(settings.shards) > 1 and "withdraw" not in settings.method.refuses
+    refuses = settings.method.refuses
+    withdraws = len(settings.shards) > 1 and "withdraw" not in refuses
     if not withdraws:
         require(settings.method, "erase")
-    return "erase" not in settings.method.refuses, withdraws
+    return "erase" not in refuses, withdraws
+
+
+def _effort(cohort: Cohort, settings: Settings, options: AuditOptions) -> Effort:
+    """What the options ask for, and otherwise the defaults, which are lower for a slow method."""
+    why_slow = None
+    if not (options.shadows and options.erasures and options.batches):
+        why_slow = _why_slow(cohort, settings)
+    default = REDUCED if why_slow else FULL
+    return Effort(
+        options.shadows or default.shadows,
+        options.erasures or default.erasures,
+        options.batches or default.batches,
+        why_slow,
+    )
+
+
+def _why_slow(cohort: Cohort, settings: Settings) -> str | None:
+    """Why the full effort would take too long, as the end of a sentence; None if it would not."""
+    rows = sample_patients(cohort, settings, _SMALL_FEDERATION)
+    small = simulated_sites(rows, settings, _SMALL_FEDERATION)
+    seconds = []
+    for _ in range(2):  # the first may load libraries
+        started = time.process_time()
+        rounds = Federation.create(*small).run_pending().exchanges
+        seconds.append(time.process_time() - started)
+        if rounds > _FEW_ROUNDS:
+            return f"its training takes {rounds} rounds of messages"
+    if min(seconds) > _SLOW_SECONDS:
+        return f"it takes over {_SLOW_SECONDS} s to train on {_SMALL_FEDERATION} patients"
+
+    if "erase" not in settings.method.refuses:
+        federation = Federation.create(cohort, settings)
+        federation.train()
+        first = np.argmax(settings.trains_on(settings.row_keys(cohort)))
+        started = time.process_time()
+        federation.erase(Patient(cohort.sites[first], cohort.ids[first]))
+        if time.process_time() - started > _SLOW_SECONDS:
+            return f"an erasure takes over {_SLOW_SECONDS} s"
+    return None

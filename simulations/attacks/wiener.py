@@ -1,15 +1,19 @@
-"""A Wiener filter for the changes between successive releases, each of which has fresh noise."""
+"""Filters that take the noise out of the changes between successive releases."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
 from pateraser_fl.arrays import Floats
 
+_SHORTEST_SERIES = 8  # fewer rounds say too little about how their noise is related
+_CHANCE = 4.0  # standard errors within which a correlation between rounds is taken to be none
+_LEAST_VARIANCE = 0.01  # keeps the estimated correlations invertible
 
-def runs_of(series: Sequence[Hashable]) -> list[list[int]]:
-    """For each series, the positions that belong to it."""
+
+def runs_of(series: Iterable[Hashable]) -> list[list[int]]:
+    """For each name in `series`, the positions that have it."""
     runs = defaultdict(list)
     for position, name in enumerate(series):
         runs[name].append(position)
@@ -17,7 +21,9 @@ def runs_of(series: Sequence[Hashable]) -> list[list[int]]:
 
 
 def smooth(changes: Floats, drift: Floats, noise: float) -> tuple[Floats, Floats]:
-    """Take out of each change what all the others tell about the noise of its two releases.
+    """A Wiener filter for releases that each have fresh noise of a known size.
+
+    It takes out of each change what all the others tell about the noise of its two releases.
 
     Args:
         changes: (t, k) each release less the next, in k independent directions.
@@ -29,7 +35,39 @@ def smooth(changes: Floats, drift: Floats, noise: float) -> tuple[Floats, Floats
     """
     before, before_variance = _noise_from_the_past(changes, drift, noise)
     after, after_variance = _noise_from_the_past(-changes[::-1], drift[::-1], noise)
-    return changes - before + after[::-1], before_variance + after_variance[::-1]
+    estimates = changes - before + after[::-1]
+    return estimates, before_variance + after_variance[::-1]
+
+
+def without_shared_noise(changes: Floats, series: Sequence[Hashable]) -> Floats:
+    """Each of the (t, m) changes, less what the others of its `series` predict of it, for unknown noise.
+
+    Different patients are independent, so whatever other rounds predict is noise. Its covariance over time
+    is estimated from all m columns, and the result is the best linear estimate under that covariance.
+    """
+    from scipy.linalg import toeplitz
+
+    runs = runs_of(series)
+    longest = max(map(len, runs), default=0)
+    mean = changes.mean(axis=0)
+    spread = changes.std(axis=0)
+    if longest < _SHORTEST_SERIES or not spread.any():
+        return changes
+
+    # The correlation at each lag, through the power spectrum.
+    scaled = (changes - mean) / np.where(spread > 0, spread, np.inf)
+    spectra = (np.fft.rfft(scaled[run], 2 * longest, axis=0) for run in runs)
+    power = sum(np.square(abs(spectrum)).sum(axis=1) for spectrum in spectra)
+    lags = np.fft.irfft(power)[:longest]
+    correlations = lags / lags[0]
+    correlations[abs(correlations) < _CHANCE / np.sqrt(lags[0])] = 0.0
+
+    result = np.empty(changes.shape)
+    for run in runs:
+        values, vectors = np.linalg.eigh(toeplitz(correlations[: len(run)]))
+        precision = vectors / values.clip(_LEAST_VARIANCE) @ vectors.T
+        result[run] = mean + precision @ (changes[run] - mean) / np.diag(precision)[:, None]
+    return result
 
 
 def _noise_from_the_past(changes: Floats, drift: Floats, noise: float) -> tuple[Floats, Floats]:

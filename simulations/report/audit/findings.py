@@ -1,243 +1,218 @@
-"""What an audit found, gravest first; what it did not attack; and which defence would help."""
+"""What an audit found, gravest first, with the defence against each; and what it did not attack."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from simulations.attacks.erasure_attacks import Exposure
-from simulations.attacks.forgetting import STAGES, STAYING, Forgetting, Group, gravest
+from pateraser_fl.methods.method import Method
+from simulations.attacks.erasure_attacks import Exposure, SmallSites
+from simulations.attacks.membership import STAGES, STAYING, Group, Membership, gravest
 from simulations.attacks.one_shard import MaskAudit
-from simulations.attacks.reconstruction import Recovery
 from simulations.attacks.suite import Audit
-from simulations.report.audit.mask import figure_text, mask_unchecked, succeeds
-from simulations.report.audit.sentences import NOT_ATTACKED, attack_title, auc_text, group_title
-from simulations.report.formats import counted
+from simulations.experiment.schema_changes import schema_remark
+from simulations.report.audit.tables import NAMES, auc_text, score_text
 
 GRAVE = 4.0
 """The gravity from which a page is red: the patient is not forgotten, or their row is mostly given away."""
-_GRAVITY = {"not forgotten": 6.0, "suspect": 3.5, "inconclusive": 0.5, "forgotten": 0.0}
-_REMEMBERED, _REBUILT, _SINGLED_OUT, _STAYS_EXPOSED = 3.5, 3.0, 2.0, 1.0
-"""The other gravities. A rebuilt row adds up to 2 and membership up to 1, by the attack's advantage."""
-_SMALL_GAIN = 0.05  # a defence helps where it leaves the server less than this share of values over guessing
+_VERDICTS = {"not forgotten": 6.0, "suspect": 3.5, "inconclusive": 0.5, "forgotten": 0.0}
+_REMEMBERED = 3.5
+_REBUILT = 3.0  # plus up to 2, by the attack's advantage
+_SINGLED_OUT = 2.0  # plus up to 1, likewise
+_STAYS_EXPOSED = 1.0
+_SMALL_GAIN = 0.05  # a batch helps where it leaves the server less than this share of values over guessing
 _SMALL_AUC = 0.65  # and leaves an outsider less than this
-_VERDICTS = {
-    "forgotten": "the attack finds {group} in the original model, and after {event} does no better than "
-    "after retraining",
-    "not forgotten": "after {event} the attack still finds {group} better than after retraining",
-    "suspect": "the attack on {group} scores far below chance, which reveals as much as a score above it",
-    "inconclusive": "the attack is too weak or the sample too small to show whether {group} were forgotten; "
-    "try more --shadows, fewer --patients or, under a mask, --set mask=0",
+_NEXT_STEPS = {
+    "not forgotten": "To forget, use a method whose erasure equals retraining, such as exact; batches do not "
+    "help.",
+    "suspect": "An attack far below chance reveals as much as one above it; try another --seed.",
+    "inconclusive": "For a verdict on forgetting, try more --shadows, fewer --patients or, under a mask, "
+    "--set mask=0.",
 }
+_NO_HISTORY = "Against the server's memory, use a method that keeps no history, or train again without it."
+_SMALL_SITES = "Small sites expose their patients more: raise min_patients, or let them join a larger one."
 
 
 class Finding(NamedTuple):
-    """A sentence, and how grave it is: 0 where an attack failed."""
+    """The result of one attack. Its `gravity` is 0 where the attack failed."""
 
     gravity: float
-    sentence: str
+    attack: str
+    result: str
+    evidence: str
+    advice: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.attack}: {self.result} ({self.evidence})."
 
 
-def findings(audit: Audit | MaskAudit) -> list[Finding]:
-    if isinstance(audit, MaskAudit):
-        return [_under_the_mask(audit)]
-    found = [one for measured in audit.memberships for one in _membership(audit, measured)]
-    if audit.exposures:
-        found += _revealed(audit.exposures[0])
-        if (small := audit.small_sites) is not None:
-            place = f"At the {counted(small.sites, 'smallest site')} (up to {small.patients:,} patients)"
-            found += _worse_at(place, small.exposure, audit.exposures[0])
+def findings(audit: Audit) -> list[Finding]:
+    """All findings, the gravest first."""
+    found: list[Finding] = []
+    for event, measured in audit.memberships.items():
+        found += _membership(event, measured)
+    if audit.revealed:
+        found += _revealed(audit.revealed[0], _defences(audit))
+    if audit.small_sites:
+        found += _worse_at(audit.small_sites, audit.revealed[0])
     if audit.mask:
-        found += findings(audit.mask)
-    return sorted(found, key=lambda one: -one.gravity)
-
-
-def beats_guessing(recovery: Recovery | None) -> bool:
-    """Whether an attack clearly beat guessing, at the values or at the label."""
-    if recovery is None:
-        return False
-    return (recovery.gain.low or 0) > 0 or (recovery.label_gain.low or 0) > 0
-
-
-def unchecked(audit: Audit | MaskAudit) -> list[str]:
-    """What no attack was run on, so that a missing figure is not taken for the absence of a leak."""
-    if isinstance(audit, MaskAudit):
-        return mask_unchecked(audit)
-    first, refuses = audit.exposures[0] if audit.exposures else None, audit.settings.method.refuses
-    why = "the method refuses that" if "withdraw" in refuses else "there is only one site"
-    gaps = {
-        "the erasure of single patients, and what it reveals, since the method refuses it": first is None,
-        f"a withdrawn site, since {why}": audit.withdrawal is None,
-        "what a server can rebuild, since no message of an erasure held any numbers": first
-        and not first.server,
-        "membership in a tiny shard, since no attack reads this method's update": any(
-            one.presence is None for one in audit.tiny_shards
-        ),
-    }
-    tried = {one.attack for found in first.attempts.values() for one in found} if first else set()
-    gaps |= {f"anything by {name}, which gave no estimate": name not in tried for name in audit.own_attacks}
-    lines = [f"{NOT_ATTACKED.capitalize()}: {gap}." for gap, applies in gaps.items() if applies]
-    return lines + unchecked(audit.mask) if audit.mask else lines
+        found.append(_under_the_mask(audit.mask))
+    return sorted(found, key=lambda finding: -finding.gravity)
 
 
 def advice(audit: Audit) -> list[str]:
-    """For each leak that was found, the defence that helps against it, with this audit's figures."""
-    lines = []
-    if audit.mask and not audit.mask.mask:
-        lines.append("The mask is off; leave out --set mask=0 to hide erased rows from a party that watches.")
-    if any(one.verdict == "not forgotten" for one in audit.memberships):
-        lines.append(
-            "To forget, use a method whose erasure equals retraining, such as exact; batches do not help."
-        )
-    if any(map(_remembers, audit.memberships)):
-        lines.append(
-            "Against the server's memory, use a method that keeps no history, or train again without it."
-        )
-    if audit.exposures and _leaks(audit.exposures[0]):
-        lines += [_batching(audit), *_private(audit)]
-    if audit.small_sites and any(_worse_at("", audit.small_sites.exposure, audit.exposures[0])):
-        lines.append(
-            "Small sites expose their patients more: raise min_patients, or let them join a larger one."
-        )
-    return lines
+    """What would help against the leaks that were found, the gravest first."""
+    lines = [line for finding in findings(audit) if finding.gravity for line in finding.advice]
+    return list(dict.fromkeys(lines))
 
 
-def _membership(audit: Audit, measured: Forgetting) -> Iterator[Finding]:
-    group, event = measured.decisive, "erasure" if measured is audit.forgetting else "withdrawal"
-    reason = _VERDICTS[group.verdict].format(group=group_title(group.name), event=event)
-    size = f"AUC among {measured.patients:,} patients"
+def unchecked(audit: Audit, method: Method) -> list[str]:
+    """What no attack was run on, so that a missing figure is not taken for the absence of a leak."""
+    gaps = []
+    if audit.effort and not audit.revealed:
+        gaps.append("the erasure of single patients, and what it reveals, since the method refuses it")
+    if audit.effort and not audit.withdrawal:
+        why = "the method refuses that" if "withdraw" in method.refuses else "there is only one site"
+        gaps.append(f"a withdrawn site, since {why}")
+    if audit.revealed and not audit.revealed[0].server:
+        gaps.append("what a server can rebuild, since no message of an erasure held any numbers")
+    if not all(shard.presence for shard in audit.tiny_shards):
+        gaps.append("membership in a tiny shard, since no attack reads this method's update")
+    gaps += [f"anything by {name}, which gave no estimate" for name in audit.idle_attacks]
+    lines = [f"Not attacked: {gap}." for gap in gaps]
+
+    # An attack that fails even without a mask says nothing about the mask.
+    for answer in audit.mask.answers if audit.mask else ():
+        asked = f"{NAMES[answer.case]}: {NAMES[answer.secret]}"
+        if answer.masked is None:
+            lines.append(f"Not attacked under the mask, for lack of such patients or updates: {asked}.")
+        elif not answer.succeeds(answer.masked) and not answer.succeeds(answer.unmasked):
+            lines.append(f"Unchecked under the mask, for want of a clear success with mask=0: {asked}.")
+    return [*lines, schema_remark(None)]
+
+
+def _membership(event: str, measured: Membership) -> Iterator[Finding]:
+    def evidence(group: Group) -> str:
+        aucs = ", ".join(f"{stage} {getattr(group, stage).auc:.2f}" for stage in STAGES)
+        return f"AUC on {NAMES[group.name]}, among {measured.patients:,}: {aucs}"
+
+    verdict = measured.verdict
     yield Finding(
-        _GRAVITY[group.verdict], f"{group.verdict.capitalize()}: {reason} ({size}: {_aucs(group)})."
+        _VERDICTS[verdict],
+        f"Membership in the model after {event}",
+        verdict,
+        evidence(gravest(measured.groups)),
+        (_NEXT_STEPS.get(verdict, ""),),
     )
-    if _remembers(measured):
-        kept, worlds = gravest(measured.history), measured.shadows + measured.trials
-        finds = kept.verdict == "not forgotten"
-        stale = f"in {measured.stale_worlds:,} of {worlds:,} federations it keeps an array computed with them"
-        attack = f"the attack {'finds' if finds else 'is not shown to find'} {group_title(kept.name)} in it"
-        evidence = f"{stale}, and {attack}" if measured.stale_worlds else attack
-        yield Finding(
-            _REMEMBERED if finds else _STAYS_EXPOSED,
-            f"The server's memory outlives the {event} of patients: {evidence} ({size}: {_aucs(kept)}).",
-        )
-    for one in measured.groups:
-        if one.name == STAYING and one.verdict == "exposed":
-            sentence = f"One model tells whether a patient who stays is in it ({size}: {one.erased.auc:.2f})."
-            yield Finding(_STAYS_EXPOSED, sentence)
-        if one.both_models is not None and one.both_models.low > 0.5:
+    if measured.history:
+        group = gravest(measured.history)
+        is_found = group.verdict == "not forgotten"
+        if is_found or measured.stale_worlds:
             yield Finding(
-                _SINGLED_OUT + 2 * (one.both_models.auc - 0.5),
-                "An outsider with the models from before and after a withdrawal tells who was at that site "
-                f"({size}: {auc_text(one.both_models)}).",
+                _REMEMBERED if is_found else _STAYS_EXPOSED,
+                f"Membership in the server's memory after {event}",
+                "not forgotten" if is_found else "an array outlives it",
+                f"{evidence(group)}; a stale array in {measured.stale_worlds:,} federations",
+                (_NO_HISTORY,),
+            )
+    for group in measured.groups.values():
+        if group.name == STAYING and group.verdict == "exposed":
+            yield Finding(_STAYS_EXPOSED, "Membership of those who stay", "exposed", evidence(group))
+        if group.both_models and group.both_models.low > 0.5:
+            yield Finding(
+                _SINGLED_OUT + 2 * (group.both_models.auc - 0.5),
+                "Who was at a withdrawn site, from both models",
+                "beats chance",
+                f"AUC {auc_text(group.both_models)} among {measured.patients:,} patients",
             )
 
 
-def _under_the_mask(audit: MaskAudit) -> Finding:
-    values, outcome, who = (one for one in audit.answers if one.case == "server")
-    if values.masked is None:
-        return Finding(0.0, "The mask was not attacked, since a shard of that size gave no model.")
-    gravity = _SINGLED_OUT if any(succeeds(one, one.masked) for one in audit.answers) else 0.0
-    if succeeds(values, values.masked):
-        gravity = _REBUILT + 2 * values.masked.figure.mean
-    sentence = (
-        f"Over {audit.erasures:,} erasures at one shard of {audit.patients:,} patients, a server that "
-        f"watches gains {figure_text(values, values.masked)} points of the values and "
-        f"{figure_text(outcome, outcome.masked)} of the outcome."
-    )
-    if who.masked is not None:
-        sentence += (
-            f" It tells whether a row that it knows was erased with AUC {figure_text(who, who.masked)}."
-        )
-    return Finding(gravity, sentence)
-
-
-def _remembers(measured: Forgetting) -> bool:
-    return bool(measured.history) and (
-        measured.stale_worlds > 0 or gravest(measured.history).verdict == "not forgotten"
-    )
-
-
-def _aucs(group: Group) -> str:
-    return ", ".join(f"{stage} {getattr(group, stage).auc:.2f}" for stage in STAGES)
-
-
-def _revealed(exposure: Exposure) -> Iterator[Finding]:
-    parties = {
-        "A server that keeps its messages": exposure.server,
-        "A reader of the server's memory before and after": exposure.history,
-        "An outsider with both models": exposure.outsider_rebuilds,
+def _revealed(single: Exposure, defences: tuple[str, ...]) -> Iterator[Finding]:
+    sources = {
+        "the server's messages": single.server,
+        "the server's memory": single.history,
+        "both models": single.outsider_rebuilds,
     }
-    for party, recovery in parties.items():
+    for source, recovery in sources.items():
         if recovery is None:
             continue
-        result, gravity = "did no better than guessing", 0.0
-        if beats_guessing(recovery):
-            at = "" if (recovery.gain.low or 0) > 0 else " at the label alone"
-            result = f"beats guessing{at}, by {attack_title(recovery)}"
-            gravity = _REBUILT + 2 * max(recovery.gain.mean, 0) / max(1 - recovery.guessed_values.mean, 1e-9)
+        guessed = recovery.guessed_values.mean
+        gravity = _REBUILT + 2 * max(recovery.gain.mean, 0) / max(1 - guessed, 1e-9)
+        if (recovery.gain.low or 0) > 0:
+            result = "beats guessing"
+        elif (recovery.label_gain.low or 0) > 0:
+            result = "beats guessing at the label alone"
+        else:
+            result = "no better than guessing"
+            gravity = 0
         yield Finding(
             gravity,
-            f"{party} {result}: {recovery.values.mean:.1%} of an erased patient's values and "
-            f"{recovery.label.mean:.0%} of the labels are right, where guessing gets "
-            f"{recovery.guessed_values.mean:.1%} and {recovery.guessed_label.mean:.0%}.",
+            f"An erased row, from {source}",
+            result,
+            f"{recovery.values.mean:.1%} of the values and {recovery.label.mean:.0%} of the labels; "
+            f"guessing gets {guessed:.1%} and {recovery.guessed_label.mean:.0%}",
+            defences,
         )
-    roc, start = exposure.outsider, "An outsider with the models from before and after"
-    if exposure.outsider_with_every_model.auc > roc.auc:
-        roc = exposure.outsider_with_every_model
-        start = "An outsider who keeps every model"
-    if roc.low > 0.5:
-        yield Finding(
-            _SINGLED_OUT + 2 * (roc.auc - 0.5), f"{start} tells who was erased with AUC {auc_text(roc)}."
-        )
-    else:
-        yield Finding(0.0, f"{start} did not beat chance at who was erased: AUC {auc_text(roc)}.")
+
+    roc = max(single.outsider, single.outsider_with_every_model, key=lambda roc: roc.auc)
+    source = "both models" if roc is single.outsider else "every model"
+    succeeds = roc.low > 0.5
+    yield Finding(
+        _SINGLED_OUT + 2 * (roc.auc - 0.5) if succeeds else 0,
+        f"Who was erased, from {source}",
+        "beats chance" if succeeds else "no better than chance",
+        f"AUC {auc_text(roc)}",
+        defences,
+    )
 
 
-def _worse_at(place: str, there: Exposure, overall: Exposure) -> Iterator[Finding]:
+def _worse_at(small: SmallSites, overall: Exposure) -> Iterator[Finding]:
     """Findings only where the intervals do not overlap."""
+    there = small.revealed
+    place = f"at sites of up to {small.patients:,} patients"
     if there.server and overall.server and (there.server.gain.low or 0) > (overall.server.gain.high or 0):
-        rebuilt = f"{there.server.values.mean:.1%} of the values, against {overall.server.values.mean:.1%}"
-        yield Finding(_REBUILT, f"{place} the server rebuilds more: {rebuilt} overall.")
+        evidence = f"{there.server.values.mean:.1%} of the values, against {overall.server.values.mean:.1%}"
+        yield Finding(_REBUILT, f"An erased row, {place}", "more exposed", evidence, (_SMALL_SITES,))
     if there.outsider.low > overall.outsider.high:
-        aucs = f"{there.outsider.auc:.2f}, against {overall.outsider.auc:.2f}"
-        yield Finding(_SINGLED_OUT, f"{place} an outsider tells better who was erased: AUC {aucs} overall.")
+        evidence = f"AUC {there.outsider.auc:.2f}, against {overall.outsider.auc:.2f}"
+        yield Finding(_SINGLED_OUT, f"Who was erased, {place}", "more exposed", evidence, (_SMALL_SITES,))
 
 
-def _leaks(exposure: Exposure) -> bool:
-    return any(one.gravity for one in _revealed(exposure))
+def _under_the_mask(audit: MaskAudit) -> Finding:
+    attack = f"The mask, over {audit.erasures:,} erasures at one shard of {audit.patients:,}"
+    values, outcome, who = audit.answers[:3]
+    if values.masked is None:
+        return Finding(0, attack, "not attacked", "a shard of that size gave no model")
+    successes = sum(answer.succeeds(answer.masked) for answer in audit.answers)
+    gravity = _SINGLED_OUT if successes else 0
+    if values.succeeds(values.masked):
+        gravity = _REBUILT + 2 * values.masked.figure.mean
+    remedy = "Against what the mask leaves, take method private."
+    if not audit.mask:
+        remedy = "The mask is off; leave out --set mask=0 to hide erased rows from a party that watches."
+    return Finding(
+        gravity,
+        attack,
+        f"{successes} of {len(audit.answers)} attacks succeed",
+        f"a server that watches gains {score_text(values, values.masked)} points of the values and "
+        f"{score_text(outcome, outcome.masked)} of the outcome; its AUC on a row that it knows is "
+        f"{score_text(who, who.masked)}",
+        (remedy,),
+    )
 
 
-def _left(exposure: Exposure) -> str:
-    outsider = f"an outsider's AUC is {exposure.outsider.auc:.2f}"
-    if exposure.server is None:
-        return outsider
-    return f"the server is {100 * exposure.server.gain.mean:+z.1f} points from guessing and {outsider}"
-
-
-def _is_small(exposure: Exposure) -> bool:
-    gain = 0.0 if exposure.server is None else exposure.server.gain.mean
-    return gain < _SMALL_GAIN and exposure.outsider.auc < _SMALL_AUC
-
-
-def _batching(audit: Audit) -> str:
-    batches = audit.exposures[1:]
-    if not batches:
-        return "Batching requests may help, but no batch was measured; see --batches."
-    if enough := [one for one in batches if _is_small(one)]:
-        return (
-            f"Batching helps, without a guarantee: at {enough[0].batch} requests a round, {_left(enough[0])}."
-        )
-    most = batches[-1]
-    return f"Batching is not enough at {most.batch} requests a round, the most tried: {_left(most)}."
-
-
-def _private(audit: Audit) -> Iterator[str]:
-    if (defence := audit.private) is None:
-        yield "A smaller --epsilon adds more noise."
-    elif defence.exposure is None:
-        yield "Method private bounds what erasures reveal, but could not be measured here; give --range."
-    else:
-        known = audit.auroc is not None and defence.auroc is not None
-        cost = f"; AUROC moves by {100 * ((defence.auroc or 0) - (audit.auroc or 0)):+z.1f} points" * known
-        yield (
-            f"Method private at ε = {defence.method.epsilon:g} has a guarantee outside simulations; "
-            "here, for single requests, "
-            f"{_left(defence.exposure)}{cost}."
-        )
+def _defences(audit: Audit) -> tuple[str, str]:
+    """What batching and method `private` do against a leak of single erasures."""
+    batching = "No batch that was measured hides a request; see --batches."
+    for exposure in audit.revealed[1:]:
+        gain = exposure.server.gain.mean if exposure.server else 0
+        if gain < _SMALL_GAIN and exposure.outsider.auc < _SMALL_AUC:
+            batching = f"Batching helps, without a guarantee, at {exposure.batch} requests a round."
+            break
+    if audit.private is None:
+        return batching, "A smaller --epsilon adds more noise."
+    if audit.private.revealed is None:
+        return batching, "Method private bounds what erasures reveal, but was not measured; give --range."
+    epsilon = audit.private.method_settings["epsilon"]
+    return batching, (
+        f"Method private at ε = {epsilon:g} has a guarantee outside simulations; the table of defences has "
+        "its cost."
+    )

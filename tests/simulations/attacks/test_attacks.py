@@ -15,7 +15,7 @@ from pateraser_fl.methods.private.method import Private
 from pateraser_fl.settings import Settings
 from simulations.attacks.defences import tiny_shards
 from simulations.attacks.erasure_attacks import ErasureAttacks
-from simulations.attacks.forgetting import audit_forgetting, gravest, judge
+from simulations.attacks.membership import audit_membership, gravest, judge
 from simulations.attacks.population import Population
 from simulations.attacks.reconstruction import Clue, Decoder
 from simulations.attacks.roc import measure_roc
@@ -40,8 +40,8 @@ def roc(separation, seed=0, shape=(200, 10)):
 
 
 def forgetting(method):
-    result = audit_forgetting(HOSPITALS, settings(method), patients=30, shadows=64)
-    return result, {group.name: group for group in result.groups}
+    result = audit_membership(HOSPITALS, settings(method), patients=30, shadows=64)
+    return result, result.groups
 
 
 def test_the_auc_counts_ties_as_half():
@@ -54,8 +54,9 @@ def test_the_auc_counts_ties_as_half():
 def test_a_true_positive_rate_is_given_only_with_enough_non_members():
     scores = np.r_[np.arange(1000.0), np.full(30, 989.5), np.full(70, 988.5)].reshape(-1, 1)
     member = np.arange(1100)[:, None] >= 1000
-    assert measure_roc(scores, member).true_positive_rates == (0.3, None)
-    assert measure_roc(scores[1:], member[1:]).true_positive_rates == (None, None)
+    enough = measure_roc(scores, member)
+    assert (enough.tpr_at_1_percent, enough.tpr_at_0_1_percent) == (0.3, None)
+    assert measure_roc(scores[1:], member[1:]).tpr_at_1_percent is None
 
 
 def test_copies_within_a_trial_do_not_narrow_the_interval():
@@ -101,9 +102,9 @@ def test_the_verdict_needs_a_working_attack_and_flags_one_far_below_chance(origi
 def test_an_exact_erasure_scores_the_same_as_retraining_where_the_attack_works():
     result, groups = forgetting(Anchored(anchors_per_class=2))
     assert groups.keys() == {"typical", "outliers", "anchors", "staying"}
-    assert result.verdict == "forgotten" and result.decisive.original.auc >= 0.7
+    assert result.verdict == "forgotten" and gravest(result.groups).original.auc >= 0.7
     assert result.equal_worlds == result.shadows + result.trials
-    assert all(group.erased.auc == group.retrained.auc for group in result.groups)
+    assert all(group.erased.auc == group.retrained.auc for group in groups.values())
     assert abs(groups["typical"].erased.auc - 0.5) < 0.12
     assert groups["staying"].verdict == "exposed"
 
@@ -111,14 +112,14 @@ def test_an_exact_erasure_scores_the_same_as_retraining_where_the_attack_works()
 def test_an_erasure_that_does_nothing_is_caught():
     result, _ = forgetting(Ignore(mask=0))
     assert result.verdict == "not forgotten" and result.equal_worlds < result.shadows
-    assert result.decisive.erased.auc == result.decisive.original.auc >= 0.7
+    assert gravest(result.groups).erased.auc == gravest(result.groups).original.auc >= 0.7
 
 
 @pytest.mark.parametrize(("method", "verdict"), [(Bent(), "forgotten"), (Stubborn(), "not forgotten")])
 def test_a_model_that_learns_only_in_its_encoder_is_attacked_through_it(method, verdict):
     random = np.random.default_rng(0)
     cohort = array_cohort(random.normal(size=(200, 40)), random.integers(2, size=200))
-    result = audit_forgetting(cohort, settings(method, cohort), patients=20, shadows=96)
+    result = audit_membership(cohort, settings(method, cohort), patients=20, shadows=96)
     assert result.verdict == verdict
 
 
@@ -126,15 +127,15 @@ def test_a_model_that_learns_only_in_its_encoder_is_attacked_through_it(method, 
     ("method", "verdict"), [(Exact(mask=0), "forgotten"), (Ignore(mask=0), "not forgotten")]
 )
 def test_a_withdrawn_site_is_attacked_among_unequal_sites(method, verdict):
-    result = audit_forgetting(HOSPITALS, settings(method), patients=30, shadows=64, withdraw=True)
-    (group,) = result.groups
+    result = audit_membership(HOSPITALS, settings(method), patients=30, shadows=64, withdraw=True)
+    (group,) = result.groups.values()
     assert (result.verdict, result.sites, group.name, group.targets) == (verdict, 2, "withdrawn", 21)
     assert (group.both_models.low > 0.5) is (verdict == "forgotten")
 
 
 @pytest.mark.parametrize("keeps", [True, False])
 def test_a_history_that_remembers_whom_the_model_forgot_is_caught(keeps):
-    result = audit_forgetting(HOSPITALS, settings(Archive(keeps=keeps)), patients=20, shadows=48)
+    result = audit_membership(HOSPITALS, settings(Archive(keeps=keeps)), patients=20, shadows=48)
     assert result.equal_worlds == result.shadows + result.trials and result.verdict != "not forgotten"
     assert (gravest(result.history).verdict == "not forgotten") is keeps
     assert (result.stale_worlds > 48) if keeps else (result.stale_worlds == 0)
@@ -148,7 +149,7 @@ def test_an_attack_that_fails_on_the_original_is_inconclusive():
 def test_samples_that_give_no_model_name_the_flag_to_raise():
     one_class = replace(HOSPITALS, labels=np.zeros(len(HOSPITALS), int))
     with pytest.raises(TrainingError, match="raise --patients"):
-        audit_forgetting(one_class, settings(Exact(mask=0)), patients=20, shadows=4)
+        audit_membership(one_class, settings(Exact(mask=0)), patients=20, shadows=4)
 
 
 @pytest.fixture(scope="module")
@@ -181,7 +182,7 @@ def test_the_attacks_fail_under_noise_and_succeed_once_it_is_taken_away(method, 
 
 
 def test_one_update_gives_a_lone_patient_away_and_min_patients_has_a_price(undefended):
-    by_size = {one.patients: one for one in tiny_shards(undefended, 100)}
+    by_size = {one.patients: one for one in tiny_shards(undefended, None, 100)}
     assert by_size[1].recovery.values.mean > 0.99 and by_size[50].recovery.gain.mean < 0.05
     assert by_size[5].presence.auc > 0.9 > by_size[50].presence.auc
     small = np.count_nonzero(undefended.target.training.sites == "small") / len(undefended.target.training)
@@ -190,7 +191,7 @@ def test_one_update_gives_a_lone_patient_away_and_min_patients_has_a_price(undef
 
 def test_the_mask_hides_the_values_of_a_tiny_shard():
     by_size = {
-        one.patients: one for one in tiny_shards(ErasureAttacks(HOSPITALS, settings(Exact()), 40), 100)
+        one.patients: one for one in tiny_shards(ErasureAttacks(HOSPITALS, settings(Exact()), 40), None, 100)
     }
     assert by_size[1].recovery.gain.mean < 0.05 and by_size[5].presence.auc < 0.8
 
@@ -201,7 +202,7 @@ def test_the_papers_scatter_changes_by_the_gap_to_the_anchor_which_rebuilds_the_
     attacks = ErasureAttacks(cohort, settings(Paper(steps=3), cohort, shards_per_site=2), erasures=40)
     server = attacks.measure().server
     assert server.attack == "rank_one" and server.values.mean > 0.9 > 0.75 > server.guessed_values.mean
-    view = undefended.target.erase(undefended.target.shadow, 1).views[0]
+    view = undefended.target.erase(undefended.target.shadow, 1).shards[0]
     assert rank_one_gap(view.before, view.after) is None
 
 
@@ -210,7 +211,7 @@ def test_a_category_counts_once_and_a_missing_value_not_at_all():
     chosen = Settings(Schema("label", ("no", "yes"), columns))
     known = np.array([[50, 1, 0, 0, 70]] * 8 + [[70, 0, 1, 0, 90]] * 4, float)
     cohort = replace(array_cohort(known, np.arange(12) // 8), schema=chosen.schema)
-    decoder = Decoder(Population.of(chosen.rows_by_store(cohort)["hospital"], chosen), chosen.schema)
+    decoder = Decoder(Population(chosen.rows_by_store(cohort)["hospital"], chosen), chosen.schema)
     truth = np.array([[50.5, 0, 0, 1, np.nan, 0, 1]])
     result = decoder.recovery(
         "count_times_centre", [Clue(np.nan_to_num(truth[0]), 0)], np.full(7, 0.01), truth

@@ -61,9 +61,10 @@ def test_the_options_reach_the_json_and_the_page_names_no_patient(table, tmp_pat
     ]
     assert result["private"]["revealed"]["server"]["values"]["mean"] < result["headline"]["reconstruction"]
     assert "secret-" not in page + printed and "<script" not in page and "&lt;script&gt;" in page
-    assert "beats guessing" in result["findings"][0] and "private at ε = 2" in result["advice"][-1]
-    assert page.index("beats guessing") < page.index(result["forgetting"]["verdict"].capitalize() + ":")
-    assert page.count("<svg") >= 2 and result["forgetting"]["verdict"].capitalize() in page
+    assert "beats guessing" in result["findings"][0] and "private at ε = 2" in " ".join(result["advice"])
+    assert page.index("beats guessing") < page.index("Membership in the model after erasure")
+    assert "<svg" in page and result["forgetting"]["verdict"] in page
+    assert "same schema and scale is unchecked" in result["unchecked"][-1]
 
 
 def test_a_column_that_gives_the_label_away_is_named_on_the_page(tmp_path):
@@ -81,8 +82,8 @@ def test_the_summary_says_what_it_could_not_measure(table, capsys):
     assert audit.main([*table, *QUICK, "--batches", "1", "--method", "ignore"]) == 0
     printed = " ".join(capsys.readouterr().out.split())
     assert "Not measured: Method private needs a public range" in printed
-    assert "Anchors are not among the targets" in printed and "did no better than guessing" in printed
-    assert "Forgotten" not in printed
+    assert "Anchors are not among the targets" in printed and "no better than guessing" in printed
+    assert "erasure: forgotten" not in printed and "erasure forgotten" not in printed
 
 
 def test_a_method_with_an_encoder_and_arrays_of_its_own_is_attacked(table, tmp_path, capsys):
@@ -109,7 +110,7 @@ def test_a_method_that_only_withdraws_sites_has_no_figure_for_what_was_not_attac
     )
     assert result["withdrawal"]["shadows"] == 32 and "The method is slow" in result["notes"][-1]
     assert "Not attacked: the erasure of single patients" in page and "guessing" not in page
-    assert "memory outlives the withdrawal" in page and "keeps no history" in result["advice"][0]
+    assert "memory after withdrawal" in page and "keeps no history" in result["advice"][0]
 
 
 def test_method_private_is_audited_with_its_own_flags_even_as_its_account_runs_out(capsys):

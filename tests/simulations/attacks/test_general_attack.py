@@ -10,8 +10,8 @@ from pateraser_fl.methods.private.method import Private
 from pateraser_fl.methods.registry import load_method
 from pateraser_fl.settings import Settings
 from simulations.attacks.erasure_attacks import ErasureAttacks
-from simulations.attacks.features import without_shared_noise
 from simulations.attacks.own_attacks import load_attacks
+from simulations.attacks.wiener import without_shared_noise
 from simulations.baselines.controls import Ignore
 from simulations.hospitals import Hospital, generate_cohort
 from tests.simulations.attacks.methods import Archive, Hidden, ReusedNoise, read_the_sketch
@@ -86,7 +86,7 @@ def test_a_server_that_receives_no_numbers_is_not_attacked():
             return None
 
     exposure = attacks(Mute(), 20).measure()
-    assert exposure.server is None and exposure.history is None and exposure.attempts["server"] == ()
+    assert exposure.server is None and exposure.history is None and exposure.attempts["server"] == []
 
 
 def test_a_researchers_attack_is_scored_and_never_given_a_row_that_it_must_estimate():
@@ -106,18 +106,14 @@ def test_a_researchers_attack_is_scored_and_never_given_a_row_that_it_must_estim
     assert list(load_attacks([read_the_sketch])) == [name]
 
 
-def test_the_choice_of_attack_is_made_without_the_scored_patients_rows():
-    audit = attacks(Hidden(), 30)
-    single = audit._single
-    single.rows = [
-        row if shadow else np.ones_like(row)
-        for row, shadow in zip(single.rows, single.is_shadow, strict=True)
-    ]
-    honest = attacks(Hidden(), 30)
-    clues = [
-        one._attackers["server"].clues(one._single.seen["server"], "regression") for one in (audit, honest)
-    ]
-    np.testing.assert_array_equal(*([clue.values for clue in found] for found in clues))
+def test_the_attackers_are_given_the_rows_of_shadow_patients_only():
+    given = []
+    audited = attacks(Hidden(), 30, [lambda shadows, rows, views: given.extend(rows)])
+    audited.measure()
+    target = audited.target
+    known = audited.decoder.truth(target.patients.take(target.shadow))
+    assert len({row.tobytes() for row in given}) == 30
+    assert {row.tobytes() for row in given} <= {row.tobytes() for row in known}
 
 
 def test_an_attack_that_returns_another_shape_is_told_which_is_wanted():

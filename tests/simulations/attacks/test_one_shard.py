@@ -13,10 +13,10 @@ from pateraser_fl.methods.exact import Exact
 from pateraser_fl.settings import Settings
 from simulations import audit
 from simulations.attacks.one_shard import audit_mask
+from simulations.attacks.suite import Audit
 from simulations.attacks.wiener import smooth
 from simulations.options.shared import SERIAL
-from simulations.report.audit.findings import findings
-from simulations.report.audit.mask import mask_unchecked, succeeds
+from simulations.report.audit.findings import findings, unchecked
 
 
 def cohort_of(n_classes, patients=2400):
@@ -33,6 +33,10 @@ def attacked(method, n_classes=2, erasures=100):
     cohort = cohort_of(n_classes)
     settings = Settings(cohort.schema, method, simulated=True).with_sites(cohort)
     return audit_mask(cohort, settings, 500, erasures, 1, {}, SERIAL)
+
+
+def mask_unchecked(result):
+    return [line for line in unchecked(Audit(None, result), Exact()) if "under the mask" in line]
 
 
 def means(result, side):
@@ -55,7 +59,7 @@ def test_the_filter_is_the_best_linear_estimate_from_all_other_changes():
 
 
 def test_without_the_mask_every_attack_succeeds(default):
-    assert all(succeeds(one, one.unmasked) for one in default.answers) and not mask_unchecked(default)
+    assert all(one.succeeds(one.unmasked) for one in default.answers) and not mask_unchecked(default)
     bare = means(default, "unmasked")
     for case in ("server", "outliers", "lone_patient", "adds_and_erases"):
         assert bare[case, "values"] > 0.4
@@ -88,14 +92,14 @@ def test_an_attack_that_also_fails_without_the_mask_checks_nothing(default):
     failed = replace(first.masked, figure=replace(first.masked.figure, low=-0.01))
     blind = replace(default, answers=(replace(first, masked=failed, unmasked=failed), *others))
     assert mask_unchecked(blind) == [
-        "Unchecked under the mask, since the attack also fails with mask=0: server: values."
+        "Unchecked under the mask, for want of a clear success with mask=0: server: values."
     ]
 
 
 def test_a_shard_that_gives_no_model_is_not_attacked():
     silent = attacked(Exact(min_patients=1000))
     assert len(mask_unchecked(silent)) == len(silent.answers)
-    assert "not attacked" in findings(silent)[0].sentence
+    assert findings(Audit(None, silent))[0].result == "not attacked"
 
 
 def test_one_command_gives_the_table_in_the_terminal_the_json_and_the_page(tmp_path, capsys):
