@@ -8,13 +8,10 @@ from pateraser_fl.cli.shell import warn
 from simulations.experiment.grid import run_grid
 from simulations.options.commands import StudyOptions
 from simulations.report.studies.output import deliver
-from simulations.report.studies.paper import ablation_tables
+from simulations.report.studies.paper import ablation_report
 from simulations.studies.ablation import departures, readings
 from simulations.studies.paper import load_cohorts, method_trials
 from simulations.studies.published import RECALL
-
-_SEEDS, _MAX_QUERIES = 5, 4_000
-_QUICK_SEEDS, _QUICK_QUERIES = 1, 1_000
 
 
 @options_class
@@ -23,20 +20,21 @@ class _Options(StudyOptions):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
     datasets = f"of {', '.join(RECALL)} (default: all found)"
     return _Options.run_command("python -m simulations.ablation", __doc__, _run, argv, datasets=datasets)
 
 
 def _run(options: _Options) -> int:
-    seeds = options.seeds or (_QUICK_SEEDS if options.quick else _SEEDS)
-    queries = options.max_queries or (_QUICK_QUERIES if options.quick else _MAX_QUERIES)
+    seeds = options.seeds or (1 if options.quick else 5)
+    queries = options.max_queries or (1_000 if options.quick else 4_000)
     cohorts, notes = load_cohorts(tuple(RECALL), options.datasets, options.data_dir)
     warn(notes)
     methods = readings() if options.readings else departures()
     trials = list(method_trials(cohorts, methods, seeds, queries))
     records = run_grid(trials, "Scoring methods", workers=options.workers)
-    about = {"plan": {"seeds": seeds, "max_queries": queries}, "notes": notes}
-    deliver(options, about, records, ablation_tables(records, options.readings), {})
+    report = ablation_report(records, notes, options.readings)
+    deliver(options, report, records, {"seeds": seeds, "max_queries": queries}, notes)
     return 0
 
 

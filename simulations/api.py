@@ -1,38 +1,176 @@
 """`compare` and `audit`, which `simulations.experiment` exports and the commands of those names call."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from pateraser_fl.cli.shell import warn
+import pandas as pd
+
+from pateraser_fl.cli.csv_text import tidy_csv
+from pateraser_fl.cli.shell import json_text, warn
+from pateraser_fl.cli.understood import understood_json
+from pateraser_fl.errors import InputError, TrainingError
 from simulations.attacks.suite import run_audit
 from simulations.experiment.grid import run_grid
 from simulations.experiment.records import Models
 from simulations.experiment.resume import FinishedTrials
+from simulations.experiment.trial import Trial, run_trial
 from simulations.options.commands import AuditOptions, CompareOptions
-from simulations.options.inputs import load_inputs
+from simulations.options.inputs import Inputs, load_inputs
 from simulations.report.audit.output import AuditResult
-from simulations.report.comparison.output import Comparison
-from simulations.report.notebook import reproducing_call
+from simulations.report.comparison.document import comparison_report
+from simulations.report.comparison.plots import PLOT_NAMES
+from simulations.report.document import Plot, Report
+from simulations.report.render import notebook_html, plain_text, write_report
+from simulations.report.reproduce import reproducing_call
 from simulations.scenarios.inputs import load_scenario_inputs
 from simulations.studies.comparison import comparison_trials
+from simulations.studies.entries import Entries
 
 __all__ = ["AuditResult", "Comparison", "Models", "audit", "compare"]
 
 
-def compare(data: Any = None, **keywords: Any) -> Comparison:
+def compare(data: Any = None, **keywords: Any) -> "Comparison":
     """Compare unlearning methods on the same splits and erasure requests.
 
-    The keywords are the flags of `python -m simulations.compare`, such as `dataset`, `label`, `seeds`,
-    `erase_random`, `set={"paper.steps": 50}`, `withdraw`, `plant`, `jobs` and `out`. `data` is a DataFrame
-    or files. `methods` lists names and `Method` objects, or maps the names that tables show to those, and
-    `measures` does the same for functions of the original, the unlearned and the retrained model.
-    Bad input raises `InputError` before any training; a run that fails is recorded, and the others go on.
+    Args:
+        data: a DataFrame or files; None for `dataset`, or for synthetic hospitals.
+        **keywords: the flags of `python -m simulations.compare`, such as `label`, `seeds`, `erase_random`,
+            `set={"paper.steps": 50}`, `withdraw`, `plant`, `jobs` and `out`. `methods` lists names and
+            `Method` objects, or maps the names that tables show to those. `measures` does the same for
+            functions of the original, the unlearned and the retrained model.
 
-    >>> result = compare(dataset="breast-cancer", methods=["exact", "ignore"], seeds=1)
-    >>> result.runs["equals_retrain"].tolist()
-    [True, False]
+    Raises:
+        InputError: for bad input, before any training. A run that fails is recorded, and the others go on.
+
+    Example:
+        >>> result = compare(dataset="breast-cancer", methods=["exact", "ignore"], seeds=1)
+        >>> result.runs["equals_retrain"].tolist()
+        [True, False]
     """
     keywords = {"data": data, **keywords}
     return run_comparison(CompareOptions.from_keywords(**keywords), reproducing_call("compare", keywords))
+
+
+def run_comparison(options: CompareOptions, command: str) -> "Comparison":
+    """`compare` with ready options. `command` is what its page gives for repeating it."""
+    scenario, options, inputs = load_scenario_inputs(options)
+    trials = comparison_trials(options, inputs, scenario)
+    inputs = inputs.with_cautions(*(trial.settings.method for trial in trials))
+    warn(inputs.reading.warnings)
+
+    finished = FinishedTrials(options.out / "runs", trials) if options.out else None
+    records = run_grid(trials, "Comparing", keep_going=True, finished=finished, workers=options.workers)
+
+    resumed = len(finished.found) if finished else 0
+    result = Comparison(inputs, trials, Entries(trials, records), command, options.jobs, resumed)
+    if options.out:
+        result.write(options.out)
+    return result
+
+
+@dataclass(eq=False, repr=False)
+class Comparison:
+    """What `compare` returns. It shows its tables when it is printed, or displayed in a notebook."""
+
+    inputs: Inputs
+    _trials: Sequence[Trial]
+    _entries: Entries
+    _command: str
+    _jobs: int
+    _resumed: int
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """A row for each method, point of the sweeps and seed, with its measures: results.csv."""
+        return pd.DataFrame(self._entries.run_rows())
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """A row for each measure of a method and point, with its mean and 95% interval: summary.csv."""
+        return pd.DataFrame(self._entries.summary_rows())
+
+    @cached_property
+    def report(self) -> Report:
+        """The verdict, tables and plots, which `simulations.report.render` shows."""
+        return comparison_report(self._entries, self.inputs, self._command, self._jobs)
+
+    def models(
+        self,
+        method: str | None = None,
+        seed: int | None = None,
+        **sweep: Any,
+    ) -> Models:
+        """The `original`, `unlearned` and `retrained` model of the one run that the arguments leave.
+
+        A run that was resumed from a folder is trained again.
+
+        Args:
+            method: the name that tables show.
+            seed: by default the first.
+            **sweep: the run's swept values.
+        """
+        if seed is None:
+            seed = self._entries.seeds[0]
+        found = [
+            (trial, record)
+            for trial, record in zip(self._trials, self._entries.records, strict=True)
+            if method in (None, record["method"])
+            and seed == record["seed"]
+            and sweep.items() <= record["sweep"].items()
+        ]
+        if len(found) != 1:
+            raise InputError(f"{len(found)} runs match; name one by its method, seed and swept values.")
+        trial, record = found[0]
+        if record.error is not None:
+            raise TrainingError(f"That run failed. {record.error}")
+        again = record if record.models else run_trial(trial)
+        if again.models is None or again["model_sha256"] != record["model_sha256"]:
+            raise TrainingError("That resumed run now gives another model; compare again without `out`.")
+        return again.models
+
+    def json(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+        inputs = self.inputs
+        entries = self._entries
+        trial = entries.first_trial
+        return {
+            "source": inputs.source,
+            "synthetic": inputs.synthetic,
+            "rows": inputs.reading.rows_read,
+            "methods": entries.methods,
+            "seeds": entries.seeds,
+            "sweeps": entries.keys,
+            "validation": inputs.settings.validation,
+            "scenario": trial.scenario and trial.scenario.title,
+            "plant": trial.deletion.plant,
+            "jobs": self._jobs,
+            "resumed_runs": self._resumed,
+            "results": [entry.json() for entry in entries.entries],
+            "warnings": list(inputs.reading.warnings),
+            "understood": understood_json(inputs.reading),
+        }
+
+    def write(self, folder: str | Path) -> None:
+        """Write the files of `--out`, and remove the plots of an earlier comparison that are not redrawn."""
+        results = {
+            "results.json": json_text(self.json()),
+            "results.csv": tidy_csv(self._entries.run_rows()),
+            "summary.csv": tidy_csv(self._entries.summary_rows()),
+        }
+        write_report(Path(folder), self.report, results)
+        drawn = {block.name for block in self.report.blocks() if isinstance(block, Plot)}
+        for name in set(PLOT_NAMES) - drawn:
+            for ending in ("png", "pdf"):
+                Path(folder, f"{name}.{ending}").unlink(missing_ok=True)
+
+    def __repr__(self) -> str:
+        return plain_text(self.report)
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self.report)
 
 
 def audit(data: Any = None, **keywords: Any) -> AuditResult:
@@ -44,22 +182,6 @@ def audit(data: Any = None, **keywords: Any) -> AuditResult:
     """
     keywords = {"data": data, **keywords}
     return run_audit_options(AuditOptions.from_keywords(**keywords), reproducing_call("audit", keywords))
-
-
-def run_comparison(options: CompareOptions, command: str) -> Comparison:
-    """`compare` with ready options. `command` is what its page gives for repeating it."""
-    scenario, options, inputs = load_scenario_inputs(options)
-    trials = comparison_trials(options, inputs, scenario)
-    inputs = inputs.with_cautions(*(trial.settings.method for trial in trials))
-    warn(inputs.reading.warnings)
-    finished = None if options.out is None else FinishedTrials(options.out / "runs", trials)
-    records = run_grid(trials, "Comparing", keep_going=True, finished=finished, workers=options.workers)
-    result = Comparison(
-        inputs, trials, records, len(finished.found) if finished else 0, command, options.jobs
-    )
-    if options.out is not None:
-        result.write(options.out)
-    return result
 
 
 def run_audit_options(options: AuditOptions, command: str) -> AuditResult:

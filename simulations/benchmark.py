@@ -1,10 +1,10 @@
-"""Measure speed and scale against their targets. Run it on a machine that is doing nothing else."""
+"""Measure speed and scale. Run it on a machine that is doing nothing else."""
 
 import os
 import platform
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -14,9 +14,9 @@ from pateraser_fl.cli.shell import progress, warn
 from pateraser_fl.errors import InputError, suggest
 from simulations.cohorts.datasets import DATA_VARIABLE, find_table, load_dataset
 from simulations.options.shared import DataDirOptions, JsonOptions
-from simulations.report.studies.targets import show_speed
-from simulations.studies.speed import cluster, command, ratios, unlearning
-from simulations.studies.speed.scale import ten_times_the_rows
+from simulations.report.studies.measurements import speed_report
+from simulations.report.studies.output import show_study
+from simulations.studies.speed import ratios, scale, unlearning
 from simulations.studies.speed.timing import HEART_SHAPE, Ratio, Workload, generated_table
 
 MEASUREMENTS: dict[str, Callable[[Workload], Iterator[Ratio]]] = {
@@ -26,11 +26,11 @@ MEASUREMENTS: dict[str, Callable[[Workload], Iterator[Ratio]]] = {
     "cores": ratios.two_cores_against_one,
     "batch": ratios.batch_against_training,
     "evaluation": ratios.evaluation_against_faiss,
-    "scale": ten_times_the_rows,
-    "cluster": cluster.more_sites_on_ray,
+    "scale": scale.ten_times_the_rows,
+    "cluster": scale.more_sites_on_ray,
     "shards": ratios.many_shards_against_few,
     "stored": ratios.stored_against_memory,
-    "command": command.many_sites_against_few,
+    "command": scale.many_sites_against_few,
     "peers": unlearning.erasure_against_peers,
     "jobs": unlearning.two_jobs_against_one,
 }
@@ -54,6 +54,7 @@ class _Options(JsonOptions, DataDirOptions):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
     return _Options.run_command("python -m simulations.benchmark", __doc__, _run, argv)
 
 
@@ -63,19 +64,29 @@ def _run(options: _Options) -> int:
         if name not in MEASUREMENTS:
             raise InputError(f"There is no measurement {name!r}; {suggest(name, MEASUREMENTS)}")
     if options.data_dir or find_table("heart"):
-        table, cohort = "heart", load_dataset("heart", options.data_dir).cohort
+        table = "heart"
+        cohort = load_dataset("heart", options.data_dir).cohort
     else:
         warn([f"Timing synthetic rows of the heart table's shape; set {DATA_VARIABLE} for the table itself."])
-        table, cohort = "synthetic", generated_table(HEART_SHAPE[0])
-    work, measured = Workload(cohort, **(_QUICK if options.quick else {})), list[Ratio]()
+        table = "synthetic"
+        cohort = generated_table(HEART_SHAPE[0])
+    work = Workload(cohort, **_QUICK) if options.quick else Workload(cohort)
     if find_table(_STROKE, options.data_dir):
         work = replace(work, hospitals={"dataset": _STROKE, "data_dir": options.data_dir})
+
+    measured: list[Ratio] = []
     with threadpool_limits(1), progress("Measuring", len(names)) as advance:
         for name in names:
             measured += MEASUREMENTS[name](work)
             advance(1)
     machine = f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-    show_speed(measured, table, options.quick, machine, options.json)
+    json = {
+        "table": table,
+        "quick": options.quick,
+        "machine": machine,
+        "ratios": [asdict(ratio) | {"ratio": ratio.value} for ratio in measured],
+    }
+    show_study(speed_report(measured, table, machine), json, options.json)
     return 0
 
 

@@ -9,12 +9,14 @@ from pateraser_fl.cli.understood import print_understood
 from simulations.api import run_comparison
 from simulations.cohorts.datasets import DATASETS
 from simulations.options.commands import CompareOptions
+from simulations.report.render import print_report
 from simulations.report.reproduce import reproducing_command
 
 _PROG = "python -m simulations.compare"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command. The exit status is 1 if a run failed, or none gave a result."""
     return CompareOptions.run_command(_PROG, __doc__, partial(_run, reproducing_command(_PROG, argv)), argv)
 
 
@@ -27,7 +29,7 @@ def _run(command: str, options: CompareOptions) -> int:
         terminal = console()
         if result.inputs.source not in DATASETS:
             print_understood(result.inputs.reading, terminal)
-        result.print(terminal)
+        print_report(result.report, terminal)
         if options.out is not None:
             terminal.print(f"\nThe tables, plots and report.html are in {options.out}")
     statuses = set(result.runs["status"])

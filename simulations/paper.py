@@ -9,7 +9,7 @@ from pateraser_fl.cli.shell import warn
 from simulations.experiment.grid import run_grid
 from simulations.options.commands import StudyOptions
 from simulations.report.studies.output import deliver
-from simulations.report.studies.paper import paper_figures, paper_tables
+from simulations.report.studies.paper import paper_report
 from simulations.studies.paper import QUICK, PaperPlan, load_cohorts, scoring_trials, timing_trials
 from simulations.studies.published import DATASETS
 
@@ -24,6 +24,7 @@ class _Options(StudyOptions):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
     datasets = f"of {', '.join(DATASETS)} (default: all found)"
     return _Options.run_command("python -m simulations.paper", __doc__, _run, argv, datasets=datasets)
 
@@ -35,14 +36,13 @@ def _run(options: _Options) -> int:
     if options.max_queries:
         plan = replace(plan, max_queries=options.max_queries, figure_queries=options.max_queries)
     cohorts, notes = load_cohorts(DATASETS, options.datasets, options.data_dir)
-    if rows := plan.figure_rows:
-        notes.append(f"With --quick, all but Tables II and III use at most {rows:,} rows a data set.")
+    if plan.figure_rows:
+        notes.append(f"With --quick, all but Tables II and III use at most {plan.figure_rows:,} rows each.")
     warn(notes)
     parts = [part for name, part in _PARTS.items() if options.only in (None, name)]
     trials = [trial for part in parts for trial in part(cohorts, plan)]
     records = run_grid(trials, "Measuring", workers=options.workers)
-    figures = paper_figures(records) if options.out else {}
-    deliver(options, {"plan": asdict(plan), "notes": notes}, records, paper_tables(records), figures)
+    deliver(options, paper_report(records, notes), records, asdict(plan), notes)
     return 0
 
 

@@ -1,7 +1,8 @@
-"""Measure the quality of exact and curves against their targets, on held-out patients, paired by seed."""
+"""Measure the quality of exact and curves on held-out patients, paired by seed."""
 
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from pateraser_fl.cli.options import list_option, option, options_class, switch
 from pateraser_fl.cli.shell import at_least, warn
@@ -9,10 +10,12 @@ from pateraser_fl.errors import InputError, suggest
 from simulations.cohorts.datasets import DATA_VARIABLE
 from simulations.experiment.grid import run_grid
 from simulations.options.shared import DataDirOptions, JobsOptions, JsonOptions
-from simulations.report.studies.targets import show_quality
+from simulations.report.studies.measurements import quality_report
+from simulations.report.studies.output import show_study
 from simulations.studies.quality import GROUPS, CheckResult, is_at_hand, quality_trials
 
-_SEEDS, _QUICK_SEEDS = 5, 2
+_SEEDS = 5
+_QUICK_SEEDS = 2
 
 
 @options_class
@@ -23,6 +26,7 @@ class _Options(JsonOptions, JobsOptions, DataDirOptions):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
     return _Options.run_command("python -m simulations.quality", __doc__, _run, argv)
 
 
@@ -31,20 +35,27 @@ def _run(options: _Options) -> int:
         if name not in GROUPS:
             raise InputError(f"There is no group {name!r}; {suggest(name, GROUPS)}")
     seeds = options.seeds or (_QUICK_SEEDS if options.quick else _SEEDS)
-    wanted = [(name, check) for name in dict.fromkeys(options.only or GROUPS) for check in GROUPS[name]]
-    checks = [(name, check) for name, check in wanted if is_at_hand(check.case.table, options.data_dir)]
-    skipped = sorted({check.case.table for _, check in wanted} - {check.case.table for _, check in checks})
+    wanted = {check: name for name in options.only or GROUPS for check in GROUPS[name]}
+    tables = {check.case.table for check in wanted}
+    skipped = sorted(table for table in tables if not is_at_hand(table, options.data_dir))
+    checks = [check for check in wanted if check.case.table not in skipped]
     if skipped:
         missing = f"Not found: {', '.join(skipped)}; name their folder with --data-dir or {DATA_VARIABLE}."
         if not checks:
             raise InputError(missing)
         warn([missing])
-    trials = quality_trials([check for _, check in checks], options.data_dir, seeds, quick=options.quick)
+    trials = quality_trials(checks, options.data_dir, seeds, quick=options.quick)
     records = run_grid(list(trials), "Measuring", workers=options.workers)
     groups: dict[str, list[CheckResult]] = {}
-    for name, check in checks:
-        groups.setdefault(name, []).append(CheckResult.of(check, records))
-    show_quality(groups, {"seeds": seeds, "quick": options.quick, "skipped": skipped}, options.json)
+    for check in checks:
+        groups.setdefault(wanted[check], []).append(check.result(records))
+    json = {
+        "seeds": seeds,
+        "quick": options.quick,
+        "skipped": skipped,
+        "checks": [{"group": name} | asdict(result) for name in groups for result in groups[name]],
+    }
+    show_study(quality_report(groups), json, options.json)
     return 0
 
 

@@ -56,14 +56,22 @@ class ResolvedDeletion:
 def resolve(
     deletion: Deletion, cohort: Cohort, settings: Settings, listed: Sequence[PatientRef] = ()
 ) -> ResolvedDeletion:
-    """Find the patients and the sites, and plant the signal. Whatever is wrong is refused here."""
+    """Find the patients and the sites, and plant the signal. Whatever is wrong is refused here.
+
+    Args:
+        listed: the patients who are erased before the deletion. The signal goes in their rows too.
+    """
     if not deletion:
         return ResolvedDeletion(cohort, settings)
-    sites, keys = _site_names(deletion.sites, cohort), settings.row_keys(cohort)
-    training, target = settings.trains_on(keys), np.zeros(len(cohort), bool)
+    sites = _site_names(deletion.sites, cohort)
+    keys = settings.row_keys(cohort)
+    training = settings.trains_on(keys)
+    target = np.zeros(len(cohort), bool)
     if listed:
         target = rows_of(listed, cohort, Federation.create(cohort, replace(settings, method=Exact())))
-    patients, matching, plant = [], None, None
+
+    patients = []
+    matching = None
     if deletion.where:
         matching = _matching(cohort, deletion.where)
         if not (matching & training).any():
@@ -75,6 +83,8 @@ def resolve(
     target |= np.isin(cohort.sites, sites)
     if not (training & ~target).any():
         raise InputError("That would leave no training patient; forget fewer patients or sites.")
+
+    plant = None
     if deletion.plant is not None:
         settings = settings.with_sites(cohort)  # the scale is that of the rows without the signal
         cohort, plant = planted(

@@ -1,13 +1,16 @@
 """The measures of the unlearning literature, for the original, the unlearned and the retrained model.
 
 A second retraining, on the same patients with other random draws, gives each measure's noise floor.
+`judge` is the one place that turns the measures into a statement about forgetting.
 """
 
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from numbers import Real
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -23,14 +26,30 @@ from pateraser_fl.settings import Settings
 from simulations.cohorts.planted import Classifier, Plant
 from simulations.experiment.intervals import difference
 from simulations.experiment.measures import ROUNDING, query_limit, retrain
-from simulations.experiment.records import Curves, Measures, Models, Records
+from simulations.experiment.records import Curves, Measures, Models, Record, Records
 
+SIDE_BY_SIDE = (
+    "plant",
+    "forget_accuracy",
+    "forget_auroc",
+    "matching_accuracy",
+    "matching_auroc",
+    "retain_accuracy",
+    "retain_auroc",
+    "test_accuracy",
+    "test_auroc",
+    "membership",
+    "neighbours",
+    "distance",
+)
+"""The measures that are taken on all three models, the most telling first."""
 CURVES = ("test_auroc", "forget_accuracy", "plant")
 """The measures that are followed through a method's rounds."""
 _PATIENT_SETS = ("forget", "retain", "test", "matching")
 _OTHER_SEED = 1_000_003
 """Added to the seed for the second retraining: far from the seeds of any comparison."""
-_NEIGHBOURS, _NEIGHBOUR_QUERIES = 10, 500
+_NEIGHBOURS = 10
+_NEIGHBOUR_QUERIES = 500
 """The overlap of 5,000 neighbours has a standard error of about one point."""
 _PRIOR_VOTES = 0.5
 """For each class, so that a class without a vote has a finite loss."""
@@ -44,15 +63,27 @@ class Forgetting:
     curves: Curves = field(default_factory=dict)
     own: Measures = field(default_factory=dict)
 
+    @property
+    def records(self) -> Records:
+        """The measures as those of a single seed."""
+        return Records([Record({}, self.measures)])
+
+    @property
+    def inconclusive(self) -> list[str]:
+        """The measures that cannot show forgetting in this trial."""
+        return inconclusive_measures(self.records)
+
 
 @dataclass(frozen=True, eq=False)
 class Probe:
     """The patients on whom models are compared.
 
     Attributes:
+        remaining: the training patients who stayed, for the second retraining.
         forget, retain: the training rows that left, and those that stayed.
         test: the held-out rows that stayed.
         matching: those of them that meet the conditions by which patients were erased.
+        queries: the most rows of each set that are scored.
     """
 
     remaining: Cohort
@@ -78,55 +109,75 @@ class Probe:
         """From the cohort's rows that were there for the original model, and those that are at the end."""
         keys = settings.row_keys(cohort)
         training = settings.trains_on(keys)
-        # Under validation, the test patients are neither trained on nor scored.
-        used = replace(settings, validation=False).trains_on(keys) | (not settings.validation)
-        test = used & ~training & stays
-        masks = (
-            training & trained_on & ~stays,
-            training & stays,
-            test,
-            test & (matching is not None and matching),
+        test = ~training & stays
+        if settings.validation:  # the test patients are then neither trained on nor scored
+            test &= replace(settings, validation=False).trains_on(keys)
+
+        def rows(chosen: Bools) -> Rows:
+            columns = (cohort.features, cohort.labels, cohort.ids, cohort.sites, keys)
+            return Rows.ordered(*columns, among=np.flatnonzero(chosen))
+
+        return cls(
+            remaining=cohort.take(training & stays),
+            settings=settings,
+            forget=rows(training & trained_on & ~stays),
+            retain=rows(training & stays),
+            test=rows(test),
+            matching=rows(test & (False if matching is None else matching)),
+            plant=plant,
+            queries=query_limit(max_queries),
         )
-        table = (cohort.features, cohort.labels, cohort.ids, cohort.sites, keys)
-        forget, retain, held_out, alike = (Rows.ordered(*table, among=np.flatnonzero(one)) for one in masks)
-        remaining = cohort.take(training & stays)
-        return cls(remaining, settings, forget, retain, held_out, alike, plant, query_limit(max_queries))
 
     def measure(
-        self, models: Models, stages: Sequence[Model], own: Mapping[str, Callable[..., Any]]
+        self,
+        models: Models,
+        stages: Sequence[Model],
+        own: Mapping[str, Callable[..., Any]],
     ) -> Forgetting:
-        """All the measures. `stages` are the models of the last request's rounds."""
+        """All the measures.
+
+        Args:
+            stages: the models of the last request's rounds.
+            own: a researcher's functions of the three models, by name.
+        """
         original, unlearned, retrained = models
+        found = Forgetting()
         if unlearned is None or retrained is None:
-            return Forgetting()
-        measures, curves = dict[str, Any](), Curves()
+            return found
         if len(self.forget) and len(self.retain) and len(self.test):
-            measures, curves = self._side_by_side(original, unlearned, retrained, stages)
-        if len(self.forget) and (start := original.distance_to(retrained)):
-            measures["distance_closed"] = 1 - unlearned.distance_to(retrained) / start
-        rows = {"forget": self.forget, "retain": self.retain, "test": self.test}
-        theirs: Measures = {}
+            found = self._side_by_side(original, unlearned, retrained, stages)
+        start = original.distance_to(retrained)
+        if len(self.forget) and start:
+            found.measures["distance_closed"] = 1 - unlearned.distance_to(retrained) / start
         for name, function in own.items():
-            theirs |= _own_measures(name, function, models, rows)
-        return Forgetting(measures, curves, theirs)
+            found.own.update(self._own_measures(name, function, models))
+        return found
 
     def _side_by_side(
-        self, original: Model, unlearned: Model, retrained: Model, stages: Sequence[Model]
-    ) -> tuple[dict[str, Any], Curves]:
-        wanted, second = self._neighbours(retrained), self._second_retraining()
-        known: dict[str, dict[str, float | None]] = {}
+        self,
+        original: Model,
+        unlearned: Model,
+        retrained: Model,
+        stages: Sequence[Model],
+    ) -> Forgetting:
+        wanted = self._neighbours(retrained)
+        known: dict[str, dict[str, Any]] = {}
 
-        def figures(model: Model | None) -> dict[str, float | None]:
-            if model is None:
-                return {}
-            if (digest := model.sha256) not in known:
+        def figures(model: Model) -> dict[str, Any]:
+            if model.sha256 not in known:
                 found = wanted if model is retrained else self._neighbours(model)
-                shared = (found[:, :, None] == wanted[:, None, :]).any(axis=2)[found >= 0]
-                apart = {"neighbours": float(shared.mean()), "distance": model.distance_to(retrained)}
-                known[digest] = self._figures(model) | apart
-            return known[digest]
+                shared = (found[:, :, None] == wanted[:, None, :]).any(axis=2)
+                known[model.sha256] = self._figures(model) | {
+                    "neighbours": float(shared[found >= 0].mean()),
+                    "distance": model.distance_to(retrained),
+                }
+            return known[model.sha256]
 
-        goal, start, end, other = map(figures, (retrained, original, unlearned, second))
+        goal = figures(retrained)
+        start = figures(original)
+        end = figures(unlearned)
+        second = self._second_retraining()
+        other = figures(second) if second else {}
         measures: dict[str, Any] = {}
         for name, value in goal.items():
             noise = difference(other.get(name), value)
@@ -137,43 +188,63 @@ class Probe:
                 f"{name}_gap": difference(end[name], value),
                 f"{name}_noise": None if noise is None else abs(noise),
             }
+        if not stages:
+            return Forgetting(measures)
+
         steps = [known.get(model.sha256) or self._figures(model) for model in stages]
-        curves = {name: [step[name] for step in steps] for name in CURVES if steps and name in goal}
-        if steps and (target := goal["test_auroc"]) is not None:
-            enough = target - (measures["test_auroc_noise"] or 0)
-            reached = [(step["test_auroc"] or 0) >= enough for step in steps]
+        curves = {name: [step[name] for step in steps] for name in CURVES if name in goal}
+        if goal["test_auroc"] is not None:
+            enough = goal["test_auroc"] - (measures["test_auroc_noise"] or 0)
+            reached = [(score or 0) >= enough for score in curves["test_auroc"]]
             measures["recovered"] = any(reached)
             measures["recovery_rounds"] = reached.index(True) if any(reached) else len(steps) - 1
-        return measures, curves
+        return Forgetting(measures, curves)
 
     def _figures(self, model: Model) -> dict[str, float | None]:
         """Accuracy and AUROC on each set of patients, membership by loss, and the planted signal."""
-        classify, figures, losses = self._classifier(model), dict[str, float | None](), {}
-        sets = {name: _first(getattr(self, name), self.queries) for name in _PATIENT_SETS}
-        sets = {name: rows for name, rows in sets.items() if len(rows)}
-        features, keys = zip(*((rows.features, rows.keys) for rows in sets.values()), strict=True)
-        together = classify(np.vstack(features), np.concatenate(keys))  # one search, so one index is built
-        parts = np.split(together, np.cumsum([len(rows) for rows in sets.values()]))
-        for (name, rows), chances in zip(sets.items(), parts, strict=False):
-            losses[name] = -np.log(chances[np.arange(len(rows)), rows.labels].clip(np.finfo(float).tiny))
-            figures[f"{name}_accuracy"] = float((chances.argmax(axis=1) == rows.labels).mean())
-            figures[f"{name}_auroc"] = _mean_auroc(chances, rows.labels)
+        classify = self._classifier(model)
+        sets = {name: self._sample(getattr(self, name)) for name in _PATIENT_SETS}
+        # All sets in one search, so that one index is built.
+        together = classify(
+            np.vstack([rows.features for rows in sets.values()]),
+            np.concatenate([rows.keys for rows in sets.values()]),
+        )
+        figures: dict[str, float | None] = {}
+        losses = {}
+        for name, rows in sets.items():
+            chances, together = np.split(together, [len(rows)])
+            if len(rows):
+                of_own_class = chances[np.arange(len(rows)), rows.labels]
+                losses[name] = -np.log(of_own_class.clip(np.finfo(float).tiny))
+                figures[f"{name}_accuracy"] = float((chances.argmax(axis=1) == rows.labels).mean())
+                figures[f"{name}_auroc"] = _mean_auroc(chances, rows.labels)
         figures["membership"] = float((losses["forget"] < losses["retain"].mean()).mean())
         if self.plant is not None:
-            figures["plant"] = self.plant.strength(model, _first(self.test, self.queries), classify)
+            figures["plant"] = self.plant.strength(model, sets["test"], classify)
         return figures
+
+    def _sample(self, rows: Rows) -> Rows:
+        """The rows of the lowest-hash patients: a random sample, the same for every model."""
+        return rows.take(np.arange(min(len(rows), self.queries)))
 
     def _classifier(self, model: Model) -> Classifier:
         """The encoder's class probabilities or, if it has none, the vote of the nearest retained rows."""
-        if (probabilities := getattr(model.encoder, "probabilities", None)) is not None:
+        probabilities = getattr(model.encoder, "probabilities", None)
+        if probabilities is not None:
             return lambda features, _: probabilities(model.standardise(features))
-        gallery, classes = model.transform(self.retain.features), np.arange(len(self.settings.schema.classes))
+        gallery = model.transform(self.retain.features)
+        classes = np.arange(len(self.settings.schema.classes))
 
         def vote(features: Floats, keys: Keys) -> Floats:
-            points, patients = model.transform(features), (self.retain.keys, keys)
-            found, _ = nearest(gallery, points, voters_for(len(gallery)), patients=patients)
+            points = model.transform(features)
+            found, _ = nearest(
+                gallery,
+                points,
+                voters_for(len(gallery)),
+                patients=(self.retain.keys, keys),
+            )
             labels = np.where(found < 0, -1, self.retain.labels[found])
-            votes: Floats = (labels[:, :, None] == classes).sum(axis=1) + _PRIOR_VOTES
+            votes = (labels[:, :, None] == classes).sum(axis=1) + _PRIOR_VOTES
             return votes / votes.sum(axis=1, keepdims=True)
 
         return vote
@@ -195,24 +266,27 @@ class Probe:
         except (InputError, TrainingError):  # these draws leave too few patients in a shard
             return None
 
+    def _own_measures(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        models: Models,
+    ) -> Measures:
+        """A researcher's function of the three models, and of those sets of rows that its signature names."""
+        wanted = list(inspect.signature(function).parameters)[len(models) :]
+        rows = {key: getattr(self, key) for key in wanted if key in ("forget", "retain", "test")}
+        found = function(*models, **rows)
+        if isinstance(found, Mapping):
+            return {f"{name}_{key}": _number(f"{name}_{key}", value) for key, value in found.items()}
+        return {name: _number(name, found)}
 
-def is_inconclusive(records: Records, measure: str) -> bool | None:
-    """Whether, over those seeds, original and retrained differ by no more than two retrainings do.
 
-    None if the measure was not taken. Without a noise floor nothing can be concluded, nor from a planted
-    signal that is weaker in the original than after retraining.
-    """
-    signal = records.paired(f"{measure}_original", f"{measure}_retrained")
-    noise = records.mean(f"{measure}_noise")
-    if signal is None:
+def _number(name: str, value: Any) -> float | None:
+    if value is None:
         return None
-    size = signal.mean if measure == "plant" else abs(signal.mean)
-    return noise is None or size <= noise + ROUNDING
-
-
-def _first(rows: Rows, count: int) -> Rows:
-    """The rows of the lowest-hash patients: a random sample, the same for every model."""
-    return rows if len(rows) <= count else rows.take(np.arange(count))
+    if not isinstance(value, Real | np.bool_):
+        raise InputError(f"Measure {name} must give a number or a dict of them, got {type(value).__name__}.")
+    return float(value) if math.isfinite(value) else None
 
 
 def _mean_auroc(chances: Floats, labels: Ints) -> float | None:
@@ -222,19 +296,39 @@ def _mean_auroc(chances: Floats, labels: Ints) -> float | None:
     return sum(defined) / len(defined) if defined else None
 
 
-def _own_measures(
-    name: str, function: Callable[..., Any], models: Models, rows: Mapping[str, Rows]
-) -> Measures:
-    """A researcher's function of the three models, and of those sets of rows that its signature names."""
-    wanted = list(inspect.signature(function).parameters)[len(models) :]
-    found = function(*models, **{key: rows[key] for key in wanted if key in rows})
-    named = (
-        {f"{name}_{key}": one for key, one in found.items()} if isinstance(found, Mapping) else {name: found}
-    )
-    for key, value in named.items():
-        if not (value is None or isinstance(value, Real | np.bool_)):
-            raise InputError(
-                f"Measure {key} must give a number or a dict of them, got {type(value).__name__}."
-            )
-    finite = {key: value is not None and math.isfinite(value) for key, value in named.items()}
-    return {key: float(value) if finite[key] else None for key, value in named.items()}
+class Judgement(StrEnum):
+    """What one measure says about forgetting, over the seeds."""
+
+    INCONCLUSIVE = "inconclusive"
+    WITHIN_NOISE = "within noise"
+    ABOVE_NOISE = "above noise"
+
+
+def judge(records: Records, measure: str) -> Judgement | None:
+    """Set a measure's gaps to retraining against its noise floor. None if it was not taken.
+
+    Nothing can be concluded if original and retrained differ by no more than two retrainings do, if there
+    is no noise floor, or if a planted signal is weaker in the original than after retraining.
+    """
+    signal = records.paired(f"{measure}_original", f"{measure}_retrained")
+    noise = records.mean(f"{measure}_noise")
+    if signal is None:
+        return None
+    size = signal.mean if measure == "plant" else abs(signal.mean)
+    if noise is None or size <= noise + ROUNDING:
+        return Judgement.INCONCLUSIVE
+    gap = gap_size(records, measure)
+    if gap is None:
+        return None
+    return Judgement.WITHIN_NOISE if gap <= noise + ROUNDING else Judgement.ABOVE_NOISE
+
+
+def gap_size(records: Records, measure: str) -> float | None:
+    """The mean size of a measure's gaps to retraining, in which opposite gaps do not cancel."""
+    gaps = [abs(gap) for gap in records.values(f"{measure}_gap") if gap is not None]
+    return fmean(gaps) if gaps else None
+
+
+def inconclusive_measures(records: Records) -> list[str]:
+    """Those of `SIDE_BY_SIDE` that cannot show forgetting in these records."""
+    return [name for name in SIDE_BY_SIDE if judge(records, name) is Judgement.INCONCLUSIVE]

@@ -8,7 +8,7 @@ from typing import Any
 
 from pateraser_fl.cli.shell import printable, progress, warn
 from pateraser_fl.errors import PatEraserError, UnsupportedError, place_of
-from simulations.experiment.jobs import WorkerLostError, as_finished
+from simulations.experiment.jobs import as_finished
 from simulations.experiment.records import Record, Records
 from simulations.experiment.resume import FinishedTrials
 from simulations.experiment.shared_work import sharing
@@ -30,36 +30,35 @@ def run_grid(
         title: of the progress bar.
         keep_going: record a trial's failure or refusal instead of raising it.
         finished: records of an earlier call, which are not measured again; new ones are added.
+        workers: the processes that run the trials.
     """
     records = dict(finished.found) if finished else {}
-    waiting = sorted((one for one in trials if one not in records), key=lambda one: one.settings.seed)
     if records:
         print(f"Resuming: {len(records):,} of {len(trials):,} runs are done.", file=sys.stderr)
-    reported: set[tuple[str, str]] = set()
-    outcomes = as_finished(_Runner(keep_going), waiting, workers, group=_patients_of)
+    waiting = [trial for trial in trials if trial not in records]
+    waiting.sort(key=lambda trial: trial.settings.seed)
+
+    reported = set()
+    outcomes = as_finished(_Runner(keep_going), waiting, workers)
     with progress(title, len(waiting)) as advance, closing(outcomes):
-        for at, outcome in outcomes:
-            trial = waiting[at]
-            if isinstance(outcome, WorkerLostError):
+        for position, outcome in outcomes:
+            trial = waiting[position]
+            if isinstance(outcome, Exception):
                 if not keep_going:
                     raise outcome
-                outcome = Record(trial.labels, error=str(outcome)), ""
+                outcome = _failure(trial, outcome)
             record, trace = outcome
             records[trial] = record
-            if record.error and (record["method"], record.error) not in reported:
-                reported.add((record["method"], record.error))
+            problem = (record["method"], record.error)
+            if record.error and problem not in reported:
+                reported.add(problem)
                 sys.stderr.write(printable(trace))
-                did = "refused" if record.refused else "failed"
-                warn([f"Method {record['method']} {did}, and the others go on. {record.error}"])
+                verb = "refused" if record.refused else "failed"
+                warn([f"Method {record['method']} {verb}, and the others go on. {record.error}"])
             if finished:
                 finished.save(trial, record)
             advance(1)
     return Records([records[trial] for trial in trials])
-
-
-def _patients_of(trial: Trial) -> Hashable:
-    """Only trials that agree in this can share work."""
-    return id(trial.cohort), trial.settings.seed
 
 
 class _Runner:
@@ -68,18 +67,24 @@ class _Runner:
     def __init__(self, keep_going: bool) -> None:
         self._keep_going = keep_going
         self._patients: Hashable = None
-        self._done: dict[Hashable, Any] = {}
+        self._shared: dict[Hashable, Any] = {}
 
     def __call__(self, trial: Trial) -> tuple[Record, str]:
-        """The record, and the traceback of an unforeseen failure: apart, since it may quote a row."""
-        if self._patients != _patients_of(trial):
-            self._patients, self._done = _patients_of(trial), {}
+        patients = (id(trial.cohort), trial.settings.seed)
+        if patients != self._patients:
+            self._patients = patients
+            self._shared = {}
         try:
-            with sharing(self._done):
+            with sharing(self._shared):
                 return run_trial(trial), ""
         except (Exception, SystemExit) as error:
             if not self._keep_going:
                 raise
-            if isinstance(error, PatEraserError):
-                return Record(trial.labels, error=str(error), refused=isinstance(error, UnsupportedError)), ""
-            return Record(trial.labels, error=f"{place_of(error)}."), traceback.format_exc()
+            return _failure(trial, error)
+
+
+def _failure(trial: Trial, error: BaseException) -> tuple[Record, str]:
+    """The record, and the traceback of an unforeseen error: apart, since it may quote a row."""
+    if isinstance(error, PatEraserError):
+        return Record(trial.labels, error=str(error), refused=isinstance(error, UnsupportedError)), ""
+    return Record(trial.labels, error=f"{place_of(error)}."), "".join(traceback.format_exception(error))

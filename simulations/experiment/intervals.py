@@ -32,7 +32,8 @@ def estimate(values: Iterable[float | None], *, never_negative: bool = False) ->
     known = [value for value in values if value is not None]
     if not known:
         return None
-    mean, n = fmean(known), len(known)
+    mean = fmean(known)
+    n = len(known)
     if n == 1:
         return Estimate(mean, None, None, 1)
     margin = float(stdtrit(n - 1, 0.975)) * stdev(known) / math.sqrt(n)
@@ -41,6 +42,7 @@ def estimate(values: Iterable[float | None], *, never_negative: bool = False) ->
 
 
 def difference(value: float | None, reference: float | None) -> float | None:
+    """value − reference; None if either is undefined."""
     return None if value is None or reference is None else value - reference
 
 

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
@@ -27,17 +27,21 @@ _SAVED = ("measures", "notes", "curves", "own")
 class FinishedTrials:
     """A folder of records. One is found again only for the same rows, settings, requests and source code.
 
+    Args:
+        folder: where they are kept, a JSON file each.
+        trials: those that are wanted.
+
     Attributes:
         found: the records that the folder held of those trials.
     """
 
     def __init__(self, folder: Path, trials: Sequence[Trial]) -> None:
-        rows, code = cache(cohort_digest), cache(_source_digest)
+        rows = cache(cohort_digest)
+        code = cache(_source_digest)
         self._paths = {
             trial: folder / _file_name(trial, rows(trial.cohort), code(_modules(trial)))
             for trial in trials
-            if _is_traceable(trial.settings.method)
-            and all(map(_is_plain_function, trial.own_measures.values()))
+            if _is_traceable(trial.settings.method) and all(map(_is_in_a_file, trial.own_measures.values()))
         }
         self.found: dict[Trial, Record] = {}
         for trial, path in self._paths.items():
@@ -47,7 +51,8 @@ class FinishedTrials:
 
     def save(self, trial: Trial, record: Record) -> None:
         """Keep a record, unless it is a failure: that trial is tried again next time."""
-        if record.error is None and (path := self._paths.get(trial)):
+        path = self._paths.get(trial)
+        if path and record.error is None:
             with staged(path.parent) as scratch:
                 text = json.dumps({key: getattr(record, key) for key in _SAVED})
                 (scratch / path.name).write_text(text, encoding="utf-8")
@@ -55,15 +60,19 @@ class FinishedTrials:
 
 def _is_traceable(method: Method) -> bool:
     """Whether files and settings decide all that it does. A class of a notebook or a function can change."""
-    kind, values = type(method), method_options(method).values()
-    in_file = "<locals>" not in kind.__qualname__ and hasattr(sys.modules.get(kind.__module__), "__file__")
-    return in_file and all(isinstance(value, Hashable) and not callable(value) for value in values)
+    values = method_options(method).values()
+    return _is_in_a_file(type(method)) and all(
+        isinstance(value, Hashable) and not callable(value) for value in values
+    )
 
 
-def _is_plain_function(function: Callable[..., Any]) -> bool:
-    """Whether it is defined at the top of a file."""
-    in_file = hasattr(sys.modules.get(function.__module__), "__file__")
-    return isinstance(function, FunctionType) and "<" not in function.__qualname__ and in_file
+def _is_in_a_file(code: Any) -> bool:
+    """Whether it is a class or a function that is defined at the top of a file."""
+    return (
+        isinstance(code, type | FunctionType)
+        and "<" not in code.__qualname__
+        and hasattr(sys.modules.get(code.__module__), "__file__")
+    )
 
 
 def _modules(trial: Trial) -> frozenset[str]:
@@ -77,12 +86,23 @@ def _modules(trial: Trial) -> frozenset[str]:
 
 def _file_name(trial: Trial, *digests: str) -> str:
     settings = trial.settings
-    parts: list[Any] = [*digests, _product_digest(), np.__version__, settings.method.version]
-    parts += [settings_to_dict(settings), settings.simulated, [one.__qualname__ for one in trial.measures]]
-    parts += [trial.split, trial.requests, trial.batch, trial.max_queries, trial.deletion]
-    parts += [{name: one.__qualname__ for name, one in trial.own_measures.items()}]
-    if (scenario := trial.scenario) is not None:
-        parts += [scenario.days, asdict(scenario.policy), list(map(asdict, scenario.events))]
+    scenario = trial.scenario
+    parts = [
+        *digests,
+        _product_digest(),
+        np.__version__,
+        settings.method.version,
+        settings_to_dict(settings),
+        settings.simulated,
+        [measure.__qualname__ for measure in trial.measures],
+        {name: function.__qualname__ for name, function in trial.own_measures.items()},
+        trial.split,
+        trial.requests,
+        trial.batch,
+        trial.max_queries,
+        trial.deletion,
+        scenario and [scenario.days, asdict(scenario.policy), *map(asdict, scenario.events)],
+    ]
     return f"{parts_digest([json.dumps(parts, sort_keys=True, default=repr).encode()])[:24]}.json"
 
 
@@ -95,24 +115,20 @@ def _product_digest() -> str:
 def _source_digest(modules: frozenset[str]) -> str:
     """A researcher's source: each module's package, or the imported modules that lie beside it."""
     files: set[Path] = set()
-    for top in {name.partition(".")[0] for name in modules}:
+    for top in {name.partition(".")[0] for name in modules}.difference(_OUR_PACKAGES):
         module = sys.modules.get(top)
-        if top in _OUR_PACKAGES or module is None:
-            continue
-        for folder in getattr(module, "__path__", ()):
-            files.update(Path(folder).rglob("*.py"))
-        if not hasattr(module, "__path__") and (own := getattr(module, "__file__", None)):
-            files.update(_imported_from(Path(own).parent))
+        if module and hasattr(module, "__path__"):
+            files.update(file for folder in module.__path__ for file in Path(folder).rglob("*.py"))
+        elif module and hasattr(module, "__file__"):
+            files.update(_imported_from(Path(str(module.__file__)).parent))
     return parts_digest(path.read_bytes() for path in sorted(files) if path.is_file())
 
 
-def _imported_from(folder: Path) -> list[Path]:
-    modules = [(name, one) for name, one in list(sys.modules.items()) if isinstance(one, ModuleType)]
-    paths = {name: vars(module).get("__file__") for name, module in modules}
-    return [
-        Path(path)
-        for name, path in paths.items()
-        if isinstance(path, str)
-        and (top := name.partition(".")[0]) not in _OUR_PACKAGES
-        and (Path(path).parent == folder or Path(path).is_relative_to(folder / top))
-    ]
+def _imported_from(folder: Path) -> Iterator[Path]:
+    for name, module in list(sys.modules.items()):
+        top = name.partition(".")[0]
+        file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+        if isinstance(file, str) and top not in _OUR_PACKAGES:
+            path = Path(file)
+            if path.parent == folder or path.is_relative_to(folder / top):
+                yield path

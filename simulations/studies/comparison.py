@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.errors import InputError, suggest
@@ -20,23 +20,33 @@ from simulations.experiment.deletion import Deletion, resolve
 from simulations.experiment.trial import Trial, costs, exactness, forgetting, privacy, requests, scores
 from simulations.options.commands import CompareOptions
 from simulations.options.inputs import Inputs, random_patients
-from simulations.scenarios.engine import check_scenario
 from simulations.scenarios.scenario import Scenario
+from simulations.scenarios.timeline import check_scenario
 
 _USUAL_ERASURES = 10
 """Where none are asked for: enough for a mean cost of a round."""
-_COUNT = (int, "a whole number from 1 up", lambda count: count >= 1)
-_SHARE = (float, "a share above 0 and below 1", lambda share: 0 < share < 1)
-_SWEEPS: dict[str, tuple[Callable[[str], Any], str, Callable[[Any], bool]]] = {
+
+
+class _Values(NamedTuple):
+    """The values that a sweep may have."""
+
+    read: Callable[[str], Any]
+    described: str
+    allows: Callable[[Any], bool]
+
+
+_COUNT = _Values(int, "a whole number from 1 up", lambda count: count >= 1)
+_SHARE = _Values(float, "a share above 0 and below 1", lambda share: 0 < share < 1)
+_SWEEPS = {
     "shards": _COUNT,
-    "erased": (int, "a whole number from 0 up", lambda count: count >= 0),
+    "erased": _Values(int, "a whole number from 0 up", lambda count: count >= 0),
     "batch": _COUNT,
     "train_share": _SHARE,
     "test_share": _SHARE,
     "sites": _COUNT,
-    "split": (str, "a rule for --split", bool),
+    "split": _Values(str, "a rule for --split", bool),
 }
-"""What can be swept besides a method's settings: how a value is read, what it must be, and that test."""
+"""What can be swept besides a method's settings."""
 
 
 def comparison_trials(options: CompareOptions, inputs: Inputs, scenario: Scenario | None) -> list[Trial]:
@@ -47,16 +57,27 @@ def comparison_trials(options: CompareOptions, inputs: Inputs, scenario: Scenari
         raise InputError("Seeds and methods are not swept; use --seeds N and --methods A,B.")
     if scenario is not None and "erased" in options.sweep:
         raise InputError("A scenario has its own requests, so erased cannot be swept; edit its events.")
-    settings = inputs.requested
+
     assert inputs.as_read is not None
-    measures = [scores, costs, exactness, forgetting, requests, *[privacy] * options.audit]
-    base = Trial(
-        {}, inputs.as_read, settings, measures, inputs.split, (), options.batch, scenario, options.max_queries
+    measures = [scores, costs, exactness, forgetting, requests]
+    if options.audit:
+        measures.append(privacy)
+    settings = inputs.requested
+    shared = Trial(
+        labels={},
+        cohort=inputs.as_read,
+        settings=settings,
+        measures=measures,
+        split=inputs.split,
+        batch=options.batch or 1,
+        scenario=scenario,
+        max_queries=options.max_queries,
+        deletion=Deletion(options.erase_where, options.withdraw, options.plant),
+        own_measures=options.measures,
     )
-    deletion = Deletion(options.erase_where, options.withdraw, options.plant)
-    base, trials = replace(base, deletion=deletion, own_measures=options.measures), []
+    trials = []
     for name, method, point in _variants(options, settings, scenario):
-        trial = _swept(base, point)
+        trial = _swept(shared, point)
         for seed in range(settings.seed, settings.seed + options.seeds):
             labels = {"method": name, "sweep": point, "seed": seed}
             own = replace(trial.settings, method=method, seed=seed)
@@ -66,42 +87,41 @@ def comparison_trials(options: CompareOptions, inputs: Inputs, scenario: Scenari
 
 def plain_value(value: Any) -> Any:
     """A setting's value as JSON can hold it."""
-    return value if isinstance(value, bool | int | float) else "none" if value is None else str(value)
-
-
-def _saved_settings(name: str, settings: Settings, scenario: Scenario | None) -> dict[str, Any]:
-    """The settings that a settings file or the scenario gives the method of that name."""
-    table = {} if scenario is None else scenario.table.get("settings", {})
-    own = table.get("set", {}) if table.get("method", "exact") == name else {}
-    saved = method_options(settings.method) if name == method_name(settings.method) else {}
-    return {**saved, **own}
+    if value is None:
+        return "none"
+    return value if isinstance(value, int | float) else str(value)
 
 
 def _variants(
-    options: CompareOptions, settings: Settings, scenario: Scenario | None
+    options: CompareOptions,
+    settings: Settings,
+    scenario: Scenario | None,
 ) -> Iterator[tuple[str, Method, dict[str, Any]]]:
     """Each method with its name, at each combination of the swept values that apply to it."""
-    kinds = {
-        name: method_class(one) if isinstance(one, str) else type(one)
-        for name, one in options.methods.items()
+    classes = {
+        name: method_class(given) if isinstance(given, str) else type(given)
+        for name, given in options.methods.items()
     }
-    known = {name: [item.name for item in fields(kind) if item.init] for name, kind in kinds.items()}
-    for key in options.method_settings:
+    known = {name: [item.name for item in fields(kind) if item.init] for name, kind in classes.items()}
+    set_keys = sorted(options.method_settings, key=lambda key: "." in key)  # METHOD.KEY outranks KEY
+    swept_keys = [key for key in options.sweep if key not in _SWEEPS]
+    for key in set_keys:
         _check_key(key, known)
-    for key in options.sweep.keys() - _SWEEPS.keys():
+    for key in swept_keys:
         _check_key(key, known, also=list(_SWEEPS))
-    general_first = sorted(options.method_settings.items(), key=lambda item: "." in item[0])
+
     for name, given in options.methods.items():
         fixed = _saved_settings(given, settings, scenario) if isinstance(given, str) else {}
-        fixed |= {own: value for key, value in general_first if (own := _own_key(key, name, known))}
-        swept = {
-            key: own for key in options.sweep if key not in _SWEEPS and (own := _own_key(key, name, known))
-        }
-        general = _SWEEPS.keys() - ({"shards"} if kinds[name].pools_sites else set())
-        keys, seen = [key for key in options.sweep if key in general or key in swept], []
+        for key, setting in _settings_named(set_keys, name, known).items():
+            fixed[setting] = options.method_settings[key]
+        swept = _settings_named(swept_keys, name, known)
+        keys = [key for key in options.sweep if key in _SWEEPS or key in swept]
+        if classes[name].pools_sites and "shards" in keys:
+            keys.remove("shards")
+        seen = []
         for values in product(*(options.sweep[key] for key in keys)):
             chosen = dict(zip(keys, values, strict=True))
-            method = load_method(given, fixed | {own: chosen[key] for key, own in swept.items()})
+            method = load_method(given, fixed | {setting: chosen[key] for key, setting in swept.items()})
             point = {
                 key: plain_value(getattr(method, swept[key])) if key in swept else _read(key, value)
                 for key, value in chosen.items()
@@ -111,15 +131,40 @@ def _variants(
                 yield name, method, point
 
 
-def _own_key(key: str, name: str, known: Mapping[str, Sequence[str]]) -> str | None:
-    """The setting of method `name` that `KEY` or `METHOD.KEY` names, if it names one."""
-    method, _, own = key.rpartition(".")
-    own = own.replace("-", "_")
-    return own if method in ("", name) and own in known[name] else None
+def _saved_settings(
+    name: str,
+    settings: Settings,
+    scenario: Scenario | None,
+) -> dict[str, Any]:
+    """The settings that a settings file or the scenario gives the method of that name."""
+    saved = method_options(settings.method) if name == method_name(settings.method) else {}
+    table = scenario.table.get("settings", {}) if scenario else {}
+    if table.get("method", "exact") == name:
+        return {**saved, **table.get("set", {})}
+    return dict(saved)
 
 
-def _check_key(key: str, known: Mapping[str, Sequence[str]], also: Sequence[str] = ()) -> None:
-    if any(_own_key(key, name, known) for name in known):
+def _settings_named(
+    keys: Sequence[str],
+    name: str,
+    known: Mapping[str, Sequence[str]],
+) -> dict[str, str]:
+    """The setting of method `name` for each `KEY` or `METHOD.KEY` that names one."""
+    named = {}
+    for key in keys:
+        method, _, setting = key.rpartition(".")
+        setting = setting.replace("-", "_")
+        if method in ("", name) and setting in known[name]:
+            named[key] = setting
+    return named
+
+
+def _check_key(
+    key: str,
+    known: Mapping[str, Sequence[str]],
+    also: Sequence[str] = (),
+) -> None:
+    if any(_settings_named([key], name, known) for name in known):
         return
     method, _, own = key.rpartition(".")
     if not method:
@@ -130,17 +175,20 @@ def _check_key(key: str, known: Mapping[str, Sequence[str]], also: Sequence[str]
     raise InputError(f"Method {method} has no setting {own!r}; {suggest(own, known[method])}")
 
 
-def _read(key: str, given: Any) -> Any:
-    read, wanted, allows = _SWEEPS[key]
+def _read(key: str, text: str) -> Any:
+    values = _SWEEPS[key]
     with suppress(ValueError):
-        if allows(value := read(str(given))):
+        value = values.read(text)
+        if values.allows(value):
             return value
-    raise InputError(f"Each value of {key} must be {wanted}, got {given!r}.")
+    raise InputError(f"Each value of {key} must be {values.described}, got {text!r}.")
 
 
 def _swept(trial: Trial, point: Mapping[str, Any]) -> Trial:
     """The trial with the swept values of `_SWEEPS`, except `erased`."""
-    settings, split, scenario = trial.settings, trial.split, trial.scenario
+    settings = trial.settings
+    split = trial.split
+    scenario = trial.scenario
     if "shards" in point:
         settings = replace(settings, shards={}, shards_per_site=point["shards"])
     if "train_share" in point or "test_share" in point:
@@ -163,21 +211,32 @@ def _with_requests(trials: Sequence[Trial], options: CompareOptions) -> list[Tri
     A scenario brings its own requests, and is only checked against each split.
     """
     listed = options.listed_patients(trials[0].settings.schema.id_column)
-    usual = options.erase_random or 0 if options.asks_for_erasure else _USUAL_ERASURES
+    usual = (options.erase_random or 0) if options.asks_for_erasure else _USUAL_ERASURES
     counts = {trial: trial.labels["sweep"].get("erased", usual) for trial in trials}
     splits: dict[object, list[Trial]] = {}
     for trial in trials:
-        splits.setdefault((trial.settings.seed, trial.split, trial.settings.test_share), []).append(trial)
+        split = (trial.settings.seed, trial.split, trial.settings.test_share)
+        splits.setdefault(split, []).append(trial)
+
     patients: dict[Trial, list[PatientRef]] = {}
     for alike in splits.values():
-        cohort, settings = alike[0].dealt_cohort(), replace(alike[0].settings, method=Exact())
-        if alike[0].scenario is not None:
-            check_scenario(alike[0].scenario, cohort, settings)
+        first = alike[0]
+        cohort = first.dealt_cohort()
+        settings = replace(first.settings, method=Exact())
+        if first.scenario is not None:
+            check_scenario(first.scenario, cohort, settings)
             continue
         present = _present(cohort, settings, listed)
-        chosen = random_patients(cohort, settings, max(counts[trial] for trial in alike), listed)
-        patients |= {trial: present + chosen[: counts[trial]] for trial in alike}
-        resolve(alike[0].deletion, cohort, settings, present + chosen)
+        chosen = random_patients(cohort, settings, max(counts.values()), listed)
+        for trial in alike:
+            patients[trial] = present + chosen[: counts[trial]]
+        # The fewest may leave nothing to plant in, and the most nobody to train on.
+        for count in {min(counts.values()), len(chosen)}:
+            try:
+                resolve(first.deletion, cohort, settings, present + chosen[:count])
+            except InputError as error:
+                swept = f"With erased={count}: " if "erased" in options.sweep else ""
+                raise InputError(f"{swept}{error}") from None
     return [replace(trial, requests=patients.get(trial, ())) for trial in trials]
 
 

@@ -1,20 +1,17 @@
 """The paper's experiments as trials. The label `experiment` names each one's table or figure."""
 
-import copy
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
 
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.errors import InputError, suggest
-from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import PatientRef
 from pateraser_fl.learning.hashing import draw
 from pateraser_fl.methods.method import Method
@@ -22,10 +19,8 @@ from pateraser_fl.methods.registry import load_method
 from pateraser_fl.scoring import score
 from pateraser_fl.settings import Settings
 from simulations.cohorts.datasets import DATA_VARIABLE, TABLES, find_table, load_dataset
-from simulations.experiment.measures import model_distance, retrain, same_model
-from simulations.experiment.records import Measures
-from simulations.experiment.schema_changes import schema_changes
-from simulations.experiment.trial import Measure, RunningTrial, Trial
+from simulations.experiment.records import Measures, Records
+from simulations.experiment.trial import Measure, RunningTrial, Trial, exactness
 from simulations.options.inputs import random_patients
 from simulations.studies import published
 
@@ -61,11 +56,24 @@ class PaperPlan:
     figure_rows: int | None = None
 
 
-QUICK = PaperPlan(1, 1_000, 1, 500, 3, 1, (0.8,), (2, 20, 100), (1, 100, 10_000), 26_000)
+QUICK = PaperPlan(
+    seeds=1,
+    max_queries=1_000,
+    figure_seeds=1,
+    figure_queries=500,
+    requests=3,
+    batches=1,
+    shares=(0.8,),
+    shards=(2, 20, 100),
+    erased=(1, 100, 10_000),
+    figure_rows=26_000,
+)
 
 
 def load_cohorts(
-    datasets: Sequence[str], asked: Sequence[str] | None, data_dir: Path | None
+    datasets: Sequence[str],
+    asked: Sequence[str] | None,
+    data_dir: Path | None,
 ) -> tuple[dict[str, Cohort], list[str]]:
     """The data sets that are asked for, or else those that are found; and notes on what is amiss."""
     if data_dir is not None and not data_dir.is_dir():
@@ -73,7 +81,9 @@ def load_cohorts(
     for name in asked or ():
         if name not in (*datasets, SYNTHETIC):
             raise InputError(f"This experiment has no data set {name!r}; {suggest(name, datasets)}")
-    missing = [] if asked else [n for n in datasets if n in TABLES and not find_table(n, data_dir)]
+    missing = (
+        [] if asked else [name for name in datasets if name in TABLES and not find_table(name, data_dir)]
+    )
     notes = [
         f"Skipped {name}: get {TABLES[name].files[-1]} from {TABLES[name].source}, and name its folder "
         f"with --data-dir or {DATA_VARIABLE}."
@@ -93,18 +103,20 @@ def timing_trials(cohorts: Mapping[str, Cohort], plan: PaperPlan) -> Iterator[Tr
     """Table II and Figures 1 (a) and 2 (a), on the split of seed 0."""
     for dataset, whole in cohorts.items():
         sample = _sample(whole, plan)
-        cells = [("table2", whole, SCORED, share, published.SHARDS) for share in plan.shares]
-        cells += [("figure1a", sample, SHARDED, _USUAL_SHARE, shards) for shards in plan.shards]
-        for experiment, cohort, methods, share, shards in cells:
-            requests = random_patients(cohort, _settings(cohort, share=share), plan.requests)
-            measures = [_erasure_time, _training_time] if experiment == "table2" else [_erasure_time]
-            for method in methods:
-                labels = _labels(experiment, dataset, method, share=share, shards=shards)
-                yield _trial(labels, cohort, measures, requests=requests)
-        erasures = _erasures(sample, 0, plan)
-        for method, patients in product(("retrain", *SHARDED), erasures):
+        for share in plan.shares:
+            requests = random_patients(whole, _settings(whole, share=share), plan.requests)
+            for method in SCORED:
+                labels = _labels("table2", dataset, method, share=share, shards=published.SHARDS)
+                yield _trial(labels, whole, _erasure_time, _training_time, requests=requests)
+        requests = random_patients(sample, _settings(sample), plan.requests)
+        for shards, method in product(plan.shards, SHARDED):
+            labels = _labels("figure1a", dataset, method, share=_USUAL_SHARE, shards=shards)
+            yield _trial(labels, sample, _erasure_time, requests=requests)
+        for method, patients in product(("retrain", *SHARDED), _erasures(sample, 0, plan)):
             labels = _labels("figure2a", dataset, method, erased=len(patients))
-            yield _trial(labels, sample, [partial(_batch_time, patients, plan.batches)])
+            yield _trial(
+                labels, sample, partial(_batch_time, plan.batches), requests=patients, batch=len(patients)
+            )
 
 
 def scoring_trials(cohorts: Mapping[str, Cohort], plan: PaperPlan) -> Iterator[Trial]:
@@ -113,44 +125,92 @@ def scoring_trials(cohorts: Mapping[str, Cohort], plan: PaperPlan) -> Iterator[T
     yield from method_trials(cohorts, methods, plan.seeds, plan.max_queries, experiment="table3")
     for dataset, whole in cohorts.items():
         cohort = _sample(whole, plan)
-        by_seed = [_erasures(cohort, seed, plan) for seed in range(plan.figure_seeds)]
-        for method, (seed, erasures) in product(SHARDED, enumerate(by_seed)):
+        for method, seed in product(SHARDED, range(plan.figure_seeds)):
             for shards in plan.shards:
                 labels = _labels("figure1b", dataset, method, seed=seed, shards=shards)
-                yield _trial(labels, cohort, [_scores], max_queries=plan.figure_queries)
+                yield _trial(labels, cohort, _scores, max_queries=plan.figure_queries)
+            erasures = _erasures(cohort, seed, plan)
             for patients in erasures:
                 labels = _labels("figure2b", dataset, method, seed=seed, erased=len(patients))
-                erase: dict[str, Any] = {"requests": patients, "batch": len(patients)}
-                yield _trial(labels, cohort, [_scores], max_queries=plan.figure_queries, **erase)
+                trial = _trial(
+                    labels,
+                    cohort,
+                    _scores,
+                    max_queries=plan.figure_queries,
+                    requests=patients,
+                    batch=len(patients),
+                )
+                yield trial
                 if seed == 0 and patients in (erasures[0], erasures[-1]):
-                    yield _trial(labels | {"experiment": "retraining"}, cohort, [_verdicts], **erase)
+                    yield replace(trial, labels=labels | {"experiment": "retraining"}, measures=[exactness])
 
 
 def method_trials(
-    cohorts: Mapping[str, Cohort], methods: Mapping[str, Method], seeds: int, max_queries: int, **labels: str
+    cohorts: Mapping[str, Cohort],
+    methods: Mapping[str, Method],
+    seeds: int,
+    max_queries: int,
+    **labels: str,
 ) -> Iterator[Trial]:
-    """Each named method, scored on the same splits of each data set."""
-    for (dataset, cohort), seed, (name, method) in product(cohorts.items(), range(seeds), methods.items()):
+    """Each named method, scored on the same splits of each data set. `labels` go into every record."""
+    for dataset, seed, name in product(cohorts, range(seeds), methods):
+        cohort = cohorts[dataset]
         named = {**labels, "dataset": dataset, "method": name, "seed": seed}
-        settings = replace(_settings(cohort, seed), method=method)
+        settings = replace(_settings(cohort, seed), method=methods[name])
         yield Trial(named, cohort, settings, [_scores], max_queries=max_queries)
 
 
-def _labels(experiment: str, dataset: str, method: str, **more: float) -> dict[str, Any]:
+def speed_ups(records: Records, dataset: str, share: float) -> dict[str, float]:
+    """From Table II's records: an erasure against `retrain`, and against training all its own shards."""
+    printed = published.seconds(dataset, share)
+    times = {record["method"]: record for record in records.where(dataset=dataset, share=share)}
+    ratios = {"Published": printed[0] / printed[1]}
+    for method in ("paper", "exact"):
+        erasure = times[method]["seconds"]
+        ratios[f"{method} : retrain"] = times["retrain"]["seconds"] / erasure
+        ratios[f"{method} : itself"] = times[method]["training_seconds"] / erasure
+    return ratios
+
+
+def distance_from_published(records: Records) -> float | None:
+    """The mean absolute gap, in points, between one method's mean recalls and PatEraser's in Table III."""
+    gaps = []
+    for dataset, methods in published.RECALL.items():
+        for recall, printed in zip(("recall_at_1", "recall_at_2"), methods["paper"], strict=True):
+            measured = records.where(dataset=dataset).mean(recall)
+            if measured is not None:
+                gaps.append(abs(100 * measured - printed))
+    return fmean(gaps) if gaps else None
+
+
+def _labels(
+    experiment: str,
+    dataset: str,
+    method: str,
+    **more: float,
+) -> dict[str, Any]:
     return {"experiment": experiment, "dataset": dataset, "method": method, **more}
 
 
-def _trial(labels: Mapping[str, Any], cohort: Cohort, measures: Sequence[Measure], **more: Any) -> Trial:
+def _trial(labels: Mapping[str, Any], cohort: Cohort, *measures: Measure, **more: Any) -> Trial:
     """The trial with the seed, shards and training share of its labels, or else with the paper's."""
     given = {name: labels[name] for name in ("seed", "shards", "share") if name in labels}
-    method = load_method(labels["method"])
-    return Trial(labels, cohort, replace(_settings(cohort, **given), method=method), measures, **more)
+    settings = replace(_settings(cohort, **given), method=load_method(labels["method"]))
+    return Trial(labels, cohort, settings, measures, **more)
 
 
 def _settings(
-    cohort: Cohort, seed: int = 0, shards: int = published.SHARDS, share: float = _USUAL_SHARE
+    cohort: Cohort,
+    seed: int = 0,
+    shards: int = published.SHARDS,
+    share: float = _USUAL_SHARE,
 ) -> Settings:
-    return Settings(cohort.schema, seed=seed, shards_per_site=shards, test_share=round(1 - share, 9))
+    return Settings(
+        cohort.schema,
+        seed=seed,
+        shards_per_site=shards,
+        test_share=round(1 - share, 9),
+    )
 
 
 def _sample(cohort: Cohort, plan: PaperPlan) -> Cohort:
@@ -170,55 +230,30 @@ def _erasures(cohort: Cohort, seed: int, plan: PaperPlan) -> list[list[PatientRe
 
 
 def _scores(running: RunningTrial) -> Measures:
-    federation = running.federation
-    model, n_classes = federation.require_model(), len(running.cohort.schema.classes)
-    gallery, queries = federation.training_rows(), federation.held_out_rows()
-    scores = score(model, gallery, queries, n_classes, max_queries=running.trial.max_queries)
+    federation = running.federation()
+    model = federation.require_model()
+    scores = score(
+        model,
+        federation.training_rows(),
+        federation.held_out_rows(),
+        len(running.cohort.schema.classes),
+        max_queries=running.trial.max_queries,
+    )
     if scores is None:
         raise InputError("No patient is held out to score; use a data set with more patients.")
     running.notes += model.notes
     return {**scores.headline(), "queries": scores.queries}
 
 
-def _verdicts(running: RunningTrial) -> Measures:
-    federation = running.federation
-    remaining = np.concatenate([federation.training_rows().keys, federation.held_out_rows().keys])
-    cohort, settings = running.cohort, federation.settings
-    stays = np.isin(settings.row_keys(cohort), remaining)
-    rerun = retrain(cohort.take(stays), settings).model
-    return {
-        "equals_replay": same_model(federation.model, federation.replay()),
-        "equals_retrain": same_model(federation.model, rerun),
-        "distance_to_retrain": model_distance(federation.model, rerun),
-        "same_schema": not schema_changes(cohort, stays, settings),
-    }
-
-
 def _erasure_time(running: RunningTrial) -> Measures:
-    _, rounds = running.erased
-    return {"seconds": median(one.seconds for one in rounds)}
+    return {"seconds": median(erasure.seconds for erasure in running.rounds())}
 
 
 def _training_time(running: RunningTrial) -> Measures:
-    return {"training_seconds": running.federation.train().seconds}
+    return {"training_seconds": running.federation().train().seconds}
 
 
-def _batch_time(patients: Sequence[PatientRef], repeats: int, running: RunningTrial) -> Measures:
-    """Those patients erased in one request, each time from the federation as first trained."""
-    rounds, seconds = [], []
-    for _ in range(repeats):
-        federation = _copy(running.federation)
-        started = time.perf_counter()
-        rounds.append(federation.erase(*patients))
-        seconds.append(time.perf_counter() - started)
-    in_round = median(one.seconds for one in rounds)
-    return {"seconds": median(seconds), "round_seconds": in_round, "clients": len(rounds[-1].contacted)}
-
-
-def _copy(federation: Federation) -> Federation:
-    """A connected copy that shares the stored rows, which nothing changes in place."""
-    sites = map(federation.open_site, federation.stores.site_names())
-    shared: dict[int, Any] = {id(rows): rows for site in sites for rows in map(site.store.rows, site.slots)}
-    twin = copy.deepcopy(federation, shared)
-    _ = twin.link
-    return twin
+def _batch_time(repeats: int, running: RunningTrial) -> Measures:
+    """The trial's one request, each time to a federation as first trained."""
+    erasures = [RunningTrial(running.trial).rounds()[0] for _ in range(repeats)]
+    return {"seconds": median(erasure.seconds for erasure in erasures), "clients": len(erasures[0].contacted)}

@@ -1,7 +1,8 @@
 """The figures that Qian et al. print in "Patient Similarity Learning with Selective Forgetting" (2022)."""
 
 DATASETS = ("diabetes", "cardio", "heart", "paper-synthetic")
-SHARDS, TEST_SHARE = 20, 0.2
+SHARDS = 20
+TEST_SHARE = 0.2
 TRAINING_SHARES = (0.2, 0.4, 0.6, 0.8)
 
 PATIENTS = {"diabetes": 70_692, "cardio": 69_301, "heart": 253_680, "paper-synthetic": 100_000}
@@ -36,3 +37,8 @@ RECALL = {
     },
 }
 """Table III: Recall@1 and Recall@2 in percent."""
+
+
+def seconds(dataset: str, share: float) -> list[float]:
+    """Table II's times of Retrain and of PatEraser, at one of `TRAINING_SHARES`."""
+    return [times[TRAINING_SHARES.index(share)] for times in SECONDS[dataset].values()]

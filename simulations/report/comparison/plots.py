@@ -1,160 +1,294 @@
-"""A comparison's plots: lines along the first sweep of numbers, or else a dot for each entry."""
+"""A comparison's plots. Each is drawn only when a page or a file needs it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from itertools import cycle
+from math import ceil
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pateraser_fl.arrays import Floats
-from simulations.report.comparison import forgetting
-from simulations.report.comparison.entries import Entries, Entry, entry_name
-from simulations.report.comparison.forgetting import MARKERS
-from simulations.report.page import Plot
-from simulations.report.plots import BLUE, GREY, INK, PALETTE, add_legend, label, new_figure
+from simulations.experiment.forgetting import gap_size
+from simulations.report.document import Plot
+from simulations.report.plots import BLUE, GREY, INK, ORANGE, PALETTE, add_legend, label, new_figure
+from simulations.studies.entries import Entries, Entry
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_MARKERS = "os^DvP*"
+_BAR: dict[str, Any] = {"color": INK, "markersize": 13, "markeredgewidth": 1.5}
+_PANELS_A_ROW = 4
+_POINTS_SHOWN = 4
+"""Of AUROC below retraining's. A scale down to chance would hide how the methods end."""
+
 
 @dataclass(frozen=True)
 class _Panel:
-    """One measure. `beside` is a second one to read it against, with its name in the legend."""
+    """One measure, multiplied by `factor`. It is drawn beside `reference`, or else beside zero."""
 
     measure: str
     title: str
-    scale: float = 1.0
-    log: bool = False
-    beside: tuple[str, str] | None = None
-    marks_zero: bool = False
+    factor: float = 100
+    reference: str = ""
+    reference_name: str = "Euclidean"
+    scale: str = "linear"
 
 
-def _score(name: str, title: str) -> _Panel:
-    return _Panel(f"after_{name}", f"{title} (%)", 100, beside=(f"after_{name}_euclidean", "Euclidean"))
-
-
-def _gain(name: str, title: str) -> _Panel:
-    return _Panel(f"after_{name}_gain", f"{title} − Euclidean", 100, marks_zero=True)
-
-
-_PLOTS = {
+_MEASURE_PLOTS: dict[str, Any] = {
     "gain": (
         "The points that each method gains over Euclidean distance on the same split, with 95% intervals.",
-        (_gain("auroc", "AUROC"), _gain("recall_at_1", "Recall@1")),
+        _Panel("after_auroc_gain", "AUROC − Euclidean"),
+        _Panel("after_recall_at_1_gain", "Recall@1 − Euclidean"),
     ),
     "scores": (
         "The final scores with 95% intervals, beside Euclidean distance under the same scaling.",
-        (_score("auroc", "AUROC"), _score("recall_at_1", "Recall@1")),
+        _Panel("after_auroc", "AUROC (%)", reference="after_auroc_euclidean"),
+        _Panel("after_recall_at_1", "Recall@1 (%)", reference="after_recall_at_1_euclidean"),
     ),
     "cost": (
         "An erasure round's cost with 95% intervals, beside the method's own retraining; logarithmic scales.",
-        (
-            _Panel("erasure_seconds", "Time a round (ms)", 1e3, True, ("retrain_seconds", "own retraining")),
-            _Panel("erasure_bytes", "Sent a round (kB)", 1e-3, True, ("retrain_bytes", "own retraining")),
-        ),
+        _Panel("erasure_seconds", "Time a round (ms)", 1e3, "retrain_seconds", "own retraining", "log"),
+        _Panel("erasure_bytes", "Sent a round (kB)", 1e-3, "retrain_bytes", "own retraining", "log"),
     ),
     "distance": (
         "The distance from the final model to the method's own retraining, with 95% intervals.",
-        (_Panel("distance_to_retrain", "Distance to retraining", marks_zero=True),),
+        _Panel("distance_to_retrain", "Distance to retraining", 1),
     ),
 }
-PLOT_NAMES = (*_PLOTS, *forgetting.PLOT_NAMES)
+PLOT_NAMES = (*_MEASURE_PLOTS, "forgetting", "recovery", "forgetting-by-round", "forgetting-and-cost")
 
 
-def comparison_plots(comparison: Entries) -> dict[str, Plot]:
-    """Those of `PLOT_NAMES` that have something to show."""
-    entries = [entry for entry in comparison.entries if not entry.failed]
-    key, plots = _numeric_key(comparison), {}
-    for name, (caption, wanted) in _PLOTS.items():
-        if panels := [panel for panel in wanted if any(entry.mean(panel.measure) for entry in entries)]:
-            figure = _dots(entries, panels) if key is None else _lines(entries, panels, key)
-            plots[name] = Plot(add_legend(figure), caption)
-    return plots | forgetting.forgetting_plots(comparison)
+def measure_plots(comparison: Entries, *names: str) -> Iterator[Plot]:
+    """Those of the named plots that have something to show.
 
-
-def _numeric_key(comparison: Entries) -> str | None:
-    for key in comparison.keys:
-        values = {entry.point[key] for entry in comparison.entries if key in entry.point and not entry.failed}
+    They have lines along the first sweep of numbers, or else a dot for each entry.
+    """
+    entries = [entry for entry in comparison.entries if entry.finished]
+    draw: Any = _dots
+    for key in reversed(comparison.keys):
+        values = {entry.point[key] for entry in entries if key in entry.point}
         if len(values) > 1 and all(type(value) in (int, float) for value in values):
-            return key
-    return None
+            draw = partial(_lines, key, sorted(values))
+    for name in names:
+        caption, *wanted = _MEASURE_PLOTS[name]
+        panels = [panel for panel in wanted if any(entry.mean(panel.measure) for entry in entries)]
+        if panels:
+            yield Plot(partial(draw, entries, panels), caption, name)
+
+
+def _means(entries: Sequence[Entry], measure: str, factor: float = 100) -> Floats:
+    """NaN where an entry has none."""
+    return factor * np.array([entry.mean(measure) for entry in entries], float)
+
+
+def _with_intervals(entries: Sequence[Entry], panel: _Panel) -> tuple[Floats, Floats]:
+    """The means, and how far their intervals reach down and up."""
+    estimates = [entry.estimate(panel.measure) for entry in entries]
+    means, lows, highs = (
+        panel.factor * np.array([getattr(estimate, part, None) for estimate in estimates], float)
+        for part in ("mean", "low", "high")
+    )
+    if panel.scale == "log":  # it has no zero
+        means[means == 0] = np.nan
+        lows = np.where(lows > 0, lows, means)
+    return means, np.nan_to_num([means - lows, highs - means])
+
+
+def _name_rows(axes: "Axes", entries: Sequence[Entry]) -> None:
+    axes.set_yticks(range(len(entries)), [label(entry.name(), 36) for entry in entries])
+    axes.set_ylim(len(entries) - 0.5, -0.5)
 
 
 def _dots(entries: Sequence[Entry], panels: Sequence[_Panel]) -> "Figure":
-    figure, all_axes = new_figure(0.3 + len(panels) * (0.7 + 0.26 * len(entries)), rows=len(panels))
-    rows = np.arange(len(entries))
-    for axes, panel in zip(all_axes, panels, strict=True):
-        means, margins = _figures(entries, panel, panel.measure)
-        name = ("erasure" if panel.log else "method") if panel.beside else None
-        axes.errorbar(means, rows, xerr=margins, fmt="o", color=BLUE, capsize=3, label=name)
-        if panel.beside:
-            others, _ = _figures(entries, panel, panel.beside[0])
-            axes.plot(others, rows, "|", color=INK, markersize=13, markeredgewidth=1.5, label=panel.beside[1])
-        if panel.marks_zero:
+    figure, grid = new_figure(0.3 + len(panels) * (0.7 + 0.26 * len(entries)), rows=len(panels))
+    rows = range(len(entries))
+    for axes, panel in zip(grid, panels, strict=True):
+        means, margins = _with_intervals(entries, panel)
+        axes.errorbar(means, rows, xerr=margins, fmt="o", color=BLUE, capsize=3)
+        if panel.reference:
+            references = _means(entries, panel.reference, panel.factor)
+            axes.plot(references, rows, "|", label=panel.reference_name, **_BAR)
+        else:
             axes.axvline(0, color=GREY, linewidth=1, zorder=1)
-        axes.set_yticks(rows, [label(entry_name(entry), 36) for entry in entries])
-        axes.set(xlabel=panel.title, ylim=(len(entries) - 0.5, -0.5), xscale="log" if panel.log else "linear")
-    return figure
+        axes.set(xlabel=panel.title, xscale=panel.scale)
+        _name_rows(axes, entries)
+    return add_legend(figure)
 
 
-def _lines(entries: Sequence[Entry], panels: Sequence[_Panel], key: str) -> "Figure":
+def _lines(
+    key: str,
+    values: list[float],
+    entries: Sequence[Entry],
+    panels: Sequence[_Panel],
+) -> "Figure":
+    """Each method along a sweep; a level, dashed line if the swept setting does not apply to it."""
     series: dict[str, list[Entry]] = {}
-    for entry in sorted(entries, key=lambda entry: entry.point.get(key, 0)):
-        series.setdefault(entry_name(entry, leave_out=key), []).append(entry)
-    names = list(dict.fromkeys(entry_name(entry, leave_out=key) for entry in entries))
-    height = 0.5 + 0.2 * (len(names) // 4) + 2.6 * len(panels)
-    figure, all_axes = new_figure(height, rows=len(panels), sharex=True)
-    values = sorted({entry.point[key] for entry in entries if key in entry.point})
-    for axes, panel in zip(all_axes, panels, strict=True):
-        for number, name in enumerate(names):
-            _line(axes, panel, key, values, series[name], number, label(name, 30))
-        if panel.beside:
-            axes.plot([], [], ":", color=GREY, label=panel.beside[1])
-        if panel.marks_zero:
+    for entry in entries:
+        series.setdefault(entry.name(without=key), []).append(entry)
+    height = 0.5 + 0.05 * len(series) + 2.6 * len(panels)
+    figure, grid = new_figure(height, rows=len(panels), sharex=True)
+    for axes, panel in zip(grid, panels, strict=True):
+        for name, colour, marker in zip(series, cycle(PALETTE), cycle(_MARKERS)):
+            line = series[name]
+            if key in line[0].point:
+                line.sort(key=lambda entry: entry.point[key])
+                places = [entry.point[key] for entry in line]
+                style = f"-{marker}"
+            else:
+                line = line * 2
+                places = [values[0], values[-1]]
+                style = "--"
+            means, margins = _with_intervals(line, panel)
+            axes.errorbar(
+                places,
+                means,
+                margins,
+                fmt=style,
+                color=colour,
+                capsize=3,
+                label=label(name, 30),
+            )
+            if panel.reference:
+                axes.plot(places, _means(line, panel.reference, panel.factor), ":", color=colour)
+        if panel.reference:
+            axes.plot([], [], ":", color=GREY, label=panel.reference_name)
+        else:
             axes.axhline(0, color=GREY, linewidth=1, zorder=1)
-        axes.set(ylabel=panel.title, yscale="log" if panel.log else "linear")
-    _mark_values(all_axes[-1], key, values)
-    return figure
+        axes.set(ylabel=panel.title, yscale=panel.scale)
+    _mark_sweep(grid[-1], key, values)
+    return add_legend(figure)
 
 
-def _line(
-    axes: "Axes", panel: _Panel, key: str, values: list[float], entries: list[Entry], number: int, name: str
-) -> None:
-    """One method along the sweep; a level, dashed line if the swept setting does not apply to it."""
-    colour, swept = PALETTE[number % len(PALETTE)], key in entries[0].point
-    places = [entry.point[key] for entry in entries] if swept else [values[0], values[-1]]
-    entries = entries if swept else entries * 2
-    means, margins = _figures(entries, panel, panel.measure)
-    style = f"-{MARKERS[number % len(MARKERS)]}" if swept else "--"
-    axes.plot(places, means, style, color=colour, markersize=5, label=name)
-    if margins is not None:
-        axes.errorbar(places, means, margins, fmt="none", color=colour, alpha=0.6, elinewidth=1, capsize=3)
-    if panel.beside:
-        axes.plot(places, _figures(entries, panel, panel.beside[0])[0], ":", color=colour, linewidth=1.2)
-
-
-def _mark_values(axes: "Axes", key: str, values: list[float]) -> None:
+def _mark_sweep(axes: "Axes", key: str, values: list[float]) -> None:
     positive = [value for value in values if value > 0]
     if values[0] >= 0 and positive[-1] >= 10 * positive[0]:
-        if values[0] > 0:
-            axes.set_xscale("log")
-        else:
-            axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)
-            axes.set_xlim(-0.2 * positive[0], 1.3 * positive[-1])
-    shown = values[:: -(-len(values) // 10)]
+        axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)  # a sweep may start at zero
+        axes.set_xlim(values[0] - 0.1 * positive[0], 1.2 * values[-1])
+    shown = values[:: ceil(len(values) / 10)]
     axes.set_xticks(shown, [f"{value:,.10g}" for value in shown])
     axes.set_xticks([], minor=True)
     axes.set_xlabel(label(key, 60))
 
 
-def _figures(entries: Sequence[Entry], panel: _Panel, measure: str) -> tuple[Floats, Floats | None]:
-    """The means, NaN where there is none to draw, and how far their intervals reach down and up."""
-    found = [entry.estimate(measure) for entry in entries]
-    means, lows, highs = (
-        panel.scale * np.array([getattr(one, part, None) for one in found], np.float64)
-        for part in ("mean", "low", "high")
+def forgetting_plots(
+    comparison: Entries,
+    titles: Mapping[str, str],
+    headline: str,
+) -> Iterator[Plot]:
+    """The three models side by side, each round of unlearning, and forgetting against cost.
+
+    Args:
+        titles: of the measures that were taken.
+        headline: the most telling of them.
+    """
+    entries = comparison.having(f"{headline}_gap")
+    shown = {name: titles[name] for name in (headline, "test_auroc") if name in titles}
+    yield Plot(
+        partial(_three_models, entries, shown),
+        "Means over the seeds. Unlearning should move the dot from the ring to the bar.",
+        "forgetting",
     )
-    if panel.log:  # it has no zero
-        means, lows = np.where(means > 0, means, np.nan), np.where(lows > 0, lows, means)
-    return means, None if np.isnan(highs).all() else np.nan_to_num(np.array([means - lows, highs - means]))
+    followed = {
+        "recovery": "test_auroc",
+        "forgetting-by-round": "plant" if headline == "plant" else "forget_accuracy",
+    }
+    for name, measure in followed.items():
+        traced = [entry for entry in entries if len(entry.mean_curve(measure)) > 1]
+        if traced:
+            yield Plot(
+                partial(_by_round, traced, measure, titles[measure]),
+                "Means over the seeds. Round 0 follows the unlearning step, or is where a method starts "
+                "again. A line may run off the scale.",
+                name,
+            )
+    if len(entries) > 1:
+        yield Plot(
+            partial(_against_cost, entries, headline, titles[headline]),
+            "Lower left is better: nearer to retraining, for fewer bytes.",
+            "forgetting-and-cost",
+        )
+
+
+def _three_models(entries: Sequence[Entry], titles: Mapping[str, str]) -> "Figure":
+    figure, grid = new_figure(1.2 + 0.28 * len(entries), columns=len(titles), sharey=True)
+    rows = range(len(entries))
+    for axes, measure in zip(grid, titles, strict=True):
+        original, unlearned, retrained, noise = (
+            _means(entries, f"{measure}_{part}") for part in ("original", "unlearned", "retrained", "noise")
+        )
+        axes.barh(
+            rows,
+            2 * noise,
+            0.6,
+            retrained - noise,
+            color=GREY,
+            alpha=0.3,
+            label="noise floor",
+        )
+        axes.plot(
+            original,
+            rows,
+            "o",
+            color=ORANGE,
+            fillstyle="none",
+            markersize=8,
+            label="original",
+        )
+        axes.plot(retrained, rows, "|", label="retrained", **_BAR)
+        axes.plot(unlearned, rows, "o", color=BLUE, markersize=5, label="unlearned")
+        axes.use_sticky_edges = False
+        axes.set_xlabel(f"{titles[measure]} (%)")
+    _name_rows(grid[0], entries)
+    return add_legend(figure)
+
+
+def _by_round(entries: Sequence[Entry], measure: str, title: str) -> "Figure":
+    rows = ceil(len(entries) / _PANELS_A_ROW)
+    figure, grid = new_figure(
+        1.2 + 1.7 * rows, rows=rows, columns=min(len(entries), _PANELS_A_ROW), sharey=True
+    )
+    original = _means(entries, f"{measure}_original")
+    retrained = _means(entries, f"{measure}_retrained")
+    for number, entry in enumerate(entries):
+        axes = grid[number]
+        axes.plot(100 * entry.mean_curve(measure), ".-", color=BLUE, label="unlearned")
+        axes.axhline(original[number], color=ORANGE, linestyle=":", label="original")
+        axes.axhline(retrained[number], color=INK, linestyle="--", label="retrained")
+        axes.set_title(label(entry.name(), 26), fontsize=10)
+        axes.locator_params("x", nbins=5, integer=True)
+    for axes in grid[len(entries) :]:
+        axes.set_visible(False)
+    if measure == "test_auroc":
+        grid[0].set_ylim(bottom=np.nanmin(retrained) - _POINTS_SHOWN)
+    figure.supxlabel("Round of the last request", fontsize=10)
+    figure.supylabel(f"{title} (%)", fontsize=10)
+    return add_legend(figure)
+
+
+def _against_cost(entries: Sequence[Entry], measure: str, title: str) -> "Figure":
+    figure, (axes,) = new_figure(4.2 + 0.04 * len(entries))
+    sizes = np.nan_to_num(_means(entries, "erasure_bytes", 1e-3))
+    for entry, size, colour, marker in zip(entries, sizes, cycle(PALETTE), cycle(_MARKERS)):
+        gap = gap_size(entry, measure) or 0
+        axes.plot(
+            size,
+            100 * gap,
+            marker,
+            color=colour,
+            markersize=9,
+            fillstyle="none",
+            label=label(entry.name(), 30),
+        )
+    floor = np.nan_to_num(_means(entries, f"{measure}_noise")).max()
+    axes.axhline(floor, color=GREY, linestyle="--", label="highest noise floor")
+    axes.set_xscale("symlog", linthresh=1, linscale=0.5)
+    axes.set(
+        xlabel="Sent for a request (kB)",
+        ylabel=f"{title}:\nsize of the gap to retraining (points)",
+        xlim=(-0.3, 2 * max(*sizes, 1)),
+    )
+    return add_legend(figure)

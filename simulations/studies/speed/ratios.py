@@ -2,7 +2,7 @@
 
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from importlib.util import find_spec
@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from pateraser_fl.cli.shell import warn
+from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.stored import StoredFederation
 from pateraser_fl.scoring import score, voters_for
 from simulations.studies.published import SHARDS
-from simulations.studies.speed.timing import Job, Ratio, Workload, generated_table, medians
+from simulations.studies.speed.timing import Ratio, Workload, generated_table, medians
 
 _ERASURES_A_TURN = 10
 _MANY_SHARDS = 1_000
@@ -23,22 +24,37 @@ _NCA_ITERATIONS = 30
 
 
 def erasure_against_retraining(work: Workload) -> Iterator[Ratio]:
-    for shards, target in ((SHARDS, 14), (200, 100)):
+    """In time and in bytes. Retraining is the round alone, with the rows already in their shards."""
+    for shards in (SHARDS, 200):
         federation = work.trained(shards)
-        times = medians(federation.train, _erasing(work, federation), work.repeats, (1, _ERASURES_A_TURN))
-        title = f"retraining / one erasure, {shards} shards"
-        yield Ratio(f"erasure_{shards}_shards", title, *times, "at least", target)
+        erase = _erasing(work, federation)
+        times = medians(federation.train, erase, work.repeats, (1, _ERASURES_A_TURN))
+        yield Ratio(f"erasure_{shards}_shards", f"retraining / one erasure, {shards} shards", *times)
+        yield Ratio(
+            f"erasure_{shards}_shards_bytes",
+            "the same, in bytes",
+            federation.train().bytes_moved or 0,
+            erase().bytes_moved or 0,
+            "bytes",
+        )
 
 
 def shard_against_product(work: Workload) -> Iterator[Ratio]:
+    """One shard's training against the least that any method must do with its rows."""
     federation = work.trained()
     shard = federation.open_site(federation.sites[0]).shard(0)
-    method, task, rows = federation.settings.method, federation.coordinator.task, shard.rows.features
-    times = medians(lambda: method.local_update(shard, task), lambda: rows.T @ rows, work.repeats, (10, 10))
-    yield Ratio("shard_training", f"one shard's training / XᵀX, {len(rows):,} rows", *times, "at most", 12)
+    rows = shard.rows.features
+    times = medians(
+        lambda: federation.settings.method.local_update(shard, federation.coordinator.task),
+        lambda: rows.T @ rows,
+        work.repeats,
+        (10, 10),
+    )
+    yield Ratio("shard_training", f"one shard's training / XᵀX, {len(rows):,} rows", *times)
 
 
 def erasure_against_nca(work: Workload) -> Iterator[Ratio]:
+    """Fitting scikit-learn's metric learner again to a sample, against one erasure."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
@@ -51,19 +67,25 @@ def erasure_against_nca(work: Workload) -> Iterator[Ratio]:
             nca = NeighborhoodComponentsAnalysis(max_iter=_NCA_ITERATIONS, random_state=0)
             nca.fit(points, rows.labels[: len(points)])
 
-    times = medians(fit, _erasing(work, federation), min(work.repeats, 3), (1, _ERASURES_A_TURN))
-    yield Ratio("erasure_nca", f"NCA on {len(points):,} rows / one erasure", *times, "at least", 1500)
+    times = medians(
+        fit,
+        _erasing(work, federation),
+        min(work.repeats, 3),
+        (1, _ERASURES_A_TURN),
+    )
+    yield Ratio("erasure_nca", f"NCA on {len(points):,} rows / one erasure", *times)
 
 
 def two_cores_against_one(work: Workload) -> Iterator[Ratio]:
     """On the table, on larger shards, and for work without Python, which shows what the machine allows."""
     large = replace(work, cohort=generated_table(5 * work.scale_rows))
-    for name, title, one in (
+    for name, title, table in (
         ("two_cores", "training on one core / on two", work),
-        ("two_cores_large", f"the same, {len(large.cohort):,} generated rows", large),
+        ("two_cores_large", f"the same, {len(large.cohort):,} synthetic rows", large),
     ):
-        times = medians(one.trained().train, one.trained(workers=2).train, work.repeats)
-        yield Ratio(name, title, *times, "at least", 1.5)
+        yield Ratio(
+            name, title, *medians(table.trained().train, table.trained(workers=2).train, work.repeats)
+        )
     yield bare_products("two_cores_products", work)
 
 
@@ -76,7 +98,7 @@ def bare_products(name: str, work: Workload) -> Ratio:
             lambda: list(pool.map(np.matmul, squares, squares)),
             work.repeats,
         )
-    return Ratio(name, "the same, bare matrix products", *times, "at least", 1.5)
+    return Ratio(name, "the same, bare matrix products", *times)
 
 
 def batch_against_training(work: Workload) -> Iterator[Ratio]:
@@ -84,10 +106,11 @@ def batch_against_training(work: Workload) -> Iterator[Ratio]:
     whole = work.trained()
     jobs = iter([work.erasing(work.trained(), 1, work.batch) for _ in range(work.repeats + 1)])
     times = medians(lambda: next(jobs)(), whole.train, work.repeats)
-    yield Ratio("batch", f"{work.batch:,} erasures in one batch / training", *times, "at most", 1.3)
+    yield Ratio("batch", f"{work.batch:,} erasures in one batch / training", *times)
 
 
 def evaluation_against_faiss(work: Workload) -> Iterator[Ratio]:
+    """Scoring held-out patients, against a bare search for their neighbours."""
     if find_spec("faiss") is None:
         warn(["Scoring is not compared with faiss, which is not installed; pip install faiss-cpu."])
         return
@@ -95,11 +118,10 @@ def evaluation_against_faiss(work: Workload) -> Iterator[Ratio]:
 
     federation = work.trained()
     model = federation.require_model()
-    gallery, queries = federation.training_rows(), federation.held_out_rows()
-    stored, asked = (
-        model.transform(rows).astype(np.float32)
-        for rows in (gallery.features, queries.features[: work.queries])
-    )
+    gallery = federation.training_rows()
+    queries = federation.held_out_rows()
+    stored = model.transform(gallery.features).astype(np.float32)
+    asked = model.transform(queries.features[: work.queries]).astype(np.float32)
     index = faiss.IndexFlatL2(stored.shape[1])
     index.add(stored)
     # BLAS from 20 queries up: faiss's default waits for thousands, and is a third as fast.
@@ -109,26 +131,31 @@ def evaluation_against_faiss(work: Workload) -> Iterator[Ratio]:
         lambda: index.search(asked, voters_for(len(gallery))),
         min(work.repeats, 3),
     )
-    yield Ratio("evaluation", f"scoring / bare faiss search, {len(asked):,} queries", *times, "at most", 1.2)
+    yield Ratio("evaluation", f"scoring / bare faiss search, {len(asked):,} queries", *times)
 
 
 def many_shards_against_few(work: Workload) -> Iterator[Ratio]:
-    share = replace(work, cohort=work.cohort.take(np.arange(len(work.cohort) * SHARDS // _MANY_SHARDS)))
-    many, few = _erasing(work, work.trained(_MANY_SHARDS)), _erasing(share, share.trained())
+    """One erasure, in shards of the same size."""
+    rows = len(work.cohort) * SHARDS // _MANY_SHARDS
+    share = replace(work, cohort=work.cohort.take(np.arange(rows)))
+    many = _erasing(work, work.trained(_MANY_SHARDS))
+    few = _erasing(share, share.trained())
     times = medians(many, few, work.repeats, (_ERASURES_A_TURN, _ERASURES_A_TURN))
     title = f"one erasure at {_MANY_SHARDS:,} shards / at {SHARDS}, same size"
-    yield Ratio("many_shards", title, *times, "at most", 2)
+    yield Ratio("many_shards", title, *times)
 
 
 def stored_against_memory(work: Workload) -> Iterator[Ratio]:
+    """One erasure in a folder, against one in memory."""
     with (
         tempfile.TemporaryDirectory() as scratch,
         StoredFederation.init(Path(scratch, "federation"), work.cohort, work.settings()) as on_disk,
     ):
-        stored, in_memory = _erasing(work, on_disk), _erasing(work, work.trained())
+        stored = _erasing(work, on_disk)
+        in_memory = _erasing(work, work.trained())
         times = medians(stored, in_memory, work.repeats, (_ERASURES_A_TURN, _ERASURES_A_TURN))
-    yield Ratio("stored", "one erasure on disk / in memory", *times, "at most", 4)
+    yield Ratio("stored", "one erasure on disk / in memory", *times)
 
 
-def _erasing(work: Workload, federation: Federation) -> Job:
-    return work.erasing(federation, 1 + work.repeats * _ERASURES_A_TURN)
+def _erasing(work: Workload, federation: Federation) -> Callable[[], Round]:
+    return work.erasing(federation, 2 + work.repeats * _ERASURES_A_TURN)

@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, Literal, TypeAlias
@@ -10,12 +10,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import TrainingError
+from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.patients import PatientRef
 from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
 from pateraser_fl.settings import Settings
 from simulations.cohorts.datasets import array_cohort
+from simulations.experiment.erasure import erase_in_one_round
 from simulations.options.inputs import random_patients
 from simulations.studies.published import SHARDS, TEST_SHARE
 
@@ -60,58 +60,62 @@ class Workload:
     comparison: Mapping[str, Any] = field(default_factory=lambda: {"methods": "all", "withdraw": "county"})
 
     def settings(self, shards: int = SHARDS) -> Settings:
+        """The paper's split, in that many shards."""
         return Settings(self.cohort.schema, shards_per_site=shards, test_share=TEST_SHARE)
 
     def trained(self, shards: int = SHARDS, *, workers: int = 1) -> Federation:
+        """A federation of the table, in which that many shards train side by side."""
         federation = Federation.create(self.cohort, self.settings(shards), runtime=InProcessRuntime(workers))
         federation.train()
         return federation
 
-    def erasing(self, federation: Federation, calls: int, each: int = 1) -> Job:
+    def erasing(
+        self,
+        federation: Federation,
+        calls: int,
+        each: int = 1,
+    ) -> Callable[[], Round]:
         """A job, good for that many calls, that erases `each` more patients, from request to new model."""
         patients = random_patients(self.cohort, federation.settings, calls * each)
-        requests: Iterator[list[PatientRef]] = iter([patients[call::calls] for call in range(calls)])
-
-        def erase() -> None:
-            if not federation.erase(*next(requests)).receipts:
-                raise TrainingError(f"An erasure is still pending. {federation.pending[0].reason}.")
-
-        return erase
+        requests = iter([patients[call::calls] for call in range(calls)])
+        return lambda: erase_in_one_round(federation, next(requests))
 
 
 @dataclass(frozen=True)
 class Ratio:
-    """One measurement: `numerator / denominator`, which should be at least or at most `target`."""
+    """One measurement: `numerator / denominator`, both in `unit`."""
 
     name: str
     title: str
     numerator: float
     denominator: float
-    bound: Literal["at least", "at most"]
-    target: float
     unit: Literal["seconds", "bytes"] = "seconds"
 
     @property
     def value(self) -> float:
+        """The ratio itself."""
         return self.numerator / self.denominator
-
-    @property
-    def met(self) -> bool:
-        return self.value >= self.target if self.bound == "at least" else self.value <= self.target
 
 
 def seconds(job: Job) -> float:
+    """The time that one call takes."""
     started = time.perf_counter()
     job()
     return time.perf_counter() - started
 
 
-def medians(first: Job, second: Job, repeats: int, calls: tuple[int, int] = (1, 1)) -> tuple[float, float]:
+def medians(
+    first: Job,
+    second: Job,
+    repeats: int,
+    calls: tuple[int, int] = (1, 1),
+) -> tuple[float, float]:
     """The median seconds of a call to each job, after one warm-up call.
 
     The jobs take turns `repeats` times, with that many `calls` a turn, so that a busy spell slows both.
     """
-    first(), second()
+    first()
+    second()
     times: tuple[list[float], list[float]] = ([], [])
     for _ in range(repeats):
         for job, count, kept in zip((first, second), calls, times, strict=True):

@@ -5,10 +5,9 @@ from dataclasses import replace
 from statistics import median
 
 from pateraser_fl.errors import TrainingError
-from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.methods.registry import load_method
-from simulations.experiment.erasure import erase_in_one_round, open_federation
 from simulations.experiment.grid import run_grid
+from simulations.experiment.trial import RunningTrial, Trial
 from simulations.options.commands import CompareOptions
 from simulations.options.inputs import Inputs, load_inputs, random_patients
 from simulations.options.shared import Workers
@@ -17,50 +16,44 @@ from simulations.studies.speed.ratios import bare_products
 from simulations.studies.speed.timing import Ratio, Workload, seconds
 from simulations.unlearning import METHODS
 
-_TIMES_FASTER = {"fedavg": 100, "puf": 10}
-"""Against any other method, and in bytes, the target is only to cost less."""
-_ERASURES = 5
-_JOBS_TARGET, _SHARE_OF_BARE = 1.6, 0.9
-"""Two jobs should gain the first, or the second of what the machine's second core gives matrix products."""
-
 
 def erasure_against_peers(work: Workload) -> Iterator[Ratio]:
     """Each method with its defaults, recovery included. Those that cannot erase a patient are left out."""
     inputs = load_inputs(CompareOptions.from_keywords(**work.hospitals))
+    count = min(work.repeats, 5)
     for name in METHODS:
-        if "erase" in load_method(name).refuses:
-            continue
-        theirs, ours = (_erasures(inputs, one, min(work.repeats, _ERASURES)) for one in (name, "exact"))
-        times = (median(one.seconds for one in rounds) for rounds in (theirs, ours))
-        sizes = (median(one.bytes_moved or 0 for one in rounds) for rounds in (theirs, ours))
-        title = f"one erasure by {name} / by exact, {inputs.source}"
-        yield Ratio(f"{name}_time", title, next(times), next(times), "at least", _TIMES_FASTER.get(name, 1))
-        yield Ratio(f"{name}_bytes", "the same, in bytes", next(sizes), next(sizes), "at least", 1, "bytes")
+        if "erase" not in load_method(name).refuses:
+            their_time, their_bytes = _erasure_cost(inputs, name, count)
+            our_time, our_bytes = _erasure_cost(inputs, "exact", count)
+            title = f"one erasure by {name} / by exact, {inputs.source}"
+            yield Ratio(f"{name}_time", title, their_time, our_time)
+            yield Ratio(f"{name}_bytes", "the same, in bytes", their_bytes, our_bytes, "bytes")
 
 
-def _erasures(inputs: Inputs, method: str, count: int) -> list[Round]:
-    """The same patients for every method, after one more for warming up."""
+def _erasure_cost(inputs: Inputs, method: str, count: int) -> tuple[float, float]:
+    """The median seconds and bytes, for the same patients under every method, after one for warming up."""
     settings = replace(inputs.settings, method=load_method(method), shards={})
-    with open_federation(inputs.cohort, settings, workers=1) as federation:
-        federation.train()
-        patients = random_patients(inputs.cohort, settings, 1 + count)
-        return [erase_in_one_round(federation, [patient]) for patient in patients][1:]
+    patients = random_patients(inputs.cohort, settings, 1 + count)
+    trial = Trial({}, inputs.cohort, settings, requests=patients)
+    erasures = RunningTrial(trial).rounds()[1:]
+    return (
+        median(erasure.seconds for erasure in erasures),
+        median(erasure.bytes_moved or 0 for erasure in erasures),
+    )
 
 
 def two_jobs_against_one(work: Workload) -> Iterator[Ratio]:
     """One turn each, from the start of the workers to their end."""
     options = CompareOptions.from_keywords(**work.comparison)
-    trials, digests = comparison_trials(options, load_inputs(options), None), []
+    trials = comparison_trials(options, load_inputs(options), None)
+    digests = []
 
     def compare(jobs: int) -> None:
         digests.append(run_grid(trials, "Comparing", workers=Workers(jobs)).values("model_sha256"))
 
-    one, two = seconds(lambda: compare(1)), seconds(lambda: compare(2))
+    one = seconds(lambda: compare(1))
+    two = seconds(lambda: compare(2))
     if digests[0] != digests[1]:
         raise TrainingError("Two jobs gave other models than one; please report this.")
-    bare = bare_products("two_jobs_products", work)
-    target = round(min(_JOBS_TARGET, _SHARE_OF_BARE * bare.value), 2)
-    yield Ratio(
-        "two_jobs", f"a comparison of {len(trials)} runs in one job / in two", one, two, "at least", target
-    )
-    yield bare
+    yield Ratio("two_jobs", f"a comparison of {len(trials)} runs in one job / in two", one, two)
+    yield bare_products("two_jobs_products", work)

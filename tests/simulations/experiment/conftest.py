@@ -46,6 +46,13 @@ def compare(as_json, data):
 
 
 @pytest.fixture
+def no_plots(monkeypatch):
+    """Leave the plots out of a comparison's files, since they take long."""
+    for name in ("measure_plots", "forgetting_plots"):
+        monkeypatch.setattr(f"simulations.report.comparison.plots.{name}", lambda *_: ())
+
+
+@pytest.fixture
 def write_module(tmp_path, monkeypatch):
     """Save a researcher's module in the current folder, in place of any that was imported under its name."""
     folder, names = tmp_path / "lab", set()

@@ -11,7 +11,6 @@ from simulations.compare import main
 from simulations.experiment import grid, trial
 from simulations.options import inputs
 from simulations.options.commands import CompareOptions
-from simulations.report.comparison import output
 from tests.cohorts import small_cohort, trained
 
 FAULTY = """
@@ -172,8 +171,7 @@ def test_validation_never_sees_the_test_patients(compare, table):
     assert (tuned[2], tested[2]) == (1, 2)
 
 
-def test_a_failing_method_is_reported_and_the_rest_go_on(compare, write_module, tmp_path, monkeypatch):
-    monkeypatch.setattr(output, "comparison_plots", lambda _: {})
+def test_a_failing_method_is_reported_and_the_rest_go_on(compare, write_module, tmp_path, no_plots):
     write_module("faulty", FAULTY)
     methods = "faulty:Leaky,faulty:Quits,faulty:Unlucky,exact"
     found = compare(
@@ -187,7 +185,7 @@ def test_a_failing_method_is_reported_and_the_rest_go_on(compare, write_module, 
     tables = (tmp_path / "out" / "tables.md").read_text(encoding="utf-8")
     assert "| faulty:Leaky | failed |" in tables
     assert "| faulty:Unlucky (1 of 2 seeds) |" in tables
-    assert "This seed is unlucky." in tables
+    assert "| faulty:Unlucky | failed | 1 | This seed is unlucky. |" in tables
     assert not any(b"patient-0" in path.read_bytes() for path in (tmp_path / "out").rglob("*.*"))
 
 
@@ -220,7 +218,7 @@ def test_the_audit_joins_the_tables_at_the_swept_batch_size(data, capsys, monkey
     text = capsys.readouterr().out
     rebuilt, guessed = (f"{100 * audits[4][key]:.0f}" for key in ("reconstruction", "population_guess"))
     assert re.search(rf"^exact +4 +{audits[4]['forgetting']} ", text, re.M)
-    assert re.search(rf"^exact +4 +\d+ +{rebuilt} +{guessed}$", text, re.M)
+    assert re.search(rf"^exact +4 .* {rebuilt} +{guessed}$", text, re.M)
 
 
 @pytest.mark.parametrize(
@@ -239,6 +237,7 @@ def test_the_audit_joins_the_tables_at_the_swept_batch_size(data, capsys, monkey
         ("--sweep seed=1,2", "--seeds"),
         ("--sweep steps=1,many", "whole number"),
         ("--sweep erased=1,5000", "ask for fewer"),
+        ("--plant backdoor --sweep erased=0,10", "With erased=0: --plant has no rows"),
         ("--sweep split=iid", "--sites N"),
         ("--sweep erased=1 --scenario outage", "its own requests"),
         ("--set papr.steps=1", "did you mean 'paper'"),

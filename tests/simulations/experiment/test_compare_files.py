@@ -33,6 +33,7 @@ def resumed(compare, out, monkeypatch):
     return lambda *flags, status=0: compare(*FLAGS[2:], "--out", out, *flags, status=status)["resumed_runs"]
 
 
+@pytest.mark.slow
 def test_the_files_agree_with_each_other_and_name_no_patient(compare, out):
     flags = ["--methods", "exact,finetune", "--seeds", 2, "--sweep", "shards=1,2", "--erase", "patient-0007"]
     found = compare(*flags, "--erase=patient-0008", "--out", out)

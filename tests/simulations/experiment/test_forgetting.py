@@ -13,11 +13,11 @@ from pateraser_fl.scoring import voters_for
 from simulations import run
 from simulations.compare import main
 from simulations.experiment import compare as compare_in_python
-from simulations.experiment.forgetting import is_inconclusive
+from simulations.experiment.forgetting import Judgement, judge
 from simulations.experiment.measures import equal_up_to_rounding
 from simulations.experiment.records import Record, Records
 from simulations.options.commands import CompareOptions
-from simulations.report.comparison.plots import comparison_plots
+from simulations.report.document import Plot
 from simulations.report.formats import amount, duration
 from simulations.unlearning import METHODS
 
@@ -110,18 +110,23 @@ def test_rounding_is_far_less_than_one_patient():
     assert not equal_up_to_rounding(model, replace(model, centre=model.centre * (1 + 1e-7)))
 
 
-def test_a_measure_is_inconclusive_unless_the_models_differ_by_more_than_the_noise():
-    def seeds(*pairs):
-        return Records(
-            [Record({}, {"m_original": one, "m_retrained": 0.5, "m_noise": noise}) for one, noise in pairs]
-        )
-
-    assert is_inconclusive(seeds((0.9, 0.1), (0.8, 0.2)), "m") is False
-    assert is_inconclusive(seeds((0.6, 0.2), (0.6, 0.2)), "m")
-    assert is_inconclusive(seeds((0.9, 0.1), (0.1, 0.1)), "m")
-    assert is_inconclusive(seeds(), "m") is None
-    not_taken = Record({}, {"plant_original": 0.02, "plant_retrained": 0.05, "plant_noise": 0.001})
-    assert is_inconclusive(Records([not_taken]), "plant")
+@pytest.mark.parametrize(
+    ("measure", "originals", "gaps", "expected"),
+    [
+        ("m", (0.9, 0.8), (0.05, -0.05), Judgement.WITHIN_NOISE),
+        ("m", (0.9, 0.8), (0.2, -0.2), Judgement.ABOVE_NOISE),  # opposite gaps do not cancel
+        ("m", (0.55, 0.55), (0, 0), Judgement.INCONCLUSIVE),
+        ("m", (0.9, 0.1), (0, 0), Judgement.INCONCLUSIVE),
+        ("m", (0.1, 0.1), (0, 0), Judgement.WITHIN_NOISE),
+        ("plant", (0.1, 0.1), (0, 0), Judgement.INCONCLUSIVE),  # the signal did not take
+        ("m", (), (), None),
+    ],
+)
+def test_a_measure_is_judged_against_its_noise_floor(measure, originals, gaps, expected):
+    keys = [f"{measure}_{part}" for part in ("original", "gap", "retrained", "noise")]
+    pairs = zip(originals, gaps, strict=True)
+    seeds = [Record({}, dict(zip(keys, (*pair, 0.5, 0.1), strict=True))) for pair in pairs]
+    assert judge(Records(seeds), measure) is expected
 
 
 def test_a_method_that_diverges_fails_instead_of_passing_for_exact():
@@ -162,11 +167,12 @@ def test_bad_data_is_scored_clean_poisoned_and_unlearned(tmp_path):
 
 def test_the_figures_show_what_was_measured():
     result = compare_in_python(**HOSPITALS, methods="exact,puf", withdraw="c", plant="backdoor")
-    plots, puf = comparison_plots(result._entries), result.json()["results"][1]["runs"][0]
-    curve = plots["forgetting-by-round"].figure.axes[0].lines[0].get_ydata()
+    plots = {block.name: block for block in result.report.blocks() if isinstance(block, Plot)}
+    puf = result.json()["results"][1]["runs"][0]
+    curve = plots["forgetting-by-round"].draw().axes[0].lines[0].get_ydata()
     assert curve.tolist() == pytest.approx([100 * value for value in puf["by_round"]["plant"]])
     assert len(curve) > 1 and puf["by_round"]["plant"][-1] == puf["plant_unlearned"]
-    dot = plots["forgetting-and-cost"].figure.axes[0].lines[1].get_xydata()[0]
+    dot = plots["forgetting-and-cost"].draw().axes[0].lines[1].get_xydata()[0]
     assert dot.tolist() == pytest.approx([puf["erasure_bytes"] / 1000, 100 * abs(puf["plant_gap"])])
 
 

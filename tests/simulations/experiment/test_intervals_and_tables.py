@@ -10,8 +10,9 @@ from scipy import stats
 
 from pateraser_fl.cli.csv_text import tidy_csv
 from simulations.experiment.intervals import Estimate, estimate, paired_difference
+from simulations.report.document import Report, Section, Table
 from simulations.report.formats import byte_size, duration, plus_minus
-from simulations.report.tables import TextTable, latex_text
+from simulations.report.render import latex_tables, markdown_tables, print_report
 
 AWKWARD = [
     "a|b",
@@ -21,6 +22,10 @@ AWKWARD = [
     "snake_case &amp; \\",
     "_leading",
 ]
+
+
+def report_of(*table):
+    return Report("Title", [Section("Part", [Table(*table)])])
 
 
 def test_the_interval_is_students():
@@ -69,7 +74,7 @@ def test_csv_keeps_numbers_and_fills_in_missing_keys():
 
 
 def test_a_markdown_reader_finds_only_the_text_of_each_cell():
-    text = TextTable(["name", "n"], [[name, "1"] for name in AWKWARD]).markdown()
+    text = markdown_tables(report_of(["name", "n"], [[name, "1"] for name in AWKWARD]))
     tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(text)
     cells = [token.children for token in tokens if token.type == "inline"]
     assert {part.type for cell in cells for part in cell} == {"text"}
@@ -77,8 +82,9 @@ def test_a_markdown_reader_finds_only_the_text_of_each_cell():
 
 
 def test_latex_runs_no_command_of_a_cell():
-    assert latex_text(r"\input{x} 5% $a_b$ #1 & --") == r"\textbackslash{}input\{x\} 5\% \$a\_b\$ \#1 \& -{}-"
-    lines = TextTable(["name", "gain"], [["[a]\n\nb", "-1.5 ± 0.2"]], "50%").latex().splitlines()
+    text = latex_tables(report_of([r"\input{x} 5% $a_b$ #1 & --"], []))
+    assert r"\textbackslash{}input\{x\} 5\% \$a\_b\$ \#1 \& -{}-" in text
+    lines = latex_tables(report_of(["name", "gain"], [["[a]\n\nb", "-1.5 ± 0.2"]], "50%")).splitlines()
     assert r"{[}a{]}  b & $-$1.5 $\pm$ 0.2 \\" in lines
     assert {r"\caption{50\%}", r"\begin{tabular}{lr}"} <= set(lines)
 
@@ -86,7 +92,7 @@ def test_latex_runs_no_command_of_a_cell():
 def test_a_wide_table_is_printed_in_parts_with_every_cell_whole():
     cells = [f"{number}0.00 ± 1.00" for number in range(1, 7)]
     console = Console(file=io.StringIO(), width=60)
-    TextTable(["Method", *"abcdef"], [["module:Method", *cells]]).print(console)
+    print_report(report_of(["Method", *"abcdef"], [["module:Method", *cells]]), console)
     text = console.file.getvalue()
     assert text.count("module:Method") == 2
     assert re.findall(r"\d+\.00 ± 1\.00", text) == cells

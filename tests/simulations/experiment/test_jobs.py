@@ -7,9 +7,9 @@ import pandas as pd
 import psutil
 import pytest
 
-from pateraser_fl import Exact
+from pateraser_fl import Exact, TrainingError
 from simulations.experiment import compare
-from simulations.experiment.jobs import parallel_map
+from simulations.experiment.jobs import as_finished, parallel_map
 from simulations.options.shared import Workers
 
 FAULTY = """
@@ -27,6 +27,7 @@ FAULTY = """
 """
 
 
+@pytest.mark.slow
 def test_two_jobs_give_the_figures_of_one_and_outlive_failures(write_module, capsys, tmp_path, monkeypatch):
     class Local(Exact):
         pass
@@ -43,14 +44,15 @@ def test_two_jobs_give_the_figures_of_one_and_outlive_failures(write_module, cap
     columns = [name for name in one.runs if "seconds" not in name]
     pd.testing.assert_frame_equal(two.runs[columns].iloc[:-1], one.runs[columns], check_exact=True)
     assert two.models("puf").unlearned.sha256 == one.models("puf").unlearned.sha256
-    assert "disturbs the times" in repr(two).replace("\n", "")
+    assert "disturbs the times" in two.report.subtitle
 
 
 def test_results_keep_their_order_and_an_interruption_ends_the_workers():
     found = parallel_map(lambda number: (number**2, os.getpid()), range(6), Workers(2))
     squares, workers = zip(*found, strict=True)
     assert squares == (0, 1, 4, 9, 16, 25)
-    assert len({*workers} - {os.getpid()}) == 2
+    assert os.getpid() not in workers
+    assert not any(map(psutil.pid_exists, workers))
 
     def interrupt(_):
         raise KeyboardInterrupt
@@ -61,12 +63,26 @@ def test_results_keep_their_order_and_an_interruption_ends_the_workers():
     assert set(psutil.Process().children()) <= before
 
 
-def test_a_worker_that_has_grown_keeps_what_it_holds():
+@pytest.mark.slow
+def test_a_worker_that_has_grown_is_replaced_and_no_result_is_lost():
     kept = []
 
-    def grow(_):
+    def grow(number):
         kept.append(b"x" * (320_000_000 if len(kept) == 1 else 1))  # joblib takes 300 MB for a leak
         time.sleep(1.1 if len(kept) == 2 else 0)  # and looks once a second
-        return len(kept)
+        return number, os.getpid()
 
-    assert max(parallel_map(grow, range(5), Workers(2))) >= 3
+    numbers, workers = zip(*parallel_map(grow, range(5), Workers(2)), strict=True)
+    assert numbers == (0, 1, 2, 3, 4)
+    assert len(set(workers)) > 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("on_ray", [False, True])
+def test_a_worker_that_dies_fails_only_its_own_item(on_ray):
+    if on_ray:
+        pytest.importorskip("ray")
+    found = dict(
+        as_finished(lambda number: 6 // number if number < 9 else os._exit(1), [9, 0, 2], Workers(2, on_ray))
+    )
+    assert (type(found[0]), type(found[1]), found[2]) == (TrainingError, ZeroDivisionError, 3)

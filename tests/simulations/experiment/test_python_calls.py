@@ -10,7 +10,6 @@ import pytest
 from pateraser_fl import Exact, InputError, Settings, TrainingError, score
 from simulations import experiment
 from simulations.experiment.trial import Trial, exactness, run_trial
-from simulations.report.comparison import output
 from tests.cohorts import small_cohort, trained
 from tests.encoders import Bent, Stubborn
 
@@ -18,9 +17,8 @@ COLUMNS = {"label": "outcome", "id": "patient", "site": "site", "shards": 2}
 
 
 @pytest.fixture
-def call(table, monkeypatch):
-    """Compare on a DataFrame, with one seed unless told, and without the plots, which take long."""
-    monkeypatch.setattr(output, "comparison_plots", lambda _: {})
+def call(table, no_plots):
+    """Compare on a DataFrame, with one seed unless told."""
     return lambda **keywords: experiment.compare(pd.read_csv(table), **COLUMNS | {"seeds": 1} | keywords)
 
 
@@ -100,6 +98,7 @@ def test_a_wrong_keyword_gets_a_suggestion():
         experiment.compare(seedss=2)
 
 
+@pytest.mark.slow
 def test_an_audit_takes_a_frame_and_a_method_and_shows_and_writes_itself(table, tmp_path):
     effort = {"patients": 20, "shadows": 32, "erasures": 20, "batches": [2]}
     result = experiment.audit(pd.read_csv(table), method=Exact(min_patients=4), **COLUMNS, **effort)
@@ -113,7 +112,7 @@ def test_an_audit_takes_a_frame_and_a_method_and_shows_and_writes_itself(table, 
 
 
 def width(running):
-    return {"width": len(running.result.original.matrix)}
+    return {"width": len(running.result().training.model.matrix)}
 
 
 def test_a_trial_can_be_pickled_and_takes_a_further_measure():

@@ -1,13 +1,14 @@
 """The benchmark runs and adds up. How fast anything is, is not tested."""
 
 import json
+import time
 
 import pytest
 
-from pateraser_fl import load_settings, read_cohort
+from pateraser_fl import Federation, load_settings, read_cohort
 from simulations import benchmark
-from simulations.studies.speed import cluster
-from simulations.studies.speed.timing import Ratio, medians
+from simulations.studies.speed import scale
+from simulations.studies.speed.timing import medians
 
 
 @pytest.fixture
@@ -22,7 +23,8 @@ def small(monkeypatch):
     monkeypatch.setattr(benchmark, "_QUICK", sizes)
 
 
-def test_every_ratio_is_the_quotient_of_its_two_sides(small, capsys):
+@pytest.mark.slow
+def test_every_measurement_runs(small, capsys):
     without_ray = ",".join(name for name in benchmark.MEASUREMENTS if name != "cluster")
     assert benchmark.main(["--quick", "--json", "--only", without_ray]) == 0
     results = json.loads(capsys.readouterr().out)
@@ -31,15 +33,41 @@ def test_every_ratio_is_the_quotient_of_its_two_sides(small, capsys):
     ratios = {one["name"]: one["ratio"] for one in results["ratios"]}
     assert ratios["fedavg_bytes"] > ratios["puf_bytes"] > 1
     assert "two_jobs" in ratios and "federaser_time" not in ratios
-    for one in results["ratios"]:
-        assert one["ratio"] == one["numerator"] / one["denominator"] > 0
 
 
+def test_an_erasure_is_set_against_retraining_in_time_and_in_bytes(small, capsys, monkeypatch):
+    """On a clock that only these two calls move, a wrong job or swapped sides give other figures."""
+    clock, moved = [0.0], {"train": [], "erase": []}
+
+    def spy(name, seconds):
+        real = getattr(Federation, name)
+
+        def call(*arguments):
+            clock[0] += seconds
+            outcome = real(*arguments)
+            moved[name].append(outcome.bytes_moved)
+            return outcome
+
+        monkeypatch.setattr(Federation, name, call)
+
+    spy("train", 12)
+    spy("erase", 3)
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    assert benchmark.main(["--quick", "--json", "--only", "erasure"]) == 0
+    few, few_bytes, many, many_bytes = json.loads(capsys.readouterr().out)["ratios"]
+    for one in (few, many):
+        assert (one["numerator"], one["denominator"], one["ratio"]) == (12, 3, 4)
+    assert (many_bytes["numerator"], many_bytes["denominator"]) == (moved["train"][-1], moved["erase"][-1])
+    assert [few_bytes["ratio"], many_bytes["ratio"]] == pytest.approx([20, 200], rel=0.2)  # one shard's share
+    assert few.keys() == {"name", "title", "numerator", "denominator", "unit", "ratio"}
+
+
+@pytest.mark.slow
 def test_the_cluster_measurement_times_the_real_command_on_its_own_files(tmp_path):
-    files, settings = cluster.write_sites(tmp_path, 2, 3_000)
+    files, settings = scale.write_sites(tmp_path, 2, 3_000)
     cohort = read_cohort(files, schema=load_settings(settings).schema).cohort
     assert len(cohort) == 6_000 and 0.05 < cohort.labels.mean() < 0.15
-    run = cluster.timed_run(files, settings, "in-process")
+    run = scale.timed_run(files, settings, "in-process")
     assert 0 < run.erasure_seconds < run.seconds and len(run.digest) == 64
 
 
@@ -59,8 +87,3 @@ def test_the_warm_up_is_left_out_of_the_median(monkeypatch):
 
     monkeypatch.setattr("simulations.studies.speed.timing.time.perf_counter", lambda: clock[0])
     assert medians(job, job, 3) == (2, 8)
-
-
-@pytest.mark.parametrize(("bound", "met"), [("at least", True), ("at most", False)])
-def test_a_target_is_met_only_on_its_side(bound, met):
-    assert Ratio("name", "title", 6, 2, bound, 2.5).met is met

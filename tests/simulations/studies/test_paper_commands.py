@@ -8,10 +8,10 @@ from pateraser_fl.methods.registry import load_method
 from simulations import ablation, paper
 from simulations.cohorts.datasets import TABLES, find_table, load_dataset
 from simulations.experiment.records import Record, Records
-from simulations.report.studies.paper import distance_from_published, paper_tables
+from simulations.report.studies.paper import paper_report
 from simulations.studies import paper as paper_study
 from simulations.studies.ablation import AdamSolver, InformativeShards, OneAnchorAverage, departures
-from simulations.studies.paper import PaperPlan, timing_trials
+from simulations.studies.paper import PaperPlan, distance_from_published, timing_trials
 from simulations.studies.published import PATIENTS
 from tests.cohorts import digest, small_cohort, trained
 
@@ -43,6 +43,7 @@ def run_json(command, capsys, *flags):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_the_reproduction_sets_published_figures_beside_measured_ones(data_dir, tmp_path, capsys):
     flags = ["--quick", "--datasets", "diabetes", "--data-dir", str(data_dir), "--out", str(tmp_path)]
     assert paper.main(flags) == 0
@@ -50,17 +51,17 @@ def test_the_reproduction_sets_published_figures_beside_measured_ones(data_dir, 
     assert "Table III" in printed.out
     assert "has 600 rows, and the paper's has 70,692" in printed.err
     assert {path.name for path in tmp_path.iterdir()} == {
-        *("results.json", "results.csv", "tables.md", "tables.tex"),
+        *("results.json", "results.csv", "tables.md", "tables.tex", "report.html"),
         *(f"figure{name}.{ending}" for name in ("1a", "1b", "2a", "2b") for ending in ("png", "pdf")),
     }
     results = as_records(json.loads((tmp_path / "results.json").read_text())["records"])
     recall = np.mean(results.where(experiment="table3", method="paper").values("recall_at_1"))
     tables = (tmp_path / "tables.md").read_text()
-    assert f"| diabetes | paper | 65.13 | {100 * recall:.2f} ±" in tables
+    assert f"| diabetes | paper | 65.13 / 82.67 | {100 * recall:.2f} ±" in tables
     assert "| diabetes | 80% | 298 s / 1.6 s |" in tables
     verdicts = results.where(experiment="retraining")
     assert verdicts.distinct("erased") == [1, 100]
-    assert all(verdicts.values("equals_replay"))
+    assert verdicts.where(method="paper").always("equals_retrain_given_partition")
     assert "use at most 400 rows" in printed.err
     assert all(one["equals_retrain"] == (one["method"] != "paper") for one in verdicts.records)
     batches = results.where(experiment="figure2a", method="paper")
@@ -94,13 +95,16 @@ def test_the_speed_up_is_the_ratio_of_the_times():
     records = [dict(one.labels) for one in timing_trials({"heart": small_cohort(400, ("north",))}, TINY)]
     for record in records:
         record |= {"seconds": 6.0 if record["method"] == "retrain" else 2.0, "training_seconds": 10.0}
-    assert paper_tables(as_records(records))[1].rows == [["heart", "341×", "3.0×", "3.0×", "5.0×", "5.0×"]]
+    _, table = paper_report(as_records(records), []).sections[0].blocks
+    assert table.titles[1:4] == ("Published", "paper : retrain", "paper : itself")
+    assert table.rows == [["heart", "341.7×", "3.0×", "5.0×", "3.0×", "5.0×"]]
 
 
 def test_the_synthetic_set_is_the_papers():
     assert load_dataset("paper-synthetic").cohort.features.shape == (100_000, 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["diabetes", "cardio"])
 def test_a_real_table_has_the_size_of_table_1(real_table, name, monkeypatch):
     monkeypatch.undo()

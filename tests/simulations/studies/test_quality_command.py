@@ -7,10 +7,11 @@ from pateraser_fl.federation.federation import Federation
 from pateraser_fl.settings import Settings
 from simulations.baselines.references import Euclidean
 from simulations.cohorts.datasets import DATA_VARIABLE, load_dataset
+from simulations.cohorts.splits import Split
 from simulations.experiment.grid import run_grid
 from simulations.experiment.measures import score_federation
 from simulations.quality import main
-from simulations.studies.quality import Case, Check, CheckResult, quality_trials, u_shaped
+from simulations.studies.quality import Case, Check, quality_trials, u_shaped
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +21,7 @@ def no_real_tables(monkeypatch):
 
 def measured(checks):
     records = run_grid(list(quality_trials(checks, None, 1)), "")
-    return [CheckResult.of(check, records) for check in checks]
+    return [check.result(records) for check in checks]
 
 
 def test_the_json_holds_the_scores_of_a_separate_run_and_lists_the_missing_tables(capsys):
@@ -35,6 +36,8 @@ def test_the_json_holds_the_scores_of_a_separate_run_and_lists_the_missing_table
         [scores.euclidean.auroc],
     )
     assert (hospitals["queries"], len(cancer["values"])) == (1000, 6)
+    assert hospitals["difference"]["mean"] == scores.learned.auroc - scores.euclidean.auroc
+    assert not {"target", "met"} & hospitals.keys()
     assert result["skipped"] == ["four-hospitals", "kidney", "readmissions"]
     assert "--data-dir" in printed.err
 
@@ -58,23 +61,8 @@ def test_bad_input_is_one_sentence(argv, word, capsys):
     assert (printed.out, printed.err.count("\n")) == ("", 1)
 
 
-@pytest.mark.parametrize(
-    ("target", "within_interval", "met"),
-    [(0.019, False, True), (0.021, False, False), (0.044, True, True), (0.046, True, False)],
-)
-def test_a_target_is_met_by_the_mean_or_where_allowed_by_the_interval(target, within_interval, met):
-    check = Check("case", Case("u-shaped"), target, within_interval=within_interval)
-    assert CheckResult(check, [0.81, 0.72, 0.63], [0.8, 0.7, 0.6], 1).met == met  # 0.02 ± 0.0248
-
-
-@pytest.mark.parametrize(("within_interval", "met"), [(False, False), (True, True)])
-def test_a_ceiling_is_met_from_below(within_interval, met):
-    check = Check("case", Case("u-shaped"), within_interval=within_interval, at_most=True)
-    assert CheckResult(check, [0.81, 0.72, 0.63], [0.8, 0.7, 0.6], 1).met == met
-
-
 def test_shuffled_labels_score_as_chance_does():
-    (found,) = measured([Check("", Case("u-shaped", sites=3, shuffled=True))])
+    (found,) = measured([Check("", Case("u-shaped", split=Split(3), shuffled=True))])
     assert found.values[0] == pytest.approx(0.5, abs=0.06)
 
 
@@ -105,7 +93,7 @@ def test_a_reference_is_euclidean_a_figure_or_another_method_on_the_same_split()
 
 
 def test_a_case_is_partitioned_as_it_says():
-    cases = (Case("u-shaped", 1), Case("u-shaped", 40), Case("u-shaped", skewed=True))
+    cases = (Case("u-shaped", 1), Case("u-shaped", 40), Case("u-shaped", 1, Split(20, alpha=0.1)))
     assert len({one.values[0] for one in measured([Check("", case) for case in cases])}) == 3
 
 

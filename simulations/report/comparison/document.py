@@ -1,0 +1,370 @@
+"""A comparison as a `Report`: its verdict, and tables with a line for each entry."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from pateraser_fl.methods.registry import method_name, method_options
+from simulations.experiment.forgetting import Judgement, judge
+from simulations.experiment.schema_changes import schema_remark
+from simulations.options.inputs import Inputs
+from simulations.report.comparison import plots
+from simulations.report.document import Block, Folded, Report, Section, Table, Verdict
+from simulations.report.forgetting import HOW_TO_READ, measure_titles, side_by_side
+from simulations.report.formats import (
+    AUDIT_TITLES,
+    SCORE_TITLES,
+    UNDEFINED,
+    amount,
+    byte_size,
+    counted,
+    duration,
+    listing,
+    percent,
+    plus_minus,
+)
+from simulations.report.reproduce import reproduce_section, settings_rows
+from simulations.scenarios.ledger import BAD_DATA_STAGES
+from simulations.studies.entries import Entries, Entry, Exactness
+
+_INTERVALS = (
+    "A seed draws the split, the shards and the requests, the same for every method. The intervals show how "
+    "far those draws move a score on these patients, not how it would move on others."
+)
+_COSTS = (
+    "A round runs from filing its requests to the new model, with every client in one process on one core. "
+    "A withdrawal counts as such a round. Rounds are exchanges between the server and its clients, and "
+    "client-rounds the messages sent in them. Bytes count both directions. Stored is what the method keeps "
+    "after the first training, besides the model and the rows. Closed is the share of the distance from "
+    "original to retrained that unlearning covered. Recovery is the first round whose held-out AUROC is "
+    "within the noise floor of retraining's, or higher. Distance is the Frobenius distance between the "
+    "trace-normalised matrices MMᵀ or, with an encoder, the relative distance between the models' arrays. "
+    "Erasure is exact if the model has the bits of a fresh run on the remaining patients, with every seed."
+)
+_INEXACT = {
+    Exactness.UP_TO_ROUNDING: "It was equal up to rounding",
+    Exactness.GIVEN_PARTITION: "It was equal only given the partition and scaler",
+    Exactness.GIVEN_NOISE: "It was equal only given the noise",
+    Exactness.NO: "It differed from retraining",
+}
+_GAPS = {
+    "forget_accuracy": "Forgotten",
+    "retain_accuracy": "Retained",
+    "test_accuracy": "Held-out",
+    "test_auroc": "Held-out AUROC",
+    "membership": "Membership",
+}
+_REQUESTS = {
+    "requests": "Filed",
+    "requests_on_time": "On time",
+    "requests_late": "Late",
+    "requests_pending": "Pending",
+    "median_days": "Median days",
+    "longest_days": "Most days",
+}
+_OVERRULED = {
+    "shards": "Shards per site",
+    "train_share": "Held out",
+    "test_share": "Held out",
+    "sites": "Simulated sites",
+    "split": "Simulated sites",
+}
+"""The line of the shared settings that each sweep makes untrue."""
+
+
+def comparison_report(comparison: Entries, inputs: Inputs, command: str, jobs: int) -> Report:
+    """All that a comparison has to say.
+
+    Args:
+        command: what the page gives for repeating it.
+        jobs: how many runs went on at once.
+    """
+    sections = [
+        Section("Scores", list(_scores(comparison))),
+        Section("Forgetting", list(_forgetting(comparison))),
+        Section("Cost", list(_costs(comparison))),
+        Section("Privacy", list(_audit(comparison))),
+        Section("Failures and notes", _remarks(comparison)),
+        reproduce_section(command, _settings(comparison, inputs)),
+    ]
+    return Report(
+        "Unlearning methods compared",
+        sections,
+        _verdict(comparison),
+        subtitle=f"{_what_ran(comparison, inputs)} {_how_it_ran(comparison, inputs, jobs)}",
+        warnings=inputs.reading.warnings,
+    )
+
+
+def _what_ran(comparison: Entries, inputs: Inputs) -> str:
+    trial = comparison.first_trial
+    parts = [counted(len(inputs.cohort), "row")]
+    if "sites" not in comparison.keys:
+        parts.append(counted(len(set(inputs.cohort.sites)), "site"))
+    if trial.scenario is not None:
+        parts.append(f"scenario “{trial.scenario.title}”")
+    if trial.requests and "erased" not in comparison.keys:
+        parts.append(counted(len(trial.requests), "erasure request"))
+        if "batch" not in comparison.keys:
+            parts.append(f"{min(trial.batch, len(trial.requests)):,} a round")
+    if trial.deletion.where:
+        parts.append("erasure by a condition")  # its text could give a patient's values away
+    if trial.deletion.sites:
+        parts.append(f"withdrawal of {listing(trial.deletion.sites)}")
+    if trial.deletion.plant:
+        parts.append(f"a planted {trial.deletion.plant}")
+    patients = "Synthetic patients" if inputs.synthetic else "Patients"
+    return f"{patients} ({inputs.source}): {', '.join(parts)}."
+
+
+def _how_it_ran(comparison: Entries, inputs: Inputs, jobs: int) -> str:
+    seeds = comparison.seeds
+    text = f"One seed ({seeds[0]}), so there are no intervals."
+    if len(seeds) > 1:
+        text = f"Means over seeds {seeds[0]} to {seeds[-1]}, ± half the 95% interval."
+    if inputs.settings.validation:
+        text += " Scores are on a validation share of the training patients."
+    if jobs > 1:
+        text += f" Up to {jobs} runs went on at once, which disturbs the times."
+    return text
+
+
+def _verdict(comparison: Entries) -> Verdict:
+    statuses = {entry.status for entry in comparison.entries}
+    if statuses <= {"failed", "refused"}:
+        return Verdict(f"Every method {' or '.join(sorted(statuses))}.", tone="bad")
+
+    # A method is as exact as its least exact entry.
+    weakest = {
+        entry.method: exactness
+        for exactness in Exactness
+        for entry in comparison.entries
+        if entry.exactness is exactness
+    }
+
+    def methods(exactness: Exactness) -> str:
+        return listing([method for method in weakest if weakest[method] is exactness])
+
+    headline = "Nothing was erased, so the methods are compared as trained."
+    if weakest:
+        headline = f"Erasure equalled retraining, bit for bit, for {methods(Exactness.YES) or 'no method'}."
+    details = [f"{words} for {methods(kind)}." for kind, words in _INEXACT.items() if methods(kind)]
+    schemas = [same for same in comparison.records.values("same_schema") if same is not None]
+    if schemas:
+        change = (
+            f"its scale or categories differ in {schemas.count(False):,} of {counted(len(schemas), 'run')}"
+        )
+        details.append(schema_remark([] if all(schemas) else [change]))
+    failing = {run["method"]: None for run in comparison.records if run.error and not run.refused}
+    if failing:
+        details.append(f"Runs failed for {listing(list(failing))}.")
+    return Verdict(headline, details, "warn" if failing else "plain")
+
+
+def _table(
+    comparison: Entries,
+    caption: str,
+    cells: Callable[[Entry], Mapping[str, str]],
+) -> Table:
+    """A line for each entry, from its cells by column. One without results says why, once."""
+    titles = list(cells(comparison.entries[0]))
+    rows = []
+    for entry in comparison.entries:
+        name = entry.method
+        values = list(cells(entry).values())
+        if not entry.finished:
+            values = [entry.status, *("–" for _ in titles[1:])]
+        elif entry.errors:
+            name += f" ({entry.finished} of {len(entry)} seeds)"
+        swept = [str(entry.point.get(key, "any")) for key in comparison.keys]
+        rows.append([name, *swept, *values])
+    return Table(
+        ["Method", *comparison.keys, *titles],
+        rows,
+        caption,
+        text_columns=1 + len(comparison.keys),
+    )
+
+
+def _estimates(
+    pattern: str,
+    titles: Mapping[str, str],
+    entry: Entry,
+    signed: bool = False,
+) -> dict[str, str]:
+    """The measures that the pattern names when it is filled with each key of `titles`."""
+    return {
+        title: plus_minus(entry.estimate(pattern.format(name)), signed=signed)
+        for name, title in titles.items()
+    }
+
+
+def _scores(comparison: Entries) -> Iterator[Block]:
+    if not (comparison.having("before_recall_at_1") or comparison.having("after_recall_at_1")):
+        return
+
+    def gains(entry: Entry) -> dict[str, str]:
+        cells = _estimates("after_{}_gain", SCORE_TITLES, entry, signed=True)
+        if len(comparison.methods) > 1:
+            lead = entry.against_baseline("after_auroc")
+            cells[f"AUROC − {comparison.methods[0]}"] = plus_minus(lead, signed=True)
+        return cells
+
+    when = ""
+    if comparison.having("equals_retrain"):
+        when = " after erasure"
+        yield _table(comparison, "Scores before erasure (%)", partial(_estimates, "before_{}", SCORE_TITLES))
+    yield _table(comparison, f"Scores{when} (%)", partial(_estimates, "after_{}", SCORE_TITLES))
+    yield _table(comparison, f"Paired difference from Euclidean distance{when} (points)", gains)
+    yield Folded("How to read the intervals", [_INTERVALS])
+    yield from plots.measure_plots(comparison, "gain", "scores")
+
+
+def _forgetting(comparison: Entries) -> Iterator[Block]:
+    """The most telling measure in full, the gaps of the usual ones, bad data, and a researcher's own."""
+    trial = comparison.first_trial
+    titles = measure_titles(comparison.records, trial.deletion.plant)
+    in_full = {
+        name: _table(
+            comparison,
+            title if name == "distance" else f"{title} (%)",
+            partial(side_by_side, measure=name),
+        )
+        for name, title in titles.items()
+    }
+    if titles:
+        headline = next(name for name in ("plant", "matching_accuracy", *titles) if name in titles)
+        yield HOW_TO_READ
+        yield in_full.pop(headline)
+        caption = "Gaps in accuracy, AUROC and membership, in points (noise floor); ? is inconclusive"
+        yield _table(comparison, caption, _gaps)
+        yield from plots.forgetting_plots(comparison, titles, headline)
+        yield Folded("The other measures, side by side", list(in_full.values()))
+
+    stages = {stage: stage.title() for stage in BAD_DATA_STAGES}
+    for event in trial.scenario.events if trial.scenario else ():
+        pattern = f"event{event.number}_auroc_{{}}"
+        if event.fault and comparison.having(pattern.format("clean")):
+            fault = event.fault.replace("-", " ")
+            caption = f"AUROC (%) around the {fault} of days {event.day:g} to {event.until:g}"
+            yield _table(comparison, caption, partial(_estimates, pattern, stages))
+
+    own = [name for record in comparison.records for name in record.own]
+    if own:
+        yield _table(
+            comparison,
+            "Your measures",
+            lambda entry: {name: amount(entry.estimate(name), "{:.4g}".format) for name in own},
+        )
+
+
+def _gaps(entry: Entry) -> dict[str, str]:
+    cells = dict.fromkeys(_GAPS.values(), UNDEFINED)
+    for name, title in _GAPS.items():
+        gap = entry.mean(f"{name}_gap")
+        if gap is not None:
+            mark = "? " if judge(entry, name) is Judgement.INCONCLUSIVE else ""
+            cells[title] = f"{mark}{100 * gap:+z.2f} ({percent(entry.mean(f'{name}_noise'))})"
+    return cells
+
+
+def _costs(comparison: Entries) -> Iterator[Block]:
+    if comparison.having("equals_retrain"):
+        yield _table(comparison, "Time for a round of requests, and distance to retraining", _times)
+        yield _table(
+            comparison, "Traffic for it, bytes kept, distance closed, and rounds to recover", _traffic
+        )
+        yield Folded("What the columns mean", [_COSTS])
+    elif comparison.having("train_seconds"):
+        yield _table(comparison, "Cost of training; no training patient was erased", _training)
+    if comparison.having("requests_on_time"):
+        yield _table(
+            comparison,
+            "The scenario's erasure requests",
+            lambda entry: {title: _count(entry.mean(name)) for name, title in _REQUESTS.items()},
+        )
+    yield from plots.measure_plots(comparison, "cost", "distance")
+
+
+def _training(entry: Entry) -> dict[str, str]:
+    return {
+        "Training": amount(entry.estimate("train_seconds"), duration),
+        "Clients": _count(entry.mean("clients")),
+        "Bytes": byte_size(entry.mean("train_bytes")),
+    }
+
+
+def _times(entry: Entry) -> dict[str, str]:
+    return {
+        "Erasure": amount(entry.estimate("erasure_seconds"), duration),
+        "Retraining": duration(entry.mean("retrain_seconds")),
+        "Speed-up": f"{entry.speed_up:.1f}×" if entry.speed_up else UNDEFINED,
+        "Clients": f"{_count(entry.mean('clients_contacted'))} of {_count(entry.mean('clients'))}",
+        "Distance": amount(entry.estimate("distance_to_retrain"), "{:.2g}".format),
+        "Exact?": str(entry.exactness or UNDEFINED),
+    }
+
+
+def _traffic(entry: Entry) -> dict[str, str]:
+    more_than = "> " if entry.always("recovered") is False else ""
+    return {
+        "Rounds": amount(entry.estimate("communication_rounds"), _count),
+        "Client-rounds": amount(entry.estimate("client_rounds"), _count),
+        "Bytes": amount(entry.estimate("erasure_bytes"), byte_size),
+        "Retraining": byte_size(entry.mean("retrain_bytes")),
+        "Stored": byte_size(entry.mean("stored_bytes")),
+        "Closed (%)": percent(entry.mean("distance_closed")),
+        "Recovery": more_than + _count(entry.mean("recovery_rounds")),
+    }
+
+
+def _count(value: float | None) -> str:
+    return UNDEFINED if value is None else f"{value:,.1f}".removesuffix(".0")
+
+
+def _audit(comparison: Entries) -> Iterator[Block]:
+    if any(comparison.having(f"audit_{name}") for name in AUDIT_TITLES):
+        yield _table(comparison, "Did it forget, and what did erasing reveal? (%)", _audited)
+
+
+def _audited(entry: Entry) -> dict[str, str]:
+    cells = {}
+    for name, title in AUDIT_TITLES.items():
+        words = Counter(value for value in entry.values(f"audit_{name}") if isinstance(value, str))
+        if len(words) > 1:
+            cells[title] = ", ".join(f"{word} ({seeds})" for word, seeds in words.items())
+        else:
+            cells[title] = "".join(words) or plus_minus(entry.estimate(f"audit_{name}"), digits=0)
+    return cells
+
+
+def _remarks(comparison: Entries) -> list[Block]:
+    """Each reason for failing or refusing, and each note of a model.
+
+    Of those that differ only in their figures, the first stands for all.
+    """
+    alike: dict[tuple[str, str, str], list[str]] = {}
+    for record in comparison.records:
+        kind = "note"
+        if record.error:
+            kind = "refused" if record.refused else "failed"
+        for text in [record.error] if record.error else record.notes:
+            wording = re.sub(r"\d[\d,.]*", "", text)
+            alike.setdefault((record["method"], kind, wording), []).append(text)
+    rows = [(method, kind, str(len(texts)), texts[0]) for (method, kind, _), texts in alike.items()]
+    if not rows:
+        return []
+    return [Table(("Method", "Kind", "Times", "The first time"), rows, text_columns=4)]
+
+
+def _settings(comparison: Entries, inputs: Inputs) -> list[tuple[str, str]]:
+    """The settings that the runs share, then those of each entry's method."""
+    hidden = {"Seed", *map(_OVERRULED.get, comparison.keys)}
+    shared = [*inputs.described(), *settings_rows(inputs.settings, method=False)]
+    rows = [row for row in shared if row[0] not in hidden]
+    for entry in comparison.entries:
+        method = entry.settings.method
+        options = [f"{key}={value}" for key, value in method_options(method).items()]
+        rows.append((f"Method {entry.name()}", ", ".join([method_name(method), *options])))
+    return rows

@@ -1,0 +1,197 @@
+"""A comparison's records, gathered over the seeds into entries: the lines of its tables and of its JSON."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from pateraser_fl.arrays import Floats
+from pateraser_fl.methods.registry import method_name, method_options
+from pateraser_fl.scoring import HEADLINE
+from pateraser_fl.settings import Settings
+from simulations.experiment.forgetting import inconclusive_measures
+from simulations.experiment.intervals import Estimate
+from simulations.experiment.records import Record, Records
+from simulations.experiment.trial import Trial
+from simulations.studies.comparison import plain_value
+
+_CHECKS = (
+    "equals_retrain",
+    "equals_retrain_up_to_rounding",
+    "equals_retrain_given_partition",
+    "same_schema",
+)
+
+
+class Exactness(StrEnum):
+    """In what sense erasure equalled retraining with every seed, from the strongest to the weakest."""
+
+    YES = "yes"
+    UP_TO_ROUNDING = "up to rounding"
+    GIVEN_PARTITION = "given partition"
+    GIVEN_NOISE = "given noise"
+    NO = "no"
+
+
+@dataclass(frozen=True, eq=False)
+class Entry(Records):
+    """One method at one point of the sweeps, with a record for each seed.
+
+    Attributes:
+        method: the name that tables show.
+        point: the swept values that apply to the method.
+        settings: those of the first seed.
+        baseline: the first method's entry at the same point; None for that one, or if it has several.
+    """
+
+    method: str
+    point: Mapping[str, Any]
+    settings: Settings
+    baseline: "Entry | None" = None
+
+    def name(self, without: str = "") -> str:
+        """The method with its swept values, leaving out the key `without`."""
+        values = ", ".join(f"{key}={value}" for key, value in self.point.items() if key != without)
+        return f"{self.method} ({values})" if values else self.method
+
+    @property
+    def finished(self) -> int:
+        """How many seeds gave a result."""
+        return len(self) - len(self.errors)
+
+    @property
+    def status(self) -> str:
+        """`ok`, `partly failed`, `failed`, or `refused` if the method declines this kind of request."""
+        if all(record.refused for record in self):
+            return "refused"
+        if not self.finished:
+            return "failed"
+        return "partly failed" if self.errors else "ok"
+
+    @property
+    def exactness(self) -> Exactness | None:
+        """None if no training patient was erased."""
+        exact = self.always("equals_retrain")
+        if exact is None:
+            return None
+        if exact:
+            return Exactness.YES
+        if self.always("equals_retrain_up_to_rounding"):
+            return Exactness.UP_TO_ROUNDING
+        if not self.always("equals_retrain_given_partition"):
+            return Exactness.NO
+        return Exactness.GIVEN_NOISE if self.settings.method.has_budget else Exactness.GIVEN_PARTITION
+
+    @property
+    def speed_up(self) -> float | None:
+        """The mean time of its own retraining over that of an erasure round."""
+        erasure = self.mean("erasure_seconds")
+        retraining = self.mean("retrain_seconds")
+        return retraining / erasure if erasure and retraining else None
+
+    def against_baseline(self, measure: str) -> Estimate | None:
+        """The paired difference from the first method."""
+        return self.minus(self.baseline, measure) if self.baseline else None
+
+    def mean_curve(self, measure: str) -> Floats:
+        """The measure in each round of the last request. A seed with fewer rounds keeps its last value."""
+        curves = [record.curves.get(measure) for record in self]
+        whole = [np.array(curve) for curve in curves if curve and None not in curve]
+        if not whole:
+            return np.empty(0)
+        rounds = max(map(len, whole))
+        padded = [np.pad(curve, (0, rounds - len(curve)), "edge") for curve in whole]
+        return np.mean(padded, axis=0)
+
+    def summary(self) -> dict[str, dict[str, Any]]:
+        """Each number's mean and interval, and each score's paired difference from the first method."""
+        found = {}
+        for name in dict.fromkeys(name for record in self for name in record.measures):
+            if not any(isinstance(value, str) for value in self.values(name)):
+                found[name] = self.estimate(name)
+        for score in HEADLINE:
+            found[f"after_{score}_minus_first"] = self.against_baseline(f"after_{score}")
+        return {name: asdict(estimate) for name, estimate in found.items() if estimate}
+
+    def json(self) -> dict[str, Any]:
+        """Its item of the `results` in the JSON."""
+        method = self.settings.method
+        return {
+            "method": self.method,
+            "implementation": method_name(method),
+            "sweep": dict(self.point),
+            "method_settings": {key: plain_value(value) for key, value in method_options(method).items()},
+            "status": self.status,
+            **{name: self.always(name) for name in _CHECKS},
+            "inconclusive": inconclusive_measures(self),
+            "privacy": method.guarantee(self.settings.schema, simulated=self.settings.simulated),
+            "speed_up": self.speed_up,
+            "summary": self.summary(),
+            "notes": self.notes,
+            "runs": [_run_json(record) | {"by_round": record.curves} for record in self],
+        }
+
+
+class Entries:
+    """All the entries of a comparison.
+
+    Args:
+        trials, records: in the same order, with the seeds of each entry side by side.
+
+    Attributes:
+        keys: the settings that are swept.
+        first_trial: it has the scenario and the deletion, which all trials share.
+    """
+
+    def __init__(self, trials: Sequence[Trial], records: Records) -> None:
+        self.records = records
+        self.first_trial = trials[0]
+        self.methods = records.distinct("method")
+        self.seeds = records.distinct("seed")
+        points = sorted(records.values("sweep"), key=len, reverse=True)
+        self.keys = list(dict.fromkeys(key for point in points for key in point))
+        self.entries: list[Entry] = []
+        for (method, point), own in groupby(
+            trials, lambda trial: (trial.labels["method"], trial.labels["sweep"])
+        ):
+            found = records.where(method=method, sweep=point).records
+            self.entries.append(Entry(found, method, point, next(own).settings, self._baseline(point)))
+
+    def _baseline(self, point: Mapping[str, Any]) -> Entry | None:
+        matches = [
+            entry
+            for entry in self.entries
+            if entry.method == self.methods[0]
+            and all(point.get(key, value) == value for key, value in entry.point.items())
+        ]
+        return matches[0] if len(matches) == 1 else None
+
+    def having(self, measure: str) -> list[Entry]:
+        """The entries in which some run defines the measure."""
+        return [entry for entry in self.entries if entry.distinct(measure)]
+
+    def run_rows(self) -> list[dict[str, Any]]:
+        """The lines of results.csv."""
+        return [self._labels(entry) | _run_json(record) for entry in self.entries for record in entry]
+
+    def summary_rows(self) -> list[dict[str, Any]]:
+        """The lines of summary.csv."""
+        return [
+            self._labels(entry) | {"measure": name} | estimate
+            for entry in self.entries
+            for name, estimate in entry.summary().items()
+        ]
+
+    def _labels(self, entry: Entry) -> dict[str, Any]:
+        """The prefix keeps a researcher's setting from taking the column of a measure."""
+        return {"method": entry.method} | {f"sweep_{key}": entry.point.get(key) for key in self.keys}
+
+
+def _run_json(record: Record) -> dict[str, Any]:
+    status = "ok"
+    if record.error is not None:
+        status = "refused" if record.refused else "failed"
+    return {"seed": record["seed"], "status": status, "error": record.error, **record.measures}
