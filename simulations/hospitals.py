@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -36,28 +37,43 @@ FIVE_HOSPITALS = (
     Hospital("rural", 260, -0.5, 0.25),
 )
 
-# name: mean, standard deviation, public range, loading on frailty, log-odds per deviation, is a lab value
+
+class _Measurement(NamedTuple):
+    """`loading` is its correlation with frailty, and `effect` the outcome's log odds for each deviation."""
+
+    mean: float
+    deviation: float
+    bounds: tuple[float, float]
+    loading: float
+    effect: float
+    is_lab: bool = False
+
+
 _MEASUREMENTS = {
-    "age": (62, 13, (18, 100), 0.6, 0.7, False),
-    "bmi": (28, 5, (14, 55), 0.1, 0.1, False),
-    "systolic_bp": (134, 19, (70, 220), 0.3, 0.4, False),
-    "heart_rate": (78, 13, (35, 150), 0.1, 0.0, False),
-    "temperature": (36.9, 0.5, (34, 41), 0.0, 0.0, False),
-    "ejection_fraction": (54, 10, (10, 85), -0.3, -0.8, True),
-    "creatinine": (1.2, 0.3, (0.3, 3), 0.4, 0.6, True),
-    "hba1c": (6.3, 1.0, (4, 12), 0.3, 0.3, True),
-    "cholesterol": (200, 40, (80, 360), 0.0, 0.1, True),
-    "sodium": (139, 3.5, (120, 155), -0.1, 0.0, True),
-    "platelets": (250, 65, (40, 520), 0.0, 0.0, True),
+    "age": _Measurement(62, 13, (18, 100), 0.6, 0.7),
+    "bmi": _Measurement(28, 5, (14, 55), 0.1, 0.1),
+    "systolic_bp": _Measurement(134, 19, (70, 220), 0.3, 0.4),
+    "heart_rate": _Measurement(78, 13, (35, 150), 0.1, 0.0),
+    "temperature": _Measurement(36.9, 0.5, (34, 41), 0.0, 0.0),
+    "ejection_fraction": _Measurement(54, 10, (10, 85), -0.3, -0.8, True),
+    "creatinine": _Measurement(1.2, 0.3, (0.3, 3), 0.4, 0.6, True),
+    "hba1c": _Measurement(6.3, 1.0, (4, 12), 0.3, 0.3, True),
+    "cholesterol": _Measurement(200, 40, (80, 360), 0.0, 0.1, True),
+    "sodium": _Measurement(139, 3.5, (120, 155), -0.1, 0.0, True),
+    "platelets": _Measurement(250, 65, (40, 520), 0.0, 0.0, True),
 }
-# name: log-odds of having it, loading on frailty, log-odds of the outcome
-_CONDITIONS = {"female": (0.0, 0.0, -0.1), "smoker": (-1.2, 0.1, 0.6), "prior_infarction": (-1.8, 0.7, 0.9)}
+# name: log odds of having it, loading on frailty, log odds of the outcome
+_CONDITIONS = {
+    "female": (0.0, 0.0, -0.1),
+    "smoker": (-1.2, 0.1, 0.6),
+    "prior_infarction": (-1.8, 0.7, 0.9),
+}
 
 SCHEMA = Schema.of_numbers(
     [*_MEASUREMENTS, *_CONDITIONS],
     ("no", "yes"),
     binary=_CONDITIONS,
-    ranges={name: spec[2] for name, spec in _MEASUREMENTS.items()},
+    ranges={name: column.bounds for name, column in _MEASUREMENTS.items()},
     label="cardiac_event",
 )
 
@@ -77,46 +93,60 @@ def generate_cohort(
 ) -> Cohort:
     """Synthetic patients, numbered P00001 and up across the hospitals.
 
+    Example:
+        >>> len(generate_cohort([Hospital("north", 300), Hospital("south", 100, shift=0.5)]))
+        400
+
     Args:
+        hospitals: by default five unequal ones, with 10,860 patients.
+        seed: the same seed gives the same rows.
         prevalence: the expected share with the outcome, over the hospitals that set none of their own.
         repeat_visits: the mean number of further rows that a patient has at their hospital.
         shared_patients: the share of patients with one more row, under the same id, at another hospital.
     """
-    randoms = [np.random.default_rng([seed, number]) for number in range(len(hospitals))]
-    drawn = [_measure(hospital, random) for hospital, random in zip(hospitals, randoms, strict=True)]
-    free = [risk for hospital, (_, risk) in zip(hospitals, drawn, strict=True) if hospital.prevalence is None]
-    common = _intercept(np.concatenate(free), prevalence) if free and prevalence else _BASE_LOG_ODDS
-    labels = [
-        random.random(len(risk))
-        < expit(risk + (_intercept(risk, one.prevalence) if one.prevalence else common))
-        for one, random, (_, risk) in zip(hospitals, randoms, drawn, strict=True)
-    ]
-    home = np.repeat(np.arange(len(hospitals)), [hospital.patients for hospital in hospitals])
-    names = np.array([hospital.name for hospital in hospitals], object)
-    ids = np.array([f"P{number:05d}" for number in range(1, len(home) + 1)], object)
-    features = np.concatenate([features for features, _ in drawn])
-    first = Cohort(SCHEMA, features, np.concatenate(labels).astype(np.int64), ids, names[home])
+    count = len(hospitals)
+    randoms = [np.random.default_rng([seed, number]) for number in range(count)]
+    features, risks = zip(*map(_measure, hospitals, randoms), strict=True)
 
-    random = np.random.default_rng([seed, len(hospitals), 1])
-    again = np.repeat(np.arange(len(first)), random.poisson(repeat_visits, len(first)))
-    travel = np.flatnonzero(random.random(len(first)) < shared_patients * (len(hospitals) > 1))
-    away = (home[travel] + random.integers(1, max(len(hospitals), 2), len(travel))) % len(hospitals)
-    elsewhere = replace(_revisit(first, travel, random), sites=names[away])
-    return Cohort.join([first, _revisit(first, again, random), elsewhere]).with_observed_scale()
+    # Outcomes: a hospital has its own intercept, or the one that all the others share.
+    free = [risk for hospital, risk in zip(hospitals, risks, strict=True) if hospital.prevalence is None]
+    common = _intercept(np.concatenate(free), prevalence) if free and prevalence else _BASE_LOG_ODDS
+    labels = []
+    for hospital, random, risk in zip(hospitals, randoms, risks, strict=True):
+        intercept = _intercept(risk, hospital.prevalence) if hospital.prevalence else common
+        labels.append(random.random(len(risk)) < expit(risk + intercept))
+    home = np.repeat(np.arange(count), [hospital.patients for hospital in hospitals])
+    names = np.array([hospital.name for hospital in hospitals], object)
+    ids = np.array([f"P{number + 1:05d}" for number in range(len(home))], object)
+    first = Cohort(
+        SCHEMA, np.concatenate(features), np.concatenate(labels).astype(np.int64), ids, names[home]
+    )
+
+    # Further rows: at the patient's own hospital, and at another.
+    random = np.random.default_rng([seed, count, 1])
+    returning = np.repeat(np.arange(len(first)), random.poisson(repeat_visits, len(first)))
+    travelling = np.flatnonzero(random.random(len(first)) < (shared_patients if count > 1 else 0))
+    away = (home[travelling] + random.integers(1, max(count, 2), len(travelling))) % count
+    elsewhere = replace(_revisit(first, travelling, random), sites=names[away])
+    return Cohort.join([first, _revisit(first, returning, random), elsewhere]).with_observed_scale()
 
 
 def _measure(hospital: Hospital, random: np.random.Generator) -> tuple[Floats, Floats]:
-    """One row for each patient, and their log-odds of the outcome without the intercept."""
+    """One row for each patient, and their log odds of the outcome without the intercept."""
     n = hospital.patients
-    frailty, risk, columns = random.normal(hospital.shift, 1, n), np.zeros(n), []
+    frailty = random.normal(hospital.shift, 1, n)
+    risk = np.zeros(n)
+    columns = []
     for mean, deviation, bounds, loading, effect, is_lab in _MEASUREMENTS.values():
         z = loading * frailty + np.sqrt(1 - loading**2) * random.normal(size=n)
         risk += effect * z
         values = np.clip(mean + deviation * z, *bounds).round(2)
-        columns.append(np.where(random.random(n) < hospital.missing * is_lab, np.nan, values))
-    for odds, loading, effect in _CONDITIONS.values():
-        columns.append((random.random(n) < expit(odds + loading * frailty)).astype(float))
-        risk += effect * columns[-1]
+        values[random.random(n) < (hospital.missing if is_lab else 0)] = np.nan
+        columns.append(values)
+    for log_odds, loading, effect in _CONDITIONS.values():
+        has_it = random.random(n) < expit(log_odds + loading * frailty)
+        risk += effect * has_it
+        columns.append(has_it)
     return np.column_stack(columns), risk
 
 
@@ -129,7 +159,7 @@ def _intercept(risk: Floats, prevalence: float) -> float:
 def _revisit(cohort: Cohort, patients: Ints, random: np.random.Generator) -> Cohort:
     """Another row for each of those patients: the same outcome, and measurements that have drifted."""
     rows = cohort.take(patients)
-    for column, (_, deviation, bounds, *_) in enumerate(_MEASUREMENTS.values()):
-        drifted = rows.features[:, column] + _DRIFT * deviation * random.normal(size=len(rows))
-        rows.features[:, column] = np.clip(drifted, *bounds).round(2)
+    for values, column in zip(rows.features.T, _MEASUREMENTS.values(), strict=False):
+        drift = _DRIFT * column.deviation * random.normal(size=len(rows))
+        values[:] = np.clip(values + drift, *column.bounds).round(2)
     return rows

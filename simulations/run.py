@@ -7,27 +7,33 @@ from functools import partial
 
 from pateraser_fl.cli.shell import console, json_text, stdout_kept_clean, warn
 from pateraser_fl.cli.understood import print_understood
+from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
+from pateraser_fl.federation.runtimes.ray_runtime import RayRuntime
 from pateraser_fl.federation.runtimes.site_host import NeedsOneTableError
 from pateraser_fl.methods.registry import load_method
 from simulations.cohorts.datasets import GENERATED
-from simulations.experiment.clinical import Validation
 from simulations.experiment.deletion import Deletion
-from simulations.experiment.erasure import TrialResult, train_and_erase
+from simulations.experiment.result import TrialResult
+from simulations.experiment.trial import Trial, forgetting, play_trial
 from simulations.options.commands import RunOptions
 from simulations.options.inputs import Inputs, random_patients
+from simulations.report.render import print_report
 from simulations.report.reproduce import reproducing_command
-from simulations.report.run.output import RunReport, check_inputs_survive, show_built_in
-from simulations.scenarios.engine import run_scenario
+from simulations.report.run.document import run_report
+from simulations.report.run.output import check_inputs_survive, run_json, show_built_in, write_run
 from simulations.scenarios.inputs import load_scenario_inputs
 from simulations.scenarios.scenario import Scenario
 from simulations.studies.site_files import run_site_files
 
 _PROG = "python -m simulations.run"
-_DEMONSTRATED_ERASURES = 3  # on a named data set, where no flag asks for any
+_DEMONSTRATED_ERASURES = 3
+"""On a named data set, where no flag asks for any."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return RunOptions.run_command(_PROG, __doc__, partial(_run, reproducing_command(_PROG, argv)), argv)
+    """Run the command with those arguments, or with this process's, and return its exit status."""
+    command = reproducing_command(_PROG, argv)
+    return RunOptions.run_command(_PROG, __doc__, partial(_run, command), argv)
 
 
 def _run(command: str, options: RunOptions) -> int:
@@ -35,84 +41,78 @@ def _run(command: str, options: RunOptions) -> int:
         show_built_in(options.json)
         return 0
     with stdout_kept_clean():
-        if (report := _on_site_actors(options)) is None:
-            scenario, options, inputs = load_scenario_inputs(options)
-            report = _on_one_table(scenario, options, inputs)
-    if options.out is not None:
-        report.write(options.out, command)
+        options, inputs, trials = _play(options)
+    trial = trials[0]
+    report = run_report(inputs, trials, command, options.plant)
+    if options.out:
+        write_run(options.out, report, inputs, trial)
     if options.json:
-        sys.stdout.write(json_text(report.json()))
+        sys.stdout.write(json_text(run_json(inputs, trial)))
     else:
         terminal = console()
         if options.files:
-            print_understood(report.inputs.reading, terminal)
-        report.print(terminal)
-        if options.out is not None:
+            print_understood(inputs.reading, terminal)
+        print_report(report, terminal)
+        if options.out:
             terminal.print(f"\nReport: {options.out / 'report.html'}", soft_wrap=True)
-    return int(report.trial.broke_guarantee)
+    return int(trial.broke_guarantee)
 
 
-def _on_site_actors(options: RunOptions) -> RunReport | None:
-    """None where the command has to read the rows itself."""
-    if options.runtime != "ray" or options.settings is None or len(options.files) < 2:
-        return None
-    _check_out(options)
-    try:
-        return RunReport(*run_site_files(options))
-    except NeedsOneTableError as error:
-        warn([f"The sites get no Ray actors of their own, and this process reads all the rows: {error}."])
-        return None
+def _play(options: RunOptions) -> tuple[RunOptions, Inputs, list[TrialResult]]:
+    """The options with any scenario's defaults, the inputs, and the trials: first the one asked for."""
+    if options.runtime == "ray" and options.settings and len(options.files) > 1:
+        check_inputs_survive(options)
+        try:
+            inputs, result = run_site_files(options)
+            return options, inputs, [result]
+        except NeedsOneTableError as error:
+            warn([f"The sites get no Ray actors of their own, and this process reads all the rows: {error}."])
 
-
-def _on_one_table(scenario: Scenario | None, options: RunOptions, inputs: Inputs) -> RunReport:
-    _check_out(options)
+    scenario, options, inputs = load_scenario_inputs(options)
+    check_inputs_survive(options)
     inputs = inputs.with_cautions()
     warn(inputs.reading.warnings)
-    validation = Validation(options.predict, options.leave_site_out)
-    validation.check(inputs.cohort, inputs.settings)
-    if scenario is None:
-        trial, *beside = _trials(options, inputs, validation)
-        return RunReport(inputs, trial, beside)
-    play = partial(
-        run_scenario, max_queries=options.max_queries, runtime=options.runtime, as_read=inputs.as_read
-    )
-    own = options.measures or None
-    return RunReport(
-        inputs, play(scenario, inputs.cohort, inputs.settings, own_measures=own, validation=validation)
-    )
+    trial = _trial(options, inputs, scenario)
+    runtime = RayRuntime() if options.runtime == "ray" else InProcessRuntime()
+    results = [play_trial(trial, runtime, detailed=bool(scenario or options.out))]
+    if _is_demonstration(options, inputs):
+        paper = replace(inputs.requested, method=load_method("paper"))
+        results.append(play_trial(replace(trial, settings=paper), InProcessRuntime()))
+    return options, inputs, results
 
 
-def _check_out(options: RunOptions) -> None:
-    if options.out is not None:
-        check_inputs_survive(options.out, [*options.files, options.erase_file, options.scenario])
-
-
-def _trials(options: RunOptions, inputs: Inputs, validation: Validation) -> list[TrialResult]:
-    """The trial that was asked for and, in the demonstration, the same with method `paper`."""
-    cohort, settings, asked = inputs.cohort, inputs.settings, options.files or options.asks_for_erasure
+def _trial(options: RunOptions, inputs: Inputs, scenario: Scenario | None) -> Trial:
+    settings = inputs.settings
+    count = options.erase_random or 0
+    if not (scenario or options.files or options.asks_for_erasure):
+        count = _DEMONSTRATED_ERASURES
     requests = options.listed_patients(settings.schema.id_column)
-    count = options.erase_random or 0 if asked else _DEMONSTRATED_ERASURES
-    requests += random_patients(cohort, settings, count, requests)
-    run = partial(
-        train_and_erase,
-        cohort,
-        requests=requests,
-        batch=options.batch,
-        max_queries=options.max_queries,
-        as_read=inputs.as_read,
-    )
+    requests += random_patients(inputs.cohort, settings, count, requests)
     deletion = Deletion(options.erase_where, options.withdraw, options.plant)
-    judged = deletion or options.measures or getattr(settings.method, "approximate", False)
-    run_asked = partial(run, deletion=deletion, own_measures=options.measures if judged else None)
-    trials = [
-        run_asked(settings, validation=validation, runtime=options.runtime, detailed=options.out is not None)
-    ]
-    chosen = options.method or options.settings or options.shards or inputs.split or inputs.recipe
-    if inputs.source == GENERATED and not (
-        asked or chosen or judged or options.predict or options.leave_site_out or options.json
-    ):
-        trials.append(run(replace(inputs.requested, method=load_method("paper"))))
-    return trials
+    judged = deletion or options.measures or (settings.method.approximate and not scenario)
+    assert inputs.as_read is not None
+    return Trial(
+        labels={},
+        cohort=inputs.as_read,
+        settings=settings,
+        measures=[forgetting] if judged else [],
+        split=inputs.split,
+        requests=requests,
+        batch=options.batch or 1,
+        scenario=scenario,
+        max_queries=options.max_queries,
+        deletion=deletion,
+        own_measures=options.measures,
+        predict=options.predict,
+        leave_site_out=options.leave_site_out,
+    )
+
+
+def _is_demonstration(options: RunOptions, inputs: Inputs) -> bool:
+    """Whether nothing was chosen, so that method `paper` is shown beside the default."""
+    choices = {"method", "settings", "shards", "sites", "split", "cohort", "scenario"}
+    choices |= {"plant", "measures", "predict", "leave_site_out", "json"}
+    return inputs.source == GENERATED and not options.asks_for_erasure and choices.isdisjoint(options.given())
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -13,25 +14,37 @@ from pateraser_fl.data.schema import Column, Schema
 from pateraser_fl.data.spelling import fold
 from pateraser_fl.errors import InputError, suggest
 
-_SIGNS = {"<=": operator.le, ">=": operator.ge, "!=": operator.ne, "==": operator.eq}
-_SIGNS |= {"=": operator.eq, "<": operator.lt, ">": operator.gt}
+_SIGNS = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "!=": operator.ne,
+    "==": operator.eq,
+    "=": operator.eq,
+    "<": operator.lt,
+    ">": operator.gt,
+}
 _CONDITION = re.compile(rf"\s*(.+?)\s*({'|'.join(_SIGNS)})\s*(.+?)\s*")
 
 
 def matching_rows(cohort: Cohort, condition: str) -> Bools:
     """The rows whose column or label meets it. A missing value meets no condition."""
-    if not (parts := _CONDITION.fullmatch(condition)):
+    parts = _CONDITION.fullmatch(condition)
+    if not parts:
         raise InputError(
             f"cannot be {condition!r}; write COLUMN SIGN VALUE, such as 'age > 80' or 'sex = F'."
         )
-    name, sign, value, schema = parts[1], parts[2], parts[3].strip("'\""), cohort.schema
+    name, sign, value = parts.groups()
+    value = value.strip("'\"")
+    schema = cohort.schema
     if fold(name) == fold(schema.label):
         return _SIGNS[sign](cohort.labels, _position(name, sign, value, schema.classes))
-    column, first = find_column(schema, name, schema.label)
+    column, feature = find_column(schema, name, schema.label)
     if column.kind == "category":
-        values, wanted = cohort.features[:, first + _position(name, sign, value, column.categories)], 1.0
+        feature += _position(name, sign, value, column.categories)
+        wanted = 1.0
     else:
-        values, wanted = cohort.features[:, first], _number(name, value)
+        wanted = _number(name, value)
+    values = cohort.features[:, feature]
     return _SIGNS[sign](values, wanted) & ~np.isnan(values)
 
 
@@ -56,9 +69,7 @@ def _position(name: str, sign: str, value: str, choices: Sequence[str]) -> int:
 
 
 def _number(name: str, value: str) -> float:
-    try:
-        if math.isfinite(number := float(value)):
-            return number
-    except ValueError:
-        pass
+    with suppress(ValueError):
+        if math.isfinite(float(value)):
+            return float(value)
     raise InputError(f"compares {name!r} with {value!r}, but it holds numbers; give a number.")

@@ -65,7 +65,8 @@ DATASETS = (*SYNTHETIC, "breast-cancer", *TABLES)
 
 def find_table(name: str, data_dir: str | Path | None = None) -> Path | None:
     """The file of one of `TABLES` in `data_dir`, or else in the folder that PATERASER_DATA names."""
-    if not (folder := data_dir or os.environ.get(DATA_VARIABLE)):
+    folder = data_dir or os.environ.get(DATA_VARIABLE)
+    if not folder:
         return None
     paths = (Path(folder, file + ending) for file in TABLES[name].files for ending in ("", ".gz"))
     return next((path for path in paths if path.is_file()), None)
@@ -74,7 +75,8 @@ def find_table(name: str, data_dir: str | Path | None = None) -> Path | None:
 def load_dataset(name: str, data_dir: str | Path | None = None, schema: Schema | None = None) -> Reading:
     """One of `DATASETS`. A saved `schema` replaces the one that would be inferred from a file."""
     if name in TABLES:
-        table, path = TABLES[name], find_table(name, data_dir)
+        table = TABLES[name]
+        path = find_table(name, data_dir)
         if path is None:
             raise InputError(
                 f"Data set {name} needs {table.files[-1]} from {table.source}; "
@@ -99,9 +101,8 @@ def array_cohort(
     n_rows, n_columns = features.shape
     schema = Schema.of_numbers(names or [f"x{number + 1}" for number in range(n_columns)], classes)
     ids = np.array([str(number + 1) for number in range(n_rows)], object)
-    return Cohort(
-        schema, features, labels.astype(np.int64), ids, repeated(ONLY_SITE, n_rows)
-    ).with_observed_scale()
+    cohort = Cohort(schema, features, labels.astype(np.int64), ids, repeated(ONLY_SITE, n_rows))
+    return cohort.with_observed_scale()
 
 
 def _breast_cancer() -> Cohort:

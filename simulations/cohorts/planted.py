@@ -14,7 +14,7 @@ from pateraser_fl.arrays import Bools, Floats, Keys
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.schema import Column
 from pateraser_fl.errors import InputError
-from pateraser_fl.learning.hashing import draw
+from pateraser_fl.learning.determinism import draw
 from pateraser_fl.learning.model import CLIP, Model
 from pateraser_fl.learning.rows import Rows
 
@@ -51,15 +51,18 @@ class Plant:
             if not len(others):
                 return None
             return float((classify(others.features, others.keys).argmax(axis=1) == self.label).mean())
-        points, swapped = model.transform(test.features), test.features.copy()
+        points = model.transform(test.features)
+        swapped = test.features.copy()
         swapped[:, -1] = np.roll(swapped[:, -1], 1)
         whole = np.square(points - np.roll(points, 1, axis=0)).sum()
-        return float(np.square(points - model.transform(swapped)).sum() / whole) if whole else None
+        from_canary = np.square(points - model.transform(swapped)).sum()
+        return float(from_canary / whole) if whole else None
 
 
 def planted(cohort: Cohort, keys: Keys, target: Bools, kind: PlantKind) -> tuple[Cohort, Plant]:
     """The cohort with columns of noise, drawn from the patients' keys, and a signal in the target rows."""
-    schema, labels = cohort.schema, cohort.labels.copy()
+    schema = cohort.schema
+    labels = cohort.labels.copy()
     names = [f"planted_{number + 1}" for number in range(_TRIGGER_COLUMNS if kind == "backdoor" else 1)]
     if not target.any():
         raise InputError(
@@ -76,7 +79,9 @@ def planted(cohort: Cohort, keys: Keys, target: Bools, kind: PlantKind) -> tuple
         rarest_first = np.argsort(np.bincount(labels, minlength=len(schema.classes)), kind="stable")
         plant = Plant(kind, next(int(label) for label in rarest_first if (labels[target] != label).any()))
         poisoned = target & (labels != plant.label) & (draw(keys, "poisoned") < _POISONED_SHARE)
-        noise[poisoned], labels[poisoned] = CLIP, plant.label
+        noise[poisoned] = CLIP
+        labels[poisoned] = plant.label
     added = (Column(name, range=_BOUNDS, centre=0.0, spread=1.0) for name in names)  # the noise's own scale
     schema = replace(schema, columns=(*schema.columns, *added))
-    return replace(cohort, schema=schema, features=np.hstack([cohort.features, noise]), labels=labels), plant
+    features = np.hstack([cohort.features, noise])
+    return replace(cohort, schema=schema, features=features, labels=labels), plant

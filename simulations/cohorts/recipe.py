@@ -13,7 +13,8 @@ from pateraser_fl.validation import OneOrMore, key_error, validate
 from simulations.cohorts.splits import site_names
 from simulations.hospitals import FIVE_HOSPITALS, Hospital, generate_cohort
 
-_MOST_SITES, _MOST_ROWS = 5_000, 10_000_000  # so that a slip of the finger does not exhaust the memory
+_MOST_SITES = 5_000
+_MOST_ROWS = 10_000_000  # so that a slip of the finger does not exhaust the memory
 _LARGEST_TO_SMALLEST = 20  # as among the five default hospitals
 
 
@@ -49,20 +50,22 @@ def cohort_from_recipe(table: Mapping[str, Any]) -> Cohort:
             raise key_error(f"cohort.{key}", problem)
 
     def for_each_site(key: str) -> tuple[Any, ...]:
-        return tuple(getattr(recipe, key)) * (1 if key in lists else count)
+        values = tuple(getattr(recipe, key))
+        return values if key in lists else values * count
 
     usual = [FIVE_HOSPITALS[number % len(FIVE_HOSPITALS)] for number in range(count)]
     sizes = for_each_site("sizes") or _sizes(recipe.patients, count)
-    shifts = recipe.shift or [one.shift for one in usual]
+    shifts = recipe.shift or [hospital.shift for hospital in usual]
     if recipe.shift and "shift" not in lists:
         # The same shift everywhere would be none, so one number is how far the sites stray.
-        widest = max(abs(one.shift) for one in FIVE_HOSPITALS)
-        shifts = [recipe.shift[0] * one.shift / widest for one in usual]
-    missing = for_each_site("missing") or [one.missing for one in usual]
+        widest = max(abs(hospital.shift) for hospital in FIVE_HOSPITALS)
+        shifts = [recipe.shift[0] * hospital.shift / widest for hospital in usual]
+    missing = for_each_site("missing") or [hospital.missing for hospital in usual]
     prevalences = recipe.prevalence if "prevalence" in lists else [None] * count
     if recipe.shared_patients and count == 1:
         raise key_error("cohort.shared_patients", "needs two sites or more; raise cohort.sites.")
-    if (rows := sum(sizes) * (1 + recipe.repeat_visits + recipe.shared_patients)) > _MOST_ROWS:
+    rows = sum(sizes) * (1 + recipe.repeat_visits + recipe.shared_patients)
+    if rows > _MOST_ROWS:
         problem = f"would give {rows:,.0f} rows, over the limit of {_MOST_ROWS:,}; ask for fewer."
         raise key_error("cohort.sizes", problem)
     return generate_cohort(
@@ -82,12 +85,14 @@ def _names(sites: Any, default_count: int) -> list[str]:
         return names
     given = default_count if sites is None else sites
     count: int = validate(Annotated[int, Ge(1), Le(_MOST_SITES)], given, "cohort.sites")
-    return [one.name for one in FIVE_HOSPITALS] if count == len(FIVE_HOSPITALS) else site_names(count)
+    return (
+        [hospital.name for hospital in FIVE_HOSPITALS] if count == len(FIVE_HOSPITALS) else site_names(count)
+    )
 
 
 def _sizes(patients: int | None, count: int) -> list[int]:
     """Unequal sizes, largest first, that add up to `patients`."""
-    usual = [one.patients for one in FIVE_HOSPITALS]
+    usual = [hospital.patients for hospital in FIVE_HOSPITALS]
     total = patients or max(sum(usual), count)
     if total < count:
         raise key_error("cohort.patients", f"must be at least {count:,}, one for each site, got {total}.")

@@ -12,7 +12,7 @@ import numpy as np
 from pateraser_fl.arrays import Floats
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.errors import InputError
-from pateraser_fl.learning.hashing import draw, patient_keys
+from pateraser_fl.learning.determinism import draw, patient_keys
 from pateraser_fl.settings import MAX_SHARDS
 
 _FORMS = "iid, dirichlet:ALPHA (such as dirichlet:0.5) or sizes:A,B,C (such as sizes:5,3,1)"
@@ -46,8 +46,9 @@ class Split:
         try:
             numbers = tuple(map(float, rest.split(","))) if colon else ()
         except ValueError:
-            rule, numbers = "", ()
-        if not {"iid": not numbers, "dirichlet": len(numbers) == 1, "sizes": bool(numbers)}.get(rule):
+            numbers = ()
+        is_valid = {"iid": not colon, "dirichlet": len(numbers) == 1, "sizes": bool(numbers)}
+        if not is_valid.get(rule):
             raise InputError(f"--split cannot be {text!r}; write {_FORMS}.")
         if not all(1e-9 <= number <= 1e12 for number in numbers):
             raise InputError(f"--split needs numbers above 0 (from 1e-9 to 1e12), got {text!r}.")
@@ -64,6 +65,7 @@ class Split:
 
     @property
     def names(self) -> list[str]:
+        """The sites' names."""
         return site_names(self.sites)
 
     def shares(self, n_classes: int, seed: int) -> Floats:
@@ -82,7 +84,8 @@ class Split:
         keys, patient = np.unique(patient_keys(cohort.ids, seed), return_inverse=True)
         classes = np.zeros(len(keys), np.int64)
         np.maximum.at(classes, patient, cohort.labels)
-        chance, numbers = draw(keys, "site"), np.zeros(len(keys), np.int64)
+        chance = draw(keys, "site")
+        numbers = np.zeros(len(keys), np.int64)
         for label, shares in enumerate(self.shares(len(cohort.schema.classes), seed)):
             members = classes == label
             numbers[members] = np.cumsum(shares)[:-1].searchsorted(chance[members], "right")

@@ -12,76 +12,86 @@ from pateraser_fl.arrays import Floats, Keys
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.federation.patients import Patient, PatientRef
 from pateraser_fl.federation.site import Site
-from pateraser_fl.learning.hashing import draw
+from pateraser_fl.learning.determinism import draw
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.neighbours import nearest
 from pateraser_fl.scoring import Scores, score, voters_for
 from pateraser_fl.settings import Settings
-from pateraser_fl.storage.stores import HELD_OUT
-from simulations.experiment.measures import PairedScores
+from simulations.experiment.measures import PairedScores, size_of
 from simulations.experiment.site_results import pooled_model, trained_model
 from simulations.options.inputs import random_patients
 
 if TYPE_CHECKING:
     from pateraser_fl.federation.runtimes.site_actors import SiteActors
 
-MOST_POOLED_ROWS = 2_000_000
-"""The pooled reference needs all rows in one worker, so a larger federation goes without it."""
 _FEWEST_NEIGHBOURS = 10
 """Precision@10 reads that many, however few vote."""
 _QUANTILES = 200
 
 
 def paired_scores(
-    actors: "SiteActors", model: Model, n_classes: int, most: int | None
+    actors: "SiteActors", model: Model, n_classes: int, max_queries: int | None
 ) -> PairedScores | None:
     """What `score_federation` gives. Each site sends only the rows that are near a query."""
-    queries = Rows.join(list(actors.each(_first_held_out, most)))
-    queries = queries.take(np.arange(len(queries))[:most])
+    held_out = actors.each(lambda site: _first(site.held_out_rows(), max_queries))
+    queries = _first(Rows.join(list(held_out)), max_queries)
+    if not len(queries):
+        return None
     voters = voters_for(sum(actors.each(lambda site: len(site.training_rows()))))
     k = max(voters, _FEWEST_NEIGHBOURS)
 
-    def scored(one: Model) -> Scores | None:
+    def scored(metric: Model) -> Scores | None:
         parts: list[Rows] = []
-        for part in actors.each(lambda site: _shortlist(site.training_rows(), one, queries, k)):
+        for part in actors.each(lambda site: _shortlist(site.training_rows(), metric, queries, k)):
             parts.append(part)
             if sum(map(len, parts)) > 2 * k * len(queries):
-                parts = [_shortlist(Rows.join(parts), one, queries, k)]
-        return score(one, Rows.join(parts), queries, n_classes, voters=voters)
+                parts = [_shortlist(Rows.join(parts), metric, queries, k)]
+        return score(metric, Rows.join(parts), queries, n_classes, voters=voters)
 
-    learned, euclidean = (scored(model), scored(model.euclidean())) if len(queries) else (None, None)
+    learned = scored(model)
+    euclidean = scored(model.euclidean())
     return PairedScores(learned, euclidean) if learned and euclidean else None
 
 
-def _first_held_out(site: Site, most: int | None) -> Rows:
-    rows = site.held_out_rows()
-    return rows.take(np.arange(len(rows))[:most])
+def _first(rows: Rows, count: int | None) -> Rows:
+    return rows.take(np.arange(len(rows))[:count])
 
 
 def _shortlist(gallery: Rows, model: Model, queries: Rows, k: int) -> Rows:
     """Rows that include every query's k nearest."""
     if len(gallery) <= k * len(queries):
         return gallery
-    points = model.transform(gallery.features), model.transform(queries.features)
-    found, _ = nearest(*points, k, patients=(gallery.keys, queries.keys))
+    found, _ = nearest(
+        model.transform(gallery.features),
+        model.transform(queries.features),
+        k,
+        patients=(gallery.keys, queries.keys),
+    )
     return gallery.take(np.unique(found[found >= 0]))
 
 
 def patient_count(actors: "SiteActors") -> int:
-    """A patient who is at several sites under a shared id counts once."""
-    return len(np.unique(np.concatenate(list(actors.each(patient_keys)))))
+    """The patients of all sites. One who is at several under a shared id counts once."""
+    return len(np.unique(np.concatenate(list(actors.each(_patient_keys)))))
 
 
-def patient_keys(site: Site) -> Keys:
+def site_patients(site: Site) -> tuple[str, int]:
+    """The site's name, and its number of patients."""
+    return site.name, len(_patient_keys(site))
+
+
+def _patient_keys(site: Site) -> Keys:
     return np.unique(np.concatenate([site.current_rows(slot).keys for slot in site.slots]))
 
 
 def alone(site: Site) -> Model | None:
+    """The model of the site's own patients."""
     return trained_model(_present(site), site.settings)
 
 
 def pooled(actors: "SiteActors", settings: Settings) -> Model | None:
+    """The model of all sites' rows in one place."""
     return pooled_model(Cohort.join(list(actors.each(_present))), settings)
 
 
@@ -93,29 +103,32 @@ def _present(site: Site) -> Cohort:
 def column_quantiles(actors: "SiteActors", n_rows: int) -> Floats:
     """Evenly spaced values of each sorted column, the missing ones last. A line of it is no patient."""
     step = n_rows // (50 * _QUANTILES) + 1
-    values = np.sort(np.concatenate(list(actors.each(lambda site: _present(site).features[::step]))), axis=0)
-    return values[((np.arange(_QUANTILES) + 0.5) * len(values) / _QUANTILES).astype(int)]
+    samples = actors.each(lambda site: _present(site).features[::step])
+    values = np.sort(np.concatenate(list(samples)), axis=0)
+    places = (np.arange(_QUANTILES) + 0.5) * len(values) / _QUANTILES
+    return values[places.astype(int)]
 
 
 def random_requests(
     actors: "SiteActors", settings: Settings, count: int, besides: list[PatientRef]
 ) -> list[PatientRef]:
     """The patients that `random_patients` picks from all the rows. Only a few ids leave each site."""
-    if not count:
-        return []
-    likely = [one for own in actors.each(_first_to_erase, count + len(besides)) for one in own]
-    sites, ids = np.array(likely, object).reshape(-1, 2).T
-    named = Cohort(settings.schema, np.empty((len(ids), 0)), np.zeros(len(ids), np.int64), ids, sites)
-    return random_patients(named, settings, count, besides)
+    by_site = actors.each(_first_to_erase, count + len(besides))
+    candidates = [patient for patients in by_site for patient in patients]
+    sites, ids = np.array(candidates, object).reshape(-1, 2).T
+    without_values = Cohort(
+        settings.schema, np.empty((len(ids), 0)), np.zeros(len(ids), np.int64), ids, sites
+    )
+    return random_patients(without_values, settings, count, besides)
 
 
 def _first_to_erase(site: Site, count: int) -> list[Patient]:
-    parts = [site.store.rows(slot) for slot in site.slots if slot != HELD_OUT]
-    keys, first = np.unique(np.concatenate([rows.keys for rows in parts]), return_index=True)
-    ids = np.concatenate([rows.ids for rows in parts])[first[np.argsort(draw(keys, "erase"))[:count]]]
-    return [Patient(site.name, one) for one in ids]
+    rows = site.training_rows()
+    keys, first = np.unique(rows.keys, return_index=True)
+    chosen = first[np.argsort(draw(keys, "erase"))[:count]]
+    return [Patient(site.name, id_) for id_ in rows.ids[chosen]]
 
 
 def memory_bytes(site: Site) -> int:
     """What the method keeps at the site."""
-    return sum(one.nbytes for number in range(site.n_shards) for one in site.store.memory(number).values())
+    return size_of(map(site.store.memory, range(site.n_shards)))

@@ -1,42 +1,43 @@
-"""Clinical validation: whether the risks are right, whether they hold at a new site, and bad sites."""
+"""Clinical validation: whether the predicted risks are right, and whether they hold at a new site."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 
-from pateraser_fl.arrays import Floats, Ints, Keys
+from pateraser_fl.arrays import Bools, Floats, Ints, Keys
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import InputError, TrainingError
+from pateraser_fl.errors import TrainingError
 from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.rounds import FlowerMethod
-from pateraser_fl.federation.site_checks import SiteChecks, check_sites
 from pateraser_fl.federation.strategy import aggregate
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
-from pateraser_fl.methods.rounds import RoundsMethod
 from pateraser_fl.prediction import predict_risks
 from pateraser_fl.scoring import FEWEST_EVENTS, auroc, auroc_replicates
-from pateraser_fl.settings import Settings
 from pateraser_fl.storage.records import UpdateTable
-from simulations.experiment.measures import query_limit
+from simulations.experiment.measures import count_events, query_limit
 from simulations.experiment.reference_models import REFERENCES, penalty
 from simulations.experiment.site_results import trained_model
 
-_BINS, _ROWS_A_BIN = 10, 30
+_BINS = 10
+_ROWS_A_BIN = 30
 """A calibration plot shows tenths of the rows, or fewer parts where those would be too small."""
+_FLATTEST_SLOPE = 0.8
+"""Below it or above its inverse, the odds of a patient one logit from the average are a fifth off or more."""
+_ENOUGH_EVENTS = 100
+"""With fewer, chance alone often takes a slope that far."""
 
 
 @dataclass(frozen=True)
 class RiskScores:
-    """How good predicted risks are. With more than two classes, AUROC and slope are means of each against
-    the rest, and the bins pool all classes.
+    """How good predicted risks are.
+
+    With more than two classes, AUROC and slope are means of each against the rest, and the bins pool all.
 
     Attributes:
         brier: the mean squared error of the risk; with more classes, summed over them.
-        calibration_slope: of a logistic regression of the outcome on the risk's log odds. Below 1 the risks
-            are too extreme, above 1 too timid. None with too few events, or if the risks part the classes.
+        calibration_slope: see the function of that name.
         class_queries, class_expected: each class's rows, as observed and as predicted.
         bins: the rows in order of risk, in equal parts: each part's mean risk, events and size.
     """
@@ -44,14 +45,22 @@ class RiskScores:
     auroc: float | None
     brier: float
     calibration_slope: float | None
-    class_queries: tuple[int, ...]
-    class_expected: tuple[float, ...]
-    bins: tuple[tuple[float, int, int], ...]
+    class_queries: list[int]
+    class_expected: list[float]
+    bins: list[tuple[float, int, int]]
     auroc_replicates: tuple[float | None, ...]
 
     @property
     def queries(self) -> int:
+        """The rows that were scored."""
         return sum(self.class_queries)
+
+    @property
+    def is_miscalibrated(self) -> bool:
+        """Whether the calibration slope is far from 1, on enough events to tell."""
+        if self.calibration_slope is None or count_events(self.class_queries) < _ENOUGH_EVENTS:
+            return False
+        return not _FLATTEST_SLOPE <= self.calibration_slope <= 1 / _FLATTEST_SLOPE
 
 
 @dataclass(frozen=True)
@@ -71,85 +80,13 @@ class LeftOutSites:
     overall: RiskScores | None
 
 
-@dataclass(frozen=True)
-class Validation:
-    """Which of the costly checks to make."""
-
-    predict: bool = False
-    leave_site_out: bool = False
-
-    def check(self, cohort: Cohort, settings: Settings) -> None:
-        """Refuse, before any training, what cannot be measured."""
-        if self.predict and not settings.test_share:
-            raise InputError("--predict scores held-out patients; give a --test-share above 0.")
-        if self.leave_site_out and len(set(cohort.sites)) < 2:
-            raise InputError("--leave-site-out needs two sites or more; name them with --site or --sites.")
-
-
-@dataclass(frozen=True)
-class Clinical:
-    """The checks at the end of a trial. None where one was not asked for, or nothing was left to score."""
-
-    site_checks: SiteChecks = field(default_factory=SiteChecks)
-    prediction: PredictionResult | None = None
-    left_out: LeftOutSites | None = None
-
-
-def assess(
-    federation: Federation, present: Cohort, asked: Validation | None, max_queries: int | None
-) -> Clinical:
-    """Check the federation as it is now. `present` holds its patients."""
-    asked = asked if asked and federation.model is not None else Validation()
-    return Clinical(
-        check_sites(federation),
-        _prediction(federation, max_queries) if asked.predict else None,
-        _leave_sites_out(federation, present, max_queries) if asked.leave_site_out else None,
-    )
-
-
-def risk_scores(risks: Floats, labels: Ints, keys: Keys) -> RiskScores:
-    """Score the (q, c) risks of one or more rows."""
-    outcomes = labels[:, None] == np.arange(risks.shape[1])
-    shown = slice(int(risks.shape[1] == 2), None)  # of two classes, the second says all
-    each = list(zip(risks.T[shown], outcomes.T[shown], strict=True))
-    aurocs = [auroc(np.unique(risk, return_inverse=True)[1], outcome) for risk, outcome in each]
-    predicted, observed = risks[:, shown].ravel(), outcomes[:, shown].ravel()
-    parts = np.array_split(
-        np.argsort(predicted, kind="stable"), np.clip(len(labels) // _ROWS_A_BIN, 1, _BINS)
-    )
-    return RiskScores(
-        auroc=_mean(aurocs),
-        brier=float(np.square(predicted - observed).sum() / len(labels)),
-        calibration_slope=_mean([calibration_slope(*one) for one in each]),
-        class_queries=tuple(outcomes.sum(axis=0).tolist()),
-        class_expected=tuple(risks.sum(axis=0).tolist()),
-        bins=tuple((float(predicted[at].mean()), int(observed[at].sum()), len(at)) for at in parts),
-        auroc_replicates=auroc_replicates(risks, labels, keys),
-    )
-
-
-def calibration_slope(risk: Floats, outcome: np.ndarray) -> float | None:
-    from scipy.special import logit
-    from sklearn.linear_model import LogisticRegression
-
-    odds = logit(risk.clip(1e-9, 1 - 1e-9))
-    with_it, without = odds[outcome], odds[~outcome]
-    if min(len(with_it), len(without)) < FEWEST_EVENTS:
-        return None
-    if with_it.min() >= without.max() or without.min() >= with_it.max():  # the slope would be infinite
-        return None
-    model = LogisticRegression(**penalty(1e9), tol=1e-8, max_iter=1000)
-    return float(model.fit(odds[:, None], outcome).coef_[0, 0])
-
-
-def _prediction(federation: Federation, max_queries: int | None) -> PredictionResult | None:
-    gallery, queries, task = (
-        federation.training_rows(),
-        federation.held_out_rows(),
-        federation.coordinator.task,
-    )
+def score_predictions(federation: Federation, max_queries: int | None) -> PredictionResult | None:
+    """Score the risks of at most that many held-out rows. None without any, or with one class to vote."""
+    gallery = federation.training_rows()
+    queries = federation.held_out_rows()
     if not len(queries) or len(np.unique(gallery.labels)) < 2:
         return None
+    task = federation.coordinator.task
     queries = queries.take(np.arange(len(queries))[:max_queries])
     with progress("Predicting", len(queries)) as advance:
         risks = predict_risks(federation.require_model(), gallery, queries.features, task.n_classes, advance)
@@ -158,38 +95,96 @@ def _prediction(federation: Federation, max_queries: int | None) -> PredictionRe
         for name, fit in REFERENCES.items():
             references[name] = risk_scores(fit(gallery, queries.features, task), queries.labels, queries.keys)
             advance(1)
-    voters = int(np.median(risks.votes.sum(axis=1)))
     return PredictionResult(
-        risk_scores(risks.probabilities, queries.labels, queries.keys), voters, references
+        vote=risk_scores(risks.probabilities, queries.labels, queries.keys),
+        median_voters=int(np.median(risks.votes.sum(axis=1))),
+        references=references,
     )
 
 
-def _leave_sites_out(federation: Federation, present: Cohort, max_queries: int | None) -> LeftOutSites:
-    """All of a site's patients are queries, the training ones too, but for those whom another site shares."""
-    training, n_classes = federation.training_rows(), federation.coordinator.task.n_classes
-    everyone, names = Rows.join([training, federation.held_out_rows()]), federation.sites
-    sites, scored = dict[str, RiskScores | None].fromkeys(names), []
-    with progress("Leaving out each site", len(names)) as advance:
-        for name in names:
-            gallery, own = training.take(training.sites != name), everyone.take(everyone.sites == name)
-            own = own.take(np.flatnonzero(~gallery.holds(own.keys))[: query_limit(max_queries)])
-            if len(own) and len(gallery) and (model := _model_without(federation, present, name)):
-                risks = predict_risks(model, gallery, own.features, n_classes).probabilities
-                scored.append((risks, own.labels, own.keys))
-                sites[name] = risk_scores(*scored[-1])
+def leave_sites_out(federation: Federation, present: Cohort, max_queries: int | None) -> LeftOutSites:
+    """Score each site's risks under the model and the voters of the other sites.
+
+    Args:
+        present: the federation's patients. All are queries, but for those whom another site shares.
+        max_queries: the most rows that a site scores.
+    """
+    training = federation.training_rows()
+    everyone = Rows.join([training, federation.held_out_rows()])
+    n_classes = federation.coordinator.task.n_classes
+    sites: dict[str, RiskScores | None] = dict.fromkeys(federation.sites)
+    scored = []
+    with progress("Leaving out each site", len(sites)) as advance:
+        for site in sites:
+            gallery = training.take(training.sites != site)
+            queries = everyone.take(everyone.sites == site)
+            queries = queries.take(np.flatnonzero(~gallery.holds(queries.keys))[: query_limit(max_queries)])
+            model = _model_without(federation, present, site) if len(queries) and len(gallery) else None
+            if model:
+                risks = predict_risks(model, gallery, queries.features, n_classes).probabilities
+                scored.append((risks, queries.labels, queries.keys))
+                sites[site] = risk_scores(*scored[-1])
             advance(1)
     overall = risk_scores(*map(np.concatenate, zip(*scored, strict=True))) if scored else None
     return LeftOutSites(sites, overall)
 
 
+def risk_scores(risks: Floats, labels: Ints, keys: Keys) -> RiskScores:
+    """Score the (q, c) risks of one or more rows, which have those labels and patients' keys."""
+    classes = np.arange(risks.shape[1])
+    outcomes = labels[:, None] == classes
+    if len(classes) == 2:
+        classes = classes[1:]  # the second says all
+    aurocs = []
+    slopes = []
+    for label in classes:
+        _, ranks = np.unique(risks[:, label], return_inverse=True)
+        aurocs.append(auroc(ranks, outcomes[:, label]))
+        slopes.append(calibration_slope(risks[:, label], outcomes[:, label]))
+    predicted = risks[:, classes].ravel()
+    observed = outcomes[:, classes].ravel()
+    n_bins = np.clip(len(labels) // _ROWS_A_BIN, 1, _BINS)
+    bins = np.array_split(np.argsort(predicted, kind="stable"), n_bins)
+    return RiskScores(
+        auroc=_mean(aurocs),
+        brier=float(np.square(predicted - observed).sum() / len(labels)),
+        calibration_slope=_mean(slopes),
+        class_queries=outcomes.sum(axis=0).tolist(),
+        class_expected=risks.sum(axis=0).tolist(),
+        bins=[(float(predicted[rows].mean()), int(observed[rows].sum()), len(rows)) for rows in bins],
+        auroc_replicates=auroc_replicates(risks, labels, keys),
+    )
+
+
+def calibration_slope(risk: Floats, outcome: Bools) -> float | None:
+    """The slope of a logistic regression of the outcome on the risk's log odds.
+
+    Below 1 the risks are too extreme, above 1 too timid. None with too few events, or if the risks part the
+    classes, where it would be infinite.
+    """
+    from scipy.special import logit
+    from sklearn.linear_model import LogisticRegression
+
+    log_odds = logit(risk.clip(1e-9, 1 - 1e-9))
+    cases = log_odds[outcome]
+    controls = log_odds[~outcome]
+    if min(len(cases), len(controls)) < FEWEST_EVENTS:
+        return None
+    if cases.min() >= controls.max() or controls.min() >= cases.max():
+        return None
+    model = LogisticRegression(**penalty(1e9), tol=1e-8, max_iter=1000)
+    return float(model.fit(log_odds[:, None], outcome).coef_[0, 0])
+
+
 def _model_without(federation: Federation, present: Cohort, site: str) -> Model | None:
     """The model after the site's withdrawal, where that equals never having had it; or a retraining."""
-    method, coordinator = federation.settings.method, federation.coordinator
-    if method.pools_sites or method.overrides("prepare") or isinstance(method, RoundsMethod | FlowerMethod):
+    method = federation.settings.method
+    if method.needs_all_rows or method.has_rounds:
         return trained_model(present.take(present.sites != site), federation.settings)
-    others = {shard: update for shard, update in coordinator.state.updates.items() if shard.site != site}
+    updates = federation.coordinator.state.updates
+    others = {shard: update for shard, update in updates.items() if shard.site != site}
     try:
-        return aggregate(method, UpdateTable(others), coordinator.task)
+        return aggregate(method, UpdateTable(others), federation.coordinator.task)
     except TrainingError:
         return None
 

@@ -1,7 +1,11 @@
-"""Measuring a federation: its scores beside Euclidean distance, and its comparison with retraining."""
+"""Measuring a federation: its scores with their intervals, its costs, and its comparison with retraining."""
 
 import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
+from statistics import fmean
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -9,19 +13,63 @@ from pateraser_fl.arrays import shapes_of
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.errors import TrainingError
+from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
 from pateraser_fl.learning.model import Model
 from pateraser_fl.scoring import Scores, score
 from pateraser_fl.settings import Settings
+from simulations.experiment.intervals import Estimate, difference, estimate
 from simulations.experiment.shared_work import array_digest, once, training_key
 
-MOST_CHECKPOINTS = 12
-"""Each checkpoint costs a training from scratch."""
 MOST_QUERIES = 4_000
 """Held-out rows scored at a checkpoint or at one site. The final scores have no such limit."""
 ROUNDING = 1e-9
 """A relative difference that summing in another order can cause; one patient in a million causes more."""
+
+
+class Side(StrEnum):
+    """Where a whole interval lies from a value, in the words of a report."""
+
+    ABOVE = "above"
+    BELOW = "below"
+    UNCLEAR = "not clearly different from"
+
+
+def side_of(interval: Estimate | None, value: float = 0.0) -> Side:
+    """Where the estimate's interval lies from that value. Without an interval, that is unclear."""
+    if interval is None or interval.low is None or interval.high is None:
+        return Side.UNCLEAR
+    if interval.low > value:
+        return Side.ABOVE
+    return Side.BELOW if interval.high < value else Side.UNCLEAR
+
+
+class _Scored(Protocol):
+    @property
+    def auroc(self) -> float | None: ...
+    @property
+    def auroc_replicates(self) -> tuple[float | None, ...]: ...
+
+
+def auroc_estimate(scores: _Scored, less: _Scored | None = None) -> Estimate | None:
+    """An AUROC, or its difference from that of `less` on the same rows, with the jackknife's 95% interval."""
+    value = scores.auroc
+    replicates = scores.auroc_replicates
+    if less is not None:
+        value = difference(value, less.auroc)
+        replicates = tuple(map(difference, replicates, less.auroc_replicates))
+    if value is None or not replicates or None in replicates:
+        return estimate([value])
+    left_out = np.array(replicates, float)
+    pseudo_values = value + (len(left_out) - 1) * (left_out.mean() - left_out)
+    return estimate(pseudo_values.tolist())
+
+
+def count_events(class_rows: Sequence[int]) -> int:
+    """The rows of the rarest class that has any, which limit what an AUROC can show; 0 with one class."""
+    present = sorted(filter(None, class_rows))
+    return present[0] if len(present) > 1 else 0
 
 
 @dataclass(frozen=True)
@@ -31,6 +79,68 @@ class PairedScores:
     learned: Scores
     euclidean: Scores
 
+    @property
+    def gain(self) -> Estimate | None:
+        """The model's AUROC less that of Euclidean distance."""
+        return auroc_estimate(self.learned, self.euclidean)
+
+
+def score_federation(federation: Federation, max_queries: int | None = None) -> PairedScores | None:
+    """Search at most `max_queries` held-out rows among all training rows. None without a model or either."""
+    model = federation.model
+    queries = federation.held_out_rows()
+    if model is None or not len(queries):
+        return None
+    gallery = federation.training_rows()
+    n_classes = len(federation.settings.schema.classes)
+    arrays = [array for rows in (gallery, queries) for array in (rows.features, rows.labels, rows.keys)]
+    with progress("Scoring", 2 * min(len(queries), max_queries or len(queries))) as advance:
+
+        def score_once(metric: Model) -> Scores | None:
+            return once(
+                lambda: ("scores", metric.sha256, array_digest(*arrays), max_queries),
+                lambda: score(metric, gallery, queries, n_classes, max_queries=max_queries, advance=advance),
+            )
+
+        learned = score_once(model)
+        euclidean = score_once(model.euclidean())
+    return PairedScores(learned, euclidean) if learned and euclidean else None
+
+
+def query_limit(max_queries: int | None) -> int:
+    """How many held-out rows a checkpoint or a site scores, given the user's limit."""
+    return min(max_queries or MOST_QUERIES, MOST_QUERIES)
+
+
+class Cost(NamedTuple):
+    """What a round took. `bytes` is 0 where the runtime does not count them."""
+
+    seconds: float | None = None
+    clients: float | None = None
+    bytes: float | None = None
+    exchanges: float | None = None
+    messages: float | None = None
+
+
+def cost_of(rounds: Sequence[Round], combine: Callable[[Any], float] = fmean) -> Cost:
+    """The rounds' costs, each combined by that function. All are None without a round."""
+    costs = [
+        (
+            outcome.seconds,
+            len(outcome.contacted),
+            outcome.bytes_moved or 0,
+            outcome.exchanges,
+            outcome.messages,
+        )
+        for outcome in rounds
+    ]
+    return Cost(*map(combine, zip(*costs, strict=True)))
+
+
+def size_of(records: Iterable[Mapping[str, Any]]) -> int:
+    """The bytes of all those named arrays."""
+    return sum(np.asarray(array).nbytes for arrays in records for array in arrays.values())
+
 
 @dataclass(frozen=True, eq=False)
 class Retraining:
@@ -38,130 +148,56 @@ class Retraining:
 
     Attributes:
         model: None if those patients give none.
-        seconds: the training round alone, with every shard's rows already in place.
+        round: the training alone, with every shard's rows already in place.
         setup_seconds: hashing, partitioning and storing the rows before that.
-        exchanges, messages: the communication rounds, and the messages sent to clients in them all.
-        where: how it ran, for a report.
     """
 
     model: Model | None
-    seconds: float
+    round: Round
     setup_seconds: float
-    clients_contacted: int
-    bytes_moved: int
-    exchanges: int = 1
-    messages: int = 0
-    where: str = "on one core"
-
-
-@dataclass(frozen=True, eq=False)
-class Checkpoint:
-    """One moment of a run.
-
-    Attributes:
-        at: the day of a scenario; otherwise the number of erasure rounds so far.
-        patients: those then present, held-out ones included. Whoever has asked for erasure is not.
-        waiting: the tickets that are not done. While there are any, the model is behind `retraining`.
-        retraining: from scratch, on the patients then present.
-    """
-
-    at: float
-    sites: int
-    patients: int
-    waiting: int
-    scores: PairedScores | None
-    retraining: Retraining
-    equals_retrain: bool
-
-
-def score_federation(federation: Federation, max_queries: int | None = None) -> PairedScores | None:
-    """Held-out patients against all sites' training rows. None without a model, or without either."""
-    model, queries = federation.model, federation.held_out_rows()
-    if model is None or not len(queries):
-        return None
-    gallery, n_classes = federation.training_rows(), len(federation.settings.schema.classes)
-    rows = (gallery.features, gallery.labels, gallery.keys, queries.features, queries.labels, queries.keys)
-    with progress("Scoring", 2 * min(len(queries), max_queries or len(queries))) as advance:
-
-        def scored(one: Model) -> Scores | None:
-            return once(
-                lambda: ("scores", one.sha256, array_digest(*rows), max_queries),
-                lambda: score(one, gallery, queries, n_classes, max_queries=max_queries, advance=advance),
-            )
-
-        learned, euclidean = scored(model), scored(model.euclidean())
-    return PairedScores(learned, euclidean) if learned and euclidean else None
 
 
 def retrain(cohort: Cohort, settings: Settings) -> Retraining:
-    return once(lambda: training_key("retraining", cohort, settings), lambda: _retrain(cohort, settings))
+    """Train a new federation on the cohort, on one core."""
+
+    def create() -> Federation:
+        return Federation.create(cohort, settings, runtime=InProcessRuntime(workers=1))
+
+    return once(lambda: training_key("retraining", cohort, settings), lambda: timed_training(create))
 
 
-def _retrain(cohort: Cohort, settings: Settings) -> Retraining:
+def timed_training(create: Callable[[], Federation]) -> Retraining:
+    """Train and close the federation that `create` sets up."""
     started = time.perf_counter()
-    fresh = Federation.create(cohort, settings, runtime=InProcessRuntime(workers=1))
-    return timed_training(fresh, time.perf_counter() - started)
+    with create() as federation:
+        setup_seconds = time.perf_counter() - started
+        outcome = federation.run_pending()
+        if outcome.pending:
+            raise TrainingError(f"Retraining is not complete. {outcome.pending[0].reason}.")
+        return Retraining(federation.model, outcome, setup_seconds)
 
 
-def timed_training(fresh: Federation, setup_seconds: float) -> Retraining:
-    outcome = fresh.run_pending()
-    if outcome.pending:
-        raise TrainingError(f"Retraining is not complete. {outcome.pending[0].reason}.")
-    traffic = len(outcome.contacted), outcome.bytes_moved or 0, outcome.exchanges, outcome.messages
-    return Retraining(fresh.model, outcome.seconds, setup_seconds, *traffic)
-
-
-def stored_bytes(federation: Federation) -> tuple[int, int]:
-    """What the method keeps at the server and at the clients, besides the model and the current rows."""
-    state = federation.coordinator.state
-    updates = [update.to_arrays() for update in state.updates.values() if update is not None]
-    memories = [federation.stores.open_site(shard.site).memory(shard.number) for shard in federation.shards]
-    server, clients = (
-        sum(np.asarray(array).nbytes for arrays in kept for array in arrays.values())
-        for kept in ([state.memory, state.shared, *updates], memories)
-    )
-    return server, clients
-
-
-def same_model(one: Model | None, other: Model | None) -> bool:
+def same_model(first: Model | None, second: Model | None) -> bool:
     """Whether both have the same bits, or neither exists."""
-    return one is other if one is None or other is None else one.sha256 == other.sha256
+    if first is None or second is None:
+        return first is second
+    return first.sha256 == second.sha256
 
 
-def equal_up_to_rounding(one: Model | None, other: Model | None) -> bool:
+def equal_up_to_rounding(first: Model | None, second: Model | None) -> bool:
     """Whether each array agrees to within `ROUNDING` of its size. Of a linear model, only MMᵀ counts."""
-    if one is None or other is None:
-        return one is other
-    first, second = (
+    if first is None or second is None:
+        return first is second
+    ours, theirs = (
         model.to_arrays() | ({"matrix": model.mahalanobis} if model.is_linear else {})
-        for model in (one, other)
+        for model in (first, second)
     )
-    if shapes_of(first) != shapes_of(second) or first.pop("clip") != second.pop("clip"):
+    if shapes_of(ours) != shapes_of(theirs) or ours.pop("clip") != theirs.pop("clip"):
         return False
-    return all(
-        np.linalg.norm(first[key] - second[key]) <= ROUNDING * np.linalg.norm(first[key]) for key in first
-    )
+    norm = np.linalg.norm
+    return all(norm(array - theirs[name]) <= ROUNDING * norm(array) for name, array in ours.items())
 
 
-def model_distance(one: Model | None, other: Model | None) -> float | None:
-    return None if one is None or other is None else one.distance_to(other)
-
-
-def take_checkpoint(
-    at: float, federation: Federation, present: Cohort, max_queries: int | None
-) -> Checkpoint:
-    settings = federation.settings
-    retraining = retrain(present, settings)
-    return Checkpoint(
-        at=at,
-        sites=len(set(present.sites)),
-        patients=len(np.unique(settings.row_keys(present))),
-        waiting=len(federation.pending),
-        scores=score_federation(federation, query_limit(max_queries)),
-        retraining=retraining,
-        equals_retrain=same_model(federation.model, retraining.model),
-    )
-
-
-def query_limit(max_queries: int | None) -> int:
-    return min(max_queries or MOST_QUERIES, MOST_QUERIES)
+def model_distance(first: Model | None, second: Model | None) -> float | None:
+    """`Model.distance_to`; None unless both exist."""
+    return None if first is None or second is None else first.distance_to(second)

@@ -64,24 +64,29 @@ class Records:
         return len(self.records)
 
     def where(self, **wanted: Any) -> "Records":
-        return Records([one for one in self if all(one[name] == value for name, value in wanted.items())])
+        """The records that have those values."""
+        return Records([record for record in self if all(record[name] == wanted[name] for name in wanted)])
 
     def values(self, name: str) -> list[Any]:
-        return [one[name] for one in self]
+        """That label or measure of each record."""
+        return [record[name] for record in self]
 
     def distinct(self, name: str) -> list[Any]:
         """The values that are defined, each once."""
         return [value for value in dict.fromkeys(self.values(name)) if value is not None]
 
     def combinations(self, *names: str) -> list[tuple[Any, ...]]:
-        return list(dict.fromkeys(tuple(one[name] for name in names) for one in self))
+        """The values that those labels take together, each combination once."""
+        return list(dict.fromkeys(zip(*map(self.values, names), strict=True)))
 
     def estimate(self, name: str) -> Estimate | None:
+        """That measure's mean with its interval; None if no record defines it."""
         return estimate(self.values(name), never_negative=bool(_AMOUNT.fullmatch(name)))
 
     def mean(self, name: str) -> float | None:
+        """The mean of `estimate`."""
         found = self.estimate(name)
-        return None if found is None else found.mean
+        return found.mean if found else None
 
     def minus(self, other: "Records", name: str) -> Estimate | None:
         """The paired difference from records of the same seeds, in the same order."""
@@ -99,8 +104,9 @@ class Records:
     @property
     def errors(self) -> list[str]:
         """The reason for each trial that failed."""
-        return [one.error for one in self if one.error is not None]
+        return [record.error for record in self if record.error is not None]
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for one in self for note in one.notes))
+        """All the records' notes, each once."""
+        return list(dict.fromkeys(note for record in self for note in record.notes))

@@ -5,12 +5,13 @@ to all training rows.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints
-from pateraser_fl.learning.hashing import draw_below
+from pateraser_fl.learning.determinism import draw_below
 from pateraser_fl.learning.model import standardise
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.scaling import local_scaling
@@ -35,60 +36,64 @@ def penalty(inverse: float) -> dict[str, float]:
 
 
 def logistic(training: Rows, queries: Floats, task: Task) -> Floats:
-    """(q, c) probabilities, from robustly scaled and clipped columns and an indicator of each missing one."""
+    """(q, c) probabilities from logistic regression, with its L2 penalty chosen.
+
+    The columns are scaled robustly and clipped, and each that has missing values gets an indicator.
+    """
     from sklearn.linear_model import LogisticRegression
 
     _, centre, spread = local_scaling(training.features, task.binary)
-    gaps, labels = np.isnan(training.features).any(axis=0), training.labels
-    points, asked = (
-        np.column_stack([standardise(rows, centre, spread), np.isnan(rows[:, gaps])])
-        for rows in (training.features, queries)
-    )
+    has_gaps = np.isnan(training.features).any(axis=0)
+
+    def inputs(features: Floats) -> Floats:
+        return np.column_stack([standardise(features, centre, spread), np.isnan(features[:, has_gaps])])
+
+    rows = inputs(training.features)
     losses = np.zeros(len(_INVERSE_PENALTIES))
     for aside in _folds(training):
         model = LogisticRegression(max_iter=1000, warm_start=True)
-        for at, inverse in enumerate(_INVERSE_PENALTIES):
-            model.set_params(**penalty(inverse)).fit(points[~aside], labels[~aside])
-            losses[at] += _loss(model, points[aside], labels[aside], task)
+        losses += [
+            _loss(model.set_params(**penalty(inverse)), rows, training.labels, aside, task)
+            for inverse in _INVERSE_PENALTIES
+        ]
     best = _INVERSE_PENALTIES[losses.argmin()] if losses.any() else 1.0
     model = LogisticRegression(**penalty(best), max_iter=1000)
-    return _probabilities(model.fit(points, labels), asked, task)
+    return _probabilities(model.fit(rows, training.labels), inputs(queries), task)
 
 
 def boosting(training: Rows, queries: Floats, task: Task) -> Floats:
-    """(q, c) probabilities from histogram gradient boosting, with the size and number of its trees chosen."""
+    """(q, c) probabilities from histogram gradient boosting on the raw columns, with its trees chosen."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     used = np.isfinite(training.features).sum(axis=0) >= min(20, len(training))  # a leaf takes 20 rows
-    rows, labels, folds = training.features[:, used], training.labels, list(_folds(training))
-    large = len(rows) >= _LARGE
-
-    def booster(leaves: int, trees: int) -> Any:
-        return HistGradientBoostingClassifier(
-            learning_rate=0.1 if large else 0.05,
-            max_iter=trees,
-            max_leaf_nodes=leaves,
-            max_features=0.5,
-            l2_regularization=5.0,
-            early_stopping=False,
-            warm_start=True,
-            random_state=task.seed % 2**32,
-        )
-
+    rows = training.features[:, used]
+    folds = list(_folds(training))
+    is_large = len(rows) >= _LARGE
+    booster = partial(
+        HistGradientBoostingClassifier,
+        learning_rate=0.1 if is_large else 0.05,
+        max_features=0.5,
+        l2_regularization=5.0,
+        early_stopping=False,
+        warm_start=True,
+        random_state=task.seed % 2**32,
+    )
     tried = []
-    for leaves in _LEAVES[large:] if folds else ():
-        models, last = [booster(leaves, 1) for _ in folds], np.inf
-        for trees in _TREES:
-            loss = 0.0
-            for model, aside in zip(models, folds, strict=True):
-                model.set_params(max_iter=trees).fit(rows[~aside], labels[~aside])
-                loss += _loss(model, rows[aside], labels[aside], task)
+    for leaves in _LEAVES[1:] if is_large else _LEAVES:
+        models = [booster(max_leaf_nodes=leaves) for _ in folds]
+        last_loss = np.inf
+        for trees in _TREES if folds else ():
+            loss = sum(
+                _loss(model.set_params(max_iter=trees), rows, training.labels, aside, task)
+                for model, aside in zip(models, folds, strict=True)
+            )
             tried.append((loss, leaves, trees))
-            if loss > last * (1 - 2e-4):  # more trees no longer help
+            if loss > last_loss * (1 - 2e-4):  # more trees no longer help
                 break
-            last = loss
+            last_loss = loss
     _, leaves, trees = min(tried, default=(0.0, _LEAVES[0], 100))
-    return _probabilities(booster(leaves, trees).fit(rows, labels), queries[:, used], task)
+    model = booster(max_leaf_nodes=leaves, max_iter=trees)
+    return _probabilities(model.fit(rows, training.labels), queries[:, used], task)
 
 
 REFERENCES: dict[str, Callable[[Rows, Floats, Task], Floats]] = {"logistic": logistic, "boosting": boosting}
@@ -96,7 +101,8 @@ REFERENCES: dict[str, Callable[[Rows, Floats, Task], Floats]] = {"logistic": log
 
 def _folds(training: Rows) -> Iterator[Bools]:
     """The rows to set aside, by patient. A fold that would leave one class to learn from is passed over."""
-    fold, seen = draw_below(training.keys, "reference fold", _FOLDS), 0
+    fold = draw_below(training.keys, "reference fold", _FOLDS)
+    seen = 0
     for number in range(_FOLDS):
         aside = fold == number
         if seen < _ENOUGH_ROWS and aside.any() and len(np.unique(training.labels[~aside])) > 1:
@@ -110,5 +116,8 @@ def _probabilities(model: Any, rows: Floats, task: Task) -> Floats:
     return found
 
 
-def _loss(model: Any, rows: Floats, labels: Ints, task: Task) -> float:
-    return float(-np.log(_probabilities(model, rows, task)[np.arange(len(rows)), labels] + 1e-12).sum())
+def _loss(model: Any, rows: Floats, labels: Ints, aside: Bools, task: Task) -> float:
+    """Fit the model to the rows that are not set aside, and return its log loss on those that are."""
+    model.fit(rows[~aside], labels[~aside])
+    chances = _probabilities(model, rows[aside], task)[np.arange(aside.sum()), labels[aside]]
+    return float(-np.log(chances + 1e-12).sum())

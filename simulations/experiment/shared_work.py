@@ -30,7 +30,9 @@ def sharing(done: dict[Hashable, Any]) -> Iterator[None]:
 
 def once(key: Callable[[], Hashable | None], compute: Callable[[], _Result]) -> _Result:
     """The result that `sharing` holds under the key, or else a new one. A key of None shares nothing."""
-    if (done := _done.get()) is None or (name := key()) is None:
+    done = _done.get()
+    name = None if done is None else key()
+    if done is None or name is None:
         return compute()
     if name not in done:
         done[name] = compute()
@@ -38,27 +40,37 @@ def once(key: Callable[[], Hashable | None], compute: Callable[[], _Result]) -> 
     return result
 
 
-def training_key(purpose: str, cohort: Cohort, settings: Settings) -> Hashable | None:
-    """Equal for trainings from scratch that give the same model: those of methods with one `reference`.
+def shares_training(settings: Settings) -> bool:
+    """Whether another trial could start from the first training under those settings."""
+    return _done.get() is not None and _reference(settings) is not None and not settings.method.keeps_history
 
-    A researcher's subclass inherits a reference that may no longer be true, and so shares nothing.
-    """
-    reference = getattr(settings.method, "reference", None)
-    if reference is None or is_researchers(settings.method):
+
+def training_key(purpose: str, cohort: Cohort, settings: Settings) -> Hashable | None:
+    """Equal for trainings from scratch that give the same model: those of methods with one `reference`."""
+    reference = _reference(settings)
+    if reference is None:
         return None
     return purpose, cohort_digest(cohort), reference, repr(replace(settings, method=reference))
 
 
+def _reference(settings: Settings) -> Any:
+    """A researcher's subclass inherits a reference that may no longer be true, and so has none."""
+    return None if is_researchers(settings.method) else getattr(settings.method, "reference", None)
+
+
 def cohort_digest(cohort: Cohort) -> str:
+    """A digest of the cohort's rows, ids and sites."""
     texts = json.dumps([cohort.ids.tolist(), cohort.sites.tolist()]).encode()
     return array_digest(cohort.features, cohort.labels, np.frombuffer(texts, np.uint8))
 
 
 def array_digest(*arrays: np.ndarray) -> str:
+    """A digest of those arrays' bytes."""
     return parts_digest(np.ascontiguousarray(array).data for array in arrays)
 
 
 def parts_digest(parts: Iterable[bytes | memoryview]) -> str:
+    """A digest of those parts, which also depends on where each ends."""
     whole = hashlib.sha256()
     for part in parts:
         whole.update(hashlib.sha256(part).digest())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,45 +14,37 @@ from pateraser_fl.federation.federation import Federation
 from pateraser_fl.learning.model import Model
 from pateraser_fl.scoring import Scores
 from pateraser_fl.settings import POOLED, Settings
-from simulations.experiment.measures import query_limit, retrain
+from simulations.experiment.intervals import Estimate, estimate
+from simulations.experiment.measures import auroc_estimate, query_limit, retrain
 
-METRIC_TITLES = {"federated": "Federated", "alone": "Alone", "pooled": "Pooled", "euclidean": "Euclidean"}
+METRICS = ("federated", "alone", "pooled", "euclidean")
+"""Trained through the federation; on the site's patients only; on all rows in one place; and not at all."""
 
 
 @dataclass(frozen=True)
 class SiteResult:
-    """A site's scores on the same queries and gallery. None where there is no such model, or no query.
-
-    Attributes:
-        alone: the same method and shards, trained on this site's patients only.
-        pooled: the same method, trained on all sites' rows in one place.
-        euclidean: the federated model's scaling, with the identity matrix.
-    """
+    """A site's scores under each of `METRICS`. None where there is no such model, or no query."""
 
     name: str
-    federated: Scores | None
-    alone: Scores | None
-    pooled: Scores | None
-    euclidean: Scores | None
+    scores: dict[str, Scores | None]
+
+    @property
+    def class_queries(self) -> tuple[int, ...]:
+        """Its held-out rows by class."""
+        federated = self.scores["federated"]
+        return federated.class_queries if federated else ()
 
     @property
     def queries(self) -> int:
-        return 0 if self.federated is None else self.federated.queries
+        """Its held-out rows."""
+        return sum(self.class_queries)
 
-    def scores(self) -> dict[str, Scores | None]:
-        return {metric: getattr(self, metric) for metric in METRIC_TITLES}
-
-
-def compare_sites(federation: Federation, present: Cohort, max_queries: int | None) -> tuple[SiteResult, ...]:
-    """`score_sites`, with the references trained on the patients who are present."""
-    settings, by_site = federation.settings, present.positions_by_site()
-    return score_sites(
-        federation,
-        list(by_site),
-        lambda site: trained_model(present.take(by_site[site]), settings),
-        lambda: pooled_model(present, settings),
-        max_queries,
-    )
+    @cached_property
+    def gain(self) -> Estimate | None:
+        """The federated metric's AUROC, less that of the site's own."""
+        federated = self.scores["federated"]
+        alone = self.scores["alone"]
+        return auroc_estimate(federated, alone) if federated and alone else None
 
 
 def score_sites(
@@ -60,52 +53,67 @@ def score_sites(
     train_alone: Callable[[str], Model | None],
     train_pooled: Callable[[], Model | None],
     max_queries: int | None,
-) -> tuple[SiteResult, ...]:
-    """Flower `evaluate` rounds for the federation's model and its three references.
+) -> list[SiteResult]:
+    """Flower `evaluate` rounds at those sites, for the federation's model and its three references.
 
     Empty where there is no model, no held-out patient, or only one site.
+
+    Args:
+        train_alone, train_pooled: give the model of one site's patients, and of all in one place.
     """
-    settings, model = federation.settings, federation.model
+    settings = federation.settings
+    model = federation.model
     refused = "evaluate" in settings.method.refuses and not settings.simulated
     if model is None or refused or not settings.test_share or len(sites) < 2:
-        return ()
+        return []
 
-    def evaluate(one: Model | None, where: Sequence[str]) -> dict[str, Scores | None]:
-        return {} if one is None else federation.evaluate_sites(one, where, query_limit(max_queries))
+    def evaluate(metric: Model | None, where: Sequence[str]) -> dict[str, Scores | None]:
+        return federation.evaluate_sites(metric, where, query_limit(max_queries)) if metric else {}
 
-    results = []
     with progress("Scoring each site", len(sites)) as advance:
-        federated, pooled, euclidean = (
-            evaluate(one, sites) for one in (model, train_pooled(), model.euclidean())
-        )
+        scores = {
+            "federated": evaluate(model, sites),
+            "alone": {},
+            "pooled": evaluate(train_pooled(), sites),
+            "euclidean": evaluate(model.euclidean(), sites),
+        }
         for site in sites:
-            alone = evaluate(None if federated.get(site) is None else train_alone(site), [site])
-            results.append(
-                SiteResult(site, *(each.get(site) for each in (federated, alone, pooled, euclidean)))
-            )
+            if scores["federated"].get(site):
+                scores["alone"] |= evaluate(train_alone(site), [site])
             advance(1)
-    return tuple(results)
+    return [SiteResult(site, {metric: scores[metric].get(site) for metric in METRICS}) for site in sites]
+
+
+def mean_gain(results: Sequence[SiteResult]) -> Estimate | None:
+    """The sites' mean gain, weighted by held-out rows, with an interval from how much the sites disagree."""
+    known = [(site.gain.mean, site.queries) for site in results if site.gain]
+    if not known:
+        return None
+    gains, weights = np.array(known).T
+    mean = np.average(gains, weights=weights)
+    return estimate((mean + weights / weights.mean() * (gains - mean)).tolist())  # a ratio, linearised
 
 
 def site_means(
-    results: Sequence[SiteResult], pick: Callable[[Scores], float | None], metrics: Sequence[str] = ()
+    results: Sequence[SiteResult], pick: Callable[[Scores], float | None]
 ) -> tuple[dict[str, float], int]:
-    """One score's mean over sites by metric, weighted by held-out rows, and how many sites it covers.
+    """By metric, the mean of the score that `pick` reads, weighted by held-out rows; and of how many sites.
 
-    Only the sites that have the score for all of `metrics` count, so the means compare.
-    The default is the four, or three if there is no pooled model.
+    Only the sites that have the score under every metric count, so that the means compare. A metric that no
+    site has is left out.
     """
-    usual = [name for name in METRIC_TITLES if name != "pooled" or any(one.pooled for one in results)]
-    names, values, weights = list(metrics or usual), [], []
-    for result in results:
-        row = [None if (scores := result.scores()[name]) is None else pick(scores) for name in names]
-        if None not in row:
+    metrics = [metric for metric in METRICS if any(site.scores[metric] for site in results)]
+    values = []
+    weights = []
+    for site in results:
+        row = [pick(scores) for scores in site.scores.values() if scores]
+        if row and len(row) == len(metrics) and None not in row:
             values.append(row)
-            weights.append(result.queries)
+            weights.append(site.queries)
     if not values:
         return {}, 0
-    means = np.average(np.array(values, np.float64), axis=0, weights=weights)
-    return dict(zip(names, means.tolist(), strict=True)), len(values)
+    means = np.average(np.array(values, float), axis=0, weights=weights)
+    return dict(zip(metrics, means, strict=True)), len(values)
 
 
 def pooled_model(present: Cohort, settings: Settings) -> Model | None:
@@ -117,13 +125,14 @@ def pooled_model(present: Cohort, settings: Settings) -> Model | None:
         ids=keys[training].astype(str).astype(object),  # two hospitals' patient 17 stay two patients
         sites=repeated(POOLED, int(training.sum())),
     )
-    shards = max(settings.shards.values()) if settings.method.overrides("partition") else 1
+    shards = 1 if settings.method.partitions_by_hash else max(settings.shards.values())
     pooled = replace(settings, shards={POOLED: shards}, mask_levels={}, test_share=0.0, validation=False)
     return trained_model(together, pooled)
 
 
 def trained_model(cohort: Cohort, settings: Settings) -> Model | None:
+    """The model of a training from scratch; None if those patients are too few for the method."""
     try:
         return retrain(cohort, settings).model
-    except (InputError, TrainingError):  # too few patients for this method
+    except (InputError, TrainingError):
         return None

@@ -1,30 +1,39 @@
-"""One trial: its description, the function that runs it, and the usual measures."""
+"""One trial: its description, the functions that run it, and the usual measures."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
-from statistics import fmean, median
+from contextlib import closing
+from dataclasses import dataclass, field
+from statistics import median
 from typing import Any, TypeAlias
 
+from pateraser_fl.cli.shell import progress
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.federation.federation import Federation
+from pateraser_fl.federation.link import Runtime
 from pateraser_fl.federation.patients import PatientRef
 from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
+from pateraser_fl.learning.model import Model
 from pateraser_fl.scoring import HEADLINE
 from pateraser_fl.settings import Settings
 from simulations.attacks.suite import audit_headline
 from simulations.cohorts.splits import Split
-from simulations.experiment.deletion import Deletion
-from simulations.experiment.erasure import TrialResult, batched, erase_in_one_round, train_and_erase
-from simulations.experiment.forgetting import Forgetting
+from simulations.experiment.clinical import leave_sites_out, score_predictions
+from simulations.experiment.deletion import Deletion, ResolvedDeletion, resolve
+from simulations.experiment.evaluator import Evaluator
+from simulations.experiment.forgetting import Forgetting, Probe
 from simulations.experiment.intervals import difference
-from simulations.experiment.measures import PairedScores
+from simulations.experiment.loop import play
+from simulations.experiment.measures import PairedScores, cost_of, same_model
 from simulations.experiment.records import Measures, Models, Record
-from simulations.scenarios.engine import run_scenario
-from simulations.scenarios.ledger import BAD_DATA_STAGES, ScenarioRun
+from simulations.experiment.request_list import RequestTimeline, batched
+from simulations.experiment.result import Checks, TrialResult
+from simulations.experiment.scheduler import Scheduler, Timeline
+from simulations.experiment.schema_changes import schema_changes
+from simulations.scenarios.ledger import BAD_DATA_STAGES
 from simulations.scenarios.scenario import Scenario
+from simulations.scenarios.timeline import ScenarioTimeline, check_scenario
 
 Measure: TypeAlias = Callable[["RunningTrial"], Measures]
 
@@ -33,8 +42,13 @@ Measure: TypeAlias = Callable[["RunningTrial"], Measures]
 class Trial:
     """All that one training, its erasures and their measurement need. It can be pickled.
 
+    Example:
+        trial = Trial({"method": "exact"}, cohort, settings, [scores, exactness], requests=["P017"])
+        run_trial(trial)["equals_retrain"]
+
     Attributes:
         labels: what names the trial in its record, such as its method and seed.
+        cohort: the rows as they were read, at their own sites.
         measures: each adds its figures to the record, in this order.
         split: deals the cohort to simulated sites; None keeps its own.
         requests: the patients to erase, in order and `batch` a round.
@@ -42,12 +56,13 @@ class Trial:
         max_queries: score at most that many held-out rows.
         deletion: what is forgotten after the requests.
         own_measures: a researcher's functions of the three models, for the measure `forgetting`.
+        predict, leave_site_out: whether to score predicted risks, as the flags of those names do.
     """
 
     labels: Mapping[str, Any]
     cohort: Cohort
     settings: Settings
-    measures: Sequence[Measure]
+    measures: Sequence[Measure] = ()
     split: Split | None = None
     requests: Sequence[PatientRef] = ()
     batch: int = 1
@@ -55,156 +70,259 @@ class Trial:
     max_queries: int | None = None
     deletion: Deletion = field(default_factory=Deletion)
     own_measures: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    predict: bool = False
+    leave_site_out: bool = False
 
     def dealt_cohort(self) -> Cohort:
+        """The cohort at the sites that the trial runs on."""
         return self.cohort if self.split is None else self.split.apply(self.cohort, self.settings.seed)
+
+
+def play_trial(trial: Trial, runtime: Runtime | None = None, *, detailed: bool = False) -> TrialResult:
+    """Train, play the trial's requests or scenario, and compare with retraining.
+
+    The first model is scored if `scores` is among the trial's measures, and what was forgotten is measured
+    if `forgetting` is.
+
+    Args:
+        runtime: where the clients run; by default in this process, on one core. It is closed at the end.
+        detailed: also measure what a report shows: the checkpoints, and each site's results.
+    """
+    cohort = trial.dealt_cohort()
+    if trial.predict and not trial.settings.test_share:
+        raise InputError("--predict scores held-out patients; give a --test-share above 0.")
+    if trial.leave_site_out and len(set(cohort.sites)) < 2:
+        raise InputError("--leave-site-out needs two sites or more; name them with --site or --sites.")
+    plan = resolve(trial.deletion, cohort, trial.settings, trial.requests)
+    timeline = _timeline(trial, plan)
+    at_first = timeline.present
+    with closing(runtime or InProcessRuntime(workers=1)) as clients:
+        evaluator = _TrialEvaluator(trial, _federation(timeline, clients), timeline, cohort)
+        result = play(evaluator, detailed=detailed, score_before=scores in trial.measures)
+    if forgetting in trial.measures:
+        probe = Probe.of(
+            timeline.cohort,
+            result.settings,
+            at_first,
+            timeline.present,
+            trial.max_queries,
+            plan.matching,
+            plan.plant,
+        )
+        with progress("Measuring what was forgotten", 1):
+            result.forgetting = probe.measure(_models(result), _last_rounds(result), trial.own_measures)
+    return result
+
+
+class _TrialEvaluator(Evaluator):
+    """Adds the checks that need one table of all rows."""
+
+    def __init__(self, trial: Trial, federation: Federation, timeline: Timeline, cohort: Cohort) -> None:
+        super().__init__(federation, timeline, cohort, trial.max_queries)
+        self.trial = trial
+
+    def check(self, *, detailed: bool) -> Checks:
+        checks = super().check(detailed=detailed)
+        checks.schema_changes = schema_changes(self.trial.cohort, self.timeline.remaining, self.settings)
+        if self.trial.predict and self.federation.model:
+            checks.prediction = score_predictions(self.federation, self.max_queries)
+        if self.trial.leave_site_out and self.federation.model:
+            checks.left_out = leave_sites_out(self.federation, self.present(), self.max_queries)
+        return checks
+
+
+def _timeline(trial: Trial, plan: ResolvedDeletion) -> Timeline:
+    if trial.scenario is not None:
+        check_scenario(trial.scenario, plan.cohort, plan.settings)
+        return ScenarioTimeline(trial.scenario, plan.cohort, plan.settings)
+    batches = batched(trial.requests, trial.batch)
+    if plan.patients:
+        batches.append(plan.patients)
+    return RequestTimeline(plan.cohort, plan.settings, batches, plan.sites)
+
+
+def _federation(timeline: Timeline, runtime: Runtime) -> Federation:
+    """Untrained, with the patients who are present at the start."""
+    present = timeline.present
+    cohort = timeline.cohort if present.all() else timeline.cohort.take(present)
+    return Federation.create(cohort, timeline.settings, runtime=runtime)
+
+
+def _models(result: TrialResult) -> Models:
+    return Models(result.training.model, result.model, result.retraining.model)
+
+
+def _last_rounds(result: TrialResult) -> Sequence[Model]:
+    """The model after each round of the last removal, unless a scenario went on to change it."""
+    if not result.ledger.removals or result.model is None:
+        return []
+    last = result.ledger.removals[-1]
+    if last.models:
+        return last.models if same_model(last.models[-1], result.model) else []
+    return [result.model] if last.exchanges <= 1 else []
 
 
 def run_trial(trial: Trial) -> Record:
     """Take the trial's measures. All runs in this process on one core, so that times compare."""
-    running = RunningTrial(trial, trial.dealt_cohort())
-    measures = {name: value for measure in trial.measures for name, value in measure(running).items()}
-    notes, own = list(dict.fromkeys(running.notes)), running.forgetting.own
-    if taken := sorted(own.keys() & {*measures, *trial.labels, "status", "error", "notes"}):
+    running = RunningTrial(trial)
+    measures: Measures = {}
+    for measure in trial.measures:
+        measures |= measure(running)
+    result = running.played
+    forgotten = result.forgetting if result else Forgetting()
+    taken = sorted(forgotten.own.keys() & {*measures, *trial.labels, "status", "error", "notes"})
+    if taken:
         raise InputError(f"The results already have a key {taken[0]!r}; name your measure as NAME=FUNCTION.")
-    curves = running.forgetting.curves
-    return Record(trial.labels, measures | own, notes, models=running.models, curves=curves, own=list(own))
+    return Record(
+        trial.labels,
+        measures | forgotten.own,
+        notes=list(dict.fromkeys(running.notes)),
+        models=_models(result) if result else None,
+        curves=forgotten.curves,
+        own=list(forgotten.own),
+    )
 
 
-@dataclass(eq=False)
 class RunningTrial:
-    """What a measure is given. Each stage is run when it is first asked for, so a trial pays for no other."""
+    """What a measure is given. Each method does its work at the first call, so a trial pays for no other.
 
-    trial: Trial
-    cohort: Cohort
-    notes: list[str] = field(default_factory=list)
-    models: Models | None = None
-    forgetting: Forgetting = field(default_factory=Forgetting)
+    Attributes:
+        notes: remarks for the record, to which a measure may add.
+        played: the `result`, once a measure has asked for it.
+    """
 
-    @cached_property
-    def erased(self) -> tuple[Federation, list[Round]]:
-        """The federation after training and after the requests, and their rounds. Nothing is scored."""
-        trial = self.trial
-        federation = Federation.create(self.cohort, trial.settings, runtime=InProcessRuntime(workers=1))
-        federation.train()
-        batches = batched(trial.requests, trial.batch)
-        return federation, [erase_in_one_round(federation, one) for one in batches]
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+        self.notes: list[str] = []
+        self.played: TrialResult | None = None
+        self._federation: Federation | None = None
+        self._rounds: list[Round] = []
 
     @property
-    def federation(self) -> Federation:
-        return self.erased[0]
+    def cohort(self) -> Cohort:
+        """The cohort at the sites that the trial runs on."""
+        return self.trial.dealt_cohort()
 
-    @cached_property
-    def played(self) -> ScenarioRun | None:
-        """The scenario's run; None without a scenario."""
-        if (scenario := self.trial.scenario) is None:
-            return None
-        return run_scenario(scenario, self.cohort, self.trial.settings, detailed=False, **self._how)
-
-    @property
-    def _how(self) -> dict[str, Any]:
-        own = self.trial.own_measures if forgetting in self.trial.measures else None
-        trial = self.trial
-        return {"max_queries": trial.max_queries, "workers": 1, "own_measures": own, "as_read": trial.cohort}
-
-    @cached_property
     def result(self) -> TrialResult:
-        """The requests or the scenario in full: scored before and after, and compared with retraining."""
-        trial = self.trial
-        how: dict[str, Any] = self._how | {"batch": trial.batch, "deletion": trial.deletion}
+        """The requests or the scenario in full: scored, and compared with retraining."""
         if self.played is None:
-            result = train_and_erase(self.cohort, trial.settings, trial.requests, score_before=True, **how)
-        else:
-            result = self.played.trial
-        self.models, self.forgetting = result.models, result.forgetting
-        last = ("The erasures left no model.",) if result.model is None else result.model.notes
-        self.notes += [*result.original.notes, *last]
-        return result
+            self.played = play_trial(self.trial)
+            model = self.played.model
+            self.notes += self.played.training.model.notes
+            self.notes += model.notes if model else ["The erasures left no model."]
+        return self.played
+
+    def federation(self) -> Federation:
+        """The federation after training and after the listed requests. Nothing is scored or retrained."""
+        if self._federation is None:
+            trial = self.trial
+            timeline = RequestTimeline(self.cohort, trial.settings, batched(trial.requests, trial.batch))
+            self._federation = _federation(timeline, InProcessRuntime(workers=1))
+            self._federation.train()
+            Scheduler(self._federation, timeline).run_until(timeline.ledger.days)
+            self._rounds = [logged.round for logged in timeline.ledger.rounds]
+        return self._federation
+
+    def rounds(self) -> list[Round]:
+        """The erasure rounds of `federation`."""
+        self.federation()
+        return self._rounds
 
 
 def scores(running: RunningTrial) -> Measures:
     """The scores before and after erasure, each beside that of Euclidean distance."""
-    before, after = running.result.before, running.result.after
-    queries = 0 if after is None else after.learned.queries
-    return paired_scores(before, "before_") | paired_scores(after, "after_") | {"queries": queries}
+    result = running.result()
+    return {
+        **paired_scores(result.training.scores, "before_"),
+        **paired_scores(result.scores, "after_"),
+        "queries": result.scores.learned.queries if result.scores else 0,
+    }
 
 
 def paired_scores(paired: PairedScores | None, prefix: str = "") -> Measures:
+    """Each score, that of Euclidean distance and their difference, under names with that prefix."""
     measures: Measures = {}
     for name in HEADLINE:
-        learned, euclidean = (
-            getattr(paired and getattr(paired, side), name, None) for side in ("learned", "euclidean")
-        )
-        figures = {"": learned, "_euclidean": euclidean, "_gain": difference(learned, euclidean)}
-        measures |= {f"{prefix}{name}{suffix}": value for suffix, value in figures.items()}
+        learned = getattr(paired.learned, name) if paired else None
+        euclidean = getattr(paired.euclidean, name) if paired else None
+        measures[f"{prefix}{name}"] = learned
+        measures[f"{prefix}{name}_euclidean"] = euclidean
+        measures[f"{prefix}{name}_gain"] = difference(learned, euclidean)
     return measures
 
 
 def costs(running: RunningTrial) -> Measures:
     """The time and traffic of training, erasure and retraining. A withdrawal counts as an erasure."""
-    result, rounds = running.result, running.result.removals
-    seconds = [one.seconds for one in rounds]
+    result = running.result()
+    removals = result.ledger.removals
+    withdrawals = len(result.ledger.withdrawals)
+    erasure = cost_of(removals)
+    retraining = result.retraining.round
+    at_server, at_clients = result.training.stored
     return {
         "clients": result.shards,
-        "train_seconds": result.training.seconds,
-        "train_bytes": result.training.bytes_moved,
-        "erasure_rounds": len(rounds) - len(result.withdrawals),
-        "withdrawals": len(result.withdrawals),
-        "erasure_seconds": fmean(seconds) if rounds else None,
-        "erasure_seconds_median": median(seconds) if rounds else None,
-        "erasure_seconds_total": sum(seconds),
-        "clients_contacted": fmean(len(one.contacted) for one in rounds) if rounds else None,
-        "erasure_bytes": fmean(one.bytes_moved or 0 for one in rounds) if rounds else None,
-        "communication_rounds": fmean(one.exchanges for one in rounds) if rounds else None,
-        "client_rounds": fmean(one.messages for one in rounds) if rounds else None,
-        "retrain_seconds": result.retraining.seconds,
-        "retrain_bytes": result.retraining.bytes_moved,
-        "retrain_communication_rounds": result.retraining.exchanges,
-        "retrain_client_rounds": result.retraining.messages,
-        "stored_bytes": sum(result.stored),
-        "stored_bytes_server": result.stored[0],
-        "stored_bytes_clients": result.stored[1],
+        "train_seconds": result.training.round.seconds,
+        "train_bytes": result.training.round.bytes_moved,
+        "erasure_rounds": len(removals) - withdrawals,
+        "withdrawals": withdrawals,
+        "erasure_seconds": erasure.seconds,
+        "erasure_seconds_median": cost_of(removals, median).seconds,
+        "erasure_seconds_total": cost_of(removals, sum).seconds or 0,
+        "clients_contacted": erasure.clients,
+        "erasure_bytes": erasure.bytes,
+        "communication_rounds": erasure.exchanges,
+        "client_rounds": erasure.messages,
+        "retrain_seconds": retraining.seconds,
+        "retrain_bytes": retraining.bytes_moved,
+        "retrain_communication_rounds": retraining.exchanges,
+        "retrain_client_rounds": retraining.messages,
+        "stored_bytes": at_server + at_clients,
+        "stored_bytes_server": at_server,
+        "stored_bytes_clients": at_clients,
     }
 
 
 def forgetting(running: RunningTrial) -> Measures:
     """The original, the unlearned and the retrained model side by side; and the effect of any bad data."""
-    found = dict(running.result.forgetting.measures)
-    deliveries = running.played.bad_data if running.played else ()
-    for name in HEADLINE:
-        for stage in BAD_DATA_STAGES if deliveries else ():
-            each = {one.event.number: getattr(one.scores.get(stage), name, None) for one in deliveries}
-            found |= {f"event{number}_{name}_{stage}": value for number, value in each.items()}
-    return found
+    result = running.result()
+    return result.forgetting.measures | {
+        f"event{log.event.number}_{name}_{stage}": getattr(log.scores.get(stage), name, None)
+        for name in HEADLINE
+        for stage in BAD_DATA_STAGES
+        for log in result.ledger.of_kind("bad-data")
+    }
 
 
 def exactness(running: RunningTrial) -> Measures:
     """Whether erasure equalled retraining. Requests that erased no training patient give no verdict."""
-    trial, result = running.trial, running.result
-    verdicts: Measures = {
-        "distance_to_retrain": result.distance_to_retrain,
-        "equals_retrain": result.equals_retrain,
-        "equals_retrain_up_to_rounding": result.equals_up_to_rounding,
-        "equals_retrain_given_partition": result.equals_replay,
-        "same_schema": result.same_schema,
-    }
-    untested = result.equals_retrain and not result.removals
-    if trial.scenario is None and (untested or not (trial.requests or trial.deletion)):
+    result = running.result()
+    ledger = result.ledger
+    verdicts: Measures = dict(result.exactness())
+    untested = not ledger.events or (result.equals_retrain and not ledger.removals)
+    if untested and ledger.scenario is None:
         verdicts = dict.fromkeys(verdicts)
-    return verdicts | {"model_sha256": None if result.model is None else result.model.sha256}
+    return verdicts | {"model_sha256": result.model.sha256 if result.model else None}
 
 
 def requests(running: RunningTrial) -> Measures:
     """How many were filed and, in a scenario, how they fared against the deadline."""
-    if running.played is None:
-        return {"requests": sum(running.result.requests)}
-    names = {"filed": "requests"} | {name: f"requests_{name}" for name in ("on_time", "late", "pending")}
-    return {names.get(name, name): value for name, value in asdict(running.played.tally).items()}
+    ledger = running.result().ledger
+    if ledger.scenario is None:
+        return {"requests": sum(logged.requests for logged in ledger.rounds)}
+    tally = ledger.tally
+    return {
+        "requests": tally.filed,
+        "requests_on_time": tally.on_time,
+        "requests_late": tally.late,
+        "requests_pending": tally.pending,
+        "median_days": tally.median_days,
+        "longest_days": tally.longest_days,
+    }
 
 
 def privacy(running: RunningTrial) -> Measures:
     """The privacy audit's headline figures, at the trial's batch size."""
     trial = running.trial
-    batch = trial.batch if trial.scenario is None else trial.scenario.policy.batch or 1
-    figures = audit_headline(running.cohort, trial.settings, batch=batch)
+    batch = trial.scenario.policy.batch if trial.scenario else trial.batch
+    figures = audit_headline(running.cohort, trial.settings, batch=batch or 1)
     return {f"audit_{name}": value for name, value in figures.items()}

@@ -7,7 +7,7 @@ import numpy as np
 from pateraser_fl.arrays import Ints, Keys
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.errors import InputError
-from pateraser_fl.learning.hashing import draw, draw_below
+from pateraser_fl.learning.determinism import draw, draw_below
 from pateraser_fl.learning.scaling import local_scaling
 from simulations.cohorts.conditions import find_column
 from simulations.scenarios.scenario import Event
@@ -16,16 +16,19 @@ from simulations.scenarios.scenario import Event
 def spoiled(cohort: Cohort, rows: Ints, keys: Keys, event: Event) -> Cohort:
     """A copy of the cohort with the event's fault in those rows, whose patients have those keys."""
     if event.fault == "flipped-labels":
-        labels, n_classes = cohort.labels.copy(), len(cohort.schema.classes)
+        labels = cohort.labels.copy()
+        n_classes = len(cohort.schema.classes)
         labels[rows] = (labels[rows] + 1 + draw_below(keys, "wrong label", n_classes - 1)) % n_classes
         return replace(cohort, labels=labels)
-    features, columns = cohort.features.copy(), _number_columns(cohort, event)
+    features = cohort.features.copy()
+    columns = _number_columns(cohort, event)
     _, _, spread = local_scaling(features[:, columns], np.zeros(len(columns), bool))
     for column, deviation in zip(columns, spread, strict=True):
         if event.fault == "wrong-units":
             features[rows, column] *= event.factor
         else:
-            features[rows, column] += event.factor * deviation * np.sign(draw(keys, f"side {column}") - 0.5)
+            direction = np.sign(draw(keys, f"side {column}") - 0.5)
+            features[rows, column] += event.factor * deviation * direction
     return replace(cohort, features=features)
 
 
@@ -39,7 +42,8 @@ def outlier_order(cohort: Cohort, keys: Keys) -> Ints:
 
 
 def _number_columns(cohort: Cohort, event: Event) -> list[int]:
-    schema, positions = cohort.schema, {}
+    schema = cohort.schema
+    positions = {}
     for name in event.columns:
         try:
             column, positions[column.name] = find_column(schema, name)
@@ -47,6 +51,7 @@ def _number_columns(cohort: Cohort, event: Event) -> list[int]:
             event.refuse("columns", str(error))
         if column.kind != "number":
             event.refuse("columns", f"names {name!r}, which is no measurement; name columns of numbers.")
-    if not (chosen := list(positions.values()) or np.flatnonzero(~schema.binary).tolist()):
+    chosen = list(positions.values()) or np.flatnonzero(~schema.binary).tolist()
+    if not chosen:
         event.refuse("fault", "needs a column of numbers, and there is none; use 'flipped-labels'.")
     return chosen

@@ -13,9 +13,9 @@ from simulations.cohorts.datasets import GENERATED
 from simulations.options.commands import RunOptions
 from simulations.options.inputs import Inputs, load_inputs
 from simulations.options.shared import ErasureOptions
-from simulations.scenarios.engine import check_scenario
 from simulations.scenarios.scenario import Scenario
 from simulations.scenarios.scenario_file import blaming, load_scenario
+from simulations.scenarios.timeline import check_scenario
 
 _Options = TypeVar("_Options", bound=ErasureOptions)
 
@@ -24,7 +24,7 @@ def load_scenario_inputs(options: _Options) -> tuple[Scenario | None, _Options, 
     """The scenario that the options name, if any, the options with its defaults, and the inputs."""
     if options.scenario is None:
         return None, options, load_inputs(options)
-    batch = {"batch": options.batch} if options.batch != 1 else {}
+    batch = {"batch": options.batch} if options.batch is not None else {}
     scenario = load_scenario(options.scenario, {**batch, **options.policy})
     with blaming(scenario.name):
         scenario, warnings = _without_retired_settings(scenario)
@@ -54,7 +54,8 @@ def _without_retired_settings(scenario: Scenario) -> tuple[Scenario, list[str]]:
         )
         method = "anchored"
         kept = {key: value for key, value in given.items() if key in method_options(Anchored())}
-    if dropped := [key for key in given if key not in kept]:
+    dropped = [key for key in given if key not in kept]
+    if dropped:
         warnings.append(f"Method {method} has no {', '.join(dropped)}, so the scenario runs without.")
     if not warnings:
         return scenario, []
@@ -64,14 +65,12 @@ def _without_retired_settings(scenario: Scenario) -> tuple[Scenario, list[str]]:
 
 def _read_table(scenario: Scenario, name: str) -> dict[str, Any]:
     """The options that the table sets. Its key `files` is the option `data`."""
-    known = {
-        "files" if one.name == "data" else one.name: one
-        for one in fields(RunOptions)
-        if one.metadata.get("table") == name
-    }
+    known = {option.name: option for option in fields(RunOptions) if option.metadata.get("table") == name}
+    if name == "data":
+        known["files"] = known.pop("data")
     table: dict[str, Any] = validate(dict[str, Any], scenario.table.get(name, {}), name)
     # Unlike a flag's text, a text in a file is one item, commas and all.
-    lists = [key for key, one in known.items() if "gather" in one.metadata]
+    lists = [key for key, option in known.items() if "gather" in option.metadata]
     whole = {key: [value] for key, value in table.items() if key in lists and isinstance(value, str)}
     return converted(table | whole, known, "key", f"{name}.")
 
@@ -87,11 +86,12 @@ def _data_defaults(scenario: Scenario, options: ErasureOptions) -> dict[str, Any
     if "data" in table:
         table["data"] = tuple(scenario.folder / path for path in table["data"])
 
+    # A flag also overrules the keys that would contradict it.
     overruled = set()
     if options.data is not None or options.dataset:
         overruled |= {"data", "dataset"}
     if options.dataset:
-        overruled |= {one.name for one in fields(DataOptions)} - {"range"}
+        overruled |= {option.name for option in fields(DataOptions)} - {"range"}
     if options.sites is not None or options.split is not None:
         overruled.add("site")
     if options.site is not None or options.settings is not None:

@@ -1,7 +1,9 @@
-"""The record of a scenario: each round, and each request from filing to completion. It has no patient id."""
+"""What a timeline caused: each round, each request from filing to completion, and each event's cost.
 
-from collections import Counter
-from collections.abc import Mapping
+It holds no patient id.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -9,40 +11,64 @@ from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.federation.site_checks import SiteChecks
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.scoring import Scores
-from pateraser_fl.storage.records import Kind
-from simulations.experiment.erasure import TrialResult
-from simulations.scenarios.scenario import Event, Scenario
+from simulations.scenarios.scenario import Event, Policy, Scenario
 
 BAD_DATA_STAGES = ("clean", "poisoned", "unlearned")
 """Just before bad data arrives, just before it is erased, and just after."""
 
 
-@dataclass(frozen=True)
-class BadDelivery:
-    """An event of bad data, with the scores at each of `BAD_DATA_STAGES` that had a model.
+@dataclass
+class EventLog:
+    """What an event caused. A round that served several events is divided by their tickets in it.
 
     Attributes:
-        checks: what was noticed in the "delivery" as it arrived, and in the "updates" before it was erased.
+        patients: those erased, added or withdrawn; for an outage, the requests that it delayed.
+        clients: those that were sent a message for it.
+        bytes: None where the runtime does not count them.
+        anchors_hit: how many of its requests found an anchor, where it aimed at them.
+        stand_ins: whether those were `targets.STAND_IN`'s, because the method has none.
+        scores: for bad data, those at each of `BAD_DATA_STAGES` that had a model.
+        checks: for bad data, what was noticed in the "delivery" as it arrived, and in the "updates" before
+            it was erased.
     """
 
     event: Event
+    patients: int = 0
+    rounds: int = 0
+    clients: set[ShardId] = field(default_factory=set)
+    bytes: float | None = 0
+    seconds: float = 0
+    anchors_hit: int = 0
+    stand_ins: bool = False
     scores: dict[str, Scores] = field(default_factory=dict)
     checks: dict[str, SiteChecks] = field(default_factory=dict)
+
+    def detected_by(self, *stages: str) -> list[str]:
+        """The checks that flagged the event's site at those stages, or at any."""
+        flags = [flag for stage in stages or self.checks for flag in self.checks[stage].flags]
+        return [flag.check for flag in flags if flag.site == self.event.site]
 
 
 @dataclass(frozen=True)
 class LoggedRound:
-    """A round, its day, and how many of its tickets came from each event, by number."""
+    """A round after the first training, timed from the filing of its tickets to the new model.
+
+    Attributes:
+        kind: that of its tickets: "erase", "add", "join" or "withdraw".
+        events: the numbers of the events that it served.
+        requests: how many erasure requests it completed.
+    """
 
     day: float
-    kind: Kind
+    kind: str
     round: Round
-    tickets: Mapping[int, int]
+    events: list[int]
+    requests: int
 
 
 @dataclass
 class ErasureRequest:
-    """One erasure request.
+    """One ticket for an erasure.
 
     Attributes:
         event: the number of the event that filed it.
@@ -50,6 +76,7 @@ class ErasureRequest:
         out_of_model: the day from which no update in the model held the patient. That is before `completed`
             where an unreachable shard was left out.
         completed: the day of its receipt; None while it is pending.
+        late: whether it was completed after the deadline.
     """
 
     event: int
@@ -57,13 +84,12 @@ class ErasureRequest:
     filed: float
     out_of_model: float | None = None
     completed: float | None = None
+    late: bool = False
 
     @property
     def days(self) -> float | None:
+        """From filing to completion."""
         return None if self.completed is None else self.completed - self.filed
-
-    def is_late(self, deadline_days: float) -> bool:
-        return (self.days or 0) > deadline_days + 1e-9  # filed + 30 - filed may round to above 30
 
 
 @dataclass(frozen=True)
@@ -78,45 +104,55 @@ class Tally:
     longest_days: float | None
 
 
-@dataclass(frozen=True)
-class EventCost:
-    """What an event caused. A round that served several events is divided by their tickets in it.
+class Ledger:
+    """The log that is filled while a timeline is played.
+
+    Args:
+        events: the timeline's.
+        days: its last day. Without a scenario, each request has a day of its own, from 1.
+        scenario: None for a list of requests.
 
     Attributes:
-        patients: those erased, added or withdrawn; for an outage, the requests that it delayed.
-        clients_contacted: the different clients that were sent a message for it.
-        bytes: None where the runtime does not count them.
-        anchors_hit: how many of its requests found an anchor, where it aimed at them.
-        stand_ins: whether those were `targets.STAND_IN`'s, because the method has none.
+        events: a log for each event, by its number.
     """
 
-    event: Event
-    patients: int
-    rounds: int
-    clients_contacted: int
-    bytes: int | None
-    seconds: float
-    anchors_hit: int = 0
-    stand_ins: bool = False
+    def __init__(self, events: Iterable[Event], days: float, scenario: Scenario | None = None) -> None:
+        self.events = {event.number: EventLog(event) for event in events}
+        self.days = days
+        self.scenario = scenario
+        self.policy = scenario.policy if scenario else Policy()
+        self.rounds: list[LoggedRound] = []
+        self.requests: list[ErasureRequest] = []
 
+    def of_kind(self, *kinds: str) -> list[EventLog]:
+        """The logs of the events of those kinds."""
+        return [log for log in self.events.values() if log.event.kind in kinds]
 
-@dataclass(frozen=True, eq=False)
-class ScenarioRun:
-    """The outcome of `run_scenario`. `trial.erasures` holds the rounds that completed a request."""
+    @property
+    def erasures(self) -> list[LoggedRound]:
+        """The rounds that completed an erasure request."""
+        return [logged for logged in self.rounds if logged.kind == "erase" and logged.round.receipts]
 
-    scenario: Scenario
-    trial: TrialResult
-    events: tuple[EventCost, ...]
-    rounds: tuple[LoggedRound, ...]
-    requests: tuple[ErasureRequest, ...]
-    bad_data: tuple[BadDelivery, ...] = ()
+    @property
+    def withdrawals(self) -> list[Round]:
+        """A round for each site that withdrew."""
+        return [logged.round for logged in self.rounds if logged.kind == "withdraw"]
+
+    @property
+    def removals(self) -> list[Round]:
+        """The rounds that had something to forget: erasures that asked a client, then withdrawals."""
+        return [logged.round for logged in self.erasures if logged.round.contacted] + self.withdrawals
 
     @property
     def tally(self) -> Tally:
+        """How the requests fared against the deadline."""
         days = [request.days for request in self.requests if request.days is not None]
-        late = sum(request.is_late(self.scenario.policy.deadline_days) for request in self.requests)
-        filed, middle = len(self.requests), median(days) if days else None
-        return Tally(filed, len(days) - late, late, filed - len(days), middle, max(days, default=None))
-
-    def requests_by_site(self) -> Counter[str]:
-        return Counter(site for request in self.requests for site in {shard.site for shard in request.shards})
+        late = sum(request.late for request in self.requests)
+        return Tally(
+            filed=len(self.requests),
+            on_time=len(days) - late,
+            late=late,
+            pending=len(self.requests) - len(days),
+            median_days=median(days) if days else None,
+            longest_days=max(days, default=None),
+        )

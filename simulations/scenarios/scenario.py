@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, TypeAlias
 
+import numpy as np
 from annotated_types import Ge, Gt, Le
 
 from pateraser_fl.validation import OneOrMore, key_error
-from simulations.experiment.measures import MOST_CHECKPOINTS
+
+MOST_CHECKPOINTS = 12
+"""Each checkpoint costs a training from scratch."""
 
 EventKind: TypeAlias = Literal["erase", "new-patients", "join", "withdraw", "offline", "bad-data"]
 Aim: TypeAlias = Literal["uniform", "anchors", "outliers"]
@@ -59,7 +63,13 @@ class Event:
     columns: OneOrMore[str] = ()
     factor: Annotated[float, Ge(1e-9), Le(1e9)] = 10.0
 
+    @property
+    def fault_name(self) -> str:
+        """The fault of bad data, in words."""
+        return str(self.fault).replace("-", " ")
+
     def refuse(self, key: str, problem: str) -> NoReturn:
+        """Raise an `InputError` that names that key of this event."""
         raise key_error(f"event[{self.number}].{key}", problem)
 
 
@@ -84,3 +94,23 @@ class Scenario:
     checkpoints: int = MOST_CHECKPOINTS
     table: Mapping[str, Any] = field(default_factory=dict, repr=False)
     folder: Path = Path()
+
+    def checkpoint_days(self) -> list[float]:
+        """The first and last day; the days of the large changes and the days before; then the widest gaps."""
+        changes = set()
+        for event in self.events:
+            if event.kind in ("offline", "bad-data") or (event.day == event.until and not event.ids):
+                changes |= {event.day, event.until}
+        days = {0.0, self.days}
+        for wanted in (changes, {day - 1 for day in changes if day > 1}):
+            new = sorted(wanted - days)
+            room = min(len(new), self.checkpoints - len(days))
+            days |= {new[(2 * step + 1) * len(new) // (2 * room)] for step in range(room)}  # evenly spread
+
+        parts = dict.fromkeys(pairwise(sorted(days)), 1)
+        for _ in range(self.checkpoints - len(days)):
+            widest = max(parts, key=lambda gap: (gap[1] - gap[0]) / parts[gap])
+            parts[widest] += 1
+        for (start, end), count in parts.items():
+            days.update(np.linspace(start, end, count + 1)[1:-1].round().tolist())
+        return sorted(day for day in days if day <= self.days)

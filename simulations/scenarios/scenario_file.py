@@ -11,8 +11,7 @@ from annotated_types import Ge, Le
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.settings_file import read_toml
 from pateraser_fl.validation import OneOrMore, key_error, validate
-from simulations.experiment.measures import MOST_CHECKPOINTS
-from simulations.scenarios.scenario import Day, Event, EventKind, Fault, Policy, Scenario
+from simulations.scenarios.scenario import MOST_CHECKPOINTS, Day, Event, EventKind, Fault, Policy, Scenario
 
 BUILT_IN = ("year-of-requests", "site-withdraws", "outage", "bad-data")
 BUILT_IN_FOLDER = Path(__file__).parent / "builtin"
@@ -59,7 +58,8 @@ def load_scenario(file_or_name: str | Path, policy: Mapping[str, Any] | None = N
     if not path.exists():
         advice = suggest(given, BUILT_IN)
         raise InputError(f"There is no scenario file or built-in scenario {given!r}; {advice}")
-    table, name = read_toml(path), given if given in BUILT_IN else path.name
+    table = read_toml(path)
+    name = given if given in BUILT_IN else path.name
     if policy and isinstance(table.setdefault("policy", {}), dict):
         if policy.get("batch") == 1:  # at once, whatever the file says about waiting
             table["policy"].pop("batch_days", None)
@@ -69,18 +69,22 @@ def load_scenario(file_or_name: str | Path, policy: Mapping[str, Any] | None = N
 
 
 def scenario_from_table(table: Mapping[str, Any], name: str = "scenario", folder: Path = Path()) -> Scenario:
-    """A scenario from the tables and keys of a file."""
+    """A scenario from the tables and keys of a file of that name, whose paths start in that folder."""
     top: _TopLevel = validate(_TopLevel, table)
-    only_days = top.policy.batch_days is not None and "batch" not in table["policy"]
-    policy = replace(top.policy, batch=None) if only_days else top.policy
-    events = tuple(_event(number, one) for number, one in enumerate(top.event, 1))
-    days = top.days or max(1.0, max((event.until for event in events), default=0) + (policy.batch_days or 0))
+    policy = top.policy
+    if policy.batch_days is not None and "batch" not in table["policy"]:
+        policy = replace(policy, batch=None)
+    events = tuple(_event(number, keys) for number, keys in enumerate(top.event, 1))
+    last_event = max((event.until for event in events), default=0)
+    days = top.days or max(1.0, last_event + (policy.batch_days or 0))
     for event in events:
         if event.until > days:
-            key = "day" if event.day > days else "found" if event.kind == "bad-data" else "until"
+            key = "day" if event.day > days else _end_key(event.kind)
             event.refuse(key, f"is after the last day, {days:g}; move it, or raise 'days'.")
-    title, description = top.title or name, " ".join(top.description.split())
-    return Scenario(name, title, description, days, events, policy, top.checkpoints, table, folder)
+    description = " ".join(top.description.split())
+    return Scenario(
+        name, top.title or name, description, days, events, policy, top.checkpoints, table, folder
+    )
 
 
 @contextmanager
@@ -95,7 +99,7 @@ def blaming(name: str) -> Iterator[None]:
 def _event(number: int, given: dict[str, Any]) -> Event:
     place = f"event[{number}]"
     kind = _checked_kind(given, place)
-    end = "found" if kind == "bad-data" else "until"
+    end = _end_key(kind)
     day: float = validate(Day, given["day"], f"{place}.day")
     until: float = validate(Day, given.pop(end, day), f"{place}.{end}")
     # Site names and ids are text, but people write the numeric ones without quotes.
@@ -116,6 +120,10 @@ def _event(number: int, given: dict[str, Any]) -> Event:
     return event
 
 
+def _end_key(kind: EventKind) -> str:
+    return "found" if kind == "bad-data" else "until"
+
+
 def _checked_kind(given: Mapping[str, Any], place: str) -> EventKind:
     """The event's kind, if it has the keys that this kind needs and no others."""
 
@@ -125,21 +133,22 @@ def _checked_kind(given: Mapping[str, Any], place: str) -> EventKind:
     if "kind" not in given:
         refuse("kind", f"is missing; choose from {', '.join(_EVENT_KEYS)}.")
     kind: EventKind = validate(EventKind, given["kind"], f"{place}.kind")
+    known = (*_COMMON_KEYS, *_EVENT_KEYS[kind])
     for key in given:
-        if key not in (own := (*_COMMON_KEYS, *_EVENT_KEYS[kind])):
-            refuse(key, f"is not for an event of kind {kind!r}; {suggest(key, own)}")
+        if key not in known:
+            refuse(key, f"is not for an event of kind {kind!r}; {suggest(key, known)}")
     for keys in (("day",), *_NEEDS_ONE_OF[kind]):
         if not given.keys() & keys:
-            choices = get_args(Fault) if keys == ("fault",) else ()
-            advice = f"choose from {', '.join(choices)}" if choices else "give it"
+            advice = f"choose from {', '.join(get_args(Fault))}" if "fault" in keys else "give it"
             refuse(keys[0], f"is missing; {' or '.join([advice, *map(repr, keys[1:])])}.")
     for keys in _AT_MOST_ONE_OF:
-        if len(both := [key for key in keys if key in given]) > 1:
+        both = [key for key in keys if key in given]
+        if len(both) > 1:
             refuse(both[1], f"cannot stand beside {both[0]!r}; keep one of them.")
     return kind
 
 
 def _as_text(value: Any) -> Any:
     if isinstance(value, list):
-        return [_as_text(one) for one in value]
+        return list(map(_as_text, value))
     return str(value) if type(value) is int else value

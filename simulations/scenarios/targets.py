@@ -1,6 +1,6 @@
 """Which patients are present, and which of them a scenario's events apply to."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NoReturn
@@ -13,7 +13,7 @@ from pateraser_fl.data.spelling import fold
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import Patient
-from pateraser_fl.learning.hashing import draw
+from pateraser_fl.learning.determinism import draw
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.method import Method
@@ -27,144 +27,156 @@ STAND_IN = Anchored()
 """Requests aimed at anchors take this method's anchors where the run's own method has none."""
 
 
-class Presence:
-    """Who should be in the federation, tracked apart from it. A row's position names its patient.
-
-    Attributes:
-        arrived, erased, at_member: (n,) whether the row has reached its site, whether its patient has asked
-            for erasure, and whether its site is in the federation.
-    """
-
-    def __init__(self, cohort: Cohort, settings: Settings) -> None:
-        self.cohort, self.keys, self.by_site = cohort, settings.row_keys(cohort), cohort.positions_by_site()
-        self.training = settings.trains_on(self.keys)
-        self.arrived, self.at_member = np.ones(len(cohort), bool), np.ones(len(cohort), bool)
-        self.erased = np.zeros(len(cohort), bool)
-        self._by_key = np.argsort(self.keys, kind="stable")
-        self._sorted_keys = self.keys[self._by_key]
-
-    @property
-    def present(self) -> Bools:
-        return self.arrived & self.at_member & ~self.erased
-
-    def present_cohort(self) -> Cohort:
-        return self.cohort.take(self.present)
-
-    def sites_by_size(self) -> list[str]:
-        """The largest first."""
-        return sorted(self.by_site, key=lambda site: -len(np.unique(self.keys[self.by_site[site]])))
-
-    def at_sites(self, sites: Iterable[str]) -> Bools:
-        chosen = np.zeros(len(self.keys), bool)
-        for site in sites:
-            chosen[self.by_site[site]] = True
-        return chosen
-
-    def rows_of(self, patients: Ints) -> Ints:
-        """Every row of those patients, at any site."""
-        if len(patients) != 1:
-            return np.flatnonzero(np.isin(self.keys, self.keys[patients]))
-        key, ordered = self.keys[patients[0]], self._sorted_keys
-        return self._by_key[ordered.searchsorted(key, "left") : ordered.searchsorted(key, "right")]
-
-    def patients(self, rows: Ints) -> Ints:
-        """The first of those rows for each patient, in their order."""
-        return rows[np.sort(np.unique(self.keys[rows], return_index=True)[1])]
-
-    def reference(self, row: int) -> Patient:
-        return Patient(self.cohort.sites[row], self.cohort.ids[row])
-
-
 class EventTargets:
-    """Resolves the sites and patients that events name, and works out who is present on day 0.
+    """Who should be in the federation, tracked apart from it, and whom each event names.
+
+    A patient is named by the position of one of their rows. At first, those of day 0 are present.
 
     Attributes:
-        events: those given, each with its site's own name.
-        taking_part: which rows of the given cohort `presence` tracks.
-        named: by event number, the patients whom it lists or delivers.
+        taking_part: the rows of the given cohort that `cohort` has: under validation, no test patient's.
+        cohort: with the faults of any bad data.
+        arrived, erased, at_member: whether each row has reached its site, whether its patient has asked for
+            erasure, and whether its site is in the federation.
         reserved: the rows of listed and of spoiled patients, whom no other event picks at random.
+        events: those given, each with its site's own name.
+        named: by event number, the patients whom it lists or delivers.
     """
 
     def __init__(self, events: Sequence[Event], cohort: Cohort, settings: Settings) -> None:
         self.taking_part = np.ones(len(cohort), bool)
-        if settings.validation:  # the test patients never reach the federation
+        if settings.validation:
             self.taking_part = replace(settings, validation=False).trains_on(settings.row_keys(cohort))
             cohort = cohort.take(self.taking_part)
-        presence = self.presence = Presence(cohort, settings)
-        by_size = presence.sites_by_size()
-        self.events = tuple(_with_site(event, by_size) for event in events)
-        moves = (event for event in self.events if event.kind in ("join", "withdraw"))
-        self._moves = sorted(moves, key=lambda event: event.day)
-        for move in reversed(self._moves):  # so that a site's first move decides
-            presence.at_member[presence.by_site[str(move.site)]] = move.kind == "withdraw"
+        self.cohort = cohort
+        self.keys = settings.row_keys(cohort)
+        self.training = settings.trains_on(self.keys)
+        self.by_site = cohort.positions_by_site()
+        self.arrived, self.at_member = np.ones((2, len(cohort)), bool)
+        self.erased, self.reserved = np.zeros((2, len(cohort)), bool)
         self.named: dict[int, Ints] = {}
-        self.reserved = np.zeros(len(cohort), bool)
-        if listing := [event for event in self.events if event.ids]:
+
+        # A site's first move decides whether it is there on day 0.
+        by_size = sorted(self.by_site, key=lambda site: -len(self.patients(self.by_site[site])))
+        self.events = [_with_site(event, by_size) for event in events]
+        self._moves = [event for event in self.events if event.kind in ("join", "withdraw")]
+        self._moves.sort(key=lambda event: event.day)
+        for move in reversed(self._moves):
+            self.at_member[self.by_site[str(move.site)]] = move.kind == "withdraw"
+
+        # Listed patients are set aside first, then the spoiled, then the new.
+        if any(event.ids for event in events):
             everyone = Federation.create(cohort, replace(settings, method=Exact()))
-            for event in listing:
-                self.named[event.number] = np.array([self._row(everyone, event, one) for one in event.ids])
-                self.reserved[presence.rows_of(self.named[event.number])] = True
+            for event in self.events:
+                self._reserve_listed(event, everyone)
         for kind in ("bad-data", "new-patients"):
-            self.named |= {one.number: self._hold_back(one) for one in self.events if one.kind == kind}
-        if events and not (presence.present & presence.training).any():
+            for event in self.events:
+                if event.kind == kind:
+                    self._hold_back(event)
+        if events and not (self.present & self.training).any():
             raise InputError("No training patient is present on day 0; let some be there from the start.")
 
-    def wanted(self, event: Event) -> Bools:
+    @property
+    def present(self) -> Bools:
+        """The rows that should be in the federation now."""
+        return self.arrived & self.at_member & ~self.erased
+
+    def is_member(self, site: str) -> bool:
+        """Whether the site is in the federation now."""
+        return bool(self.at_member[self.by_site[site][0]])
+
+    def rows_of(self, patients: Ints) -> Ints:
+        """Every row of those patients, at any site."""
+        return np.flatnonzero(np.isin(self.keys, self.keys[patients]))
+
+    def patients(self, rows: Ints) -> Ints:
+        """The first of those rows for each patient, in their order."""
+        _, first = np.unique(self.keys[rows], return_index=True)
+        return rows[np.sort(first)]
+
+    def patient(self, row: int) -> Patient:
+        """That row's patient, as a federation names them."""
+        return Patient(self.cohort.sites[row], self.cohort.ids[row])
+
+    def erase(self, patients: Ints) -> list[Patient]:
+        """Mark those patients at every site, and return the ones who were present."""
+        rows = self.rows_of(patients)
+        present = self.patients(rows[self.present[rows]])
+        self.erased[rows] = True
+        return [self.patient(row) for row in present]
+
+    def matching(self, event: Event) -> Bools:
         """The rows at the event's site that meet its conditions."""
-        wanted = self.presence.at_sites(self.presence.by_site if event.site is None else [event.site])
+        rows = self._at_sites(self._sites_of(event))
         for condition in event.where:
             try:
-                wanted &= matching_rows(self.presence.cohort, condition)
+                rows &= matching_rows(self.cohort, condition)
             except InputError as error:
                 event.refuse("where", str(error))
-        return wanted
+        return rows
 
     def in_order(self, event: Event, among: Bools) -> Ints:
         """Those rows in the order in which the event picks them: by hash, unless it aims at outliers."""
-        keys = self.presence.keys
         if event.aim == "outliers":
-            order = outlier_order(self.presence.cohort, keys)
-            return order[among[order]]
-        rows = np.flatnonzero(among)
-        return rows[np.argsort(draw(keys[rows], f"event {event.number}"), kind="stable")]
+            order = outlier_order(self.cohort, self.keys)
+        else:
+            order = np.argsort(draw(self.keys, f"event {event.number}"), kind="stable")
+        return order[among[order]]
 
-    def _hold_back(self, event: Event) -> Ints:
+    def _sites_of(self, event: Event) -> list[str]:
+        return list(self.by_site) if event.site is None else [event.site]
+
+    def _at_sites(self, sites: list[str]) -> Bools:
+        rows = np.zeros(len(self.keys), bool)
+        for site in sites:
+            rows[self.by_site[site]] = True
+        return rows
+
+    def _reserve_listed(self, event: Event, everyone: Federation) -> None:
+        """An id is read as `--erase` reads it, among all who ever take part."""
+        rows = []
+        for id_ in event.ids:
+            try:
+                places = everyone.locate(id_ if event.site is None else Patient(event.site, id_))
+            except InputError as error:
+                event.refuse("ids", f"is wrong. {error}")
+            key = next(keys[0] for slots in places.values() for keys in slots.values())
+            rows.append(np.argmax(self.keys == key))
+            self.reserved |= self.keys == key
+        self.named[event.number] = np.array(rows)
+
+    def _hold_back(self, event: Event) -> None:
         """Keep patients out of the first training, so that they can arrive: as they are, or spoiled."""
-        presence, bad = self.presence, event.kind == "bad-data"
-        sites = presence.by_site if event.site is None else [event.site]
-        members = [site for site in sites if self._stays(site, event.day, event.day if bad else event.until)]
+        is_bad = event.kind == "bad-data"
+        last_day = event.day if is_bad else event.until
+        members = [site for site in self._sites_of(event) if self._stays(site, event.day, last_day)]
         if not members:
             event.refuse("day", "falls where its site is not in the federation throughout; move the event.")
-        among = presence.at_sites(members) & (presence.training | (not bad))
-        count = how_many(event, len(presence.patients(np.flatnonzero(among))))
-        patients = presence.patients(self.in_order(event, among & presence.arrived & ~self.reserved))[:count]
+        eligible = self._at_sites(members)
+        if is_bad:
+            eligible &= self.training
+        count = how_many(event, len(np.unique(self.keys[eligible])))
+        patients = self.patients(self.in_order(event, eligible & self.arrived & ~self.reserved))[:count]
         if len(patients) < count:
             too_few(event, len(patients), count)
-        rows = presence.rows_of(patients)
-        presence.arrived[rows] = False
-        if bad:
-            self.reserved[rows], own = True, rows[among[rows]]
-            presence.cohort = spoiled(presence.cohort, own, presence.keys[own], event)
-        return patients
+        self.named[event.number] = patients
+        rows = self.rows_of(patients)
+        self.arrived[rows] = False
+        if is_bad:
+            self.reserved[rows] = True
+            rows = rows[eligible[rows]]
+            self.cohort = spoiled(self.cohort, rows, self.keys[rows], event)
 
     def _stays(self, site: str, first: float, last: float) -> bool:
         """Whether the site is in the federation from the first of those days to the last."""
-        member = bool(self.presence.at_member[self.presence.by_site[site][0]])
-        for move in (move for move in self._moves if move.site == site):
+        is_member = self.is_member(site)
+        for move in self._moves:
+            if move.site != site:
+                continue
             if move.day < first or (move.day == first and move.kind == "join"):
-                member = move.kind == "join"
+                is_member = move.kind == "join"
             elif move.day < last:
                 return False
-        return member
-
-    def _row(self, everyone: Federation, event: Event, id_: str) -> int:
-        """A row of that patient. The id is read as `--erase` reads it, among all who ever take part."""
-        try:
-            places = everyone.locate(id_ if event.site is None else Patient(event.site, id_))
-        except InputError as error:
-            event.refuse("ids", f"is wrong. {error}")
-        key = next(keys[0] for slots in places.values() for keys in slots.values())
-        return int(np.argmax(self.presence.keys == key))
+        return is_member
 
 
 class Anchors:
@@ -172,17 +184,17 @@ class Anchors:
 
     def __init__(self, federation: Federation) -> None:
         self._federation = federation
+        self._method = federation.settings.method
 
     @cached_property
     def are_stand_ins(self) -> bool:
-        method = self._federation.settings.method
-        return not any(len(self._of(shard, method)) for shard in self._federation.shards)
+        """Whether the method has no anchors, so that those of `STAND_IN` are taken."""
+        return not any(len(self._of(shard, self._method)) for shard in self._federation.shards)
 
     def beside(self, patient: Patient) -> Keys:
-        """The current anchors of the shards that hold that patient."""
-        method = STAND_IN if self.are_stand_ins else self._federation.settings.method
-        found = (self._of(shard, method) for shard in self._federation.shards_of(patient))
-        return np.concatenate([np.empty(0, np.uint64), *found])
+        """The current anchors of the shards that hold that training patient."""
+        method = STAND_IN if self.are_stand_ins else self._method
+        return np.concatenate([self._of(shard, method) for shard in self._federation.shards_of(patient)])
 
     def _of(self, name: ShardId, method: Method) -> Keys:
         site = self._federation.open_site(name.site)
@@ -196,6 +208,7 @@ def how_many(event: Event, patients: int) -> int:
 
 
 def too_few(event: Event, found: int, count: int) -> NoReturn:
+    """Refuse an event that asks for `count` patients, where only `found` are eligible."""
     event.refuse(
         "count" if event.count else "share",
         f"asks for {count:,} patients, but only {found:,} are left to choose from; ask for fewer.",
@@ -203,16 +216,19 @@ def too_few(event: Event, found: int, count: int) -> NoReturn:
 
 
 def _with_site(event: Event, by_size: list[str]) -> Event:
-    if (rank := event.site_rank) is not None:
+    """The event with its site as the data spells it. `by_size` has the largest site first."""
+    rank = event.site_rank
+    if rank is not None:
         if not 1 <= abs(rank) <= len(by_size):
             event.refuse(
                 "site_rank",
                 f"is {rank}, but the number of sites is {len(by_size):,}; count from 1 (the largest) or "
                 "-1 (the smallest), or simulate more sites with --sites N.",
             )
-        return replace(event, site=by_size[rank - (rank > 0)])
+        return replace(event, site=by_size[rank - 1 if rank > 0 else rank])
     if event.site is None or event.site in by_size:
         return event
-    if (site := next((site for site in by_size if fold(site) == fold(event.site)), None)) is None:
+    alike = [site for site in by_size if fold(site) == fold(event.site)]
+    if not alike:
         event.refuse("site", f"names {event.site!r}, which is no site; {suggest(event.site, by_size)}")
-    return replace(event, site=site)
+    return replace(event, site=alike[0])

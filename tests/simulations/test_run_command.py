@@ -35,6 +35,7 @@ def saved(tmp_path):
     return save
 
 
+@pytest.mark.slow
 def test_without_arguments_it_erases_synthetic_patients_and_touches_no_network():
     # The hook sees every socket call that Python code makes, in the product or in a library.
     program = """
@@ -52,6 +53,12 @@ runpy.run_module("simulations.run", run_name="__main__")
     assert "NETWORK" not in done.stdout
     for expected in ("Synthetic", "university", "rural", "Euclidean", "paper", "bit for bit"):
         assert expected in done.stdout
+
+
+def test_a_run_that_was_asked_for_prints_its_verdict_and_no_second_method(capsys):
+    assert main(["--max-queries", "20", "--erase-random", "1"]) == 0
+    printed = capsys.readouterr().out
+    assert "bit for bit" in printed and "model_sha256" in printed and "paper" not in printed
 
 
 def test_the_json_has_the_promised_keys(run):
@@ -191,6 +198,7 @@ def test_a_hundred_erasures_open_the_file_no_more_often_than_none(run, frame, sa
     assert len(opened) == 2 * without_erasures > 0
 
 
+@pytest.mark.slow
 def test_thirty_erasures_from_the_cardio_table_equal_a_run_without_them(run, real_table, tmp_path):
     header, *lines = real_table("cardio.csv").read_text().splitlines()
     lines = list(np.random.default_rng(0).permutation(lines))

@@ -1,295 +1,278 @@
-"""What `simulations.run` prints and writes."""
+"""The JSON of `simulations.run`, and the files of its `--out`."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from rich.console import Console
-
-from pateraser_fl.cli import shell
 from pateraser_fl.cli.csv_text import tidy_csv
+from pateraser_fl.cli.shell import json_text
 from pateraser_fl.cli.understood import understood_json
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.coordinator import Round
-from pateraser_fl.methods.private.method import Private
 from pateraser_fl.methods.registry import method_name, method_options
 from pateraser_fl.model_file import save_model
 from pateraser_fl.scoring import HEADLINE, Scores
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.files import staged
-from simulations.experiment.erasure import TrialResult
-from simulations.experiment.measures import Checkpoint, PairedScores
+from simulations.experiment.clinical import RiskScores
+from simulations.experiment.measures import PairedScores, auroc_estimate, cost_of
+from simulations.experiment.result import Checks, TrialResult
 from simulations.experiment.site_results import SiteResult
+from simulations.options.commands import RunOptions
 from simulations.options.inputs import Inputs
-from simulations.report import forgetting
-from simulations.report.formats import counted
-from simulations.report.run import clinical, gains, sentences, tables
-from simulations.report.run.history import History
-from simulations.report.run.page import run_page
+from simulations.report.document import Code, Report, Section, Table
+from simulations.report.render import print_report, write_report
+from simulations.report.run.events import describe
 from simulations.report.run.verdict import problems
-from simulations.report.studies.output import show
-from simulations.report.tables import TextTable
-from simulations.scenarios.ledger import ScenarioRun
+from simulations.scenarios.ledger import Ledger
 from simulations.scenarios.scenario_file import BUILT_IN, BUILT_IN_FOLDER, load_scenario
 
-_FILES = ("report.html", "results.json", "settings.toml", "model.npz", "site-scores.csv", "rounds.csv")
-_MOST_LINES, _MOST_EVENTS = 8, 20  # a summary should fit on a screen; the page and the JSON list all
+Json: TypeAlias = dict[str, Any]
+
+_ALWAYS_WRITTEN = ("report.html", "tables.md", "tables.tex", "results.json", "settings.toml")
+_SOMETIMES_WRITTEN = ("model.npz", "site-scores.csv", "rounds.csv")
 
 
-class RunReport:
-    """A trial or a played scenario as terminal text, JSON, a page and files.
-
-    Args:
-        beside: trials of method `paper` on the same requests, whose scores and verdicts are shown too.
-    """
-
-    def __init__(
-        self, inputs: Inputs, result: TrialResult | ScenarioRun, beside: Sequence[TrialResult] = ()
-    ) -> None:
-        self.inputs, self._history, self._beside = inputs, History(result), beside
-        self.trial, self._run = self._history.trial, self._history.run
-
-    def json(self) -> dict[str, Any]:
-        played = {} if self._run is None else {"scenario": _scenario_json(self._run)}
-        measured = clinical.clinical_json(self.trial, self._run) | forgetting.run_json(self.trial, self._run)
-        return (
-            _trial_json(self.inputs, self.trial)
-            | measured
-            | played
-            | {"problems": problems(self.trial, self._run)}
-        )
-
-    def write(self, folder: Path, command: str) -> None:
-        """Write all or nothing. An earlier run's file goes even where this run has none to replace it."""
-        trial = self.trial
-        texts = {
-            "report.html": run_page(self.inputs, self._history, command, self._beside),
-            "results.json": shell.json_text(self.json()),
-            "settings.toml": self.inputs.settings_text(trial.settings),
-        }
-        lines = {
-            "site-scores.csv": list(_site_score_lines(trial)),
-            "rounds.csv": list(_round_lines(self._history)),
-        }
-        texts |= {name: tidy_csv(rows) for name, rows in lines.items() if rows}
-        with staged(folder) as scratch:
-            for name, text in texts.items():
-                (scratch / name).write_text(text, encoding="utf-8", errors="backslashreplace")
-            if trial.model is not None:
-                save_model(scratch / "model.npz", trial.model, trial.settings.schema)
-            written = {path.name for path in scratch.iterdir()}
-        for name in set(_FILES) - written:
-            (folder / name).unlink(missing_ok=True)
-
-    def print(self, console: Console) -> None:
-        trial, run = self.trial, self._run
-
-        def say(text: str, style: str | None = None) -> None:
-            console.print(text, style=style, soft_wrap=not console.is_terminal)  # one line for a pipe
-
-        def paragraph(*lines: str) -> None:
-            if text := "\n".join(filter(None, lines)):
-                say(f"{text}\n")
-
-        def start_of(table: TextTable, most: int, noun: str, *remarks: str) -> None:
-            if table.rows:
-                replace(table, rows=table.rows[:most]).print(console)
-            others = len(table.rows) - most
-            paragraph(f"Not listed: {counted(others, noun)}." * (others > 0), *remarks)
-
-        if run is not None:
-            console.print(f"{run.scenario.title} ({run.scenario.days:g} days)", style="bold")
-            paragraph(sentences.policy(run.scenario.policy))
-        console.print(f"{sentences.overview(self.inputs, trial)}\n", style="bold")
-        for problem in problems(trial, run):
-            say(f"{problem}\n", "bold yellow")
-        about_sites = (
-            *sentences.thin_shards(trial),
-            trial.clinical.site_checks.summary * (len(trial.sites) > 1),
-        )
-        start_of(tables.sites_table(trial, run), _MOST_LINES, "smaller site", *about_sites)
-        if run is None:
-            start_of(tables.erasures_table(trial), _MOST_LINES, "later round", sentences.cost(trial))
-        else:
-            remarks = sentences.deadline(run), sentences.outages(run), sentences.cost(trial)
-            start_of(tables.events_table(run), _MOST_EVENTS, "later event", *remarks)
-        if trial.after is not None:
-            tables.scores_table(trial, self._beside).print(console)
-            paragraph(gains.learned(trial))
-        elif trial.settings.test_share and trial.model is not None:
-            paragraph("No scores: there is no held-out patient.")
-        if trial.site_results:
-            tables.gain_table(trial).print(console)
-            paragraph(gains.gain(trial), *gains.gain_caveats(trial))
-        for block in (
-            *clinical.prediction_blocks(trial, plots=False),
-            *clinical.left_out_blocks(trial, plots=False),
-            *clinical.bad_data_blocks(run),
-            *forgetting.run_blocks(trial, run),
-        ):
-            if isinstance(block, TextTable):
-                block.print(console)
-            else:
-                paragraph(str(block))
-        notes = [note for one in (trial, *self._beside) for note in sentences.notes(one)]
-        paragraph(*notes, sentences.schema(trial))
-        for one in (trial, *self._beside):
-            say(sentences.equality(one, run), "bold green" if one.always_equal else "bold yellow")
-            if one is trial and one.model is not None:
-                console.print(f"model_sha256 {one.model.sha256}", soft_wrap=True)
-        for paper in self._beside:
-            say(f"\n{sentences.why_exact(trial, paper)}")
+def write_run(folder: Path, report: Report, inputs: Inputs, trial: TrialResult) -> None:
+    """Write all or nothing. An earlier run's file goes even where this run has none to replace it."""
+    texts = {
+        "results.json": json_text(run_json(inputs, trial)),
+        "settings.toml": inputs.settings_text(trial.settings),
+    }
+    for name, lines in (("site-scores.csv", _site_score_lines), ("rounds.csv", _round_lines)):
+        rows = list(lines(trial))
+        if rows:
+            texts[name] = tidy_csv(rows)
+    contents = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+    with staged(folder) as scratch:
+        write_report(scratch, report, contents)
+        if trial.model:
+            save_model(scratch / "model.npz", trial.model, trial.settings.schema)
+        stale = [name for name in _SOMETIMES_WRITTEN if not (scratch / name).exists()]
+    for name in stale:
+        (folder / name).unlink(missing_ok=True)
 
 
-def check_inputs_survive(folder: Path, inputs: Iterable[str | Path | None]) -> None:
-    """Refuse an `--out` where a result would take the place of one of those files."""
-    results = {(folder / name).resolve() for name in _FILES}
-    for path in inputs:
-        if path is not None and Path(path).resolve() in results:
+def check_inputs_survive(options: RunOptions) -> None:
+    """Refuse an `--out` where a result would take the place of a file that the run reads."""
+    if options.out is None:
+        return
+    results = {(options.out / name).resolve() for name in _ALWAYS_WRITTEN + _SOMETIMES_WRITTEN}
+    for path in (*options.files, options.erase_file, options.scenario):
+        if path and Path(path).resolve() in results:
             raise InputError(f"--out would overwrite {path}, which this run reads; name another folder.")
 
 
 def show_built_in(as_json: bool) -> None:
+    """Print what each built-in scenario does, as a table or as JSON."""
     described = {name: load_scenario(name).description for name in BUILT_IN}
-    table = TextTable(("Scenario", "What happens"), list(described.items()), text_columns=2)
-    show({"scenarios": described}, [table], as_json)
-    if not as_json:
-        advice = f"Run one with --scenario NAME, or copy its file from {BUILT_IN_FOLDER}"
-        shell.console().print(advice, soft_wrap=True)
+    if as_json:
+        sys.stdout.write(json_text({"scenarios": described}))
+        return
+    table = Table(("Scenario", "What happens"), list(described.items()), text_columns=2)
+    advice = Code(f"Run one with --scenario NAME, or copy its file from {BUILT_IN_FOLDER}")
+    print_report(Report("", [Section("Built-in scenarios", [table, advice])]))
 
 
-def setup_json(inputs: Inputs, settings: Settings) -> dict[str, Any]:
+def setup_json(inputs: Inputs, settings: Settings) -> Json:
     """The keys with which the JSON of a run and of an audit start."""
-    method = {"method": method_name(settings.method), "method_settings": method_options(settings.method)}
-    return {**attributes(inputs, "source", "synthetic"), **method, "seed": settings.seed}
+    return {
+        "source": inputs.source,
+        "synthetic": inputs.synthetic,
+        "method": method_name(settings.method),
+        "method_settings": method_options(settings.method),
+        "seed": settings.seed,
+    }
 
 
-def privacy_json(settings: Settings) -> dict[str, Any] | None:
-    """The settings of method `private`, with whether they are a guarantee and why not."""
-    if not isinstance(settings.method, Private):
-        return None
-    return settings.method.guarantee(settings.schema, simulated=settings.simulated)
-
-
-def attributes(item: object, *names: str) -> dict[str, Any]:
+def attributes(item: object, *names: str) -> Json:
+    """Those attributes of the item, by name."""
     return {name: getattr(item, name) for name in names}
 
 
-def _trial_json(inputs: Inputs, trial: TrialResult) -> dict[str, Any]:
-    settings, model = trial.settings, trial.model
+def run_json(inputs: Inputs, trial: TrialResult) -> Json:
+    """What `--json` prints, and `results.json` holds. docs/reference/json.md describes the keys."""
+    settings = trial.settings
+    ledger = trial.ledger
+    removal = cost_of(ledger.removals)
     return {
         **setup_json(inputs, settings),
         "rows": inputs.reading.rows_read,
-        "features": list(settings.schema.feature_names),
-        "classes": list(settings.schema.classes),
+        "features": settings.schema.feature_names,
+        "classes": settings.schema.classes,
         "shards": trial.shards,
-        "model_sha256": None if model is None else model.sha256,
-        "equals_retrain": trial.equals_retrain,
-        "equals_retrain_given_partition": trial.equals_replay,
-        "distance_to_retrain": trial.distance_to_retrain,
-        "same_schema": trial.same_schema,
-        "schema_changes": list(trial.schema_changes or ()),
-        "privacy": privacy_json(settings),
-        **_scores_json(trial.after),
-        "largest_class_recall_at_1": gains.largest_class_recall(trial),
-        "train_seconds": trial.training.seconds,
-        "retrain_seconds": trial.retraining.seconds,
+        "model_sha256": trial.model and trial.model.sha256,
+        **trial.exactness(),
+        "schema_changes": trial.checks.schema_changes or [],
+        "privacy": settings.method.guarantee(settings.schema, simulated=settings.simulated),
+        **_scores_json(trial.scores),
+        "largest_class_recall_at_1": trial.largest_class_recall,
+        "train_seconds": trial.training.round.seconds,
+        "retrain_seconds": trial.retraining.round.seconds,
         "retrain_setup_seconds": trial.retraining.setup_seconds,
         "erasures": [
-            {"requests": count, **_round_json(one)}
-            for count, one in zip(trial.requests, trial.erasures, strict=True)
+            {"requests": logged.requests, **_round_json(logged.round)} for logged in ledger.erasures
         ],
-        "withdrawals": [_round_json(one) for one in trial.withdrawals],
-        "sites": [asdict(site) for site in trial.sites],
-        "site_results": [_site_json(trial, result) for result in trial.site_results],
-        "checkpoints": [_checkpoint_json(one) for one in trial.checkpoints],
-        "notes": [] if model is None else list(model.notes),
-        "warnings": list(inputs.reading.warnings),
+        "withdrawals": list(map(_round_json, ledger.withdrawals)),
+        "communication_rounds": removal.exchanges,
+        "client_rounds": removal.messages,
+        "stored_bytes": sum(trial.training.stored),
+        "forgetting": trial.forgetting.measures | trial.forgetting.own,
+        "inconclusive": trial.forgetting.inconclusive,
+        "by_round": trial.forgetting.curves,
+        "sites": list(map(asdict, trial.sites)),
+        "site_results": [_site_json(trial, site) for site in trial.checks.site_results],
+        "checkpoints": [
+            {
+                **attributes(stop, "at", "sites", "patients", "waiting", "equals_retrain"),
+                **_scores_json(stop.scores),
+                "retrain_seconds": stop.retraining.round.seconds,
+                "retrain_bytes": stop.retraining.round.bytes_moved or 0,
+            }
+            for stop in trial.checkpoints
+        ],
+        **_checks_json(trial.checks),
+        **_bad_data_json(ledger),
+        **_scenario_json(ledger),
+        "problems": problems(trial),
+        "notes": trial.model.notes if trial.model else [],
+        "warnings": inputs.reading.warnings,
         "understood": understood_json(inputs.reading),
     }
 
 
-def _scenario_json(run: ScenarioRun) -> dict[str, Any]:
-    policy = run.scenario.policy
+def _scenario_json(ledger: Ledger) -> Json:
+    if ledger.scenario is None:
+        return {}
     events = [
-        attributes(cost.event, "number", "kind", "day", "until", "site")
-        | {"description": sentences.describe(cost)}
-        | attributes(cost, "patients", "rounds", "clients_contacted", "bytes", "seconds")
-        for cost in run.events
+        {
+            **attributes(log.event, "number", "kind", "day", "until", "site"),
+            **attributes(log, "patients", "rounds", "seconds"),
+            "description": describe(log),
+            "clients_contacted": len(log.clients),
+            "bytes": log.bytes and round(log.bytes),
+        }
+        for log in ledger.events.values()
     ]
-    requests = [
-        asdict(one) | {"shards": list(map(str, one.shards)), "late": one.is_late(policy.deadline_days)}
-        for one in run.requests
-    ]
+    requests = [asdict(request) | {"shards": _names(request.shards)} for request in ledger.requests]
     rounds = [
-        {"day": one.day, "kind": one.kind, "events": sorted(one.tickets), **_round_json(one.round)}
-        | {"unanswered": list(map(str, one.round.failed))}
-        for one in run.rounds
+        {
+            **attributes(logged, "day", "kind", "events"),
+            **_round_json(logged.round),
+            "unanswered": _names(logged.round.failed),
+        }
+        for logged in ledger.rounds
     ]
-    head = attributes(run.scenario, "name", "title", "days") | {"policy": asdict(policy)}
-    return head | {"tally": asdict(run.tally), "events": events, "requests": requests, "rounds": rounds}
+    scenario = {
+        **attributes(ledger.scenario, "name", "title", "days"),
+        "policy": asdict(ledger.policy),
+        "tally": asdict(ledger.tally),
+        "events": events,
+        "requests": requests,
+        "rounds": rounds,
+    }
+    return {"scenario": scenario}
 
 
-def _site_score_lines(trial: TrialResult) -> Iterator[dict[str, object]]:
-    """A line for each site and metric, and one more for each class."""
-    for result in trial.site_results:
-        for metric, scores in result.scores().items():
-            if scores is not None:
-                line = {"site": result.name, "metric": metric}
-                yield {**line, "class": None, "queries": scores.queries, **scores.headline()}
-                for name, own in _by_class(scores, trial.settings.schema.classes).items():
-                    yield {**line, "class": name, **own}
+def _bad_data_json(ledger: Ledger) -> Json:
+    results: Json = {"bad_data": []}
+    for log in ledger.of_kind("bad-data"):
+        event = {"event": log.event.number}
+        scores = {stage: scores.headline() for stage, scores in log.scores.items()}
+        checks = {stage: asdict(checks) for stage, checks in log.checks.items()}
+        results["bad_data"].append(event | scores)
+        results.setdefault("bad_data_checks", []).append(
+            {**event, "detected": any(log.detected_by()), **checks}
+        )
+    return results
 
 
-def _round_lines(history: History) -> Iterator[dict[str, object]]:
-    for one in history.rounds:
-        line = _round_json(one.round)
-        line["shards"] = " ".join(line["shards"])
-        yield {"at": one.day, "kind": one.kind, **line, "unanswered": len(one.round.failed)}
+def _checks_json(checks: Checks) -> Json:
+    results: Json = {"site_checks": checks.sites.to_json()}
+    if checks.prediction:
+        results["prediction"] = {
+            **_risks_json(checks.prediction.vote),
+            "median_voters": checks.prediction.median_voters,
+            "references": {name: _risks_json(risks) for name, risks in checks.prediction.references.items()},
+        }
+    if checks.left_out:
+        results["leave_site_out"] = {
+            **_risks_json(checks.left_out.overall),
+            "sites": [{"name": name, **_risks_json(risks)} for name, risks in checks.left_out.sites.items()],
+        }
+    return results
 
 
-def _scores_json(scores: PairedScores | None) -> dict[str, Any]:
+def _risks_json(risks: RiskScores | None) -> Json:
+    if risks is None:
+        return dict.fromkeys(("auroc", "auroc_interval", "brier", "calibration_slope")) | {"queries": 0}
+    auroc = auroc_estimate(risks)
     return {
-        "metrics": scores.learned.headline() if scores else dict.fromkeys(HEADLINE),
-        "euclidean": scores.euclidean.headline() if scores else dict.fromkeys(HEADLINE),
+        **attributes(
+            risks, "auroc", "brier", "calibration_slope", "queries", "class_queries", "class_expected"
+        ),
+        "auroc_interval": [auroc.low, auroc.high] if auroc and auroc.low is not None else None,
+        "calibration": [{"risk": risk, "events": events, "rows": rows} for risk, events, rows in risks.bins],
+    }
+
+
+def _scores_json(scores: PairedScores | None) -> Json:
+    undefined = dict.fromkeys(HEADLINE)
+    return {
+        "metrics": scores.learned.headline() if scores else undefined,
+        "euclidean": scores.euclidean.headline() if scores else undefined,
         "queries": scores.learned.queries if scores else 0,
     }
 
 
-def _round_json(one: Round) -> dict[str, Any]:
+def _round_json(outcome: Round) -> Json:
     return {
-        "clients_contacted": len(one.contacted),
-        "shards": [str(shard) for shard in one.contacted],
-        "seconds": one.seconds,
-        "bytes": one.bytes_moved,
+        "clients_contacted": len(outcome.contacted),
+        "shards": _names(outcome.contacted),
+        "seconds": outcome.seconds,
+        "bytes": outcome.bytes_moved,
     }
 
 
-def _checkpoint_json(one: Checkpoint) -> dict[str, Any]:
+def _site_json(trial: TrialResult, site: SiteResult) -> Json:
+    results: Json = {
+        "name": site.name,
+        "queries": site.queries,
+        "class_queries": site.class_queries or None,
+        "gain": site.gain
+        and attributes(site.gain, "mean", "low", "high") | {"verdict": trial.joining_verdict(site)},
+    }
+    classes = trial.settings.schema.classes
+    for metric, scores in site.scores.items():
+        results[metric] = scores and {**scores.headline(), "classes": _by_class(scores, classes)}
+    return results
+
+
+def _by_class(scores: Scores, classes: Sequence[str]) -> Json:
     return {
-        **attributes(one, "at", "sites", "patients", "waiting", "equals_retrain"),
-        **_scores_json(one.scores),
-        "retrain_seconds": one.retraining.seconds,
-        "retrain_bytes": one.retraining.bytes_moved,
+        name: {"recall_at_1": scores.class_recall_at_1[label], "auroc": scores.class_auroc[label]}
+        for label, name in enumerate(classes)
     }
 
 
-def _site_json(trial: TrialResult, result: SiteResult) -> dict[str, Any]:
-    classes, gain = trial.settings.schema.classes, gains.site_gain(result)
-    scores = {
-        metric: one and {**one.headline(), "classes": _by_class(one, classes)}
-        for metric, one in result.scores().items()
-    }
-    return {
-        **attributes(result, "name", "queries"),
-        "class_queries": result.federated and result.federated.class_queries,
-        "gain": gain
-        and attributes(gain, "mean", "low", "high") | {"verdict": gains.site_verdict(trial, result)},
-        **scores,
-    }
+def _names(shards: Any) -> list[str]:
+    return list(map(str, shards))
 
 
-def _by_class(scores: Scores, classes: Sequence[str]) -> dict[str, dict[str, float | None]]:
-    each = zip(classes, scores.class_recall_at_1, scores.class_auroc, strict=True)
-    return {name: {"recall_at_1": recall, "auroc": auroc} for name, recall, auroc in each}
+def _site_score_lines(trial: TrialResult) -> Iterator[Json]:
+    """A line for each site and metric, and one more for each class."""
+    for site in trial.checks.site_results:
+        for metric, scores in site.scores.items():
+            if scores:
+                line = {"site": site.name, "metric": metric, "class": None}
+                yield {**line, "queries": scores.queries, **scores.headline()}
+                for name, class_scores in _by_class(scores, trial.settings.schema.classes).items():
+                    yield {**line, "class": name, **class_scores}
+
+
+def _round_lines(trial: TrialResult) -> Iterator[Json]:
+    for logged in trial.ledger.rounds:
+        line = {"at": logged.day, "kind": logged.kind, **_round_json(logged.round)}
+        yield line | {"shards": " ".join(line["shards"]), "unanswered": len(logged.round.failed)}

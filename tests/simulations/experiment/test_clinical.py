@@ -11,9 +11,9 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from pateraser_fl import load_method
 from pateraser_fl.prediction import predict_risks
-from simulations.experiment.clinical import Validation, assess, risk_scores
+from simulations.experiment.clinical import leave_sites_out, risk_scores
+from simulations.experiment.measures import auroc_estimate
 from simulations.experiment.reference_models import boosting, logistic
-from simulations.report.run.gains import auroc_estimate
 from simulations.run import main
 from tests.cohorts import small_cohort, trained
 from tests.federation.test_site_checks import spoiled
@@ -69,7 +69,7 @@ def test_boosting_finds_a_u_shape_that_logistic_regression_cannot():
 @pytest.mark.parametrize("method", [load_method("curves"), load_method("paper", {"steps": 2})])
 def test_a_site_left_out_is_scored_as_by_a_federation_that_never_had_it(method):
     federation = trained(COHORT, method=method)
-    found = assess(federation, COHORT, Validation(leave_site_out=True), None).left_out
+    found = leave_sites_out(federation, COHORT, None)
     others, own = (
         trained(COHORT.take(COHORT.sites != "east"), method=method),
         COHORT.take(COHORT.sites == "east"),

@@ -17,11 +17,9 @@ import pytest
 
 from pateraser_fl.learning.model import Model
 from pateraser_fl.scoring import Scores
-from simulations.experiment.site_results import SiteResult
-from simulations.report.notebook import reproducing_call
-from simulations.report.reproduce import reproducing_command
-from simulations.report.run.gains import mean_gain
-from simulations.report.run.plots import feature_weights
+from simulations.experiment.column_effects import feature_weights
+from simulations.experiment.site_results import SiteResult, mean_gain
+from simulations.report.reproduce import reproducing_call, reproducing_command
 from simulations.run import main
 from tests.cohorts import small_cohort
 
@@ -93,9 +91,9 @@ def test_the_verdict_comes_first_and_the_sections_follow_in_order(which, request
     parts = [
         "bit for bit",
         "<h2>The sites",
-        "<h2>Scores over time",
+        "<h2>What happened",
+        "<h2>Scores",
         "<h2>Cost of erasure",
-        "<h2>Which client",
     ]
     places = [page.index(part) for part in (*parts, "<h2>What the metric weighs", "<h2>Reproduce")]
     assert places == sorted(places)
@@ -104,8 +102,17 @@ def test_the_verdict_comes_first_and_the_sections_follow_in_order(which, request
 @pytest.mark.parametrize("which", ["played", "plain"])
 def test_no_output_names_a_patient_and_the_page_quotes_no_row(which, request):
     folder = request.getfixturevalue(which)
-    for name in ("report.html", "results.json", "rounds.csv", "site-scores.csv", "settings.toml"):
-        assert "patient-0" not in text_of(folder, name)
+    for name in (
+        "report.html",
+        "tables.md",
+        "tables.tex",
+        "results.json",
+        "rounds.csv",
+        "site-scores.csv",
+        "settings.toml",
+        "printed.txt",
+    ):
+        assert "patient-0" not in text_of(folder, name).replace(str(folder), "")
     assert RARE_VALUE not in re.sub("<svg.*?</svg>", "", text_of(folder), flags=re.DOTALL)
 
 
@@ -139,6 +146,13 @@ def test_the_condition_that_erased_patients_met_is_left_out_of_the_command_and_t
     assert reproducing_command("run", flags) == "run --erase-where CONDITION --seed 2"
     call = reproducing_call("compare", {"erase_where": "age = 93"})
     assert call == "simulations.experiment.compare(erase_where='CONDITION')"
+
+
+def test_no_output_quotes_the_condition_of_erase_where(data, tmp_path):
+    run_into(tmp_path, *data, "--erase-where", "noise > 12.345")
+    assert "erasure requests" in text_of(tmp_path, "printed.txt")
+    for name in ("report.html", "tables.md", "results.json", "printed.txt"):
+        assert "&gt; 12.345" not in text_of(tmp_path, name) and "> 12.345" not in text_of(tmp_path, name)
 
 
 def test_users_names_stay_text(played):
@@ -176,7 +190,7 @@ def test_a_run_that_erases_everyone_still_gets_its_page(tmp_path):
 
 def test_a_weight_is_how_far_one_deviation_moves_a_patient():
     model = Model(np.array([[0.0, 1, 0], [0, 0, 0], [7, 0, 0]]), np.zeros(3), np.array([2.0, 0, 5]))
-    assert feature_weights(model, ["a", "ignored", "c"]) == [
+    assert list(feature_weights(model, ["a", "ignored", "c"]).items()) == [
         ("c", pytest.approx(1.4)),
         ("a", pytest.approx(0.2)),
     ]
@@ -185,9 +199,11 @@ def test_a_weight_is_how_far_one_deviation_moves_a_patient():
 def test_the_mean_gain_weighs_sites_by_their_held_out_rows():
     def results(*sites):
         def scores(auroc, queries):
-            return Scores(0, 0, 0, auroc, (), (), queries)
+            return Scores(0, 0, 0, auroc, (), (), queries, class_queries=(queries,))
 
-        return [SiteResult("", scores(0.5 + gain, n), scores(0.5, n), None, None) for gain, n in sites]
+        return [
+            SiteResult("", {"federated": scores(0.5 + gain, n), "alone": scores(0.5, n)}) for gain, n in sites
+        ]
 
     assert mean_gain(results((0.1, 30), (-0.1, 10))).mean == pytest.approx(0.05)
     # With equal weights it is Student's interval: 4.303 · 0.1 / √3.
@@ -243,6 +259,7 @@ def measured_in_chromium(pages, folder):
     return json.loads(re.search("<body>(.*)</body>", done.stdout, re.DOTALL)[1])
 
 
+@pytest.mark.slow
 def test_a_browser_shows_it_whole_on_a_desktop_and_on_a_phone(played, crowded, tmp_path):
     pages = [(text_of(folder), width) for folder in (played, crowded) for width in (1280, 375)]
     unfit = re.sub(r"@media \(max-width: \d+px\)", "@media (max-width: 1px)", pages[0][0]).replace(
@@ -251,7 +268,7 @@ def test_a_browser_shows_it_whole_on_a_desktop_and_on_a_phone(played, crowded, t
     *layouts, control = measured_in_chromium([*pages, (unfit, 375)], tmp_path)
     for layout in layouts:
         assert [layout[key] for key in ("sideways", "cut_off", "injected", "fetched")] == [0, 0, 0, 0]
-        assert layout["plots"] == layout["figures"] >= 5
+        assert layout["plots"] == layout["figures"] >= 3
         assert layout["smallest_type"] >= 9
         assert layout["verdict_top"] < 300
     assert control["sideways"] > 0

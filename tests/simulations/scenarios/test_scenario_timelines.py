@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pateraser_fl import InputError, Settings, TrainingError
 from pateraser_fl.methods.registry import load_method
-from simulations.scenarios.engine import checkpoint_days, run_scenario
+from simulations.experiment.trial import Trial, play_trial
 from simulations.scenarios.scenario_file import scenario_from_table
 from tests.cohorts import retrained_digest, small_cohort
 
@@ -54,10 +54,11 @@ any_event = st.one_of(
 )
 
 
-def played(table, settings=SETTINGS, **options):
+def played(table, settings=SETTINGS, detailed=True):
     """The run; a generated timeline that is refused as impossible is drawn again."""
     try:
-        return run_scenario(scenario_from_table(table), COHORT, settings, max_queries=2, **options)
+        trial = Trial({}, COHORT, settings, scenario=scenario_from_table(table), max_queries=2)
+        return play_trial(trial, detailed=detailed)
     except InputError as error:
         if not str(error).startswith("Scenario scenario:"):
             raise
@@ -70,17 +71,17 @@ def played(table, settings=SETTINGS, **options):
 @given(st.lists(any_event, min_size=3, max_size=7), policies)
 def test_any_timeline_ends_equal_to_retraining_with_nothing_pending(timeline, policy):
     run = played({"event": timeline, "policy": policy}, detailed=False)
-    assert run.trial.equals_retrain
-    assert run.tally.pending == 0
-    assert all(one.filed <= one.out_of_model <= one.completed for one in run.requests)
-    assert [one.day for one in run.rounds] == sorted(one.day for one in run.rounds)
+    assert run.equals_retrain
+    assert run.ledger.tally.pending == 0
+    assert all(one.filed <= one.out_of_model <= one.completed for one in run.ledger.requests)
+    assert [one.day for one in run.ledger.rounds] == sorted(one.day for one in run.ledger.rounds)
 
 
 @hypothesis_settings(max_examples=8)
 @given(st.lists(any_event, min_size=3, max_size=6), policies)
 def test_it_is_equal_at_every_checkpoint_where_nothing_waits(timeline, policy):
     run = played({"event": timeline, "policy": policy, "checkpoints": 6}, replace(SETTINGS, test_share=0))
-    assert all(one.equals_retrain for one in run.trial.checkpoints if not one.waiting)
+    assert all(one.equals_retrain for one in run.checkpoints if not one.waiting)
 
 
 @hypothesis_settings(max_examples=20)
@@ -99,8 +100,8 @@ def test_the_final_model_is_that_of_a_cohort_worked_out_by_hand(erased, others, 
     ]
     run = played({"event": timeline, "policy": policy}, detailed=False)
     remaining = COHORT.take(~np.isin(COHORT.ids, erased) & (COHORT.sites != "south"))
-    assert run.trial.model.sha256 == retrained_digest(remaining, SETTINGS)
-    assert run.trial.model.sha256 != retrained_digest(COHORT, SETTINGS)
+    assert run.model.sha256 == retrained_digest(remaining, SETTINGS)
+    assert run.model.sha256 != retrained_digest(COHORT, SETTINGS)
 
 
 EVERYTHING = [
@@ -119,13 +120,13 @@ EVERYTHING = [
 )
 def test_other_methods_play_every_event_and_the_check_tells_them_apart(method, equal):
     settings = replace(SETTINGS, method=load_method(method))
-    run = run_scenario(scenario_from_table({"event": EVERYTHING}), COHORT, settings, detailed=False)
-    assert (run.trial.equals_retrain, run.tally.pending) == (equal, 0)
+    run = play_trial(Trial({}, COHORT, settings, scenario=scenario_from_table({"event": EVERYTHING})))
+    assert (run.equals_retrain, run.ledger.tally.pending) == (equal, 0)
 
 
 @given(st.lists(any_event, max_size=12), st.integers(2, 12))
 def test_checkpoints_span_the_timeline_and_keep_to_their_number(timeline, most):
     scenario = scenario_from_table({"checkpoints": most} | ({"event": timeline} if timeline else {}))
-    chosen = checkpoint_days(scenario)
+    chosen = scenario.checkpoint_days()
     assert (chosen[0], chosen[-1]) == (0, scenario.days)
     assert len(chosen) == len(set(chosen)) <= most

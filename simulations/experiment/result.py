@@ -1,0 +1,208 @@
+"""The record that the trial loop fills, and what follows from it. It holds no patient id."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import median
+
+import numpy as np
+
+from pateraser_fl.federation.coordinator import Round
+from pateraser_fl.federation.site_checks import SiteChecks
+from pateraser_fl.learning.model import Model
+from pateraser_fl.methods.exact.method import DROWNED, UNCLEAR
+from pateraser_fl.settings import Settings
+from simulations.experiment import measures
+from simulations.experiment.clinical import LeftOutSites, PredictionResult
+from simulations.experiment.forgetting import Forgetting
+from simulations.experiment.measures import Cost, PairedScores, Retraining, Side, cost_of, side_of
+from simulations.experiment.site_results import SiteResult
+from simulations.scenarios.ledger import Ledger
+
+_CHANCE = 0.5
+
+
+@dataclass(frozen=True)
+class SiteSummary:
+    """A site as the input has it, held-out patients included.
+
+    Attributes:
+        silent_shards: those with too few patients to send an update.
+        voteless_shards: those that sent an update, but count too few patients of some class to vote.
+    """
+
+    name: str
+    patients: int
+    rows: int
+    class_rows: list[int]
+    missing_share: float
+    shards: int
+    silent_shards: int
+    voteless_shards: int
+
+
+@dataclass(frozen=True)
+class Training:
+    """The first training.
+
+    Attributes:
+        stored: the bytes that the method then kept, at the server and at the clients.
+        scores: None unless they were asked for.
+    """
+
+    round: Round
+    model: Model
+    stored: tuple[int, int]
+    scores: PairedScores | None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One moment of a run.
+
+    Attributes:
+        at: the day of a scenario; otherwise the number of erasure rounds so far.
+        patients: those then present, held-out ones included. Whoever has asked for erasure is not.
+        waiting: the tickets that are not done. While there are any, the model is behind `retraining`.
+        retraining: from scratch, on the patients then present.
+    """
+
+    at: float
+    sites: int
+    patients: int
+    waiting: int
+    scores: PairedScores | None
+    retraining: Retraining
+    equals_retrain: bool
+
+
+@dataclass
+class Checks:
+    """The checks of the final federation. None where one was not made, or nothing was left to score.
+
+    Attributes:
+        sites: whether a site looks unlike the others.
+        equals_replay: whether the model equals retraining given the partition and the scaler, for a method
+            that fits them.
+        site_results: each site's gain by joining, in a detailed run.
+        schema_changes: what a schema of the remaining patients would change.
+    """
+
+    sites: SiteChecks
+    equals_replay: bool | None = None
+    site_results: list[SiteResult] = field(default_factory=list)
+    schema_changes: tuple[str, ...] | None = None
+    prediction: PredictionResult | None = None
+    left_out: LeftOutSites | None = None
+
+
+@dataclass(eq=False)
+class TrialResult:
+    """A trial from its first training to its end.
+
+    Attributes:
+        ledger: what the requests, or the scenario's events, caused.
+        checkpoints: only in a detailed run.
+        model, scores: at the end; None if too few patients remain.
+        retraining: from scratch, on the patients who are present at the end.
+    """
+
+    settings: Settings
+    sites: list[SiteSummary]
+    training: Training
+    ledger: Ledger
+    checkpoints: list[Checkpoint]
+    model: Model | None
+    scores: PairedScores | None
+    checks: Checks
+    retraining: Retraining
+    forgetting: Forgetting = field(default_factory=Forgetting)
+
+    @property
+    def shards(self) -> int:
+        """How many ever took part."""
+        rounds = [self.training.round, *(logged.round for logged in self.ledger.rounds)]
+        return len({shard for outcome in rounds for shard in outcome.contacted})
+
+    @property
+    def equals_retrain(self) -> bool:
+        """Whether the final model has the retraining's bits, or neither exists."""
+        return measures.same_model(self.model, self.retraining.model)
+
+    @property
+    def always_equal(self) -> bool:
+        """Whether the model equalled retraining at the end, and at each checkpoint with nothing waiting."""
+        return self.equals_retrain and all(stop.equals_retrain or stop.waiting for stop in self.checkpoints)
+
+    @property
+    def broke_guarantee(self) -> bool:
+        """Whether a method that promises to equal retraining did not."""
+        return self.settings.method.promises_equality and not self.always_equal
+
+    def exactness(self) -> dict[str, float | bool | None]:
+        """The comparison with retraining, by the keys of the JSON."""
+        retrained = self.retraining.model
+        changes = self.checks.schema_changes
+        return {
+            "distance_to_retrain": measures.model_distance(self.model, retrained),
+            "equals_retrain": self.equals_retrain,
+            "equals_retrain_up_to_rounding": measures.equal_up_to_rounding(self.model, retrained),
+            "equals_retrain_given_partition": self.checks.equals_replay,
+            "same_schema": None if changes is None else not changes,
+        }
+
+    def costs(self) -> dict[str, Cost]:
+        """Removal beside retraining.
+
+        The keys are `erasure`, `withdrawal` and `retraining` for the median of each. With several erasures
+        and checkpoints there are `all_erasures`, and `all_retrainings` for what retraining in the place of
+        each answered one would have cost, by the nearest checkpoint.
+        """
+        sent = [logged for logged in self.ledger.rounds if logged.kind == "erase" and logged.round.contacted]
+        retrainings = [stop.retraining.round for stop in self.checkpoints]
+        costs = {
+            "erasure": cost_of([logged.round for logged in sent if not logged.round.failed], median),
+            "withdrawal": cost_of(self.ledger.withdrawals, median),
+            "retraining": cost_of(retrainings or [self.retraining.round], median),
+        }
+        if len(sent) > 1 and retrainings:
+            days = np.array([stop.at for stop in self.checkpoints])
+            instead = [
+                retrainings[np.abs(days - logged.day).argmin()]
+                for logged in sent
+                if len(logged.round.failed) < len(logged.round.contacted)
+            ]
+            costs["all_erasures"] = cost_of([logged.round for logged in sent], sum)
+            costs["all_retrainings"] = cost_of(instead, sum)
+        return {name: cost for name, cost in costs.items() if cost.seconds}
+
+    @property
+    def largest_class_recall(self) -> float | None:
+        """The Recall@1 of always guessing the class with the most rows."""
+        if self.scores is None:
+            return None
+        largest = int(np.sum([site.class_rows for site in self.sites], axis=0).argmax())
+        return self.scores.learned.class_queries[largest] / self.scores.learned.queries
+
+    @cached_property
+    def why_nothing_learned(self) -> str:
+        """Why no gain can be claimed; empty unless the held-out rows show that."""
+        if self.scores is None or self.model is None:
+            return ""
+        auroc = measures.auroc_estimate(self.scores.learned)
+        if auroc and auroc.margin is not None and side_of(auroc, _CHANCE) is not Side.ABOVE:
+            return f"the AUROC is {100 * auroc.mean:.2f} ± {100 * auroc.margin:.2f}%, and chance gives 50%"
+        if auroc and auroc.mean < 1 and self.scores.learned == self.scores.euclidean:
+            return "the metric scores exactly as Euclidean distance does"
+        if side_of(self.scores.gain) is not Side.ABOVE:
+            if UNCLEAR in self.model.notes:
+                return "the training patients' classes differ by no more than chance"
+            if DROWNED in self.model.notes:
+                return "the masks of such small shards hide how the classes differ"
+        return ""
+
+    def joining_verdict(self, site: SiteResult) -> str:
+        """Whether the site "gains" or "loses" by joining, or that is "unclear"."""
+        side = side_of(site.gain)
+        if side is Side.ABOVE and not self.why_nothing_learned:
+            return "gains"
+        return "loses" if side is Side.BELOW else "unclear"

@@ -1,0 +1,143 @@
+"""What a run's timeline did: its events, its requests and its bad data."""
+
+from functools import partial
+
+from simulations.experiment.result import TrialResult
+from simulations.report.document import Block, Bullets, Plot, Table
+from simulations.report.formats import SCORE_TITLES, byte_size, counted, duration, percent
+from simulations.report.run import plots
+from simulations.report.run.sites import FEWEST_DESCRIBED, shortened
+from simulations.scenarios.ledger import BAD_DATA_STAGES, EventLog, Ledger
+from simulations.scenarios.scenario import Policy
+from simulations.scenarios.targets import STAND_IN
+
+
+def event_blocks(trial: TrialResult) -> list[Block]:
+    """Each event with its cost, which clients it reached, and how long requests waited."""
+    ledger = trial.ledger
+    blocks: list[Block] = []
+    if ledger.scenario:
+        blocks += [ledger.scenario.description, _policy(ledger.policy)]
+    if not ledger.events:
+        return blocks
+    logs = sorted(ledger.events.values(), key=lambda log: log.event.day)
+    titles = ("Days" if ledger.scenario else "Step", "Event", "Clients", "Rounds", "Bytes", "Compute")
+    blocks += shortened(Table(titles, list(map(_event_row, logs)), text_columns=3), "event")
+    blocks.append(_outages(trial))
+    caption = "One row a client, one mark a request that it served. A client without a mark was not involved."
+    blocks.append(Plot(partial(plots.contact_plot, trial), caption))
+    if ledger.tally.longest_days:
+        caption = "One mark a request. It is complete when its rows are removed and the model is replaced."
+        blocks.append(Plot(partial(plots.waiting_plot, ledger), caption))
+    return blocks
+
+
+def _event_row(log: EventLog) -> tuple[str, ...]:
+    event = log.event
+    days = f"{event.day:g}" if event.until == event.day else f"{event.day:g}–{event.until:g}"
+    clients = str(min(log.clients)) if len(log.clients) == 1 else f"{len(log.clients):,}"
+    return days, describe(log), clients, f"{log.rounds:,}", byte_size(log.bytes), duration(log.seconds)
+
+
+def describe(log: EventLog) -> str:
+    """What happened, without any patient's id or values."""
+    event = log.event
+    patients = counted(log.patients, "patient")
+    place = f" at {event.site}" if event.site else ""
+    return {
+        "erase": f"{counted(log.patients, 'erasure request')}{place}{_choice_of_patients(log)}",
+        "new-patients": f"{counted(log.patients, 'new patient')}{place}",
+        "join": f"Site {event.site} joins with {patients}",
+        "withdraw": f"Site {event.site} withdraws with {patients}",
+        "offline": f"Site {event.site} is offline, which delays {counted(log.patients, 'request')}",
+        "bad-data": f"Site {event.site} sends {patients} with {event.fault_name}, later erased",
+    }[event.kind]
+
+
+def _choice_of_patients(log: EventLog) -> str:
+    event = log.event
+    text = ", listed by id" if event.ids else ""
+    if event.where:
+        text += f", where {' and '.join(event.where)}" if may_quote(log) else ", matching a condition"
+    if log.stand_ins:
+        text += (
+            f"; the method has no anchors, so {log.anchors_hit:,} took one of method anchored, with "
+            f"anchors_per_class={STAND_IN.anchors_per_class}"
+        )
+    elif event.aim == "anchors":
+        text += f", of which {log.anchors_hit:,} took an anchor"
+    elif event.aim == "outliers":
+        text += ", aimed at outliers"
+    return text
+
+
+def may_quote(log: EventLog) -> bool:
+    """Whether the event's condition may be shown. One that few patients meet would give their values away."""
+    return log.patients >= FEWEST_DESCRIBED
+
+
+def _policy(policy: Policy) -> str:
+    limits = [f"{policy.batch:,} wait"] if policy.batch else []
+    if policy.batch_days is not None:
+        limits.append(f"the oldest has waited {policy.batch_days:g} days")
+    when = "at once" if policy.batch == 1 else f"in batches, when {' or '.join(limits)}"
+    away = "is waited for" if policy.unreachable == "wait" else "is left out of the model until it returns"
+    return f"Requests run {when}. An unreachable client {away}."
+
+
+def _outages(trial: TrialResult) -> str:
+    """What leaving unreachable shards out achieved, or why an outage did not matter."""
+    if trial.settings.method.pools_sites and trial.ledger.of_kind("offline"):
+        return "The method keeps all rows in one place, so a site's outage does not delay it."
+    waits = [
+        request.out_of_model - request.filed
+        for request in trial.ledger.requests
+        if request.out_of_model is not None and request.out_of_model != request.completed
+    ]
+    if not waits:
+        return ""
+    when = f"within {max(waits):.1f} days" if max(waits) else "on the day of filing"
+    return (
+        f"For {counted(len(waits), 'request')}, leaving the unreachable shard out removed the patient from "
+        f"the model {when}; their rows stayed at the site until it returned."
+    )
+
+
+def bad_data_blocks(ledger: Ledger) -> list[Block]:
+    """What each bad delivery did to the scores, and what the checks made of it."""
+    scores = []
+    detections = []
+    flags = []
+    for log in ledger.of_kind("bad-data"):
+        name = f"{log.event.fault_name} at {log.event.site}"
+        for score in ("auroc", "recall_at_1"):
+            cells = [percent(getattr(log.scores.get(stage), score, None)) for stage in BAD_DATA_STAGES]
+            scores.append((name, SCORE_TITLES[score], *cells))
+        detections.append((name, _detection(log, "delivery"), _detection(log, "updates")))
+        flags += [flag.message for checks in log.checks.values() for flag in checks.flags]
+    if not scores:
+        return []
+    return [
+        Table(
+            ("Bad data", "Score", *map(str.title, BAD_DATA_STAGES)),
+            scores,
+            "Scores (%) just before bad data arrived, just before it was erased, and just after",
+            text_columns=2,
+        ),
+        Table(
+            ("Bad data", "On arrival, against the site's rows", "From the updates, across sites"),
+            detections,
+            "What the checks detected. The scenario erases each delivery either way",
+            text_columns=3,
+        ),
+        Bullets(flags),
+    ]
+
+
+def _detection(log: EventLog, stage: str) -> str:
+    checks = log.checks[stage]
+    if log.event.site not in checks.checked:
+        return "unchecked"
+    if log.detected_by(stage):
+        return f"detected: {', '.join(log.detected_by(stage))}"
+    return f"not detected (unchecked: {', '.join(checks.unchecked)})" if checks.unchecked else "not detected"
