@@ -20,9 +20,11 @@ Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 
 NOBODY: Keys = np.empty(0, np.uint64)
+"""The keys of no patient."""
 
 
 def shapes_of(arrays: Arrays) -> Shapes:
+    """Each array's shape, by its name."""
     return {name: array.shape for name, array in arrays.items()}
 
 

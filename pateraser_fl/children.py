@@ -30,13 +30,20 @@ def flower_environment(home: Path) -> dict[str, str]:
     """All variables for one of Flower's programs, which keeps its files in `home` and calls nobody."""
     # Flower starts its helpers by name, and the virtual environment need not be active.
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
-    direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
-    own = {"FLWR_HOME": str(home), "PATH": path, "no_proxy": direct, "PYTHONUNBUFFERED": "1"}
-    return {**os.environ, **SWITCHES, **scratch_home(home), **own}
+    no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    return {
+        **os.environ,
+        **SWITCHES,
+        **scratch_home(home),
+        "FLWR_HOME": str(home),
+        "PATH": path,
+        "no_proxy": f"{no_proxy},127.0.0.1" if no_proxy else "127.0.0.1",
+        "PYTHONUNBUFFERED": "1",
+    }
 
 
 def descendants(parents: Iterable[int]) -> list[psutil.Process]:
-    """Ask before the parents are stopped: an orphan can no longer be traced to them."""
+    """All processes below those process ids. Ask before they stop: an orphan cannot be traced to them."""
     found = []
     for parent in parents:
         with suppress(psutil.NoSuchProcess):
@@ -53,6 +60,7 @@ def kill(processes: list[psutil.Process]) -> None:
 
 
 def is_alive(process: psutil.Process) -> bool:
+    """Whether it runs, and is no zombie."""
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
@@ -60,6 +68,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def wait_while(busy: Callable[[], bool], seconds: float) -> None:
+    """Return once `busy()` is false, or after that many seconds."""
     deadline = time.monotonic() + seconds
     while busy() and time.monotonic() < deadline:
         time.sleep(0.05)

@@ -36,10 +36,11 @@ class PatEraserClassifier(ClassifierMixin, PatEraser):
         # The schema knows a class by its text. The caller gets back the value that its first row had in y.
         order = np.argsort(self._positions)
         numbers, first = np.unique(self._gallery.labels[order], return_index=True)
-        values = np.asarray(y, object if isinstance(y, list | tuple) else None)[self._positions[order][first]]
-        self.classes_, by_value = np.unique(
-            values.tolist() if values.dtype == object else values, return_index=True
-        )
+        first_rows = self._positions[order][first]
+        values: Any = np.asarray(y, object if isinstance(y, list | tuple) else None)[first_rows]
+        if values.dtype == object:
+            values = values.tolist()
+        self.classes_, by_value = np.unique(values, return_index=True)
         self._class_numbers = numbers[by_value]
         return self
 
@@ -57,6 +58,5 @@ class PatEraserClassifier(ClassifierMixin, PatEraser):
         return self.classes_[likeliest]
 
     def _risks(self, X: Any) -> Risks:
-        model, features = self.model_, self._features(X)
-        risks = predict_risks(model, self._gallery, features, len(self.schema_.classes))
+        risks = predict_risks(self.model_, self._gallery, self._features(X), len(self.schema_.classes))
         return Risks(risks.votes[:, self._class_numbers], risks.class_rows[self._class_numbers])

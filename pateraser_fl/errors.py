@@ -35,7 +35,8 @@ def place_of(error: BaseException) -> str:
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A hint for a misspelt name: the closest choice, or else the first few choices."""
     known = {choice.casefold(): choice for choice in choices}
-    if close := get_close_matches(word.casefold(), known, n=1):
+    close = get_close_matches(word.casefold(), known, n=1)
+    if close:
         return f"did you mean {known[close[0]]!r}?"
     if not known:
         return "there are none to choose from."

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,6 @@ from pateraser_fl.model_file import save_model
 from pateraser_fl.neighbours import nearest
 from pateraser_fl.scoring import score
 from pateraser_fl.settings import Settings
-from pateraser_fl.storage.memory import MemoryStores
 from pateraser_fl.storage.records import Receipt
 
 
@@ -41,20 +40,20 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     Args:
         n_shards: shards at each site, or site -> shards. None chooses 1 to 20 by each site's size.
-        method: a name such as "exact", `module:Class`, or a `Method`.
+        method: a name such as "exact" or "fedavg", `module:Class`, or a `Method`.
         method_params: the settings of a named method.
         shared_ids: whether one id at two sites is one patient.
         schema: a fitted `schema_` or a saved one, instead of inferring kinds, categories, classes and scale.
             Method "private" needs one that was not inferred.
         mask_levels: site -> how strongly it masks its updates, as in a fitted `mask_levels_`. A site that is
             not named gets 1 to 2, by the size of its shards.
-        ranges: column -> public (low, high), which method "private" needs.
+        ranges: column -> public (low, high), which method "private" needs. An array's columns are x0, x1...
         random_state: the key of every random choice.
 
     Attributes:
         model_: the matrix with its scaling; `model_.sha256` is its digest.
-        components_: (d, d) the map applied to standardised rows, for the d encoded columns. A model with
-            an encoder has none.
+        components_: (d, d) L, with `transform(X) == model_.standardise(X) @ L.T` for the d encoded columns.
+            A model with an encoder has none.
         schema_: the columns, classes and scale; `schema_.feature_names` are the encoded columns.
         n_shards_: site -> its number of shards.
         mask_levels_: site -> its mask level; empty for a method that uses no scale.
@@ -95,9 +94,11 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Train every shard.
 
         Args:
-            X: (n, d) numbers with NaN for missing, or a DataFrame that may also hold text.
-            y: (n,) classes. Rows without one are left out, with a warning.
-            patient_ids: (n,) a patient's rows share an id. The default is each row's position, from 0.
+            X: (n, d) numbers with NaN for missing, or a DataFrame that may also hold text. Columns of numbers
+                are all kept. Text is read as in a file, and each column that is left out gives a warning.
+            y: (n,) up to 100 classes. Rows without one are left out, with a warning.
+            patient_ids: (n,) a patient's rows share an id. Ids are compared as text: 17 is "17", but not
+                "017". The default is each row's position from 0, whatever a DataFrame's index says.
             sites: (n,) each row's hospital. The default is one site.
         """
         self.__dict__.pop("_federation", None)  # a failed fit must not leave the old model in use
@@ -106,23 +107,21 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         settings = self._settings()
         self._raw = is_raw(X) or (isinstance(X, pd.DataFrame) and self.schema is not None)
         rows = self._validated(X, reset=True)
-        cohort, positions, notes = memory_cohort(
+        cohort, positions, messages = memory_cohort(
             rows, self._names, y, patient_ids, sites, self.schema, self.shared_ids
         )
-        present = set(cohort.sites)
-        for parameter, sites_named in (("n_shards", settings.shards), ("mask_levels", settings.mask_levels)):
-            if absent := sorted(sites_named.keys() - present):
-                raise InputError(
-                    f"{parameter} names the site {absent[0]!r}, which has no row; "
-                    f"{suggest(absent[0], present)}"
-                )
-        _warn(notes)
+        _require_sites("n_shards", settings.shards, cohort.sites)
+        _require_sites("mask_levels", settings.mask_levels, cohort.sites)
+        _warn(messages)
+
         settings = replace(settings, schema=cohort.schema.with_ranges(self.ranges or {}))
         chosen = settings.with_sites(cohort)
         settings = replace(chosen, mask_levels={**chosen.mask_levels, **settings.mask_levels})
         federation = Federation.create(cohort, settings)
         _warn(settings.method.cautions(settings.schema))
         federation.train()
+
+        # The rows to search, in the order of their keys, which decides ties.
         settings = federation.settings
         keys = settings.row_keys(cohort)
         order = np.argsort(keys, kind="stable")
@@ -149,6 +148,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     @property
     def components_(self) -> Floats:
+        """(d, d) the map that is applied to standardised rows."""
         if not self.model_.is_linear:
             raise _AbsentError("A model with an encoder has no components_; use transform.")
         return self.model_.matrix.T.copy()
@@ -166,19 +166,28 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     ) -> Any:
         """The nearest training rows: (q, k) distances and (q, k) positions in the X given to `fit`.
 
-        Positions do not shift after an erasure. Without X, the remaining training rows are the queries, in
-        their order, and none finds its own patient. `return_ids` gives patient ids instead of positions.
+        Positions do not shift after an erasure.
+
+        Args:
+            X: the q queries. Without it, they are the remaining training rows, in their order, and none
+                finds its own patient.
+            n_neighbors: k.
+            return_distance: if False, return only the positions.
+            return_ids: give patient ids instead of positions.
         """
-        model, gallery, patients = self.model_, self._gallery, None
+        model = self.model_
+        gallery = self._gallery
+        patients = None
+        most = len(gallery)
         points = model.transform(gallery.features)
         if X is None:
             order = np.argsort(self._positions)
-            queries, patients = points[order], (gallery.keys, gallery.keys[order])
+            queries = points[order]
+            patients = (gallery.keys, gallery.keys[order])
+            _, rows_by_patient = np.unique(gallery.keys, return_counts=True)
+            most -= rows_by_patient.max()
         else:
-            queries = model.transform(self._features(X))
-        most = len(gallery) - (
-            0 if patients is None else np.unique(gallery.keys, return_counts=True)[1].max()
-        )
+            queries = self.transform(X)
         if not (isinstance(n_neighbors, Integral) and 1 <= n_neighbors <= most):
             raise InputError(f"n_neighbors must be a whole number from 1 to {most}, got {n_neighbors!r}.")
         found, distances = nearest(points, queries, n_neighbors, patients=patients)
@@ -187,12 +196,15 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def score(self, X: Any, y: Any) -> float:
         """The AUROC of the vote of each row's nearest training rows; NaN if y has only one class."""
-        model, rows = self.model_, self._validated(X, reset=False)
+        model = self.model_
+        rows = self._validated(X, reset=False)
         cohort, _, _ = memory_cohort(rows, self._names, y, None, None, self.schema_, False)
         strangers = np.zeros(len(cohort), np.uint64)
         queries = Rows(cohort.features, cohort.labels, cohort.ids, cohort.sites, strangers)
         scores = score(model, self._gallery, queries, len(self.schema_.classes))
-        return float("nan") if scores is None or scores.auroc is None else scores.auroc
+        if scores is None or scores.auroc is None:
+            return np.nan
+        return scores.auroc
 
     def shards_of(self, ids: Any) -> list[ShardId]:
         """A dry run: the shards that `erase(ids)` would retrain. Nothing changes."""
@@ -205,6 +217,10 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         Args:
             ids: an id or a list of ids; `Patient(site, id)` or "SITE:ID" where two sites share one.
 
+        Returns:
+            The receipt, with the `shards` that retrained and the new `model_sha256`. If too few patients
+            remain for a model, the erasure still succeeds, and `transform` then raises `TrainingError`.
+
         Raises:
             TrainingError: under method "private", the patients are erased but a shard had no release left.
         """
@@ -214,13 +230,14 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         ticket = federation.file_erasure(*patients)
         keys = np.concatenate([keys for slots in places.values() for keys in slots.values()])
         keep = ~self._gallery.belongs_to(keys)
-        self._gallery, self._positions = self._gallery.take(keep), self._positions[keep]
+        self._gallery = self._gallery.take(keep)
+        self._positions = self._positions[keep]
         outcome = federation.run_pending()
         if outcome.pending:
             raise TrainingError(f"The erasure is not complete; fit again. {outcome.pending[0].reason}.")
         # No rows can be added here, so the hashes that keep a patient out are not needed. Old receipts hold
         # the digests of models that knew the patient.
-        cast(MemoryStores, federation.stores).forget_erased()
+        federation.stores.forget_erased()
         federation.coordinator.state.receipts.clear()
         federation.check_accounts(outcome)
         return next(receipt for receipt in outcome.receipts if receipt.ticket == ticket.id)
@@ -247,30 +264,36 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _settings(self) -> Settings:
         """The parameters, checked, with a schema still to come."""
-        by_site = self.n_shards if isinstance(self.n_shards, Mapping) else {}
-        each = None if isinstance(self.n_shards, Mapping) else self.n_shards
-        if not all(isinstance(count, Integral) for count in (*by_site.values(), 1 if each is None else each)):
+        each: Any = self.n_shards
+        by_site: Any = {}
+        if isinstance(each, Mapping):
+            by_site = each
+            each = None
+        if not (isinstance(each, Integral | None) and _all_values_are(Integral, by_site)):
             raise InputError(
                 f"n_shards must be a whole number, a dict of them or None, got {self.n_shards!r}."
             )
-        if not isinstance(self.method, str) and (self.method_params or not isinstance(self.method, Method)):
-            raise InputError(
-                f"method must be a name, or a Method without method_params, got {self.method!r}."
-            )
+        method = self.method
+        if isinstance(method, str):
+            method = load_method(method, self.method_params)
+        elif self.method_params or not isinstance(method, Method):
+            raise InputError(f"method must be a name, or a Method without method_params, got {method!r}.")
         if not isinstance(self.schema, Schema | None):
             raise InputError(f"schema must be a Schema or None, got {type(self.schema).__name__}.")
         levels: Any = {} if self.mask_levels is None else self.mask_levels
-        if not (isinstance(levels, Mapping) and all(isinstance(level, Real) for level in levels.values())):
+        if not _all_values_are(Real, levels):
             raise InputError(f"mask_levels must be a dict of numbers or None, got {levels!r}.")
         seed: Any = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
         return Settings(
             Schema("", (), ()),
-            load_method(self.method, self.method_params) if isinstance(self.method, str) else self.method,
-            seed=int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1)),
-            shards=dict(zip(as_texts(by_site, "n_shards"), map(int, by_site.values()), strict=True)),
+            method,
+            seed=int(seed),
+            shards=_by_site("n_shards", by_site, int),
             shards_per_site=None if each is None else int(each),
             shared_ids=bool(self.shared_ids),
-            mask_levels=dict(zip(as_texts(levels, "mask_levels"), map(float, levels.values()), strict=True)),
+            mask_levels=_by_site("mask_levels", levels, float),
         )
 
     def _validated(self, X: Any, reset: bool) -> Any:
@@ -282,8 +305,8 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         rows: Floats | pd.DataFrame = self._validated(X, reset=False)
         if not isinstance(rows, pd.DataFrame):
             return rows
-        features, notes = raw_features(rows, self._names, self.schema_)
-        _warn(notes)
+        features, messages = raw_features(rows, self._names, self.schema_)
+        _warn(messages)
         return features
 
     def _patients(self, ids: Any) -> list[PatientRef]:
@@ -292,12 +315,33 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             _warn(
                 ["Ids are row positions, not the DataFrame's index; for that, fit with patient_ids=X.index."]
             )
-        given = [ids] if isinstance(ids, str | Patient) or not isinstance(ids, Iterable) else list(ids)
-        return [Patient(*_texts(one)) if isinstance(one, Patient) else _texts([one])[0] for one in given]
+        if isinstance(ids, str | Patient) or not isinstance(ids, Iterable):
+            ids = [ids]
+        return list(map(_patient, ids))
 
 
-def _texts(values: Iterable[Any]) -> Texts:
-    return as_texts(values, "ids")
+def _patient(given: Any) -> PatientRef:
+    if isinstance(given, Patient):
+        return Patient(*as_texts(given, "ids"))
+    return as_texts([given], "ids")[0]
+
+
+def _all_values_are(kind: type, given: Any) -> bool:
+    return isinstance(given, Mapping) and all(isinstance(value, kind) for value in given.values())
+
+
+def _by_site(parameter: str, given: Any, kind: type) -> dict[str, Any]:
+    sites = as_texts(given, parameter)
+    return dict(zip(sites, map(kind, given.values()), strict=True))
+
+
+def _require_sites(parameter: str, named: Iterable[str], sites: Texts) -> None:
+    present = set(sites)
+    for site in named:
+        if site not in present:
+            raise InputError(
+                f"{parameter} names the site {site!r}, which has no row; {suggest(site, present)}"
+            )
 
 
 def _warn(messages: Iterable[str]) -> None:

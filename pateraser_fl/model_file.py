@@ -13,28 +13,35 @@ from typing import Any
 import numpy as np
 
 from pateraser_fl.arrays import Arrays, Floats
-from pateraser_fl.data.decoding import read_bytes
 from pateraser_fl.data.options import ReadOptions
+from pateraser_fl.data.readers.text import read_bytes
 from pateraser_fl.data.reading import FilePath, transform_ready
-from pateraser_fl.data.schema import MAX_FEATURES, Schema
+from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError
 from pateraser_fl.learning.model import Model, declared
 
 FORMAT = 3
 """Format 2 adds an encoder's arrays, and format 3 the schema's scale. All are read alike."""
 
-_MAX_BYTES = 16 * MAX_FEATURES**2
+_MAX_BYTES = 64_000_000
+"""What a compressed file may unpack to: two matrices for 2,000 columns."""
 
 
 @dataclass(frozen=True, eq=False)
 class SavedModel:
-    """A model with the schema that turns raw rows into its columns."""
+    """A model with the schema that turns raw rows into its columns. Later erasures do not reach it.
+
+    Attributes:
+        model: the matrix, its scaling and any encoder.
+        schema: the columns and classes that it was trained with.
+    """
 
     model: Model
     schema: Schema
 
     @property
     def sha256(self) -> str:
+        """The model's digest, as in receipts."""
         return self.model.sha256
 
     def transform(self, rows: Any, options: ReadOptions | None = None) -> Floats:
@@ -48,7 +55,12 @@ class SavedModel:
 
 
 def save_model(path: FilePath, model: Model, schema: Schema) -> None:
-    """Write the file whole or not at all."""
+    """Write a model file for `load_model`, whole or not at all. It holds no row.
+
+    Args:
+        path: the file, usually named model.npz.
+        model, schema: a trained model, and the schema of its settings.
+    """
     model = declared(model)
     about = json.dumps({"schema": schema.to_dict(), "notes": list(model.notes)})
     arrays: dict[str, Any] = {
@@ -68,8 +80,21 @@ def save_model(path: FilePath, model: Model, schema: Schema) -> None:
 
 
 def load_model(path: FilePath) -> SavedModel:
-    """Load a model.npz, or the one in a folder that `--out` wrote."""
-    path = Path(path, "model.npz") if Path(path).is_dir() else Path(path)
+    """Load a model that this or an earlier release saved.
+
+    Args:
+        path: a model.npz, or a folder that `--out` wrote.
+
+    Raises:
+        InputError: the file is damaged, is no model, or is from a newer release.
+
+    Example:
+        >>> model = load_model("run/model.npz")  # doctest: +SKIP
+        >>> points = model.transform("new-patients.csv")  # doctest: +SKIP
+    """
+    path = Path(path)
+    if path.is_dir():
+        path /= "model.npz"
     content = read_bytes(path)
     try:
         return _checked(_arrays(content), path)
@@ -90,14 +115,16 @@ def _arrays(content: bytes) -> Arrays:
 
 
 def _checked(arrays: Arrays, path: Path) -> SavedModel:
-    if (version := int(arrays["format"])) > FORMAT:
+    version = int(arrays["format"])
+    if version > FORMAT:
         raise InputError(
             f"{path} has format {version}, from a newer release; upgrade PatEraser-FL to read it."
         )
     about = str(arrays["about"])
     facts = json.loads(about)
     model = Model.from_arrays(arrays, tuple(facts["notes"]))
-    if version < (1 if model.is_linear else 2) or str(arrays["checksum"]) != _checksum(model, about):
+    first_format = 1 if model.is_linear else 2
+    if version < first_format or str(arrays["checksum"]) != _checksum(model, about):
         raise ValueError("changed since it was saved")
     schema = Schema.from_dict(facts["schema"])
     shape = (len(schema.feature_names),)

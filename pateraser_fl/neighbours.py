@@ -48,31 +48,40 @@ def nearest(
     """The k nearest gallery rows of each query: (q, k) positions, and their Euclidean distances.
 
     Args:
+        gallery, queries: (n, d) and (q, d) points.
         patients: the patient keys of the gallery and of the queries; a query never finds its own patient.
         advance: called with the number of queries done, after each block.
 
     Returns:
         Where fewer than k rows can be found, position -1 at distance infinity.
     """
-    positions, distances = np.full((len(queries), k), -1), np.full((len(queries), k), np.inf)
+    positions = np.full((len(queries), k), -1)
+    distances = np.full(positions.shape, np.inf)
     if not (len(gallery) and len(queries) and k):
         return positions, distances
     wanted = k
-    if patients is not None and len(own := patients[0][np.isin(*patients)]):
-        wanted += int(np.unique(own, return_counts=True)[1].max())
+    if patients is not None:
+        gallery_keys, query_keys = patients
+        _, own_rows = np.unique(gallery_keys[np.isin(*patients)], return_counts=True)
+        wanted += int(own_rows.max(initial=0))
     order, copies = identical_rows(gallery)
     kept = np.sort(order[copies < wanted])  # of many identical rows, only the first few can be found
     tree = Tree(gallery, kept)
     for block, asked, rows, squared in tree.nearest(queries, wanted):
         if patients is not None:
-            other = patients[0][rows] != patients[1][block][asked]
-            asked, rows, squared = asked[other], rows[other], squared[other]
+            other = gallery_keys[rows] != query_keys[block][asked]
+            asked = asked[other]
+            rows = rows[other]
+            squared = squared[other]
+        # Sort the pairs by query, then by distance, then by row; and keep each query's first k.
         order = np.argsort(rows)
-        order = order[np.lexsort(((squared[order] / tree.unit**2).round(_DECIMALS), asked[order]))]
+        rounded = (squared[order] / tree.unit**2).round(_DECIMALS)
+        order = order[np.lexsort((rounded, asked[order]))]
         rank = np.arange(len(order)) - _starts(asked, len(block))[asked[order]]
-        order, rank = order[rank < k], rank[rank < k]
-        positions[block[asked[order]], rank] = rows[order]
-        distances[block[asked[order]], rank] = np.sqrt(squared[order])
+        order = order[rank < k]
+        cells = (block[asked[order]], rank[rank < k])
+        positions[cells] = rows[order]
+        distances[cells] = np.sqrt(squared[order])
         if advance:
             advance(len(block))
     positions[np.isinf(distances)] = -1
@@ -110,7 +119,8 @@ class Tree:
     """
 
     def __init__(self, gallery: Floats, rows: Ints) -> None:
-        self._gallery, self._rows = gallery, rows.copy()
+        self._gallery = gallery
+        self._rows = rows.copy()
         sample = gallery[:: len(gallery) // 1024 + 1]
         typical = np.abs(sample).mean()
         self.unit = float(2.0 ** np.round(np.log2(typical))) if typical > 0 else 1.0
@@ -122,22 +132,26 @@ class Tree:
 
     def nearest(self, queries: Floats, k: int) -> Iterator[Pairs]:
         """Each query's k nearest rows, with any that tie with them and perhaps a few more."""
-        k, points = min(k, len(self._rows)), self._single(queries)
+        k = min(k, len(self._rows))
+        points = self._single(queries)
         # The k-th nearest of some nearby rows bounds the search. More rows cost more, but bound it better.
-        enough, limits, order = math.isqrt(k * len(self._rows)) // 2 + k, np.empty(len(points)), []
+        enough = math.isqrt(k * len(self._rows)) // 2 + k
+        limits = np.empty(len(points))
+        order = []
         for start, stop, at in self._homes(self._root, points, np.arange(len(points)), enough):
             order.append(at)
             for part in _parts(at, 4 * _CACHED_CELLS // (stop - start)):
                 rough = self._rough(_with_ones(points[part]), start, stop)
                 rough.partition(k - 1)
                 limits[part] = rough[:, k - 1]
-        norms = np.einsum("qd,qd->q", points, points, dtype=np.float64)
+        norms = _squared_norms(points)
         limits = self._widened(limits + norms, norms)
         for block in _parts(np.concatenate(order), _CELLS // enough):
             asked, rows, rough = self._screened(points[block], limits[block])
             # The bits of a float from 0 up sort as it does, so one sort of integers ranks every query's rows.
-            ranked = np.sort(asked << 32 | rough.view(np.int32))[_starts(asked, len(block)) + k - 1]
-            last = self._widened(ranked.astype(np.int32).view(np.float32), norms[block])
+            ranked = np.sort(asked << 32 | rough.view(np.int32))
+            kth = ranked[_starts(asked, len(block)) + k - 1]
+            last = self._widened(kth.astype(np.int32).view(np.float32), norms[block])
             close = rough <= self._widened(last, norms[block])[asked]
             yield self._measured(queries, block, asked[close], rows[close])
 
@@ -156,13 +170,16 @@ class Tree:
         rows = self._rows[start:stop]
         if len(rows) <= _LEAF_ROWS:
             return _Node(start, stop)
-        column = int(points[rows[:: len(rows) // 256]].var(axis=0, dtype=np.float64).argmax())
+        sample = points[rows[:: len(rows) // 256]]
+        column = int(sample.var(axis=0, dtype=np.float64).argmax())
         values = points[rows, column]
         left = values <= values.mean()
-        if not len(rows) // 32 < left.sum() < len(rows) - len(rows) // 32:  # the tree would grow deep
-            left = np.zeros(len(rows), bool)
-            left[np.argpartition(values, len(rows) // 2)[: len(rows) // 2]] = True
-        rows[:], middle = np.concatenate([rows[left], rows[~left]]), start + int(left.sum())
+        if min(left.sum(), (~left).sum()) <= len(rows) // 32:  # the tree would grow deep
+            half = len(rows) // 2
+            left[:] = False
+            left[np.argpartition(values, half)[:half]] = True
+        rows[:] = np.concatenate([rows[left], rows[~left]])
+        middle = start + int(left.sum())
         children = self._split(points, start, middle), self._split(points, middle, stop)
         return _Node(start, stop, column, float(values[left].max()), float(values[~left].min()), children)
 
@@ -179,9 +196,10 @@ class Tree:
 
     def _screened(self, points: np.ndarray, limits: Floats) -> tuple[Ints, Ints, np.ndarray]:
         """The pairs that may be within each query's squared limit, with their rough squared distances."""
-        norms = np.einsum("qd,qd->q", points, points, dtype=np.float64)
+        norms = _squared_norms(points)
         limits = self._widened(limits, norms)
-        bars, terms = (limits - norms).astype(np.float32)[:, None], _with_ones(points)
+        bars = (limits - norms).astype(np.float32)[:, None]
+        terms = _with_ones(points)
         found = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))]
         gaps = np.zeros(points.shape[::-1])  # squared, from each query to the node's cell, by column
 
@@ -194,13 +212,14 @@ class Tree:
                     asked = hits // size
                     found.append((part[asked], hits - asked * size + node.start, rough.take(hits)))
                 return
-            values, before = points[at, node.column].astype(np.float64), gaps[node.column, at]
-            for child, gap in zip(
-                node.children, (values - node.left_end, node.right_start - values), strict=True
-            ):
+            values = points[at, node.column].astype(np.float64)
+            before = gaps[node.column, at]
+            child_gaps = (values - node.left_end, node.right_start - values)
+            for child, gap in zip(node.children, child_gaps, strict=True):
                 gaps[node.column, at] = now = np.maximum(before, np.maximum(gap, 0) ** 2)
                 left_over = room - (now - before)
-                if (near := left_over >= 0).any():
+                near = left_over >= 0
+                if near.any():
                     visit(child, at[near], left_over[near])
             gaps[node.column, at] = before
 
@@ -224,7 +243,10 @@ class Tree:
         return (squared + 3 * rounding * norms + 10.0**-_DECIMALS) * (1 + 4 * rounding)
 
     def _measured(self, queries: Floats, block: Ints, asked: Ints, rows: Ints) -> Pairs:
-        rows, squared, own = self._rows[rows], np.empty(len(rows)), queries[block]
+        """The pairs with their exact squared distances, and with the gallery's own row numbers."""
+        rows = self._rows[rows]
+        squared = np.empty(len(rows))
+        own = queries[block]
         step = _CACHED_CELLS // (4 * queries.shape[1]) + 1
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
@@ -241,12 +263,17 @@ class Tree:
         return np.clip(single, -1e16, 1e16, out=single)
 
 
+def _squared_norms(points: np.ndarray) -> Floats:
+    return np.einsum("qd,qd->q", points, points, dtype=np.float64)
+
+
 def _with_ones(points: np.ndarray) -> np.ndarray:
     return np.column_stack([points, np.ones(len(points), np.float32)])
 
 
 def _parts(positions: Ints, size: int) -> list[Ints]:
-    return [positions[start : start + max(size, 1)] for start in range(0, len(positions), max(size, 1))]
+    size = max(size, 1)
+    return [positions[start : start + size] for start in range(0, len(positions), size)]
 
 
 def _starts(asked: Ints, n_queries: int) -> Ints:

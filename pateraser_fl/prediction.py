@@ -57,7 +57,8 @@ def wilson_interval(events: Ints, total: Ints) -> tuple[Floats, Floats]:
     """The 95% interval of a share (Wilson, 1927); from 0 to 1 where the total is 0."""
     z = 1.96
     middle = (events + z**2 / 2) / (total + z**2)
-    half = z * np.sqrt(events * (total - events) / np.maximum(total, 1) + z**2 / 4) / (total + z**2)
+    variance = events * (total - events) / np.maximum(total, 1)
+    half = z * np.sqrt(variance + z**2 / 4) / (total + z**2)
     return np.maximum(middle - half, 0), np.minimum(middle + half, 1)
 
 
@@ -68,7 +69,9 @@ def enough_voters(class_rows: Ints) -> int:
     """
     total = int(class_rows.sum())
     rarest = min(class_rows[class_rows > 0].min() / total, 0.5)
-    return max(1, min(max(round(math.sqrt(total / (rarest * (1 - rarest)))), _FEWEST_VOTERS), total // 8))
+    wanted = round(math.sqrt(total / (rarest * (1 - rarest))))
+    wanted = max(wanted, _FEWEST_VOTERS)
+    return max(1, min(wanted, total // 8))
 
 
 def chosen_radii(counts: Ints, voters: int) -> Ints:
@@ -80,28 +83,30 @@ class Voters:
     """One or more rows under a model, which answer queries of (q, d) encoded rows with counts."""
 
     def __init__(self, model: Model, rows: Rows, n_classes: int) -> None:
-        self._model, self._radii = model, _LADDER * (np.square(model.matrix).sum() or 1.0)
+        self._model = model
+        self._radii = _LADDER * (np.square(model.matrix).sum() or 1.0)
         points = model.transform(rows.features)
         order, copies = identical_rows(points)
         # Identical rows are searched as one, which holds the votes of all.
         self._votes = np.zeros((len(rows), n_classes))
-        np.add.at(self._votes, (order[np.arange(len(rows)) - copies], rows.labels[order]), 1)
+        first_copy = order[np.arange(len(rows)) - copies]
+        np.add.at(self._votes, (first_copy, rows.labels[order]), 1)
         self._tree = Tree(points, order[copies == 0])
 
     def count_by_radius(self, queries: Floats, voters: int) -> Ints:
         """(q, radii) how many rows lie within each radius, counting no further than `voters`."""
-        counts, sizes = np.zeros((len(queries), N_RADII), np.int64), self._votes.sum(axis=1)
-        for block, asked, rows, squared in self._tree.nearest(self._model.transform(queries), voters):
+        points = self._model.transform(queries)
+        counts = np.zeros((len(queries), N_RADII), np.int64)
+        sizes = self._votes.sum(axis=1)
+        for block, asked, rows, squared in self._tree.nearest(points, voters):
             cells = asked * N_RADII + self._radii.searchsorted(squared)
             counts[block] = np.bincount(cells, sizes[rows], len(block) * N_RADII).reshape(-1, N_RADII)
         return np.minimum(counts.cumsum(axis=1), voters)
 
     def count_by_class(self, queries: Floats, radii: Ints, voters: int) -> Ints:
         """(q, c) how many rows of each class lie within each query's radius, given by its place."""
-        counts, points = (
-            np.zeros((len(queries), self._votes.shape[1]), np.int64),
-            self._model.transform(queries),
-        )
+        points = self._model.transform(queries)
+        counts = np.zeros((len(queries), self._votes.shape[1]), np.int64)
         for block, asked, rows, _ in self._tree.within(points, self._radii[radii], voters):
             for number, votes in enumerate(self._votes.T):
                 counts[block, number] = np.bincount(asked, votes[rows], len(block))
@@ -115,9 +120,17 @@ def predict_risks(
     n_classes: int,
     advance: Callable[[int], None] | None = None,
 ) -> Risks:
-    """The vote over rows at hand. Counts add up, so it equals the vote over sites that hold them."""
+    """The vote over rows at hand. Counts add up, so it equals the vote over sites that hold them.
+
+    Args:
+        model, gallery: the metric, and the rows that vote.
+        queries: (q, d) encoded rows.
+        n_classes: of the schema.
+        advance: called with the number of queries done, after each block.
+    """
     class_rows = np.bincount(gallery.labels, minlength=n_classes)
-    voters, wanted = Voters(model, gallery, n_classes), enough_voters(class_rows)
+    voters = Voters(model, gallery, n_classes)
+    wanted = enough_voters(class_rows)
     votes = np.zeros((len(queries), n_classes), np.int64)
     for start in range(0, len(queries), _QUERIES_A_BLOCK):
         block = queries[start : start + _QUERIES_A_BLOCK]

@@ -44,6 +44,7 @@ class Scores:
     auroc_replicates: tuple[float | None, ...] = ()
 
     def headline(self) -> dict[str, float | None]:
+        """The four scores that tables show, by name."""
         return {name: getattr(self, name) for name in HEADLINE}
 
     def to_arrays(self) -> Arrays:
@@ -52,6 +53,7 @@ class Scores:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
+        """The inverse of `to_arrays`."""
         values: dict[str, Any] = {
             name: tuple(map(_defined, array)) if array.ndim else _defined(array)
             for name, array in arrays.items()
@@ -79,9 +81,22 @@ def score(
     """Search the gallery for each query, ties in hash order. None if there is nothing to search or score.
 
     Args:
+        model: the metric.
+        gallery: the rows to search, usually the training rows.
+        queries: the rows to score. None finds a row of its own patient.
+        n_classes: of the schema.
         max_queries: score only that many rows, those of the lowest-hash patients.
         advance: called with the number of queries done, after each block.
         voters: how many rows vote, where the gallery is only the nearest part of a larger one.
+
+    Example:
+        >>> from pateraser_fl import Federation, Settings
+        >>> from simulations.hospitals import Hospital, generate_cohort
+        >>> cohort = generate_cohort([Hospital("north", 500)], seed=0)
+        >>> federation = Federation.create(cohort, Settings(cohort.schema, test_share=0.2))
+        >>> _ = federation.train()
+        >>> score(federation.model, federation.training_rows(), federation.held_out_rows(), 2).auroc > 0.5
+        True
     """
     if not (len(gallery) and len(queries)):
         return None
@@ -94,19 +109,20 @@ def score(
         patients=(gallery.keys, queries.keys[asked]),
         advance=advance,
     )
-    labels, classes = queries.labels[asked], np.where(found < 0, -1, gallery.labels[found])
+    labels = queries.labels[asked]
+    classes = np.where(found < 0, -1, gallery.labels[found])
     hits = classes == labels[:, None]
     votes = np.column_stack([(classes[:, :voters] == c).sum(axis=1) for c in range(n_classes)])
     aurocs = tuple(auroc(votes[:, c], labels == c) for c in range(n_classes))
     defined = [value for value in aurocs if value is not None]
+    among_ten = (found[:, :10] >= 0).sum(axis=1).clip(1)
+    first_hits = [hits[labels == c, 0] for c in range(n_classes)]
     return Scores(
         recall_at_1=float(hits[:, 0].mean()),
         recall_at_2=float(hits[:, :2].any(axis=1).mean()),
-        precision_at_10=float((hits[:, :10].sum(axis=1) / (found[:, :10] >= 0).sum(axis=1).clip(1)).mean()),
+        precision_at_10=float((hits[:, :10].sum(axis=1) / among_ten).mean()),
         auroc=sum(defined) / len(defined) if defined else None,
-        class_recall_at_1=tuple(
-            float(hits[labels == c, 0].mean()) if (labels == c).any() else None for c in range(n_classes)
-        ),
+        class_recall_at_1=tuple(fmean(own) if len(own) else None for own in first_hits),
         class_auroc=aurocs,
         queries=len(labels),
         class_queries=tuple(np.bincount(labels, minlength=n_classes).tolist()),
@@ -118,9 +134,9 @@ def auroc(votes: Ints, positive: Bools) -> float | None:
     """The chance that a positive has more votes than a negative, ties counting half. None without both."""
     if positive.all() or not positive.any():
         return None
-    positives, negatives = (
-        np.bincount(votes[side], minlength=votes.max() + 1) for side in (positive, ~positive)
-    )
+    everyone = np.bincount(votes)
+    positives = np.bincount(votes[positive], minlength=len(everyone))
+    negatives = everyone - positives
     below = np.cumsum(negatives) - negatives / 2
     return float(positives @ below / (positives.sum() * negatives.sum()))
 
@@ -131,13 +147,18 @@ def auroc_replicates(votes: Ints | Floats, labels: Ints, keys: Keys) -> tuple[fl
     A patient's group follows from their key, so it is the same under every model. All are None unless two
     classes have `FEWEST_EVENTS` rows, and every class has rows in two groups.
     """
-    counts, groups = np.bincount(labels), keys % JACKKNIFE_GROUPS
+    counts = np.bincount(labels)
+    groups = keys % JACKKNIFE_GROUPS
     present = np.flatnonzero(counts)
     if (counts >= FEWEST_EVENTS).sum() < 2 or any(np.ptp(groups[labels == c]) == 0 for c in present):
         return (None,) * JACKKNIFE_GROUPS
     ranks = {c: np.unique(votes[:, c], return_inverse=True)[1] for c in present}
-    kept = (groups != group for group in range(JACKKNIFE_GROUPS))
-    return tuple(fmean(auroc(ranks[c][at], labels[at] == c) or 0.0 for c in present) for at in kept)
+    replicates = []
+    for group in range(JACKKNIFE_GROUPS):
+        kept = groups != group
+        aurocs = [auroc(ranks[c][kept], labels[kept] == c) or 0.0 for c in present]
+        replicates.append(fmean(aurocs))
+    return tuple(replicates)
 
 
 def _defined(value: Any) -> float | None:

@@ -9,8 +9,8 @@ from typing import Any
 
 import tomli_w
 
-from pateraser_fl.data.decoding import decode
-from pateraser_fl.data.schema_table import from_table, from_trusted_table
+from pateraser_fl.data.readers.text import decode
+from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError
 from pateraser_fl.methods.registry import (
     load_method,
@@ -51,6 +51,7 @@ class _SettingsKeys:
 
 
 def settings_to_dict(settings: Settings) -> dict[str, Any]:
+    """Plain values for TOML or JSON, in this release's format."""
     scalars = {key: getattr(settings, key) for key in _SCALARS if getattr(settings, key) is not None}
     return {
         "format": FORMAT,
@@ -80,7 +81,7 @@ def settings_from_dict(table: Mapping[str, Any], trusted: bool = False) -> Setti
     if "anchors_per_class" in keys.method_settings.keys() - options.keys():
         warnings.warn(_NO_ANCHORS.format(keys.method), stacklevel=2)
     return Settings(
-        schema=(from_trusted_table if trusted else from_table)(keys.schema),
+        schema=Schema.from_dict(keys.schema, trusted),
         method=load_method(keys.method, options),
         shards=dict(keys.shards),
         mask_levels=dict(keys.mask_levels),
@@ -98,21 +99,29 @@ def method_settings(table: Mapping[str, Any]) -> dict[str, Any]:
     if table.get("format") == FORMAT:
         return options
     # A table without a format was written by hand, so it gets today's defaults.
-    if table.get("format") == 1:
-        from pateraser_fl.methods.private.method import Private
-
-        if issubclass(method_class(name), Private):
-            options = {"noise": "independent", "releases": 100, "versions": 1} | options
+    if table.get("format") == 1 and method_class(name).has_budget:
+        options = {"noise": "independent", "releases": 100, "versions": 1} | options
     return without_retired(name, options)
 
 
 def settings_toml(settings: Settings, simulation: Mapping[str, Any] | None = None) -> str:
-    """The text of a settings file."""
-    return tomli_w.dumps(settings_to_dict(settings) | ({"simulation": simulation} if simulation else {}))
+    """The text of a settings file, with the simulator's own table if one is given."""
+    table = settings_to_dict(settings)
+    if simulation:
+        table["simulation"] = simulation
+    return tomli_w.dumps(table)
 
 
 def load_settings(path: str | Path) -> Settings:
-    """Read a settings.toml. An error names the file and the wrong key."""
+    """Read a settings.toml that this or an earlier release saved, or that a person wrote.
+
+    Raises:
+        InputError: names the file and the wrong key.
+
+    Example:
+        >>> settings = load_settings("run/settings.toml")  # doctest: +SKIP
+        >>> cohort = read_cohort("patients.csv", schema=settings.schema).cohort  # doctest: +SKIP
+    """
     table = read_toml(path)
     try:
         return settings_from_dict(table)
@@ -127,6 +136,6 @@ def read_toml(path: str | Path) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror}); check the path.") from None
     try:  # TOML is UTF-8, but PowerShell and Notepad also save UTF-16 and Windows-1252
-        return tomllib.loads(decode(content, str(path), advice="save it as UTF-8")[0])
+        return tomllib.loads(decode(content, str(path), advice="save it as UTF-8").text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not TOML ({error}); correct it there.") from None

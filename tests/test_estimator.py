@@ -262,7 +262,7 @@ def test_method_settings_and_ranges_have_their_effect():
         ({}, {"y": np.zeros(200)}, "one class"),
         ({}, {"patient_ids": IDS[:5]}, "one value a row"),
         ({}, {"sites": [None] * 200}, "sites has no value at position 0"),
-        ({}, {"X": np.zeros((200, 2001))}, "limit is 2000"),
+        ({}, {"X": np.zeros((200, 2001))}, "limit of method exact is 2,000"),
     ],
 )
 def test_bad_input_is_refused_and_leaves_it_unfitted(params, given, message):

@@ -56,6 +56,7 @@ def test_a_newer_changed_or_pickled_file_is_refused(saved, change, message):
         load_model(saved[0])
 
 
+@pytest.mark.slow
 def test_no_damaged_byte_gives_another_model_or_a_traceback(saved):
     path, model, _ = saved
     content, refused = path.read_bytes(), 0
@@ -79,6 +80,7 @@ def test_a_file_of_every_format_keeps_its_digest_and_its_points(name, tmp_path):
     assert loaded.sha256 == load_model(tmp_path / "again.npz").sha256 == AS_WRITTEN[name]["sha256"]
 
 
+@pytest.mark.slow
 def test_a_new_process_finds_the_encoders_of_the_built_in_methods():
     code = "import sys, pateraser_fl; print(*(pateraser_fl.load_model(one).sha256 for one in sys.argv[1:]))"
     printed = subprocess.check_output(

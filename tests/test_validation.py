@@ -1,4 +1,5 @@
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
@@ -40,29 +41,32 @@ def test_text_from_flags_is_converted():
 
 
 @pytest.mark.parametrize(
-    ("step", "message"),
+    ("step", "key", "words"),
     [
-        ({"knd": "join"}, "Unknown key 'x.steps[1].knd'; did you mean 'kind'?"),
-        ({}, "Key 'x.steps[1].kind' is missing; choose from erase, join."),
-        ({"kind": "jion"}, "Key 'x.steps[1].kind' cannot be 'jion'; did you mean 'join'?"),
-        ({"kind": "join", "count": "3"}, "Key 'x.steps[1].count' must be a whole number, got '3'."),
-        ({"kind": "join", "count": True}, "Key 'x.steps[1].count' must be a whole number, got True."),
-        ({"kind": "join", "count": 0}, "Key 'x.steps[1].count' must be at least 1, got 0."),
-        ({"kind": "join", "count": 13}, "Not 13."),
-        ({"kind": "join", "at": [0, 2]}, "Key 'x.steps[1].at' must be at most 1, got 2."),
-        ({"kind": "join", "at": []}, "Key 'x.steps[1].at' is empty; fill it or leave it out."),
-        ({"kind": "join", "at": -math.inf}, "Key 'x.steps[1].at' must be a finite number, got -inf."),
-        ({"kind": "join", "who": 1.5}, "Key 'x.steps[1].who' must be a whole number or text, got 1.5."),
-        (3, "Key 'x.steps' must be a table, got 3."),
+        ({"knd": "join"}, ".knd", "Unexpected"),
+        ({}, ".kind", "required"),
+        ({"kind": "jion"}, ".kind", "'erase' or 'join'"),
+        ({"kind": "join", "count": "3"}, ".count", "integer"),
+        ({"kind": "join", "count": True}, ".count", "integer"),
+        ({"kind": "join", "count": 0}, ".count", "or equal to 1"),
+        ({"kind": "join", "at": [0, 2]}, ".at[2]", "or equal to 1"),
+        ({"kind": "join", "at": []}, ".at", "at least 1 item"),
+        ({"kind": "join", "at": -math.inf}, ".at[1]", "finite"),
+        ({"kind": "join", "who": 1.5}, ".who.str", "string"),
+        (3, "", "object"),
     ],
 )
-def test_an_error_is_one_sentence_that_names_the_key(step, message):
-    with pytest.raises(InputError) as caught:
+def test_an_error_is_one_line_that_names_the_key(step, key, words):
+    with pytest.raises(InputError, match=re.escape(f"Key 'x.steps[1]{key}': ") + f"[^.]*{words}") as caught:
         validate(Script, {"steps": [step]}, "x")
-    assert str(caught.value) == message
+    assert "\n" not in str(caught.value)
 
 
-@pytest.mark.parametrize("table", [{"last": {"cont": 1}}, {"named": {"a": {"cont": 1}}}])
-def test_keys_are_suggested_inside_optional_and_named_tables(table):
-    with pytest.raises(InputError, match="did you mean 'count'"):
-        validate(Script, table)
+def test_a_dataclass_speaks_for_itself():
+    with pytest.raises(InputError, match=r"^Not 13\.$"):
+        validate(Script, {"last": {"kind": "join", "count": 13}})
+
+
+def test_keys_are_named_inside_optional_and_named_tables():
+    with pytest.raises(InputError, match=r"named\.a\.cont.*last\.cont"):
+        validate(Script, {"named": {"a": {"cont": 1}}, "last": {"cont": 1}})

@@ -27,6 +27,7 @@ def csv_cell(value: object) -> object:
     if not isinstance(value, str):
         return value
     text = printable(value).replace("\n", " ")
-    runs = text.lstrip().startswith(_FORMULA_STARTS) and not _PLAIN_NUMBER.fullmatch(text)
+    if text.lstrip().startswith(_FORMULA_STARTS) and not _PLAIN_NUMBER.fullmatch(text):
+        text = f"'{text}"
     # Where the list separator is a semicolon, a spreadsheet starts a new cell there.
-    return re.sub(r";(?=[\s\"]*[-=+@])", ";'", f"'{text}" if runs else text)
+    return re.sub(r";(?=[\s\"]*[-=+@])", ";'", text)

@@ -1,22 +1,31 @@
 """The options that say where the patients are and how to read them."""
 
-import argparse
 import csv
-from collections.abc import Callable, Iterable, Mapping
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pateraser_fl.cli.options import Options, dict_option, flag_name, list_option, option, options_class, pair
+from pateraser_fl.cli.options import (
+    Options,
+    as_list,
+    dict_option,
+    flag_name,
+    list_option,
+    option,
+    options_class,
+    pair,
+)
 from pateraser_fl.cli.shell import comma_list
 from pateraser_fl.data.frames import pd
 from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.reading import Reading, frame_cohort, read_cohort
 from pateraser_fl.data.schema import Schema
 
-_FOR_READER = [one.name for one in fields(ReadOptions) if one.name not in ("site_name", "shared_ids")]
+_FOR_READER = {declared.name for declared in fields(ReadOptions)} - {"site_name", "shared_ids"}
 _MARKS = {"point": ".", "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -36,11 +45,9 @@ def _ranges(text: str) -> list[tuple[str, tuple[float, float]]]:
     ranges = []
     for entry in _items(text):
         name, _, bounds = entry.rpartition("=")
-        try:
-            low, high = map(float, bounds.split(":") if name else ())
-        except ValueError:
-            raise argparse.ArgumentTypeError(f"must be COL=LOW:HIGH, got {entry!r}") from None
-        ranges.append((name.strip(), (low, high)))
+        if not name:
+            raise ArgumentTypeError(f"must be COL=LOW:HIGH, got {entry!r}")
+        ranges.append(_range((name.strip(), bounds)))
     return ranges
 
 
@@ -49,16 +56,16 @@ def _range(given: Any) -> tuple[str, tuple[float, float]]:
     try:
         low, high = map(float, bounds.split(":") if isinstance(bounds, str) else bounds)
     except (TypeError, ValueError):
-        raise argparse.ArgumentTypeError(f"must give {name!r} as [LOW, HIGH], got {bounds!r}") from None
+        raise ArgumentTypeError(f"must give {name!r} as [LOW, HIGH] or LOW:HIGH, got {bounds!r}") from None
     return name, (low, high)
 
 
 def _data(given: Any) -> "tuple[Path, ...] | pd.DataFrame":
     if isinstance(given, pd.DataFrame):
         return given
-    paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    paths = as_list(given)
     if not paths or not all(isinstance(path, str | PathLike) for path in paths):
-        raise argparse.ArgumentTypeError("must be a path, a list of paths or a DataFrame")
+        raise ArgumentTypeError("must be a path, a list of paths or a DataFrame")
     return tuple(map(Path, paths))
 
 
@@ -71,19 +78,36 @@ _names: Callable[..., Any] = partial(list_option, parse=_items, may_be_empty=Tru
 class FormatOptions(Options):
     """What cannot always be told from a file."""
 
-    columns: tuple[str, ...] = _names("the names, if there is no header", "A,B,C", action="store", **_FORMAT)
-    separator: str | None = option("a character, tab or space", "CHAR", _mark, **_FORMAT)
-    decimal: str | None = option("point or comma: how to read 1,234", "MARK", _mark, **_FORMAT)
-    encoding: str | None = option("of text that is not Unicode, such as cp1250", "NAME", **_FORMAT)
-    sheet: str | None = option("the sheet of a workbook", "NAME", **_FORMAT)
-    skip_rows: int | None = option("the lines above the header", "N", int, **_FORMAT)
+    columns: tuple[str, ...] = _names(
+        "the names, for files without a header", "A,B,C", action="store", **_FORMAT
+    )
+    separator: str | None = option(
+        "a character, tab or space; commas, semicolons, tabs, bars and spaces are detected",
+        "CHAR",
+        _mark,
+        **_FORMAT,
+    )
+    decimal: str | None = option(
+        "point or comma: how to read 1,234 where the file does not show it", "MARK", _mark, **_FORMAT
+    )
+    encoding: str | None = option(
+        "of text that is neither Unicode nor Windows-1252, such as cp1250", "NAME", **_FORMAT
+    )
+    sheet: str | None = option("for a workbook with several tables", "NAME", **_FORMAT)
+    skip_rows: int | None = option(
+        "the lines above the header, or with --columns above the first patient; 0 overrides a saved value",
+        "N",
+        int,
+        **_FORMAT,
+    )
 
     @property
     def file_flags(self) -> list[str]:
         """The flags in use that make sense only with `--data`."""
-        return [flag_name(name) for name in _FOR_READER if name in self.given()]
+        return [flag_name(name) for name in self.given() if name in _FOR_READER]
 
     def read_options(self, *, site_name: str | None = None, shared_ids: bool = False) -> ReadOptions:
+        """These options for `read_cohort`, with the two that other groups of flags hold."""
         given = {name: value for name, value in self.given().items() if name in _FOR_READER}
         return ReadOptions(**given, site_name=site_name, shared_ids=shared_ids)
 
@@ -93,7 +117,7 @@ class TableOptions(Options):
     """The user's table, and the roles of its columns."""
 
     data: "tuple[Path, ...] | pd.DataFrame | None" = list_option(
-        "CSV, Excel, Parquet, Stata, SPSS, SAS or ARFF; several files are several sites",
+        "CSV, Excel, Parquet, Stata, SPSS, SAS or ARFF; columns are matched by name",
         "FILE",
         default=None,
         type=Path,
@@ -101,14 +125,23 @@ class TableOptions(Options):
         convert=_data,
         **_PATIENTS,
     )
-    label: str | None = option("the outcome that similar patients share", "COL", **_PATIENTS)
+    label: str | None = option("the outcome; rows without one are left out and counted", "COL", **_PATIENTS)
     id: str | None = option("the patient's id (default: the row number, from 1)", "COL", **_PATIENTS)
-    site: str | None = option("the hospital (default: one site a file)", "COL", **_PATIENTS)
-    features: tuple[str, ...] = _names("use only these columns", "A,B", may_be_empty=False)
-    drop: tuple[str, ...] = _names("leave these columns out", "A,B")
+    site: str | None = option(
+        "the hospital, 'unknown' where blank (default: each file is a site named after it; a lone one is "
+        "'hospital')",
+        "COL",
+        **_PATIENTS,
+    )
+    features: tuple[str, ...] = _names(
+        "use only these columns, even if they look like ids or dates", "A,B", may_be_empty=False
+    )
+    drop: tuple[str, ...] = _names(
+        """leave these columns out; a name with a comma goes in quotes: '"Height, cm",notes'""", "A,B"
+    )
     categories: tuple[str, ...] = _names("columns whose numbers are codes, not amounts", "A,B")
     missing: tuple[str, ...] = _names(
-        "further marks of a missing cell, for all columns or for one", "V,COL=V"
+        "more marks of a missing cell: --missing=-999,chol=0; a bare 0 or 1 spares the label", "V,COL=V"
     )
     positive: tuple[str, ...] = _names(
         "make two classes: these label values, or a test such as '>0', against the rest", "V,V"
@@ -128,6 +161,7 @@ class DataOptions(FormatOptions, TableOptions):
 
     @property
     def files(self) -> tuple[Path, ...]:
+        """The paths in `data`; none for a DataFrame."""
         return self.data if isinstance(self.data, tuple) else ()
 
     def read(
@@ -139,8 +173,9 @@ class DataOptions(FormatOptions, TableOptions):
             reading = frame_cohort(self.data, how, schema)
         else:
             reading = read_cohort(self.files, how, schema)
-        cohort = reading.cohort
-        return replace(reading, cohort=replace(cohort, schema=self.with_ranges(cohort.schema)))
+        cohort = replace(reading.cohort, schema=self.with_ranges(reading.cohort.schema))
+        return replace(reading, cohort=cohort)
 
     def with_ranges(self, schema: Schema) -> Schema:
-        return schema.with_ranges(self.range) if self.range else schema
+        """The schema with the bounds of `--range`."""
+        return schema.with_ranges(self.range)

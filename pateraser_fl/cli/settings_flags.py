@@ -10,6 +10,7 @@ from pateraser_fl.cli.options import Options, dict_option, option, options_class
 from pateraser_fl.cli.shell import at_least
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError
+from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.method import Method
 from pateraser_fl.methods.registry import CATALOGUE, load_method, method_name, method_options
 from pateraser_fl.settings import Settings
@@ -32,7 +33,10 @@ class SettingsOptions(Options):
 
     shared_ids: bool = switch("one id at two sites is one patient", group="settings", table="data")
     shards: int | None = _setting(
-        "shards per site (default: 1 to 20, by the site's size)", "K", at_least(1), table="settings"
+        "shards per site (default: the most of 1, 2, 5, 10 and 20 that leaves 2,000 patients in each)",
+        "K",
+        at_least(1),
+        table="settings",
     )
     epsilon: str | None = _setting("method private: a patient's lifetime epsilon", "E")
     delta: str | None = _setting("method private: a patient's lifetime delta", "D")
@@ -47,28 +51,33 @@ class SettingsOptions(Options):
 
     @property
     def saved_schema(self) -> Schema | None:
-        return None if self.saved is None else self.saved.schema
+        """The schema in that file."""
+        return self.saved.schema if self.saved else None
 
     @property
     def ids_are_shared(self) -> bool:
+        """By the flag or by the saved settings."""
         return self.shared_ids or (self.saved is not None and self.saved.shared_ids)
 
     @property
     def privacy(self) -> dict[str, Any]:
         """The settings of method `private` that have flags of their own."""
-        return {name: value for name in ("epsilon", "delta", "releases") if (value := getattr(self, name))}
+        given = self.given()
+        return {name: given[name] for name in ("epsilon", "delta", "releases") if name in given}
 
     def choose_settings(self, schema: Schema) -> Settings:
         """The saved settings, or else the defaults, changed by the options that were given."""
-        settings = Settings(schema) if self.saved is None else replace(self.saved, schema=schema)
-        changes: dict[str, Any] = {"method": self.choose_method(settings.method)}
+        saved = self.saved
+        method = self.choose_method(saved.method if saved else Exact())
+        changes: dict[str, Any] = {"schema": schema, "method": method, "shared_ids": self.ids_are_shared}
         if self.shards is not None:
             changes |= {"shards": {}, "mask_levels": {}, "shards_per_site": self.shards}
         if self.seed is not None:
             changes["seed"] = self.seed
-        return replace(settings, shared_ids=self.ids_are_shared, **changes)
+        return replace(saved, **changes) if saved else Settings(**changes)
 
     def choose_method(self, saved: Method) -> Method:
+        """The method to run, given the saved or default one."""
         return saved
 
 

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any, NoReturn
 
 from rich.console import Console
@@ -24,7 +24,7 @@ class Parser(argparse.ArgumentParser):
     _intermixing = False
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **{"allow_abbrev": False, **options})
+        super().__init__(*args, allow_abbrev=False, **options)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Options may stand between a command's folder and its ids, which argparse alone refuses."""
@@ -42,11 +42,14 @@ class Parser(argparse.ArgumentParser):
             self._intermixing = False
 
     def error(self, message: str) -> NoReturn:
+        """Raise an `InputError` instead of exiting."""
         raise InputError(f"{message[0].upper()}{message[1:]}; see `{self.prog} --help`.")
 
 
 def run_command(
-    parser: Parser, command: Callable[[argparse.Namespace], int], argv: Sequence[str] | None
+    parser: Parser,
+    command: Callable[[argparse.Namespace], int],
+    argv: Sequence[str] | None,
 ) -> int:
     """Parse, call and return the exit status. An error that the user can correct is printed as one line."""
     for stream in (sys.stdout, sys.stderr):  # Windows redirects in a code page that lacks "−" and most names
@@ -72,11 +75,9 @@ def at_least(lowest: int) -> Callable[[str], int]:
     """An option type: a whole number from `lowest` up."""
 
     def convert(text: str) -> int:
-        try:
+        with suppress(ValueError):
             if int(text) >= lowest:
                 return int(text)
-        except ValueError:
-            pass
         raise argparse.ArgumentTypeError(f"must be a whole number from {lowest} up, got {text!r}")
 
     return convert
@@ -102,7 +103,8 @@ class _PlainConsole(Console):
 
 def console(*, stderr: bool = False) -> Console:
     """A console that prints strings as they are: no markup, emoji codes or control characters."""
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 110
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 110
     return _PlainConsole(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
@@ -112,11 +114,13 @@ def say(line: str) -> None:
 
 
 def warn(messages: Sequence[str]) -> None:
+    """Print each as a warning on standard error."""
     for message in messages:
         print(f"warning: {printable(message)}", file=sys.stderr)
 
 
 def json_text(value: Any) -> str:
+    """Indented JSON with a last line end. NaN is refused, since it is no JSON."""
     return json.dumps(value, indent=2, allow_nan=False) + "\n"
 
 

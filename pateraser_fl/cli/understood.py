@@ -8,18 +8,21 @@ from pateraser_fl.cli.subcommand import table
 from pateraser_fl.data.reading import Reading
 from pateraser_fl.data.spelling import listed
 
-_KINDS = {"number": "number", "binary": "0/1", "category": "category"}
 _MOST_LINES = 60
 """About one screen; the JSON holds the rest."""
 
 
 def understood_json(reading: Reading) -> dict[str, Any]:
     """The summary as plain values. Shares are fractions of the labelled rows."""
-    counts, schema = reading.counts, reading.cohort.schema
-    columns, at = [], 0
-    for column, other in zip(schema.columns, counts.other.tolist(), strict=True):
-        entry: dict[str, Any] = {"name": column.name, "kind": column.kind}
-        entry["missing"], at = int(counts.missing[at]) / counts.rows, at + len(column.feature_names)
+    counts = reading.counts
+    schema = reading.cohort.schema
+    columns = []
+    for (column, span), other in zip(schema.spans, counts.other.tolist(), strict=True):
+        entry: dict[str, Any] = {
+            "name": column.name,
+            "kind": column.kind,
+            "missing": int(counts.missing[span.start]) / counts.rows,
+        }
         if column.kind == "category":
             entry |= {"categories": list(column.categories), "other": other / counts.rows}
         columns.append(entry)
@@ -37,7 +40,8 @@ def understood_json(reading: Reading) -> dict[str, Any]:
 
 def print_understood(reading: Reading, console: Console) -> None:
     """Print the summary, so that the user can see a misread column before training."""
-    facts, schema = understood_json(reading), reading.cohort.schema
+    facts = understood_json(reading)
+    schema = reading.cohort.schema
     for path, form in list(reading.files.items())[:_MOST_LINES]:
         console.print(f"Read {path} ({form})")
     dropped = facts["rows_without_label"]
@@ -53,7 +57,8 @@ def print_understood(reading: Reading, console: Console) -> None:
     for column in facts["columns"][:_MOST_LINES]:
         other = f"; other {_share(column['other'])}" if column.get("other") else ""
         categories = listed(column.get("categories", ())) + other
-        rows.append((column["name"], _KINDS[column["kind"]], _share(column["missing"]), categories))
+        kind = column["kind"].replace("binary", "0/1")
+        rows.append((column["name"], kind, _share(column["missing"]), categories))
     console.print(table(("column", "kind", "missing", "categories"), rows, right=("missing",)))
     if len(schema.columns) > _MOST_LINES:
         console.print(f"and {len(schema.columns) - _MOST_LINES:,} more, which --json lists")
@@ -66,4 +71,6 @@ def print_understood(reading: Reading, console: Console) -> None:
 
 
 def _share(share: float) -> str:
-    return "" if not share else "<0.1%" if share < 0.001 else f"{share:.1%}"
+    if not share:
+        return ""
+    return "<0.1%" if share < 0.001 else f"{share:.1%}"

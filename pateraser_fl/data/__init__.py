@@ -1,6 +1,11 @@
-"""From files to a schema and a cohort of arrays.
+"""From files to a schema and a cohort of arrays. Start at `reading`.
 
-Start at `reading`. It gets a `RawTable` from `files` (with `decoding`, `delimited`, `workbook`,
-`statistical` and `layout`), assigns rows to `sites`, reads `labels` and `ids`, and has `columns` choose
-(`inference`, `codes`) and encode features. `checks` and `leaks` add warnings.
+    readers/    a file as a `RawTable` of uninterpreted cells
+    sites       each row's site, and a site's own names and codes turned into the schema's
+    parsed      one column of all the tables, as numbers and words
+    labels, ids each row's class and patient
+    infer/      at set-up, the columns' kinds; and warnings about values that may mislead
+    features    the schema's columns as an array
+
+What the user should know collects in `TableSet.warnings`. What cannot be read raises an `InputError`.
 """

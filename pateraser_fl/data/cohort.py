@@ -9,7 +9,7 @@ import numpy as np
 from pateraser_fl.arrays import Bools, Floats, Ints, Texts
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.learning.rows import grouped
-from pateraser_fl.learning.scaling import Scale, coarse_scale, local_scaling
+from pateraser_fl.learning.scaling import Scale, coarse_scale, site_summary
 
 ONLY_SITE = "hospital"
 """The name of the site where the input names none."""
@@ -42,7 +42,11 @@ class Cohort:
     def take(self, which: Bools | Ints) -> "Cohort":
         """The rows that a mask or a list of positions names."""
         return Cohort(
-            self.schema, self.features[which], self.labels[which], self.ids[which], self.sites[which]
+            self.schema,
+            self.features[which],
+            self.labels[which],
+            self.ids[which],
+            self.sites[which],
         )
 
     def positions_by_site(self) -> dict[str, Ints]:
@@ -58,9 +62,10 @@ class Cohort:
         """The coarse scale that these rows give, whatever their order and whatever the schema declares."""
         binary = self.schema.binary
         by_site = [self.features[at] for at in self.positions_by_site().values()]
-        summaries = [local_scaling(features, binary) for features in by_site or [self.features]]
+        summaries = [site_summary(features, binary) for features in by_site or [self.features]]
         class_counts = np.bincount(self.labels, minlength=len(self.schema.classes)).astype(np.float64)
-        return coarse_scale(summaries, class_counts, binary)
+        whole = site_summary(self.features, binary) if len(summaries) > 1 else None
+        return coarse_scale(summaries, class_counts, binary, whole)
 
     def with_observed_scale(self) -> "Cohort":
         """The same rows, under a schema whose scale is the one that they give."""
@@ -88,17 +93,21 @@ class RowCounts(NamedTuple):
 
     @classmethod
     def of(cls, cohort: Cohort) -> "RowCounts":
-        schema, other, at = cohort.schema, [], 0
-        for column in schema.columns:
-            block = cohort.features[:, at : (at := at + len(column.feature_names))]
+        """The counts of a cohort's rows."""
+        schema = cohort.schema
+        other = []
+        for column, span in schema.spans:
+            block = cohort.features[:, span]
             other.append(np.count_nonzero(block.sum(axis=1) == 0) if column.kind == "category" else 0)
         classes = np.bincount(cohort.labels, minlength=len(schema.classes))
         return cls(classes, np.isnan(cohort.features).sum(axis=0), np.array(other))
 
     @classmethod
     def total(cls, parts: Iterable["RowCounts"]) -> "RowCounts":
+        """The sum of several sites' counts."""
         return cls(*(np.sum(arrays, axis=0) for arrays in zip(*parts, strict=True)))
 
     @property
     def rows(self) -> int:
+        """How many rows there are."""
         return int(self.classes.sum())

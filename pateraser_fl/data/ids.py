@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from pateraser_fl.arrays import Texts
-from pateraser_fl.data.decoding import OLD_OFFICE, ZIP, decode, read_bytes
 from pateraser_fl.data.numbers import MISSING
+from pateraser_fl.data.readers.text import OLD_OFFICE, ZIP, decode, read_bytes
 from pateraser_fl.data.spelling import fold, shown, tidy, unguarded
 from pateraser_fl.data.table import RawTable, text_array
 from pateraser_fl.errors import InputError
@@ -38,11 +38,7 @@ def clean_id(text: str) -> str:
     if text.isascii() and text.isalnum():
         return text
     text = unguarded(tidy(text))
-    return text[:-2] if text[-2:] in (".0", ",0") and _FLOAT.fullmatch(text) else text
-
-
-def clean_ids(texts: Iterable[str]) -> list[str]:
-    return list(map(clean_id, texts))
+    return text[:-2] if _FLOAT.fullmatch(text) else text
 
 
 def as_floats(id_: str) -> tuple[str, ...]:
@@ -52,15 +48,15 @@ def as_floats(id_: str) -> tuple[str, ...]:
 
 def loose_id(id_: str) -> str:
     """What an id has in common with its respellings: in another case, with other zeros, or as a number."""
-    text = (
-        id_ if id_.isascii() and id_.isalnum() else unicodedata.normalize("NFKC", clean_id(id_))
-    ).casefold()
+    text = unicodedata.normalize("NFKC", clean_id(id_)).casefold()
     text = text.lstrip("'+") or text  # a spreadsheet's mark of text, and a sign
     if text[:1].isdigit() and not text.isdigit():
         if _GROUPED.fullmatch(text):
             text = re.sub("[^0-9]", "", text)
-        elif _WHOLE.fullmatch(text) and (number := Decimal(text.replace(",", "."))) == int(number):
-            text = str(int(number))
+        elif _WHOLE.fullmatch(text):
+            number = Decimal(text.replace(",", "."))
+            if number == int(number):
+                text = str(int(number))
     return text.lstrip("0") or text[:1]
 
 
@@ -69,8 +65,10 @@ def likely_spellings(id_: str) -> set[str]:
     form = loose_id(id_)
     widest = _WIDEST if form[:1].isdigit() else len(form) + 2
     padded = [form.zfill(width) for width in range(len(form), widest + 1)]
-    given = id_, re.sub("[.,]0+$", "", id_)  # 17.000 may be 17 as well as 17000
-    found = {case(one) for one in (*given, form, *padded) for case in (str.lower, str.upper, str.title)}
+    without_decimals = re.sub("[.,]0+$", "", id_)  # 17.000 may be 17 as well as 17000
+    found = set()
+    for text in (id_, without_decimals, form, *padded):
+        found |= {text.lower(), text.upper(), text.title()}
     if form.isascii() and form.isdigit():
         found.update(as_floats(form))
         if len(form.rstrip("0")) == 1:
@@ -81,28 +79,32 @@ def likely_spellings(id_: str) -> set[str]:
 def lookalike_warnings(ids: Iterable[str]) -> list[str]:
     """A warning if two of one site's ids match loosely, since erasing one would leave the other's rows."""
     first: dict[str, str] = {}
-    pairs = [
-        (other, one) for one in sorted(set(ids)) if (other := first.setdefault(loose_id(one), one)) != one
-    ]
+    pairs = []
+    for id_ in sorted(set(ids)):
+        earlier = first.setdefault(loose_id(id_), id_)
+        if earlier != id_:
+            pairs.append(f"{shown(earlier)} and {shown(id_)}")
+    if not pairs:
+        return []
     return [
-        f"Ids {shown(other)} and {shown(one)} differ only in letter case or in how a number is written, and "
-        f"count as two patients (such pairs: {len(pairs):,}); if they are one, spell them alike."
-        for other, one in pairs[:1]
+        f"Ids {pairs[0]} differ only in letter case or in how a number is written, and count as two "
+        f"patients (such pairs: {len(pairs):,}); if they are one, spell them alike."
     ]
 
 
 def table_ids(table: RawTable, column: str) -> Texts:
     """(n,) the ids in a column that the table has."""
     cells = table.columns[fold(column)]
-    ids = clean_ids(cells.texts)
+    ids = list(map(clean_id, cells.texts))
     for at, text in enumerate(ids):
         if text.casefold() in MISSING:
             problem = "the patient id is missing; fill it in, or remove the row"
-        elif "+" in text and _ROUNDED.fullmatch(text):
+        elif _ROUNDED.fullmatch(text):
             problem = f"a spreadsheet has rounded the id to {shown(text)}; export the ids as text"
         else:
             continue
-        raise InputError(f"{table.where(int(np.argmax(cells.codes == at)), column)}: {problem}.")
+        row = int(np.argmax(cells.codes == at))
+        raise InputError(f"{table.where(row, column)}: {problem}.")
     return text_array(ids)[cells.codes]
 
 
@@ -111,8 +113,8 @@ def read_ids(path: str | PathLike[str], header: str | None = None, encoding: str
     content = read_bytes(Path(path))
     if content.startswith((ZIP, OLD_OFFICE)):
         raise InputError(f"{path} is a workbook or an archive; save the ids as text, one a line.")
-    text, _ = decode(content, str(path), encoding)
-    ids = [one for line in text.splitlines() if (one := _listed_id(line.strip()))]
+    lines = decode(content, str(path), encoding).text.splitlines()
+    ids = list(filter(None, map(_listed_id, lines)))
     if ids and header is not None and fold(ids[0]) == fold(header):
         del ids[0]
     if not ids:
@@ -122,6 +124,7 @@ def read_ids(path: str | PathLike[str], header: str | None = None, encoding: str
 
 def _listed_id(line: str) -> str:
     """A spreadsheet quotes some ids, and leaves a separator for each empty column."""
+    line = line.strip()
     cell = line.rstrip(",; \t")
     if len(cell) > 1 and cell[0] == cell[-1] == '"':
         return clean_id(cell[1:-1].replace('""', '"'))

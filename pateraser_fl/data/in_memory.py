@@ -2,33 +2,34 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import count
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_float_dtype, is_numeric_dtype
 
 from pateraser_fl.arrays import Floats, Ints, Texts, repeated
-from pateraser_fl.data.checks import label_warnings
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
-from pateraser_fl.data.columns import choose_columns, encode
-from pateraser_fl.data.field import TableSet
+from pateraser_fl.data.features import encode
+from pateraser_fl.data.infer.checks import label_warnings
+from pateraser_fl.data.infer.columns import choose_columns
 from pateraser_fl.data.labels import read_labels
 from pateraser_fl.data.options import ReadOptions
+from pateraser_fl.data.parsed import TableSet
 from pateraser_fl.data.schema import MAX_CLASSES, Column, Schema
 from pateraser_fl.data.sites import apply_site_rules, patient_numbers, site_texts
-from pateraser_fl.data.spelling import fold, shown, tidy
-from pateraser_fl.data.table import Cells, RawTable, frame_table, series_cells, text_array
+from pateraser_fl.data.spelling import folded, shown, tidy
+from pateraser_fl.data.table import Cells, RawTable, frame_table, series_cells, text_array, unused_name
 from pateraser_fl.errors import InputError
 
 
 def is_raw(rows: Any) -> bool:
     """Whether `rows` is a DataFrame with columns that are not numbers."""
-    return isinstance(rows, pd.DataFrame) and not all(map(pd.api.types.is_numeric_dtype, rows.dtypes))
+    return isinstance(rows, pd.DataFrame) and not all(map(is_numeric_dtype, rows.dtypes))
 
 
 def as_texts(values: Iterable[Any], what: str) -> Texts:
-    """Ids or site names as text, in which 17, 17.0 and "17" are one."""
+    """Ids or site names as text, in which 17, 17.0 and "17" are one. `what` names them in a refusal."""
 
     def text(value: Any) -> str:
         if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -36,8 +37,9 @@ def as_texts(values: Iterable[Any], what: str) -> Texts:
         return "" if pd.isna(value) is True else tidy(str(value))
 
     texts = text_array(map(text, values))
-    if (blank := texts == "").any():
-        raise InputError(f"{what} has no value at position {int(np.argmax(blank))}; fill it in.")
+    blank = np.flatnonzero(texts == "")
+    if len(blank):
+        raise InputError(f"{what} has no value at position {blank[0]}; fill it in.")
     return texts
 
 
@@ -50,38 +52,56 @@ def memory_cohort(
     saved: Schema | None,
     shared_ids: bool,
 ) -> tuple[Cohort, Ints, list[str]]:
-    """The labelled rows, their positions in `rows`, and warnings. An array's columns are all kept."""
+    """The labelled rows as a cohort. An array's columns are all kept, as are a DataFrame's numeric ones.
+
+    Args:
+        rows, names: X and the names of its columns.
+        y, ids, sites: one value a row. Without ids, they are the positions from 0.
+        saved: the schema to read by. Without it, one is inferred.
+        shared_ids: whether one id at two sites is one patient.
+
+    Returns:
+        The cohort, its rows' positions in `rows`, and warnings.
+    """
     n_rows = len(rows)
     ids = as_texts(range(n_rows) if ids is None else _column(ids, n_rows, "patient_ids"), "patient_ids")
     if sites is None:
         sites = repeated(ONLY_SITE, n_rows)
     else:
-        sites = site_texts(Cells.of(as_texts(_column(sites, n_rows, "sites"), "sites")))
-    schema = saved or Schema(_label_name(getattr(y, "name", None), names), (), ())
-    outcome = _column(y, n_rows, "y")
+        sites = as_texts(_column(sites, n_rows, "sites"), "sites")
+        sites = site_texts(Cells.of(sites))
+
+    # Labels. Only the rows that have one go on.
+    outcome = _column(y, n_rows, "y").infer_objects()
     if saved is None:
         _check_not_continuous(outcome)
+    schema = saved or Schema(_label_name(y, names), (), ())
     table = RawTable.of("y", [schema.label], [series_cells(outcome)], np.arange(n_rows))
-    source = TableSet([apply_site_rules(table, schema.sites, sites)], schema.missing, ".")
-    schema, labels = read_labels(source, schema, as_categories=True)
+    table_set = TableSet([apply_site_rules(table, schema.sites, sites)], schema.missing, ".")
+    schema, labels = read_labels(table_set, schema, as_categories=True)
     keep = labels >= 0
-    labels, ids, sites = labels[keep], ids[keep], sites[keep]
-    notes = source.warnings + label_warnings(schema, labels, Cells.of(sites), at_set_up=saved is None)
+    labels = labels[keep]
+    ids = ids[keep]
+    sites = sites[keep]
+    found = table_set.warnings
+    if saved is None:
+        found += label_warnings(schema, labels, Cells.of(sites))
 
+    # Features.
     if isinstance(rows, pd.DataFrame):
         table = apply_site_rules(_raw_table(rows, names).take(keep), schema.sites, sites)
-        source, fields = TableSet([table], schema.missing, schema.file.decimal), None
+        table_set = TableSet([table], schema.missing, schema.file.decimal)
+        parsed = None
         if saved is None:
-            kinds = dict(zip(names, rows.dtypes, strict=True))
-            worded = tuple(name for name, kind in kinds.items() if isinstance(kind, pd.CategoricalDtype))
-            numeric = [name for name, kind in kinds.items() if pd.api.types.is_numeric_dtype(kind)]
+            dtypes = dict(zip(names, rows.dtypes, strict=True))
+            coded = tuple(name for name in names if isinstance(dtypes[name], pd.CategoricalDtype))
+            numeric = [name for name in names if is_numeric_dtype(dtypes[name])]
             patients = patient_numbers(ids, sites, shared_ids)
-            choice = choose_columns(source, schema, ReadOptions(categories=worded), patients, kept=numeric)
-            schema = replace(schema, columns=tuple(choice.columns), missing=tuple(source.missing))
-            fields = choice.fields
-            notes += [f"Column {shown(name)} is left out: {why}." for name, why in choice.left_out.items()]
-        features = encode(source, schema, sites, labels, fields)
-        notes += table.notes + source.warnings
+            options = ReadOptions(categories=coded)
+            schema, left_out, parsed = choose_columns(table_set, schema, options, patients, kept=numeric)
+            found += [f"Column {shown(name)} is left out: {reason}." for name, reason in left_out.items()]
+        features = encode(table_set, schema, sites, labels, parsed)
+        found += table_set.warnings
     else:
         features = rows if keep.all() else rows[keep]
         if saved is None:
@@ -94,13 +114,14 @@ def memory_cohort(
     cohort = Cohort(schema, features, labels, ids, sites)
     if saved is None:
         cohort = cohort.with_observed_scale()
-    return cohort, np.flatnonzero(keep), notes
+    return cohort, np.flatnonzero(keep), found
 
 
 def raw_features(rows: pd.DataFrame, names: Sequence[str], schema: Schema) -> tuple[Floats, list[str]]:
     """(n, d) features of rows in the schema's own names, codes and units, and warnings."""
-    source = TableSet([_raw_table(rows, names)], schema.missing, schema.file.decimal)
-    return encode(source, schema, repeated(ONLY_SITE, len(rows)), labels=None), source.warnings
+    table_set = TableSet([_raw_table(rows, names)], schema.missing, schema.file.decimal)
+    features = encode(table_set, schema, repeated(ONLY_SITE, len(rows)))
+    return features, table_set.warnings
 
 
 def _raw_table(rows: pd.DataFrame, names: Sequence[str]) -> RawTable:
@@ -122,18 +143,19 @@ def _column(values: Any, n_rows: int, what: str) -> "pd.Series[Any]":
         values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.shape != (n_rows,):
         raise InputError(f"{what} has shape {values.shape} but X has {n_rows} rows; give one value a row.")
-    return pd.Series(values).infer_objects() if what == "y" else pd.Series(values, dtype=object)
+    return pd.Series(values) if what == "y" else pd.Series(values, dtype=object)
 
 
-def _label_name(name: Any, taken: Sequence[str]) -> str:
-    stem = name if isinstance(name, str) and name.strip() else "label"
-    choices = (stem if number == 1 else f"{stem} ({number})" for number in count(1))
-    return next(choice for choice in choices if fold(choice) not in set(map(fold, taken)))
+def _label_name(y: Any, features: Sequence[str]) -> str:
+    name = getattr(y, "name", None)
+    if not (isinstance(name, str) and name.strip()):
+        name = "label"
+    return unused_name(name, folded(features))
 
 
 def _check_not_continuous(y: "pd.Series[Any]") -> None:
     values = y.dropna()
-    fractions = pd.api.types.is_float_dtype(y) and bool((values != values.round()).any())
+    fractions = is_float_dtype(y) and (values != values.round()).any()
     if fractions or values.nunique() > MAX_CLASSES:
         raise InputError(
             f"y looks continuous, with {values.nunique():,} different values; give at most {MAX_CLASSES} "

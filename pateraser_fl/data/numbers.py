@@ -5,7 +5,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,11 +26,12 @@ NO_NUMBER = frozenset(
 )
 """Missing among numbers, but a category among words."""
 
+_BLANK = MISSING | DASHES | NO_NUMBER
 _TRUTH = {"true": 1.0, "false": 0.0}
 _SIGNS = str.maketrans({"−": "-", "–": "-", "’": "'"})
 _OR_MORE = re.compile(r" (or|and) (older|over|above|more)$")
 _RAISED = re.compile("[⁰¹²³⁴-⁹]+")
-_FORM = re.compile(
+_NUMBER = re.compile(
     r"(?P<bound>[<>]=?|[≤≥~])? ?(?P<open>\()?(?P<sign>[-+])? ?(?P<money>[$€£¥])? ?"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?[.,]?)(?P<power>[eE][-+]?[0-9]+)?(?(open)\))"
     r"(?P<after>[-+])?(?P<unit> ?[%°$€£]\S*| [^\W\d]\S*|[^\W\d]{2}\S*)?"
@@ -39,9 +40,8 @@ _POINT = re.compile(
     r"([0-9]*|[1-9][0-9]{0,2}(?:[,' ][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})(\.[0-9]*)?"
 )
 _COMMA = re.compile(r"([0-9]*|[1-9][0-9]{0,2}(?:[.' ][0-9]{3})+)(,[0-9]+)?")
-_MARK = re.compile(r"[^\w\s+<>≤≥][^\d+]*|<[^\d+]+|_[^\d+]*|#\D+/0!")
+_PLACEHOLDER = re.compile(r"[^\w\s+<>≤≥][^\d+]*|<[^\d+]+|_[^\d+]*|#\D+/0!")
 _SAS_ZERO = 16.0**-65
-_NONE = (math.nan, math.nan, False, "")
 
 
 class Typed(str):
@@ -51,13 +51,14 @@ class Typed(str):
 
 
 def cell_text(value: Any) -> str:
+    """A typed cell as text."""
     if isinstance(value, float | Decimal):
         return Typed(value)
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Parsed:
+class ParsedNumbers:
     """Each distinct value of a column, read both ways. NaN where a way does not fit.
 
     Attributes:
@@ -75,6 +76,7 @@ class Parsed:
 
     @property
     def either(self) -> Floats:
+        """The reading with a point where that fits, and else the one with a comma."""
         return np.where(np.isnan(self.point), self.comma, self.point)
 
     @property
@@ -83,89 +85,118 @@ class Parsed:
         return (self.point < self.comma) | (self.point > self.comma)
 
     @property
-    def marks(self) -> set[str]:
+    def decimal_marks(self) -> set[str]:
         """The decimal marks that some value proves."""
-        no_point, no_comma = np.isnan(self.point), np.isnan(self.comma)
+        no_point = np.isnan(self.point)
+        no_comma = np.isnan(self.comma)
         proofs = {".": no_comma & ~no_point, ",": no_point & ~no_comma}
         return {mark for mark, proof in proofs.items() if proof.any()}
 
 
-def parse(values: NDArray[Any]) -> Parsed:
+class _Number(NamedTuple):
+    """One value of `ParsedNumbers`."""
+
+    point: float = math.nan
+    comma: float = math.nan
+    bound: bool = False
+    unit: str = ""
+
+
+def parse(values: NDArray[Any]) -> ParsedNumbers:
+    """Read a column's distinct values, which are text, or numbers from a typed source."""
     bound = np.zeros(len(values), dtype=bool)
     if values.dtype != object:
         numbers = values.astype(np.float64)
-        odd = {int(at): str(numbers[at]) for at in np.flatnonzero(~np.isfinite(numbers))}
-        numbers[list(odd)] = np.nan
+        infinite = {int(at): str(numbers[at]) for at in np.flatnonzero(~np.isfinite(numbers))}
+        numbers[list(infinite)] = np.nan
         numbers[np.isclose(numbers, _SAS_ZERO, rtol=1e-3, atol=0)] = 0
-        return Parsed(numbers, numbers, bound, {}, odd)
-    point, comma, units, words = [], [], {}, {}
+        return ParsedNumbers(numbers, numbers, bound, {}, infinite)
+
+    points = []
+    commas = []
+    units = {}
+    words = {}
     for at, text in enumerate(values):
         try:
-            number = float(text)
-            if 0 < number < 2 * _SAS_ZERO:
-                number = float(true_zero(text.strip()))
+            point = float(text)
+            if 0 < point < 2 * _SAS_ZERO:
+                point = float(true_zero(text.strip()))
         except ValueError:
-            number = math.nan
-        if number - number == 0 and type(text) is Typed:
-            other = number
+            point = math.nan
+        finite = math.isfinite(point)
+        if finite and type(text) is Typed:
+            comma = point
         # Nearly every cell ends here. Not 1.234, which may be a thousand, nor Python's own 1_000.
-        elif number - number == 0 and text.rstrip()[-4:-3] != "." and "_" not in text:
-            other = math.nan if "." in text else number
+        elif finite and text.rstrip()[-4:-3] != "." and "_" not in text:
+            comma = math.nan if "." in text else point
         else:
             words[at] = lower(text)
-            number, other, bound[at], unit = _read(words[at])
+            point, comma, bound[at], unit = _read(words[at])
             if unit:
                 units[at] = unit
-        point.append(number)
-        comma.append(other)
-    return Parsed(np.array(point, dtype=np.float64), np.array(comma, dtype=np.float64), bound, units, words)
+        points.append(point)
+        commas.append(comma)
+    return ParsedNumbers(np.array(points), np.array(commas), bound, units, words)
 
 
-def _read(text: str) -> tuple[float, float, bool, str]:
+def _read(text: str) -> _Number:
+    """A lower-case text in any form that people write."""
     text = _OR_MORE.sub("+", true_zero(unguarded(text)))
     if text in _TRUTH:
-        return _TRUTH[text], _TRUTH[text], False, ""
+        return _Number(_TRUTH[text], _TRUTH[text])
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", _RAISED.sub(r"^\g<0>", text)).translate(_SIGNS)
-    if text.endswith(".") and text.count(".") == 2:  # "1.99."
-        text = text[:-1]
-    form = _FORM.fullmatch(text.removeprefix("'")) if len(text) < 60 else None
-    if form is None or sum(map(bool, (form["sign"] == "-", form["open"], form["after"]))) > 1:
-        return _NONE
+        text = _RAISED.sub(r"^\g<0>", text)  # or 10⁵ would become 105
+        text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
+    if text.count(".") == 2:  # "1.99."
+        text = text.removesuffix(".")
+    form = _NUMBER.fullmatch(text.removeprefix("'")) if len(text) < 60 else None
+    if form is None:
+        return _Number()
+    if sum(map(bool, (form["sign"] == "-", form["open"], form["after"]))) > 1:  # two signs
+        return _Number()
     sign = "-" if form["open"] or "-" in (form["sign"], form["after"]) else ""
+    digits = form["digits"]
+    power = form["power"] or ""
 
     def read(pattern: re.Pattern[str]) -> float:
-        if not (parts := pattern.fullmatch(form["digits"])):
+        parts = pattern.fullmatch(digits)
+        if not parts:
             return math.nan
         whole = re.sub(r"\D", "", parts[1]) or "0"
-        number = float(f"{sign}{whole}.{(parts[2] or '')[1:]}0{form['power'] or ''}")
+        fraction = (parts[2] or "")[1:]
+        number = float(f"{sign}{whole}.{fraction}0{power}")
         return number if math.isfinite(number) else math.nan
 
-    point, comma = read(_POINT), read(_COMMA)
-    if form["power"] and "." in form["digits"]:  # nobody groups thousands before an exponent
+    point = read(_POINT)
+    comma = read(_COMMA)
+    if power and "." in digits:  # nobody groups thousands before an exponent
         comma = math.nan
-    elif form["power"] and "," in form["digits"]:
+    elif power and "," in digits:
         point = math.nan
-    unit = (form["money"] or form["unit"] or "").strip()
-    return point, comma, bool(form["bound"] or form["after"] == "+"), unit
+    bound = bool(form["bound"]) or form["after"] == "+"
+    unit = form["money"] or form["unit"] or ""
+    return _Number(point, comma, bound, unit.strip())
 
 
 def number_of(text: str) -> float:
     """The number in an option or a rule, where a point is the decimal mark; NaN if there is none."""
     point, comma, bound, unit = _read(" ".join(text.split()).casefold())
-    return math.nan if bound or unit else comma if math.isnan(point) else point
+    if bound or unit:
+        return math.nan
+    return comma if math.isnan(point) else point
 
 
 def is_number(text: str) -> bool:
+    """Whether a text is a number under either decimal mark, perhaps with a limit or a unit."""
     point, comma, _, _ = _read(lower(text))
     return not (math.isnan(point) and math.isnan(comma))
 
 
-def is_mark(text: str) -> bool:
-    """Whether a text is a program's mark and no word or grade: [Not Available], '--, .r, ***."""
-    return bool(_MARK.fullmatch(text.strip()))
+def is_placeholder(text: str) -> bool:
+    """Whether a text is what a program writes for no value: [Not Available], '--, .r, ***."""
+    return bool(_PLACEHOLDER.fullmatch(text.strip()))
 
 
 def is_blank(text: str) -> bool:
-    key = lower(text)
-    return key in MISSING or key in DASHES or key in NO_NUMBER
+    """Whether a text would be missing in a column of numbers."""
+    return lower(text) in _BLANK

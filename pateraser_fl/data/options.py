@@ -1,10 +1,10 @@
 """The user's options for reading a table, and their check against a saved schema."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields, replace
 
-from pateraser_fl.data.schema import FileFormat, Schema
-from pateraser_fl.data.spelling import fold
+from pateraser_fl.data.file_format import FileFormat
+from pateraser_fl.data.schema import Schema
+from pateraser_fl.data.spelling import fold, folded
 from pateraser_fl.errors import InputError
 
 
@@ -20,9 +20,17 @@ class ReadOptions:
         missing: further markers of a missing cell, each "VALUE" or "COLUMN=VALUE".
         positive: label values, or comparisons such as ">0", that make the positive class.
         categories: columns whose numbers are codes.
-        separator, decimal, encoding, sheet, skip_rows: see `FileFormat`.
+        separator: the character between cells.
+        decimal: "." or ",", for numbers such as 1,234 that could be read either way.
+        encoding: of text that is neither Unicode nor Windows-1252.
+        sheet: of a workbook that has several tables.
         site_name: the site of all the rows, for input without a site column.
         shared_ids: an id is the same patient at every site.
+        skip_rows: the lines above the header; with `columns`, above the first patient.
+
+    Example:
+        >>> ReadOptions(label="grade", positive=">0", missing=["-999", "chol=0"]).positive
+        ('>0',)
     """
 
     label: str | None = None
@@ -45,53 +53,76 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for option in fields(self):
             if option.default == ():
-                given = getattr(self, option.name)
-                items = (given,) if isinstance(given, str) else () if given is None else given
-                object.__setattr__(self, option.name, tuple(map(str, items)))
+                items = getattr(self, option.name)
+                if isinstance(items, str):
+                    items = [items]
+                object.__setattr__(self, option.name, () if items is None else tuple(map(str, items)))
         self.file_format(None)  # checks the separator, decimal mark and encoding
         if self.site_name is not None and not self.site_name.strip():
             raise InputError("The site's name is empty; give a name.")
-        if len(set(map(fold, self.columns))) < len(self.columns):
+        if len(folded(self.columns)) < len(self.columns):
             raise InputError("--columns has a name twice; give each column a name of its own.")
-        roles = [(f"--{role}", getattr(self, role)) for role in ("label", "id", "site")]
-        roles += [("--features", name) for name in self.features] + [("--drop", name) for name in self.drop]
-        taken: dict[str, str] = {}
-        for flag, name in roles:
-            first = taken.setdefault(fold(name), flag) if name is not None else flag
-            if first != flag and not (flag == "--drop" and first in ("--id", "--site")):
-                raise InputError(f"Column {name!r} is in both {first} and {flag}; take it out of one.")
+        self._check_one_role_each()
 
     def file_format(self, schema: Schema | None) -> FileFormat:
-        """How this file is written. These options outrank the saved ones, since files differ."""
+        """How this file is written. These options outrank the schema's, since files differ."""
         given = FileFormat(
-            self.columns, self.separator, self.decimal, self.encoding, self.sheet, self.skip_rows
+            self.columns,
+            self.separator,
+            self.decimal,
+            self.encoding,
+            self.sheet,
+            self.skip_rows,
         )
-        saved = asdict(schema.file) if schema else {}
-        return FileFormat(
-            **saved | {key: value for key, value in asdict(given).items() if value or value == 0}
+        changes = {key: value for key, value in vars(given).items() if value or value == 0}
+        return replace(schema.file if schema else FileFormat(), **changes)
+
+    def first_schema(self) -> Schema:
+        """What these options declare, before classes and columns are inferred."""
+        return Schema(
+            label=str(self.label),
+            classes=(),
+            columns=(),
+            id_column=self.id,
+            site_column=self.site,
+            positive=self.positive,
+            missing=self.missing,
+            file=self.file_format(None),
         )
 
     def check_against(self, schema: Schema) -> None:
         """Refuse an option that would read the table otherwise than `schema` does."""
-
-        def keys(names: Iterable[str | None]) -> set[str]:
-            return {fold(name) for name in names if name is not None}
-
-        used = keys(column.name for column in schema.columns)
-        worded = keys(column.name for column in schema.columns if column.kind == "category")
+        used = folded(column.name for column in schema.columns)
+        coded = folded(column.name for column in schema.columns if column.kind == "category")
         agrees = {
-            "label": keys([self.label]) <= keys([schema.label]),
-            "id": keys([self.id]) <= keys([schema.id_column]),
-            "site": keys([self.site]) <= keys([schema.site_column]),
+            "label": folded([self.label]) <= folded([schema.label]),
+            "id": folded([self.id]) <= folded([schema.id_column]),
+            "site": folded([self.site]) <= folded([schema.site_column]),
             # Set-up may have left out a listed column that it could not encode.
-            "features": not self.features or keys(self.features) >= used,
-            "drop": not keys(self.drop) & used,
-            "missing": keys(self.missing) <= keys(schema.missing),
-            "positive": not self.positive or keys(self.positive) == keys(schema.positive),
-            "categories": keys(self.categories) & used <= worded,
+            "features": not self.features or folded(self.features) >= used,
+            "drop": not folded(self.drop) & used,
+            "missing": folded(self.missing) <= folded(schema.missing),
+            "positive": not self.positive or folded(self.positive) == folded(schema.positive),
+            "categories": folded(self.categories) & used <= coded,
         }
         for flag, agreed in agrees.items():
             if not agreed:
                 raise InputError(
                     f"--{flag} contradicts the saved schema; leave the flag out, or edit the [schema] table."
                 )
+
+    def _check_one_role_each(self) -> None:
+        named_by_flag = {
+            "--label": [self.label],
+            "--id": [self.id],
+            "--site": [self.site],
+            "--features": self.features,
+            "--drop": self.drop,
+        }
+        first_flag: dict[str, str] = {}
+        for flag, names in named_by_flag.items():
+            for name in filter(None, names):
+                first = first_flag.setdefault(fold(name), flag)
+                harmless = flag == "--drop" and first in ("--id", "--site")
+                if first != flag and not harmless:
+                    raise InputError(f"Column {name!r} is in both {first} and {flag}; take it out of one.")

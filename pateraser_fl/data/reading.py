@@ -10,28 +10,28 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pateraser_fl.arrays import Floats, Texts, repeated
-from pateraser_fl.data.checks import label_warnings, long_table_warnings
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort, RowCounts
-from pateraser_fl.data.columns import check_named, choose_columns, encode, other_columns
-from pateraser_fl.data.field import TableSet
-from pateraser_fl.data.files import read_table, site_names, stem
+from pateraser_fl.data.features import encode
 from pateraser_fl.data.frames import pd
-from pateraser_fl.data.ids import clean_ids, table_ids
-from pateraser_fl.data.inference import ID_LIKE
+from pateraser_fl.data.ids import clean_id, table_ids
+from pateraser_fl.data.infer.checks import label_warnings, long_table_warnings
+from pateraser_fl.data.infer.columns import check_named, choose_columns, other_columns
+from pateraser_fl.data.infer.kinds import LeftOut
 from pateraser_fl.data.labels import read_labels
-from pateraser_fl.data.layout import ExpectedNames
 from pateraser_fl.data.options import ReadOptions
+from pateraser_fl.data.parsed import TableSet
+from pateraser_fl.data.readers.files import read_table, site_names, stem
+from pateraser_fl.data.readers.layout import ExpectedNames
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.sites import (
     assign_sites,
     check_site_name,
-    ids_at_several_sites,
     patient_numbers,
-    row_numbers,
+    shared_id_warnings,
     site_texts,
     unused_rule_warnings,
 )
-from pateraser_fl.data.spelling import fold, listed, shown
+from pateraser_fl.data.spelling import fold, folded, listed, shown
 from pateraser_fl.data.table import Cells, RawTable, frame_table, text_array
 from pateraser_fl.errors import InputError, suggest
 
@@ -43,7 +43,9 @@ class Reading:
     """A cohort, and what the user should know about how it was read.
 
     Attributes:
+        cohort: the labelled rows, with their schema.
         rows_read: the data rows of the input, those without a label included.
+        warnings: what was skipped or assumed, and what may mislead.
         left_out: column -> why it is no feature.
         files: for each file, its path and how it was read.
         held_elsewhere: the counts of the rows, where other processes hold them and `cohort` is empty.
@@ -58,10 +60,13 @@ class Reading:
 
     @property
     def counts(self) -> RowCounts:
+        """The counts of the labelled rows, wherever they are held."""
         return self.held_elsewhere or RowCounts.of(self.cohort)
 
     def without_rows(self) -> "Reading":
-        return replace(self, cohort=self.cohort.take(np.empty(0, np.int64)), held_elsewhere=self.counts)
+        """A copy that keeps only the counts, and so may leave the hospital."""
+        empty = self.cohort.take(np.empty(0, np.int64))
+        return replace(self, cohort=empty, held_elsewhere=self.counts)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,55 +79,85 @@ class Encoded:
 
 
 def read_cohort(
-    paths: FilePath | Sequence[FilePath], options: ReadOptions | None = None, schema: Schema | None = None
+    paths: FilePath | Sequence[FilePath],
+    options: ReadOptions | None = None,
+    schema: Schema | None = None,
 ) -> Reading:
-    """Read one file or several. Without a `schema`, one is inferred.
+    """Read patients from one file or several: CSV, a workbook, Parquet, Stata, SPSS, SAS or ARFF.
 
     Sites come from the site column if there is one. Otherwise several files are sites named by their
-    stems, and one file is the site `options.site_name`, or else `ONLY_SITE`.
+    stems, and one file is the site `options.site_name`, or else "hospital".
+
+    Args:
+        paths: the files, which may be compressed.
+        options: the columns' roles and the files' format. Without a schema, they must name the label.
+        schema: a saved one, by which the files are read. Without it, one is inferred.
+
+    Raises:
+        InputError: a file cannot be read, or could be read in two ways. It names the place and the mend.
+
+    Example:
+        >>> first = read_cohort("patients.csv", ReadOptions(label="died", id="patient_id"))  # doctest: +SKIP
+        >>> first.warnings, first.left_out  # doctest: +SKIP
+        >>> later = read_cohort("next-month.xlsx", schema=first.cohort.schema)  # doctest: +SKIP
     """
     options = _checked(options, schema)
-    files = [Path(paths)] if isinstance(paths, str | PathLike) else [Path(path) for path in paths]
+    if isinstance(paths, str | PathLike):
+        paths = [paths]
+    files = list(map(Path, paths))
     if not files:
         raise InputError("No file was given; name one with --data.")
-    if len({path.resolve() for path in files}) < len(files):
+    if len(set(map(Path.resolve, files))) < len(files):
         raise InputError("--data names the same file twice; name each once.")
-    tables = [read_table(path, _expected(options, schema), options.file_format(schema)) for path in files]
+    tables = [_read_file(path, options, schema) for path in files]
+
     if len(files) == 1:
-        return _read(tables, [options.site_name or ONLY_SITE], options, schema, stem(files[0]))
-    by_column = schema.site_column if schema else options.site
-    if options.site_name or by_column:
-        return _read(tables, [options.site_name or stem(path) for path in files], options, schema)
-    by_site = dict(sorted(zip(site_names(files), tables, strict=True), key=lambda pair: fold(pair[0])))
-    return _read(list(by_site.values()), list(by_site), options, schema)
+        return _read(tables, [options.site_name or ONLY_SITE], options, schema, alias=stem(files[0]))
+    site_column = schema.site_column if schema else options.site
+    if options.site_name or site_column:
+        names = [options.site_name or stem(path) for path in files]
+        return _read(tables, names, options, schema)
+    by_site = dict(zip(site_names(files), tables, strict=True))
+    names = sorted(by_site, key=fold)
+    return _read([by_site[name] for name in names], names, options, schema)
 
 
 def frame_cohort(
-    frame: "pd.DataFrame", options: ReadOptions | None = None, schema: Schema | None = None
+    frame: "pd.DataFrame",
+    options: ReadOptions | None = None,
+    schema: Schema | None = None,
 ) -> Reading:
-    """`read_cohort` for a DataFrame."""
+    """`read_cohort` for a DataFrame, whose index counts as a column if it has a name.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> frame_cohort(load_breast_cancer(as_frame=True).frame, ReadOptions(label="target")).cohort
+        Cohort(569 rows, 30 columns)
+    """
     options = _checked(options, schema)
     return _read([frame_table(frame)], [options.site_name or ONLY_SITE], options, schema)
 
 
 def encode_rows(
-    rows: "pd.DataFrame | FilePath", schema: Schema, options: ReadOptions | None = None
+    rows: "pd.DataFrame | FilePath",
+    schema: Schema,
+    options: ReadOptions | None = None,
 ) -> Encoded:
     """Encode every row of a DataFrame or a file, in order. Label, id and site columns may be absent."""
     options = _checked(options, schema)
-    form, alias = options.file_format(schema), None
     if isinstance(rows, str | PathLike):
-        table, alias = read_table(Path(rows), _expected(options, schema), form), stem(Path(rows))
+        table = _read_file(Path(rows), options, schema)
+        alias = stem(Path(rows))
     else:
         table = frame_table(rows)
+        alias = None
     table, _, rule_sites = assign_sites(table, options.site_name or ONLY_SITE, schema, alias)
-    source = TableSet([table], schema.missing, form.decimal)
-    source.warnings += [*table.notes, *unused_rule_warnings(schema, rule_sites)]
-    features = encode(source, schema, rule_sites, labels=None)
-    ids = row_numbers(len(table))
-    if schema.id_column is not None and (cells := table.get(schema.id_column)) is not None:
-        ids = text_array(clean_ids(cells.texts))[cells.codes]
-    return Encoded(features, ids, tuple(source.warnings))
+    table_set = TableSet([table], schema.missing, options.file_format(schema).decimal)
+    table_set.warnings += unused_rule_warnings(schema, rule_sites)
+    features = encode(table_set, schema, rule_sites)
+    id_cells = table.get(schema.id_column) if schema.id_column else None
+    ids = text_array(map(clean_id, id_cells.texts))[id_cells.codes] if id_cells else _row_numbers(table)
+    return Encoded(features, ids, tuple(table_set.warnings))
 
 
 def transform_ready(rows: Any, schema: Schema, options: ReadOptions | None = None) -> Floats:
@@ -136,9 +171,10 @@ def transform_ready(rows: Any, schema: Schema, options: ReadOptions | None = Non
         features = np.asarray(rows, dtype=np.float64)
     except (TypeError, ValueError):
         raise InputError("An array must hold only numbers; give raw rows as a DataFrame or a file.") from None
-    if features.ndim != 2 or features.shape[1] != len(schema.feature_names):
+    width = len(schema.feature_names)
+    if features.shape[1:] != (width,):
         raise InputError(
-            f"Expected rows of the {len(schema.feature_names)} encoded columns, got shape {features.shape}; "
+            f"Expected rows of the {width} encoded columns, got shape {features.shape}; "
             "give raw rows as a DataFrame or a file."
         )
     return features
@@ -153,26 +189,27 @@ def _checked(options: ReadOptions | None, schema: Schema | None) -> ReadOptions:
     return options
 
 
-def _expected(options: ReadOptions, schema: Schema | None) -> ExpectedNames:
-    form = options.file_format(schema)
-    names = [options.label, options.id, options.site, *options.features, *options.drop, *form.header]
-    values = {options.label: options.positive} if options.positive else {}
-    if schema is not None:
-        names += [schema.label, schema.id_column, schema.site_column, *(c.name for c in schema.columns)]
-        names += [name for rules in schema.sites.values() for name in rules.rename]
-        values = {column.name: column.categories for column in schema.columns}
-        values[schema.label] = schema.positive or schema.classes
-        for name, codes in (item for rules in schema.sites.values() for item in rules.recode.items()):
-            values[name] = (*values.get(name, ()), *codes)
-    id_column = schema.id_column if schema else options.id
-    return ExpectedNames(
-        {fold(name) for name in names if name is not None},
-        form.header,
-        form.skip_rows,
-        {fold(str(name)): named for name, named in values.items()},
-        schema.missing if schema else options.missing,
-        id_column and fold(id_column),
+def _read_file(path: Path, options: ReadOptions, saved: Schema | None) -> RawTable:
+    """The file's table, found with the help of every name that the options and the schema give."""
+    form = options.file_format(saved)
+    schema = saved or options.first_schema()
+    names = [*schema.names, *options.features, *options.drop, *form.header]
+    values = {fold(column.name): column.categories for column in schema.columns}
+    if schema.positive or schema.classes:
+        values[fold(schema.label)] = schema.positive or schema.classes
+    for rules in schema.sites.values():
+        names += rules.rename
+        for name, codes in rules.recode.items():
+            values[fold(name)] = (*values.get(fold(name), ()), *codes)
+    expected = ExpectedNames(
+        names=folded(names),
+        header=form.header,
+        skip_rows=form.skip_rows,
+        values=values,
+        missing=schema.missing,
+        id=schema.id_column and fold(schema.id_column),
     )
+    return read_table(path, expected, form)
 
 
 def _read(
@@ -182,16 +219,17 @@ def _read(
     saved: Schema | None,
     alias: str | None = None,
 ) -> Reading:
-    form = options.file_format(saved)
-    schema = saved or Schema(
-        str(options.label), (), (), options.id, options.site, options.positive, options.missing, file=form
-    )
+    """The cohort in the tables. `names` holds each one's site, which a site column overrules."""
+    schema = saved or options.first_schema()
+
+    # Sites.
     placed = [assign_sites(table, name, schema, alias) for table, name in zip(tables, names, strict=True)]
     tables = [part.table for part in placed]
     for table in tables:
-        _require(table, "label", schema.label)
-        _require(table, "id", schema.id_column)
-        _require(table, "site", None if options.site_name else schema.site_column)
+        _require_column(table, "label", schema.label)
+        _require_column(table, "id", schema.id_column)
+        if not options.site_name:
+            _require_column(table, "site", schema.site_column)
     rule_sites = np.concatenate([part.rule_sites for part in placed])
     sites = np.concatenate([part.sites for part in placed])
     if options.site_name:
@@ -202,56 +240,68 @@ def _read(
     if saved is None:
         check_named(tables, options)
 
-    whole = TableSet(tables, schema.missing, form.decimal)
-    whole.warnings += [
-        *(note for table in tables for note in table.notes),
-        *unused_rule_warnings(schema, rule_sites),
-    ]
-    worded = fold(schema.label) in map(fold, options.categories)
-    schema, labels = read_labels(whole, schema, worded)
+    # Labels. Only the rows that have one go on.
+    all_rows = TableSet(tables, schema.missing, options.file_format(saved).decimal)
+    found = all_rows.warnings
+    found += unused_rule_warnings(schema, rule_sites)
+    schema, labels = read_labels(all_rows, schema, fold(schema.label) in folded(options.categories))
     keep = labels >= 0
-    source = whole.take(keep)
-    labels, sites, rule_sites = labels[keep], sites[keep], rule_sites[keep]
+    labelled = all_rows.take(keep)
+    labels = labels[keep]
+    sites = sites[keep]
+    rule_sites = rule_sites[keep]
+
+    # Patients.
     if schema.id_column is not None:
-        ids = np.concatenate([table_ids(table, schema.id_column) for table in source.tables])
+        ids = np.concatenate([table_ids(table, schema.id_column) for table in labelled.tables])
         if schema.site_column and not options.shared_ids:
-            source.warnings += ids_at_several_sites(ids, sites)
+            found += shared_id_warnings(ids, sites)
     elif options.shared_ids and len(tables) > 1:
         raise InputError("Row numbers are not the same patient in different files; --shared-ids needs --id.")
     elif options.site_name or schema.site_column:  # a site may span files
-        ids = row_numbers(len(whole))[keep]
+        ids = _row_numbers(all_rows)[keep]
     else:
-        ids = np.concatenate([row_numbers(len(table)) for table in tables])[keep]
+        ids = np.concatenate(list(map(_row_numbers, tables)))[keep]
 
-    source.warnings += label_warnings(schema, labels, Cells.of(sites), at_set_up=saved is None)
-
-    fields = None
+    # Features.
     if saved is None:
+        found += label_warnings(schema, labels, Cells.of(sites))
         patients = patient_numbers(ids, sites, options.shared_ids)
-        choice = choose_columns(source, schema, options, patients)
-        schema = replace(schema, columns=tuple(choice.columns), missing=tuple(source.missing))
-        left_out, fields = choice.left_out, choice.fields
+        schema, left_out, parsed = choose_columns(labelled, schema, options, patients)
+        features = encode(labelled, schema, rule_sites, labels, parsed)
+        cohort = Cohort(schema, features, labels, ids, sites).with_observed_scale()
+        found += long_table_warnings(schema, features, patients)
     else:
-        left_out = dict.fromkeys(other_columns(tables, schema).values(), "not in the saved schema")
-    cohort = Cohort(schema, encode(source, schema, rule_sites, labels, fields), labels, ids, sites)
-    if saved is None:
-        cohort = cohort.with_observed_scale()
-        source.warnings += long_table_warnings(schema, cohort.features, patients)
-    like_ids = [name for name, why in left_out.items() if why == ID_LIKE]
+        left_out = dict.fromkeys(other_columns(tables, schema).values(), LeftOut.NOT_IN_SCHEMA)
+        features = encode(labelled, schema, rule_sites, labels)
+        cohort = Cohort(schema, features, labels, ids, sites)
+
+    like_ids = [name for name, reason in left_out.items() if reason is LeftOut.ID_LIKE]
     if like_ids and schema.id_column is None:
-        source.warnings.append(
+        found.append(
             f"Each row counts as a patient whose id is the row's number; if {listed(like_ids, 3)} "
             "holds the patients' ids, give --id."
         )
-    files = {table.source: table.form for table in tables if table.form}
-    return Reading(cohort, len(whole), tuple(source.warnings), left_out, files)
+    return Reading(
+        cohort,
+        rows_read=len(all_rows),
+        warnings=tuple(found),
+        left_out={name: reason.value for name, reason in left_out.items()},
+        files={table.source: table.form for table in tables if table.form},
+    )
 
 
-def _require(table: RawTable, role: str, name: str | None) -> None:
-    if name is not None and table.get(name) is None:
+def _row_numbers(rows: RawTable | TableSet) -> Texts:
+    return text_array(map(str, range(1, len(rows) + 1)))
+
+
+def _require_column(table: RawTable, role: str, name: str | None) -> None:
+    if name is None:
+        return
+    if table.get(name) is None:
         hint = suggest(name, table.names.values())
         raise InputError(f"{table.source} has no {role} column {shown(name)}; {hint}")
-    if name is not None and fold(name) in table.doubled:
+    if fold(name) in table.doubled:
         raise InputError(
             f"{table.source} has several columns named {shown(name)} (letter case does not count); "
             f"rename all but the {role} column."

@@ -1,26 +1,24 @@
 """The schema: a table's columns, classes and coarse scale. It is public, and fixed at set-up."""
 
-import codecs
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats
+from pateraser_fl.data.file_format import FileFormat
+from pateraser_fl.data.schema_table import ColumnKind, checked_table
 from pateraser_fl.data.spelling import fold
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.learning.scaling import BINARY_SPREAD, Scale
-from pateraser_fl.validation import Name
 
-MAX_FEATURES = 2000
-"""Encoded columns. Every shard sends matrices of this number squared."""
+MAX_FEATURES = 20_000
+"""Encoded columns. Most methods have a lower limit of their own, `max_columns`."""
 MAX_CLASSES = 100
 """A label with more values is most likely a measurement or an id."""
-
-Kind: TypeAlias = Literal["number", "binary", "category"]
 
 
 @dataclass(frozen=True)
@@ -31,12 +29,12 @@ class Column:
         kind: a "number", a "binary" 0 or 1, or a "category".
         categories: each becomes a 0/1 feature. Any other value is "other": 0 in all of them.
         range: public low and high bounds of a number. Never inferred.
-        centre: in the scale; a tuple for a category, with the share of each. By default a range's middle.
-        spread: of a number in the scale. By default a quarter of its range's width.
+        centre: in the scale; a tuple for a category, with the share of each.
+        spread: of a number in the scale.
     """
 
     name: str
-    kind: Kind = "number"
+    kind: ColumnKind = "number"
     categories: tuple[str, ...] = ()
     range: tuple[float, float] | None = None
     centre: float | tuple[float, ...] | None = None
@@ -44,6 +42,7 @@ class Column:
 
     @property
     def feature_names(self) -> tuple[str, ...]:
+        """Its encoded columns."""
         if self.kind == "category":
             return tuple(f"{self.name}={category}" for category in self.categories)
         return (self.name,)
@@ -51,11 +50,10 @@ class Column:
     @property
     def scale(self) -> list[tuple[float, float]]:
         """The centre and spread of each of its features; NaN where unknown."""
-        low, high = self.range or (math.nan, math.nan)
-        spread = (self.spread or high / 4 - low / 4) if self.kind == "number" else BINARY_SPREAD
+        spread = (self.spread or math.nan) if self.kind == "number" else BINARY_SPREAD
         if isinstance(self.centre, tuple):
             return [(centre, spread) for centre in self.centre]
-        centre = low / 2 + high / 2 if self.centre is None else self.centre
+        centre = math.nan if self.centre is None else self.centre
         return [(centre, spread)] * len(self.feature_names)
 
 
@@ -77,45 +75,17 @@ class SiteRules:
 
 
 @dataclass(frozen=True)
-class FileFormat:
-    """How a file is written, where its content may not show it. None or () leaves it to detection.
-
-    Attributes:
-        header: the column names of a file that has no header line.
-        decimal: "." or ",", for numbers such as 1,234 that could be read either way.
-        encoding: of text files that are not UTF-8 and have no byte-order mark.
-        sheet: of a workbook that has several.
-        skip_rows: the lines or rows above the header, or above the data if `header` is given.
-    """
-
-    header: tuple[Name, ...] = ()
-    separator: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    skip_rows: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.skip_rows is not None and not (isinstance(self.skip_rows, int) and self.skip_rows >= 0):
-            raise InputError(f"The number of rows to skip is {self.skip_rows!r}; give 0 or more.")
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f'The decimal mark is {self.decimal!r}; give "." or ",".')
-        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise InputError(f"The separator is {self.separator!r}; give one character, or the word tab.")
-        try:
-            codecs.lookup(self.encoding or "utf-8")
-        except LookupError:
-            raise InputError(f"{self.encoding!r} is no known encoding; use a name such as cp1250.") from None
-
-
-@dataclass(frozen=True)
 class Schema:
     """The columns, the classes, and the rules that turn a table into them.
 
     Attributes:
+        label, id_column, site_column: the names of the columns with those roles.
+        classes: the label's values, which a cohort's `labels` index.
+        columns: the features, before encoding.
         positive: label values, or comparisons such as ">0", that make the second of two classes.
         missing: further markers of a missing cell: "VALUE" for every feature, or "COLUMN=VALUE".
         sites: rules for the sites whose tables differ.
+        file: how the files are written.
         not_missing: label values that count although they look like a missing cell, such as "-".
         inferred: whether columns, categories or classes were read off the patients, and so are not public.
         shares: of each class, in the scale.
@@ -129,7 +99,7 @@ class Schema:
     positive: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     sites: Mapping[str, SiteRules] = field(default_factory=dict, hash=False)
-    file: FileFormat = FileFormat()
+    file: FileFormat = field(default_factory=FileFormat)
     not_missing: tuple[str, ...] = ()
     inferred: bool = field(default=False, compare=False)
     shares: tuple[float, ...] = ()
@@ -155,10 +125,23 @@ class Schema:
         ranges: Mapping[str, Sequence[float]] | None = None,
         label: str = "label",
     ) -> "Schema":
-        """The schema of rows that are numbers already. `binary` names the 0/1 columns."""
-        names, flags = [str(name) for name in names], set(binary)
-        for name in sorted(flags.difference(names)):
-            raise InputError(f"There is no column {name!r} to declare as 0/1; {suggest(name, names)}")
+        """The schema of rows that are numbers already.
+
+        Args:
+            names, classes, label: the columns, the label's values, and its name.
+            binary: the 0/1 columns.
+            ranges: column -> its public (low, high).
+
+        Example:
+            >>> Schema.of_numbers(["age", "smoker"], ["no", "yes"], binary=["smoker"]).binary.tolist()
+            [False, True]
+        """
+        names = list(map(str, names))
+        flags = set(binary)
+        unknown = sorted(flags.difference(names))
+        if unknown:
+            hint = suggest(unknown[0], names)
+            raise InputError(f"There is no column {unknown[0]!r} to declare as 0/1; {hint}")
         columns = tuple(Column(name, "binary" if name in flags else "number") for name in names)
         return cls(label, tuple(map(str, classes)), columns).with_ranges(ranges or {})
 
@@ -166,6 +149,23 @@ class Schema:
     def feature_names(self) -> tuple[str, ...]:
         """The encoded columns, such as "age" and "sex=F"."""
         return tuple(name for column in self.columns for name in column.feature_names)
+
+    @property
+    def names(self) -> list[str]:
+        """The input's columns that it uses: the label, the id, the site and the features."""
+        roles = filter(None, (self.label, self.id_column, self.site_column))
+        return [*roles, *(column.name for column in self.columns)]
+
+    @property
+    def spans(self) -> list[tuple[Column, slice]]:
+        """Each column, with the positions of its encoded columns."""
+        spans = []
+        start = 0
+        for column in self.columns:
+            stop = start + len(column.feature_names)
+            spans.append((column, slice(start, stop)))
+            start = stop
+        return spans
 
     @property
     def binary(self) -> Bools:
@@ -187,18 +187,32 @@ class Schema:
         """The columns' centres and spreads and the classes' shares; NaN where set-up has yet to infer one."""
         pairs = np.array([pair for column in self.columns for pair in column.scale], np.float64)
         centre, spread = np.ascontiguousarray(pairs.reshape(-1, 2).T)
-        return Scale(centre, spread, np.array(self.shares or [math.nan] * len(self.classes), np.float64))
+        shares = self.shares or [math.nan] * len(self.classes)
+        return Scale(centre, spread, np.array(shares, np.float64))
 
     def with_scale(self, scale: Scale, *, overwrite: bool = False) -> "Schema":
-        """A copy that takes from `scale` what it lacks itself, or with `overwrite` all that `scale` knows."""
-        first, second = (scale, self.scale) if overwrite else (self.scale, scale)
+        """A copy that takes from `scale` what it lacks itself, or with `overwrite` all that `scale` knows.
+
+        Without `overwrite`, a number with a range takes the range's middle and a quarter of its width
+        instead, unless `scale` has a spread under a third of that: so wide a range would drown the column.
+        """
+        if overwrite:
+            first = scale
+            second = self.scale
+        else:
+            low, high = self.ranges
+            quarter = high / 4 - low / 4
+            by_range = ~(self.binary | np.isnan(quarter) | (scale.spread < quarter / 3))
+            first = self.scale
+            second = scale._replace(
+                centre=np.where(by_range, low / 2 + high / 2, scale.centre),
+                spread=np.where(by_range, quarter, scale.spread),
+            )
         merged = Scale(*(np.where(np.isnan(a), b, a) for a, b in zip(first, second, strict=True)))
         columns = []
-        start = 0
-        for column in self.columns:
-            stop = start + len(column.feature_names)
-            centres = merged.centre[start:stop].tolist()
-            spread = float(merged.spread[start])
+        for column, span in self.spans:
+            centres = merged.centre[span].tolist()
+            spread = float(merged.spread[span.start])
             if not np.isnan([*centres, spread]).any():
                 column = replace(
                     column,
@@ -206,39 +220,125 @@ class Schema:
                     spread=spread if column.kind == "number" else None,
                 )
             columns.append(column)
-            start = stop
         shares = () if np.isnan(merged.shares).any() else tuple(merged.shares.tolist())
         return replace(self, columns=tuple(columns), shares=shares)
 
     def with_ranges(self, ranges: Mapping[str, Sequence[float]]) -> "Schema":
-        """A copy in which the named columns have these public (low, high) bounds, and the scale of those.
+        """A copy in which the named columns have these public (low, high) bounds.
 
-        A column that has those bounds already keeps its scale.
+        A column whose bounds change loses its scale, which set-up then fills in by `with_scale`.
         """
         columns = list(self.columns)
         position = {fold(column.name): at for at, column in enumerate(columns)}
         for name, (low, high) in ranges.items():
-            if (at := position.get(fold(name))) is None:
+            at = position.get(fold(name))
+            if at is None:
                 hint = suggest(name, (column.name for column in columns))
                 raise InputError(f"There is no feature {name!r} to give a range; {hint}")
             if not (math.isfinite(low) and math.isfinite(high) and low < high):
                 raise InputError(f"The range of {name!r} is {low:g}:{high:g}; give a finite LOW below HIGH.")
-            if columns[at].kind == "number":
-                if columns[at].range != (low, high):
-                    columns[at] = Column(columns[at].name, range=(float(low), float(high)))
-            elif columns[at].kind == "category" or (low, high) != (0, 1):
-                raise InputError(f"Column {name!r} is of kind {columns[at].kind!r}; leave its range out.")
+            column = columns[at]
+            bounds = (float(low), float(high))
+            if column.kind == "number":
+                if column.range != bounds:
+                    columns[at] = Column(column.name, range=bounds)
+            elif column.kind == "category" or bounds != (0, 1):
+                raise InputError(f"Column {name!r} is of kind {column.kind!r}; leave its range out.")
         return replace(self, columns=tuple(columns))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for TOML or JSON, without the keys that are at their defaults."""
-        from pateraser_fl.data.schema_table import to_table
-
-        return to_table(self)
+        table = {
+            "label": self.label,
+            "classes": self.classes,
+            "shares": dict(zip(self.classes, self.shares, strict=False)),
+            "positive": self.positive,
+            "id": self.id_column,
+            "site": self.site_column,
+            "missing": self.missing,
+            "not_missing": self.not_missing,
+            "inferred": self.inferred or None,
+            "file": _without_empty(asdict(self.file)),
+            "columns": list(map(_column_table, self.columns)),
+            "sites": {site: _site_table(rules) for site, rules in self.sites.items()},
+        }
+        return _without_empty(table)
 
     @classmethod
-    def from_dict(cls, table: Mapping[str, Any]) -> "Schema":
-        """The inverse of `to_dict`. A wrong entry raises an `InputError` that names its key."""
-        from pateraser_fl.data.schema_table import from_table
+    def from_dict(cls, table: Mapping[str, Any], trusted: bool = False) -> "Schema":
+        """The inverse of `to_dict`. A wrong entry raises an `InputError` that names its key.
 
-        return from_table(table)
+        Args:
+            trusted: skip the check, for a table that no person can have edited.
+        """
+        if not trusted:
+            table = checked_table(table)
+        keys = _with_tuples(table)
+        schema = cls(
+            id_column=keys.pop("id", None),
+            site_column=keys.pop("site", None),
+            columns=tuple(map(_column, keys.pop("columns"))),
+            shares=_in_order(keys.pop("shares", {}), keys["classes"]),
+            file=FileFormat(**_with_tuples(keys.pop("file", {}))),
+            **keys,
+        )
+        sites = {site: _site_rules(rules, schema) for site, rules in keys.get("sites", {}).items()}
+        return replace(schema, sites=sites)
+
+
+def _column_table(column: Column) -> dict[str, Any]:
+    table = asdict(column)
+    if isinstance(column.centre, tuple):
+        table["centre"] = dict(zip(column.categories, column.centre, strict=True))
+    return _without_empty(table)
+
+
+def _column(table: Mapping[str, Any]) -> Column:
+    keys = _with_tuples(table)
+    if isinstance(keys.get("centre"), dict):
+        keys["centre"] = _in_order(keys["centre"], keys["categories"]) or None
+    return Column(**keys)
+
+
+def _site_table(rules: SiteRules) -> dict[str, Any]:
+    table = {
+        "rename": dict(rules.rename),
+        "missing": {name: list(values) for name, values in rules.missing.items()},
+        "recode": {name: dict(codes) for name, codes in rules.recode.items()},
+        "units": {name: {"times": times, "plus": plus} for name, (times, plus) in rules.units.items()},
+    }
+    return _without_empty(table)
+
+
+def _site_rules(table: Mapping[str, Any], schema: Schema) -> SiteRules:
+    """The rules, with the columns' names spelt as the schema spells them."""
+    spelling = {fold(name): name for name in schema.names}
+
+    def spelt(name: str) -> str:
+        return spelling.get(fold(name), name)
+
+    return SiteRules(
+        {old: spelt(new) for old, new in table.get("rename", {}).items()},
+        {spelt(name): tuple(values) for name, values in table.get("missing", {}).items()},
+        {spelt(name): codes for name, codes in table.get("recode", {}).items()},
+        {spelt(name): (unit["times"], unit["plus"]) for name, unit in table.get("units", {}).items()},
+    )
+
+
+def _in_order(shares: Mapping[str, float], names: Sequence[str]) -> tuple[float, ...]:
+    """The shares in the order of the names. If someone has added a name, set-up takes them all anew."""
+    if not shares.keys() >= set(names):
+        return ()
+    return tuple(shares[name] for name in names)
+
+
+def _without_empty(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: list(value) if isinstance(value, tuple) else value
+        for key, value in table.items()
+        if value not in (None, (), {})
+    }
+
+
+def _with_tuples(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in table.items()}

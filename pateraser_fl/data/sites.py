@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Ints, Texts, repeated
-from pateraser_fl.data.field import group_spellings
 from pateraser_fl.data.numbers import number_of
+from pateraser_fl.data.parsed import group_spellings
 from pateraser_fl.data.schema import Schema, SiteRules
-from pateraser_fl.data.spelling import fold, listed, plain, shown, value_key
+from pateraser_fl.data.spelling import fold, folded, listed, plain, shown, value_key
 from pateraser_fl.data.table import Cells, RawTable, text_array
 from pateraser_fl.errors import InputError
 
@@ -32,22 +32,28 @@ class SitedTable(NamedTuple):
 
 
 def assign_sites(table: RawTable, site: str, schema: Schema, alias: str | None = None) -> SitedTable:
-    """Rows are at `site` unless there is a site column. A lone file's rules may name its `alias`."""
+    """Find each row's site, and apply the schema's rules for it.
+
+    Args:
+        site: of all the rows, unless there is a site column.
+        alias: a lone file's stem, by which the rules may know it.
+    """
     cells = None
     if schema.site_column is not None:
-        table = with_site_column(table, schema.site_column, schema.sites)
+        table = _with_site_column(table, schema.site_column, schema.sites)
         cells = table.get(schema.site_column)
     if cells is None:
         sites = rule_sites = repeated(site, len(table))
-        if alias is not None and fold(site) not in map(fold, schema.sites):
+        if alias is not None and fold(site) not in folded(schema.sites):
             rule_sites = repeated(alias, len(table))
     else:
         sites = rule_sites = site_texts(cells)
-        if (blank := sites == "").any():
+        blank = np.flatnonzero(sites == "")
+        if len(blank):
             sites[blank] = UNKNOWN_SITE
-            table.notes.append(
-                f"{np.count_nonzero(blank):,} of {len(table):,} rows name no site and form the site "
-                f"{UNKNOWN_SITE!r} (first: {table.where(int(np.argmax(blank)))})."
+            table.warnings.append(
+                f"{len(blank):,} of {len(table):,} rows name no site and form the site "
+                f"{UNKNOWN_SITE!r} (first: {table.where(blank[0])})."
             )
     return SitedTable(apply_site_rules(table, schema.sites, rule_sites), sites, rule_sites)
 
@@ -55,8 +61,9 @@ def assign_sites(table: RawTable, site: str, schema: Schema, alias: str | None =
 def check_site_name(placed: Sequence[SitedTable], name: str) -> None:
     """Refuse a site column that contradicts the one site that the user named."""
     for table, sites, _ in placed:
-        if not (same := rows_at(sites, name)).all():
-            row = int(np.argmin(same))
+        elsewhere = np.flatnonzero(~rows_at(sites, name))
+        if len(elsewhere):
+            row = elsewhere[0]
             raise InputError(
                 f"{table.where(row)} is from site {shown(sites[row])}, not {shown(name)}; "
                 "give only that site's rows, or name no site."
@@ -68,10 +75,12 @@ def unused_rule_warnings(schema: Schema, rule_sites: Texts) -> list[str]:
     if not schema.sites:
         return []
     present = sorted(Cells.of(rule_sites).values)
-    idle = [name for name in schema.sites if fold(name) not in set(map(fold, present))]
-    bare = [name for name in present if fold(name) not in set(map(fold, schema.sites))]
+    idle = [name for name in schema.sites if fold(name) not in folded(present)]
+    bare = [name for name in present if fold(name) not in folded(schema.sites)]
+    if not (idle and bare):
+        return []
     # A lone site may well be one that needs no rules.
-    if not (idle and bare and (len(present) > 1 or get_close_matches(fold(bare[0]), list(map(fold, idle))))):
+    if len(present) == 1 and not get_close_matches(fold(bare[0]), folded(idle)):
         return []
     return [
         f"The schema's rules for {listed(idle, 3)} apply to no row here, and {listed(bare, 3)} "
@@ -79,22 +88,20 @@ def unused_rule_warnings(schema: Schema, rule_sites: Texts) -> list[str]:
     ]
 
 
-def row_numbers(count: int) -> Texts:
-    return text_array(map(str, range(1, count + 1)))
-
-
 def patient_numbers(ids: Texts, sites: Texts, shared: bool) -> Ints:
-    """(n,) a number below n for each row's patient."""
-    numbers = Cells.of(ids).codes.astype(np.int64)
+    """(n,) a number below n for each row's patient. With `shared` ids, the site does not count."""
+    numbers = Cells.of(ids).codes
     if not shared:
-        numbers = Cells.of(Cells.of(sites).codes * np.int64(len(ids)) + numbers).codes.astype(np.int64)
-    return numbers
+        pairs = Cells.of(sites).codes * np.int64(len(ids)) + numbers
+        numbers = Cells.of(pairs).codes
+    return numbers.astype(np.int64)
 
 
-def ids_at_several_sites(ids: Texts, sites: Texts) -> list[str]:
+def shared_id_warnings(ids: Texts, sites: Texts) -> list[str]:
     """A warning if ids recur between sites, for they then count as different patients."""
-    first = np.unique(patient_numbers(ids, sites, shared=False), return_index=True)[1]
-    count = np.count_nonzero(np.bincount(Cells.of(ids[first]).codes) > 1)
+    _, first_rows = np.unique(patient_numbers(ids, sites, shared=False), return_index=True)
+    sites_of_id = np.bincount(Cells.of(ids[first_rows]).codes)
+    count = np.count_nonzero(sites_of_id > 1)
     if not count:
         return []
     return [
@@ -112,11 +119,12 @@ def site_texts(cells: Cells) -> Texts:
 
 
 def rows_at(sites: Texts, site: str) -> Bools:
+    """(n,) which rows are at that site, however it is spelt."""
     cells = Cells.of(sites)
     return np.array([fold(name) == fold(site) for name in cells.values], dtype=bool)[cells.codes]
 
 
-def with_site_column(table: RawTable, column: str, rules: Mapping[str, SiteRules]) -> RawTable:
+def _with_site_column(table: RawTable, column: str, rules: Mapping[str, SiteRules]) -> RawTable:
     """The table with its site column under the schema's name. No site is known yet, so any rule may fit."""
     for site in rules.values():
         for old, new in site.rename.items():
@@ -126,39 +134,47 @@ def with_site_column(table: RawTable, column: str, rules: Mapping[str, SiteRules
 
 
 def apply_site_rules(table: RawTable, rules: Mapping[str, SiteRules], sites: Texts) -> RawTable:
+    """The table after each site's renames, markers and recodes. Units are converted after parsing."""
     for name, own in rules.items():
-        if (rows := rows_at(sites, name)).any():
-            table = _apply(table, own, rows)
+        rows = rows_at(sites, name)
+        if rows.any():
+            table = _renamed(table, own.rename, rows)
+            table = _recoded(table, own, rows)
     return table
 
 
-def _apply(table: RawTable, rules: SiteRules, rows: Bools) -> RawTable:
-    """The table after one site's renames, markers and recodes, in its `rows`. Units come after parsing."""
-    table = _renamed(table, rules.rename, rows)
+def _recoded(table: RawTable, rules: SiteRules, rows: Bools) -> RawTable:
     columns = dict(table.columns)
     for name in {*rules.missing, *rules.recode}:
-        if (cells := table.get(name)) is not None:
-            changes = {**rules.recode.get(name, {}), **dict.fromkeys(rules.missing.get(name, ()), "")}
-            new = {_key(old): value for old, value in changes.items()}
-            changed = Cells(cells.codes, text_array(new.get(_key(text), text) for text in cells.texts))
-            columns[fold(name)] = cells.overlaid(changed, rows)
+        cells = table.get(name)
+        if cells:
+            changes = {_code_key(old): new for old, new in rules.recode.get(name, {}).items()}
+            changes |= {_code_key(marker): "" for marker in rules.missing.get(name, ())}
+            texts = text_array(changes.get(_code_key(text), text) for text in cells.texts)
+            columns[fold(name)] = cells.overlaid(Cells(cells.codes, texts), rows)
     return replace(table, columns=columns)
 
 
-def _key(text: str) -> float | str:
-    return value_key(text) if np.isnan(number := number_of(text)) else number
+def _code_key(text: str) -> float | str:
+    number = number_of(text)
+    return value_key(text) if np.isnan(number) else number
 
 
 def _renamed(table: RawTable, rename: Mapping[str, str], rows: Bools) -> RawTable:
-    moved = {(old, new): cells for old, new in rename.items() if (cells := table.get(old)) is not None}
-    names, columns = dict(table.names), dict(table.columns)
+    """All old columns are emptied before any new one is filled, so that two names can swap."""
+    moves = {fold(old): new for old, new in rename.items() if table.get(old)}
+    names = dict(table.names)
+    columns = dict(table.columns)
     blank = Cells.filled("", len(table))
-    for (old, _), cells in moved.items():
+    for old in moves:
         if rows.all():
-            del names[fold(old)], columns[fold(old)]
+            del names[old], columns[old]
         else:
-            columns[fold(old)] = cells.overlaid(blank, rows)
-    for (_, new), cells in moved.items():
+            columns[old] = columns[old].overlaid(blank, rows)
+    for old, new in moves.items():
+        cells = table.columns[old]
+        if not rows.all():
+            cells = columns.get(fold(new), blank).overlaid(cells, rows)
         names[fold(new)] = new
-        columns[fold(new)] = cells if rows.all() else columns.get(fold(new), blank).overlaid(cells, rows)
+        columns[fold(new)] = cells
     return replace(table, names=names, columns=columns)

@@ -1,10 +1,9 @@
 """A table before its cells are interpreted: named columns, with each distinct cell stored once."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ _UNNAMED = re.compile(r"|unnamed: ?\d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
 
 
 def text_array(texts: Iterable[str]) -> Texts:
+    """An object array, which unlike a string array neither pads nor trims its texts."""
     return np.fromiter(texts, dtype=object)
 
 
@@ -38,6 +38,7 @@ class Cells:
 
     @classmethod
     def filled(cls, text: str, rows: int) -> "Cells":
+        """One text in every row."""
         return cls(np.zeros(rows, np.int32), text_array([text]))
 
     @classmethod
@@ -57,9 +58,11 @@ class Cells:
 
     @property
     def empty(self) -> bool:
+        """Whether every cell is blank."""
         return len(self.values) < 20 and not any(map(tidy, self.texts))
 
     def text(self, row: int) -> str:
+        """One row's tidy text."""
         return tidy(self.texts[self.codes[row]])
 
     def take(self, rows: Bools | Ints) -> "Cells":
@@ -86,7 +89,7 @@ class RawTable:
         unnamed: the columns whose name is made up here.
         doubled: names that several differing columns have. The later ones are "name (2)" and so on.
         form: how it was read, for the user.
-        notes: what was skipped or assumed.
+        warnings: what was skipped or assumed.
     """
 
     source: str
@@ -94,67 +97,89 @@ class RawTable:
     columns: dict[str, Cells]
     lines: Ints
     separator: str | None = None
-    unnamed: frozenset[str] = frozenset()
-    doubled: frozenset[str] = frozenset()
+    unnamed: Collection[str] = ()
+    doubled: Collection[str] = ()
     form: str = ""
-    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, source: str, header: Sequence[str], cells: Sequence[Cells], lines: Ints) -> "RawTable":
-        names: dict[str, str] = {}
+        """The table of those columns, without empty unnamed ones and exact repeats."""
+        names = {}
         columns: dict[str, Cells] = {}
-        unnamed, doubled, renamed = set(), set(), []
+        unnamed = set()
+        doubled = set()
+        renamed = []
         for number, (name, column) in enumerate(zip(header, cells, strict=True), 1):
             if _UNNAMED.fullmatch(lower(name)):
                 if column.empty:
                     continue
-                unnamed.add(name := f"column {number}")
-            if (first := columns.get(fold(name))) is not None:
+                name = f"column {number}"
+                unnamed.add(name)
+            first = columns.get(fold(name))
+            if first is not None:
                 if np.array_equal(first.texts[first.codes], column.texts[column.codes]):
                     continue
                 doubled.add(fold(name))
-                name = next(new for n in count(2) if fold(new := f"{tidy(name)} ({n})") not in columns)
+                name = unused_name(tidy(name), columns)
                 renamed.append(name)
-            names[fold(name)], columns[fold(name)] = tidy(name), column
-        table = cls(source, names, columns, lines, unnamed=frozenset(unnamed), doubled=frozenset(doubled))
+            names[fold(name)] = tidy(name)
+            columns[fold(name)] = column
+        table = cls(source, names, columns, lines, unnamed=unnamed, doubled=doubled)
         if renamed:
-            table.notes.append(f"{source} repeats column names; the repeats are called {listed(renamed)}.")
+            table.warnings.append(f"{source} repeats column names; the repeats are called {listed(renamed)}.")
         return table
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def get(self, name: str) -> Cells | None:
+        """The column of that name, however it is spelt."""
         return self.columns.get(fold(name))
 
     def take(self, rows: Bools) -> "RawTable":
+        """The rows of a mask."""
         if rows.all():
             return self
         columns = {key: cells.take(rows) for key, cells in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[rows])
 
     def where(self, row: int, column: str | None = None) -> str:
+        """The file and line of a row, for a message."""
         place = f"{self.source}, {'line' if self.separator else 'row'} {self.lines[row]}"
         return place if column is None else f"{place}, column {shown(column)}"
+
+
+def unused_name(stem: str, taken: Collection[str]) -> str:
+    """`stem`, or else "stem (2)" and so on: the first that is not among the folded names `taken`."""
+    name = stem
+    number = 1
+    while fold(name) in taken:
+        number += 1
+        name = f"{stem} ({number})"
+    return name
 
 
 def frame_table(frame: "pd.DataFrame", source: str = "The DataFrame") -> RawTable:
     """The table of a DataFrame. A named index counts as a column."""
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"Expected a pandas DataFrame or a file's path, not {type(frame).__name__}.")
-    if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if levels:
         frame = frame.reset_index(levels)
-    cells = [series_cells(frame.iloc[:, at]) for at in range(frame.shape[1])]
-    return RawTable.of(source, [str(name) for name in frame.columns], cells, np.arange(1, len(frame) + 1))
+    cells = [series_cells(series) for _, series in frame.items()]
+    header = list(map(str, frame.columns))
+    return RawTable.of(source, header, cells, np.arange(len(frame)) + 1)
 
 
 def series_cells(series: "pd.Series[Any]") -> Cells:
+    """A DataFrame's column: plain numbers as they are, and anything else as text."""
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
         return Cells.of(series.to_numpy())
     try:
         codes, values = pd.factorize(series)
     except TypeError:  # lists and other cells without a hash
         codes, values = pd.factorize(series.astype(str))
-    texts = list(map(cell_text, values.tolist()))
-    cells = Cells(np.where(codes < 0, len(texts), codes).astype(np.int32), text_array([*texts, ""]))
-    return cells.take(np.arange(len(series)))
+    texts = text_array([*map(cell_text, values.tolist()), ""])
+    codes[codes < 0] = len(values)
+    return Cells(codes, texts).take(np.arange(len(series)))

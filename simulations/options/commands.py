@@ -1,19 +1,28 @@
 """The options of each simulation command. A new flag, with its Python keyword, is one more field here."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from pateraser_fl.cli.options import dict_option, key_value, list_option, option, options_class, pair, switch
+from pateraser_fl.cli.options import (
+    as_list,
+    dict_option,
+    key_value,
+    list_option,
+    option,
+    options_class,
+    pair,
+    switch,
+)
 from pateraser_fl.cli.settings_flags import MethodOptions, name_or_method
 from pateraser_fl.cli.shell import at_least, comma_list
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError
 from pateraser_fl.methods.method import Method
 from pateraser_fl.methods.private.method import Private
-from pateraser_fl.methods.registry import CATALOGUE, is_researchers, load_method, method_class, method_name
+from pateraser_fl.methods.registry import is_researchers, load_method, method_class, method_name
 from pateraser_fl.settings import Settings
 from simulations.options.own_measures import without_repeats
 from simulations.options.shared import (
@@ -34,7 +43,7 @@ class RunOptions(OutputOptions, ErasureOptions, MethodOptions):
     """The options of `simulations.run`."""
 
     list_scenarios: bool = switch("describe the built-in scenarios, and exit", group="scenario")
-    runtime: str = option("where the clients run", default=RUNTIMES[0], choices=RUNTIMES)
+    runtime: str = option("where the clients run (in-process)", default=RUNTIMES[0], choices=RUNTIMES)
     predict: bool = switch(
         "score risks from the vote of similar patients, beside pooled logistic regression and boosting"
     )
@@ -48,9 +57,11 @@ def _named_method(given: Any) -> tuple[str, str | Method]:
     if isinstance(given, tuple):
         name, method = pair(given)
         return name, name_or_method(method)
-    if isinstance(method := name_or_method(given), str):
+    method = name_or_method(given)
+    if isinstance(method, str):
         return method, method
-    return type(method).__name__ if is_researchers(method) else method_name(method), method
+    name = type(method).__name__ if is_researchers(method) else method_name(method)
+    return name, method
 
 
 def _gather_methods(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -58,7 +69,9 @@ def _gather_methods(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     from simulations.unlearning import METHODS
 
     others = [(name, name) for name in ("exact", *METHODS, "ignore") if name not in dict(pairs)]
-    spelt_out = [one for given in pairs for one in (others if given == ("all", "all") else [given])]
+    spelt_out = []
+    for given in pairs:
+        spelt_out += others if given == ("all", "all") else [given]
     problem = "A method is named twice; name each as NAME=METHOD, or use --sweep METHOD.KEY=A,B."
     return without_repeats(problem, spelt_out)
 
@@ -75,7 +88,7 @@ def _sweep(given: Any) -> tuple[str, tuple[str, ...]]:
     key = sweep_key(name)
     if isinstance(values, str):  # the rule sizes:5,3,1 has commas of its own
         values = re.split(r",(?=\s*[a-z])", values) if key == "split" else comma_list(values)
-    texts = tuple(str(value).strip() for value in (values if isinstance(values, Iterable) else [values]))
+    texts = tuple(str(value).strip() for value in as_list(values))
     if not texts:
         raise InputError(f"The sweep of {key} has no values; give some, or leave it out.")
     return key, texts
@@ -86,7 +99,7 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
     """The options of `simulations.compare`. `methods` maps the name that tables show to the method."""
 
     methods: Mapping[str, str | Method] = list_option(
-        f"of {', '.join(CATALOGUE)}, or module:Class; NAME=METHOD names one in tables and plots; "
+        "names as for run's --method; NAME=METHOD names one in all output, --set and --sweep; "
         "all stands for exact, the federated unlearning methods and ignore "
         f"(default: {','.join(_DEFAULT_METHODS)})",
         "A,B",
@@ -97,15 +110,21 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
         aliases=["--method"],
         group="comparison",
     )
-    seeds: int = option("how many, from --seed up (5)", "N", at_least(1), 5, group="comparison")
+    seeds: int = option(
+        "how many, from --seed up; each draws the split, simulated sites, shards and requests (5)",
+        "N",
+        at_least(1),
+        5,
+        group="comparison",
+    )
     set: Mapping[str, Any] = dict_option(
-        "a setting of that method, or of all that have it; repeat it for more",
+        "a setting of that method, which wins, or of all that have it; repeat it for more",
         "[METHOD.]KEY=VALUE",
         group="comparison",
     )
     sweep: Mapping[str, tuple[str, ...]] = dict_option(
         "vary shards, erased, batch, train_share, test_share, sites, split or a method's [METHOD.]KEY; "
-        "repeat it for every combination",
+        "several sweeps give every combination; a smaller number erased is the first of the same patients",
         "KEY=A,B,C",
         parse=lambda text: [_sweep(*key_value(text))],
         item=_sweep,
@@ -115,7 +134,9 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
     validation: bool = switch(
         "score a share of the training patients, never the test ones", group="comparison"
     )
-    audit: bool = switch("add the privacy audit's headline figures", group="comparison")
+    audit: bool = switch(
+        "add the privacy audit's headline figures, which train many more models", group="comparison"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -172,13 +193,15 @@ class AuditOptions(OutputOptions, JobsOptions, InputOptions, MethodOptions):
 
     def choose_method(self, saved: Method) -> Method:
         chosen = self.method or saved
-        if issubclass(method_class(chosen) if isinstance(chosen, str) else type(chosen), Private):
+        kind = method_class(chosen) if isinstance(chosen, str) else chosen
+        if kind.has_budget:
             return super().choose_method(saved)
         return MethodOptions(method=self.method, set=self.set).choose_method(saved)
 
     def defence(self, audited: Method) -> Private:
         """With any method but `private`, the privacy options set the defence that is measured beside it."""
-        return cast(Private, load_method("private", {} if isinstance(audited, Private) else self.privacy))
+        options = {} if audited.has_budget else self.privacy
+        return cast(Private, load_method("private", options))
 
 
 @options_class
@@ -188,6 +211,6 @@ class StudyOptions(OutputOptions, JobsOptions, DataDirOptions):
     datasets: tuple[str, ...] = list_option(
         "the data sets (default: all found)", "A,B", action="store", group="experiment"
     )
-    quick: bool = switch("fewer seeds, queries and points", group="experiment")
+    quick: bool = switch("a check that it runs, too noisy to quote", group="experiment")
     seeds: int | None = option("the number of splits", "N", at_least(1), group="experiment")
     max_queries: int | None = option("held-out rows scored a split", "N", at_least(1), group="experiment")

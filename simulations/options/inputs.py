@@ -49,6 +49,7 @@ class Inputs:
 
     @property
     def cohort(self) -> Cohort:
+        """The rows, at their simulated sites if there are any."""
         return self.reading.cohort
 
     @property
@@ -58,25 +59,33 @@ class Inputs:
 
     def with_seed(self, seed: int) -> "Inputs":
         """What the same flags give with that `--seed`: simulated sites are dealt again."""
-        settings, reading = replace(self.requested, seed=seed), self.reading
+        settings = replace(self.requested, seed=seed)
+        reading = self.reading
         if self.split is not None:
             reading = replace(reading, cohort=self.split.apply(self.cohort, seed))
         return replace(self, reading=reading, settings=settings.with_sites(reading.cohort))
 
     def with_cautions(self, *methods: Method) -> "Inputs":
         """With the cautions of those methods, or of the settings' own, among the warnings about the data."""
-        schema, chosen = self.settings.schema, methods or [self.settings.method]
-        return self.with_warnings(*(one for method in chosen for one in method.cautions(schema)))
+        cautions: list[str] = []
+        for method in methods or [self.settings.method]:
+            cautions += method.cautions(self.settings.schema)
+        return self.with_warnings(*cautions)
 
     def with_warnings(self, *more: str) -> "Inputs":
+        """With those among the warnings about the data, each once."""
         warnings = tuple(dict.fromkeys([*self.reading.warnings, *more]))
         return replace(self, reading=replace(self.reading, warnings=warnings))
 
     def settings_text(self, settings: Settings | None = None) -> str:
         """The settings file that `--settings` takes back, simulated sites and generated cohort included."""
-        split = {} if self.split is None else {"sites": self.split.sites, "split": str(self.split)}
+        simulation: dict[str, Any] = {}
+        if self.split is not None:
+            simulation = {"sites": self.split.sites, "split": str(self.split)}
+        if self.recipe:
+            simulation["cohort"] = self.recipe
         own = replace(settings or self.settings, schema=self.settings.schema)  # without planted columns
-        return settings_toml(own, split | ({"cohort": self.recipe} if self.recipe else {}))
+        return settings_toml(own, simulation)
 
     def described(self) -> list[tuple[str, str]]:
         """Where the patients and the sites come from, as names and values for a report."""
@@ -90,7 +99,7 @@ class Inputs:
 
 def load_inputs(options: InputOptions, recipe: Mapping[str, Any] | None = None) -> Inputs:
     """Read the data once, and resolve the settings for it. `options.cohort` outranks the `recipe`."""
-    schema, own_data = options.saved_schema, options.data is not None
+    own_data = options.data is not None
     saved_split, saved_recipe = saved_simulation(options.settings)
     split = _split(options, saved_split)
     if own_data and options.dataset:
@@ -100,9 +109,10 @@ def load_inputs(options: InputOptions, recipe: Mapping[str, Any] | None = None) 
         raise InputError("--cohort configures the generated hospitals; leave it out, or the other data.")
     recipe = {**(recipe or {}), **saved_recipe, **options.cohort} if dataset == GENERATED else {}
     if dataset is None:
-        reading = options.read(schema, shared_ids=options.ids_are_shared)
+        reading = options.read(options.saved_schema, shared_ids=options.ids_are_shared)
     else:
         reading = _read_dataset(options, dataset, recipe)
+
     settings = options.choose_settings(reading.cohort.schema)
     if settings.method.uses_scale and not settings.schema.scale.is_complete:
         # From the table's own sites, so that neither the seed nor a split can move it.
@@ -142,8 +152,9 @@ def saved_simulation(path: Path | None) -> tuple[Split | None, dict[str, Any]]:
         return None, {}
     try:
         table: _Simulation = validate(_Simulation, read_toml(path).get("simulation", {}), "simulation")
-        dealt = table.sites is not None or table.split is not None
-        return Split.parse(table.sites, table.split or "iid") if dealt else None, table.cohort
+        if table.sites is None and table.split is None:
+            return None, table.cohort
+        return Split.parse(table.sites, table.split or "iid"), table.cohort
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -153,7 +164,8 @@ def _split(options: InputOptions, saved: Split | None) -> Split | None:
         return saved
     if options.site is not None:
         raise InputError("--site takes the sites from a column and --sites simulates them; give one of them.")
-    sites, rule = options.sites, options.split or str(saved or "iid")
+    sites = options.sites
+    rule = options.split or str(saved or "iid")
     if sites is None and saved is not None and not rule.startswith("sizes"):
         sites = saved.sites
     return Split.parse(sites, rule)
@@ -182,7 +194,8 @@ def _read_dataset(options: InputOptions, name: str, recipe: Mapping[str, Any]) -
     own = reading.cohort.schema
     if saved is not None and (saved.feature_names, saved.classes) != (own.feature_names, own.classes):
         raise InputError(f"The saved settings are not for data set {name}; add their --data or --dataset.")
-    return replace(reading, cohort=replace(reading.cohort, schema=options.with_ranges(saved or own)))
+    cohort = replace(reading.cohort, schema=options.with_ranges(saved or own))
+    return replace(reading, cohort=cohort)
 
 
 def random_patients(
@@ -193,8 +206,10 @@ def random_patients(
         return []
     keys, first = np.unique(settings.row_keys(cohort), return_index=True)
     training = np.flatnonzero(settings.trains_on(keys))
-    taken, chosen = set(map(str, besides or ())), list[PatientRef]()
-    for at in first[training[np.argsort(draw(keys[training], "erase"))]]:
+    order = np.argsort(draw(keys[training], "erase"))
+    taken = set(map(str, besides or ()))
+    chosen: list[PatientRef] = []
+    for at in first[training[order]]:
         patient = Patient(cohort.sites[at], cohort.ids[at])
         if patient.id not in taken and str(patient) not in taken:
             chosen.append(patient)

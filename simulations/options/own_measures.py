@@ -30,6 +30,7 @@ def named_measure(given: Any) -> tuple[str, Callable[..., Any]]:
 
 
 def without_repeats(problem: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The pairs as a dict. If a key repeats, `problem` is the error."""
     if len(dict(pairs)) < len(pairs):
         raise InputError(problem)
     return dict(pairs)

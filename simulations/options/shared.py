@@ -54,7 +54,9 @@ def _toml_value(text: str) -> Any:
 
 def _plain(value: Any) -> Any:
     """A Python or NumPy value as a settings file can hold it."""
-    return [*map(_plain, value)] if np.iterable(value) and not np.isscalar(value) else np.array(value).item()
+    if np.iterable(value) and not np.isscalar(value):
+        return list(map(_plain, value))
+    return np.array(value).item()
 
 
 _table_option = partial(
@@ -124,6 +126,7 @@ class JobsOptions(Options):
 
     @property
     def workers(self) -> Workers:
+        """What the two flags ask for."""
         return Workers(self.jobs, self.jobs_on == "ray")
 
 
@@ -153,7 +156,7 @@ class InputOptions(DataDirOptions, SettingsOptions, DataOptions):
         table="settings",
     )
     max_queries: int | None = _input(
-        "score only N held-out rows (default: all)", "N", at_least(1), table="settings"
+        "score only N held-out rows (default: all; 5,000 in an audit)", "N", at_least(1), table="settings"
     )
 
     def choose_settings(self, schema: Schema) -> Settings:
@@ -170,11 +173,13 @@ class ErasureOptions(InputOptions):
         "one request for each, in order; SITE:ID where a bare id is ambiguous", "ID,ID", group="erasure"
     )
     erase_file: Path | None = _erasure("the same from a file, one id a line", "FILE", Path)
-    erase_random: int | None = _erasure("erase N training patients", "N", at_least(0))
-    batch: int = _erasure("requests a round (1)", "N", at_least(1), 1)
+    erase_random: int | None = _erasure(
+        "erase N training patients, the same for every method", "N", at_least(0)
+    )
+    batch: int | None = _erasure("requests a round, filed under one ticket (1)", "N", at_least(1))
     erase_where: tuple[str, ...] = list_option(
         "then erase, in one round, the training patients who meet a condition such as 'age > 80'; "
-        "join several by 'and'",
+        "join several by 'and'; reports do not show it",
         "CONDITION",
         lambda text: text.split(" and "),
         group="erasure",
@@ -209,27 +214,32 @@ class ErasureOptions(InputOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.scenario is None and self.policy:
-            raise InputError("--policy changes a scenario's policy; name one with --scenario.")
-        if self.scenario is not None and (flags := self._erase_flags()):
+        if self.scenario is None:
+            if self.policy:
+                raise InputError("--policy changes a scenario's policy; name one with --scenario.")
+            return
+        flags = self._erase_flags()
+        if flags:
             kind = "withdraw" if flags[0] == "--withdraw" else "erase"
             raise InputError(
                 f'{flags[0]} cannot be used with --scenario; add an event of kind "{kind}" to the scenario.'
             )
-        if self.scenario is not None and self.plant:
+        if self.plant:
             raise InputError(
                 '--plant cannot be used with --scenario; add an event of kind "bad-data" instead.'
             )
 
     @property
     def asks_for_erasure(self) -> bool:
+        """Whether a flag names patients or a site to forget."""
         return bool(self._erase_flags())
 
     def listed_patients(self, id_column: str | None = None) -> list[PatientRef]:
         """The patients that are named. A file's first line is passed over if it names the id column."""
-        if self.erase_file is None:
-            return [*self.erase]
-        return [*self.erase, *read_ids(self.erase_file, header=id_column or self.id, encoding=self.encoding)]
+        patients: list[PatientRef] = list(self.erase)
+        if self.erase_file:
+            patients += read_ids(self.erase_file, id_column or self.id, self.encoding)
+        return patients
 
     def _erase_flags(self) -> list[str]:
         names = ("erase", "erase_file", "erase_random", "erase_where", "withdraw")

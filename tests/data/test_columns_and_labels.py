@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from pateraser_fl import InputError
-from pateraser_fl.data import columns
+from pateraser_fl.data import features
 from pateraser_fl.data.ids import read_ids
+from pateraser_fl.data.infer import columns
 from tests.cohorts import digest, trained
 from tests.data.clinic import changed, clinic, column, read, save, warned, with_column
 
@@ -158,10 +159,10 @@ def test_a_wrong_option_is_refused_with_its_mend(tmp_path, options, message):
 
 
 def test_too_many_columns_or_cells_are_refused(tmp_path, monkeypatch):
-    wide = [[*row, *(f"{n % 2}" if n else f"g{at}" for at in range(2001))] for n, row in enumerate(ROWS[:5])]
-    with pytest.raises(InputError, match="more than 2,000 encoded columns"):
-        read(tmp_path, wide)
-    monkeypatch.setattr(columns, "MAX_CELLS", 1199)
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="more than 9 encoded columns"):
+        patch.setattr(columns, "MAX_FEATURES", 9)
+        read(tmp_path, ROWS)
+    monkeypatch.setattr(features, "MAX_CELLS", 1199)
     with pytest.raises(InputError, match="120 rows of 10 encoded columns"):
         read(tmp_path, ROWS)
 

@@ -81,12 +81,14 @@ def test_a_bad_data_flag_is_one_line_and_status_2(flags, tmp_path, capsys):
     assert capsys.readouterr().err.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_the_kidney_table_has_two_classes(real_table, run):
     facts = run("--data", real_table("kidney.csv"), "--label", "classification", "--id", "id")["understood"]
     assert facts["classes"] == {"ckd": 250, "notckd": 150}
     assert sum(one["kind"] == "number" for one in facts["columns"]) == 14
 
 
+@pytest.mark.slow
 def test_the_four_hospitals_are_four_sites(real_table, run):
     flags = ["--data", *real_table("four-hospitals").glob("*.data"), "--columns", HEART, "--label", "num"]
     assert "'chol' is on another scale" in run(*flags)["warnings"][0]
@@ -95,6 +97,7 @@ def test_the_four_hospitals_are_four_sites(real_table, run):
     assert result["understood"]["classes"] == {"negative": 411, "positive": 509}
 
 
+@pytest.mark.slow
 def test_a_patient_with_40_admissions_is_erased_through_one_client(real_table, run):
     path = real_table("readmissions.csv.gz")
     result = run("--data", path, "--label", "readmitted", "--id", "patient_nbr", "--erase", "88785891")

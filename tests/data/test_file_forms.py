@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 from pateraser_fl import InputError, ReadOptions, read_cohort
-from pateraser_fl.data.decoding import decode
+from pateraser_fl.data.readers.text import decode
 from tests.data.clinic import FEATURES, HEADER, changed, clinic, column, read, save, text, warned, with_column
 
 ROWS = clinic()
@@ -217,6 +217,7 @@ def test_an_ambiguous_or_broken_file_is_refused_by_place(tmp_path, form):
         ("a limit", "line 2"),
         ("missing as unknown", "6 of 60"),
         ("cp1252", "Windows-1252"),
+        ("utf-16-be", "utf-16-le"),
     ],
 )
 def test_what_is_skipped_or_assumed_is_said(tmp_path, form, words):
@@ -282,15 +283,19 @@ def test_a_first_column_whose_name_looks_like_a_tag_is_a_column(tmp_path):
     [
         ("α", "utf-8", None),
         ("−1 ≥", "utf-8-sig", None),
-        ("内科", "utf-16-le", None),
+        ("内科", "utf-16", None),
+        ("Терапия", "utf-16-le", "utf-16-le"),
+        ("内科", "gbk", "gbk"),
+        ("×10³/µL", "utf-8", None),
+        ("°C", "utf-8", None),
         ("×10³/µL", "cp1252", None),
         ("Łódź", "cp1250", "cp1250"),
         ("ÄÖÜ≥", "utf-8", "cp1250"),
     ],
 )
 def test_short_text_full_of_symbols_is_decoded_exactly(word, encoding, option):
-    content = f"id,{word}\naB,2\r\nYes,{word}\r\n"
-    assert decode(content.encode(encoding), "a.csv", option)[0] == content
+    for content in (f"id,{word}\naB,2\r\nYes,{word}\r\n", f"{word}\n"):
+        assert decode(content.encode(encoding), "a.csv", option).text == content
 
 
 def test_a_code_page_that_passes_for_windows_1252_is_warned_of(tmp_path):

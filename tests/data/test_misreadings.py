@@ -7,7 +7,7 @@ import pytest
 from sklearn.datasets import load_breast_cancer
 
 from pateraser_fl import InputError, ReadOptions, Schema, read_cohort
-from pateraser_fl.data.checks import outlier_warnings
+from pateraser_fl.data.infer.checks import outlier_warnings
 from pateraser_fl.data.reading import frame_cohort
 from tests.data.clinic import HEADER, changed, clinic, column, read, text, warned, with_column
 
@@ -262,6 +262,7 @@ def test_strong_predictors_of_breast_cancer_do_not_pass_for_follow_up():
     assert not frame_cohort(load_breast_cancer(as_frame=True).frame, ReadOptions("target")).warnings
 
 
+@pytest.mark.slow
 def test_the_catheter_table_warns_of_its_dates_and_of_nothing_once_they_are_dropped(real_table):
 
     dates = ("sadmdte", "dschdte", "dthdte", "lstctdte")
@@ -291,12 +292,9 @@ def test_a_name_missing_from_the_header_does_not_shift_the_columns(tmp_path, sep
             read(tmp_path, text([[HEADER[0], "born", *HEADER[1:]], *rows], separator, quoting=quoting))
 
 
-def test_rows_in_two_encodings_split_no_category_and_no_id(tmp_path):
-    rows = changed(ROWS, "patient_id", lambda cell: f"Mü{int(cell) % 70}")
-    mixed = read(tmp_path, text(rows[:71]).encode() + text(rows[71:]).encode("cp1252"))
-    clean = read(tmp_path, rows).cohort
-    assert (mixed.cohort.schema, mixed.cohort.ids.tolist()) == (clean.schema, clean.ids.tolist())
-    assert warned(mixed, "mixed with UTF-8")
+def test_rows_in_two_encodings_are_warned_of(tmp_path):
+    mixed = read(tmp_path, text(ROWS[:71]).encode() + text(ROWS[71:]).encode("cp1252"))
+    assert warned(mixed, "Windows-1252", "save all its rows as UTF-8")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])

@@ -122,7 +122,7 @@ def test_an_id_at_two_sites_is_pointed_out_unless_ids_are_shared(tmp_path):
         ('recode.ward.1 = "Cardiolgy"', "south.recode.ward.1.*'Cardiology'"),
         ('recode.age.old = "ninety"', "south.recode.age.old"),
         ("missing.age = 0", "south.missing.age"),
-        ('[[columns]]\nname = "bmi"\nkind = "numbr"', r"columns\[bmi\].kind"),
+        ('[[columns]]\nname = "bmi"\nkind = "numbr"', r"columns\[9\].kind"),
         ('[[columns]]\nname = "bmi"\nkind = "number"\nrange = [9, 1]', r"columns\[bmi\].range"),
         ('[[columns]]\nname = "Age"\nkind = "number"', "columns' has 'Age' twice"),
         ('[[columns]]\nname = "outcome"\nkind = "number"', "label.*also a feature"),

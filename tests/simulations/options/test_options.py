@@ -51,7 +51,7 @@ def parsed(kind, line):
 )
 def test_keywords_give_the_options_that_the_flags_give(line, keywords):
     given = parsed(CompareOptions, line).given()
-    assert given
+    assert given != parsed(CompareOptions, "").given()
     assert CompareOptions.from_keywords(**keywords).given() == given
 
 
@@ -76,6 +76,13 @@ def test_keywords_give_the_options_that_the_flags_give(line, keywords):
 def test_a_wrong_keyword_is_named(keywords, message):
     with pytest.raises(InputError, match=message):
         CompareOptions.from_keywords(**keywords)
+
+
+def test_a_flag_is_given_even_at_its_usual_value():
+    assert parsed(RunOptions, "").batch is None
+    given = parsed(RunOptions, "--batch 1 --seed 0").given()
+    assert (given["batch"], given["seed"]) == (1, 0)
+    assert not {"shards", "erase", "set", "shared_ids"} & given.keys()
 
 
 def test_a_method_object_is_named_by_its_class_and_used_as_it_is():
@@ -121,6 +128,7 @@ def test_a_scenario_supplies_defaults_and_leaves_the_given_options_alone(tmp_pat
         given.seed = 1
 
 
+@pytest.mark.slow
 def test_loading_data_needs_no_scenario_code():
     script = "import sys, simulations.options.commands, simulations.options.inputs; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pateraser_fl.data.field import split_marker
-from pateraser_fl.data.layout import ExpectedNames
 from pateraser_fl.data.numbers import is_number, number_of
+from pateraser_fl.data.parsed import markers_of
+from pateraser_fl.data.readers.layout import ExpectedNames
 from pateraser_fl.data.spelling import fold, listed, plain, shown, value_key
 from pateraser_fl.data.table import RawTable, frame_table
 from pateraser_fl.errors import InputError
@@ -28,48 +28,55 @@ _TRANSPORT_RECORD = 80
 
 
 def program_of(content: bytes) -> str | None:
+    """The statistics program whose files start like this, if any."""
     return next((name for name, (start, _) in _PROGRAMS.items() if re.match(start, content)), None)
 
 
 def read_statistical(
-    content: bytes, source: str, program: str, expected: ExpectedNames, encoding: str | None
+    content: bytes,
+    source: str,
+    program: str,
+    expected: ExpectedNames,
+    encoding: str | None,
 ) -> RawTable:
     """The table, with declared missing codes as missing, and value labels in place of codes."""
     import pyreadstat
 
+    read = getattr(pyreadstat, _PROGRAMS[program][1])
     try:
         if program == "SAS transport" and len(content) % _TRANSPORT_RECORD:
             raise ValueError("the last record is incomplete")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about repeated names, which it numbers
-            frame, about = getattr(pyreadstat, _PROGRAMS[program][1])(io.BytesIO(content), encoding=encoding)
+            frame, about = read(io.BytesIO(content), encoding=encoding)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError) as error:
         cause = "its text is not UTF-8" if isinstance(error, UnicodeError) else error
         raise InputError(
             f"{source} is no readable {program} file ({cause}); copy it again, or give --encoding."
         ) from None
-    notes = []
+    found = []
     for name in frame.columns:
         if about.readstat_variable_types[name] == "float" and frame[name].dtype.kind == "f":
             # Stata keeps 74.1 in four bytes, which would widen to 74.0999984741211.
             frame[name] = frame[name].astype(np.float32).astype(str).astype(np.float64)
-        if not (labels := about.variable_value_labels.get(name)):
+        labels = about.variable_value_labels.get(name)
+        if not labels:
             continue
         # A code that --missing names keeps its number, so that the marker finds it.
-        markers = [split_marker(entry) for entry in expected.missing]
-        own = [value for column, value in markers if fold(column or name) == fold(name)]
-        marked = {*own, *map(number_of, own)}
+        markers = markers_of(name, expected.missing)
+        marked = {*markers, *map(number_of, markers)}
         values = set(frame[name].dropna()) - {""} - marked
         labels = _told_apart({code: label for code, label in labels.items() if code not in marked})
-        if _are_meant(labels, values, fold(name), expected):
+        labelled = values & labels.keys()
+        if _use_labels(labels, values, fold(name), expected):
             frame[name] = frame[name].map({code: code for code in values | marked} | labels)
-        elif (named := values & labels.keys()) and named != values:
-            some = listed([f"{plain(str(code))}={labels[code]}" for code in sorted(named)], 4)
-            notes.append(
+        elif labelled and labelled != values:
+            some = listed([f"{plain(str(code))}={labels[code]}" for code in sorted(labelled)], 4)
+            found.append(
                 f"{source}: only some values of column {shown(name)} have a label ({some}), so "
                 "no label is used; if one means no value, give --missing."
             )
-    return replace(frame_table(frame, source), form=program, notes=notes)
+    return replace(frame_table(frame, source), form=program, warnings=found)
 
 
 def _told_apart(labels: dict[Any, str]) -> dict[Any, str]:
@@ -81,14 +88,15 @@ def _told_apart(labels: dict[Any, str]) -> dict[Any, str]:
     }
 
 
-def _are_meant(labels: dict[Any, str], values: set[Any], key: str, expected: ExpectedNames) -> bool:
+def _use_labels(labels: dict[Any, str], values: set[Any], key: str, expected: ExpectedNames) -> bool:
     """Whether the labels count, and not the codes. What the options or the schema name comes first."""
-    texts, named = labels.values(), expected.values.get(key)
+    texts = labels.values()
+    all_labelled = values <= labels.keys()
     if key == expected.id:  # Stata's `encode` turns ids into labels; any other label may be a person's name
-        return values <= labels.keys() and all(re.fullmatch(r"\S*\d\S*", text) for text in texts)
+        return all_labelled and all(re.fullmatch(r"\S*\d\S*", text) for text in texts)
+    named = expected.values.get(key)
     if named and set(map(value_key, named)) & set(map(value_key, texts)):
         return True
-    as_codes = (
-        named is not None and all(map(is_number, named)) and 2 * sum(map(is_number, texts)) <= len(texts)
-    )
-    return values <= labels.keys() and not as_codes
+    codes_are_named = named is not None and all(map(is_number, named))
+    labels_are_words = 2 * sum(map(is_number, texts)) <= len(texts)
+    return all_labelled and not (codes_are_named and labels_are_words)

@@ -2,6 +2,7 @@
 
 python-calamine gives the cells. For .xlsx, openpyxl adds the two facts that it lacks and that change a
 model: the zeros that a number format shows before an id, and whether a formula was ever calculated.
+openpyxl alone would not do, since it reads neither .xls nor .ods.
 """
 
 import io
@@ -13,9 +14,9 @@ from dataclasses import replace
 from datetime import date, datetime, time
 from typing import Any
 
-from pateraser_fl.data.decoding import ZIP
-from pateraser_fl.data.layout import HEAD_ROWS, ExpectedNames, Row, build_table, filled
 from pateraser_fl.data.numbers import cell_text
+from pateraser_fl.data.readers.layout import HEAD_ROWS, ExpectedNames, Row, build_table, filled
+from pateraser_fl.data.readers.text import ZIP
 from pateraser_fl.data.spelling import fold, listed, shown
 from pateraser_fl.data.table import RawTable
 from pateraser_fl.errors import InputError, suggest
@@ -47,37 +48,40 @@ def read_workbook(content: bytes, source: str, expected: ExpectedNames, sheet_na
                 ".xlsx or CSV."
             ) from error
     table = build_table(_rows(grid), source, expected, unit="row")
-    return replace(
-        table,
-        form=f"{'OpenDocument' if b'opendocument' in content[:200] else 'Excel'}, sheet {shown(sheet.name)}",
-    )
+    program = "OpenDocument" if b"opendocument" in content[:200] else "Excel"
+    return replace(table, form=f"{program}, sheet {shown(sheet.name)}")
 
 
 def _choose_sheet(book: Any, source: str, expected: ExpectedNames, name: str | None) -> Any:
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
-    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-    best = [sheet for sheet in sheets if len(sheets) == 1 or (name and fold(sheet.name) == fold(name))]
-    if name is not None and not best:
-        raise InputError(f"{source} has no sheet {shown(name)}; {suggest(name, (s.name for s in sheets))}")
+    visible = {
+        sheet.name: sheet.visible == SheetVisibleEnum.Visible
+        for sheet in book.sheets_metadata
+        if sheet.typ == SheetTypeEnum.WorkSheet
+    }
+    for title in visible:
+        if len(visible) == 1 or (name and fold(title) == fold(name)):
+            return book.get_sheet_by_name(title)
+    if name is not None:
+        raise InputError(f"{source} has no sheet {shown(name)}; {suggest(name, visible)}")
 
-    def fit(sheet: Any) -> tuple[int, bool, bool]:
-        grid = book.get_sheet_by_name(sheet.name).to_python(nrows=HEAD_ROWS)
+    def fit(title: str) -> tuple[int, bool, bool]:
+        grid = book.get_sheet_by_name(title).to_python(nrows=HEAD_ROWS)
         head = [cells for _, cells in _rows(grid) if filled(cells) > 1]
-        # A code book names the columns too, but one on each row.
-        named = [count for count in map(expected.found_in, head) if count]
-        first = next((cells for cells in head if expected.found_in(cells)), None)
-        on_top = (first is not None and filled(first) > filled(head[0])) or first in head[:1]
-        visible = sheet.visible == SheetVisibleEnum.Visible
-        return max(named, default=0), bool(head) and on_top, bool(head) and visible
+        if not head:
+            return 0, False, False
+        # A code book names the columns too, but one on each row, below a header of its own.
+        first = next(filter(expected.found_in, head), [])
+        on_top = first is head[0] or filled(first) > filled(head[0])
+        return max(map(expected.found_in, head)), on_top, visible[title]
 
-    if not best:
-        fits = [fit(sheet) for sheet in sheets]
-        best = [sheet for sheet, score in zip(sheets, fits, strict=True) if score == max(fits)]
-        if len(best) > 1 and any(max(fits)):
-            titles = listed([sheet.name for sheet in best])
-            raise InputError(f"{source} has tables on the sheets {titles}; choose one with --sheet.")
-    return book.get_sheet_by_name(best[0].name)
+    fits = {title: fit(title) for title in visible}
+    best_fit = max(fits.values())
+    best = [title for title in fits if fits[title] == best_fit]
+    if len(best) > 1 and any(best_fit):
+        raise InputError(f"{source} has tables on the sheets {listed(best)}; choose one with --sheet.")
+    return book.get_sheet_by_name(best[0])
 
 
 def _apply_formats(grid: list[list[Any]], content: bytes, name: str, source: str) -> None:
@@ -93,20 +97,17 @@ def _apply_formats(grid: list[list[Any]], content: bytes, name: str, source: str
             value = values[at] if at < len(values) else ""
             if cell.data_type == "f":
                 zeros_only[at] = zeros_only.get(at, cell.coordinate) if value == 0 else None
-            if value == "" and cell.data_type == "f":
-                empty_formula = empty_formula or cell.coordinate
-            elif (
-                type(value) is float
-                and value.is_integer()
-                and set(zeros := cell.number_format or "") == {"0"}
-            ):
-                values[at] = str(int(value)).zfill(len(zeros))
+                if value == "":
+                    empty_formula = empty_formula or cell.coordinate
+            if _is_whole(value) and set(cell.number_format or "") == {"0"}:
+                values[at] = str(int(value)).zfill(len(cell.number_format))
     # Programs that cannot calculate save no result, or save 0 and ask for a calculation on opening.
     postponed = re.search(rb"fullCalcOnLoad=.(1|true)", zipfile.ZipFile(io.BytesIO(content)).read(_BOOK))
     uncalculated = next(filter(None, zeros_only.values()), None) if postponed else None
     if empty_formula:  # a result of empty text, or an error, has a type of its own
         results = load_workbook(io.BytesIO(content), read_only=True, data_only=True)[name]
-        uncalculated = empty_formula if results[empty_formula].data_type == "n" else uncalculated
+        if results[empty_formula].data_type == "n":
+            uncalculated = empty_formula
     if uncalculated:
         raise InputError(
             f"{source}, cell {uncalculated}, has a formula that was never calculated; "
@@ -118,8 +119,12 @@ def _rows(grid: list[list[Any]]) -> Iterator[Row]:
     return enumerate((list(map(_text, row)) for row in grid), 1)
 
 
+def _is_whole(value: Any) -> bool:
+    return type(value) is float and value.is_integer()
+
+
 def _text(value: Any) -> str:
-    if type(value) is float and value.is_integer() and abs(value) < _EXACT_WHOLE:
+    if _is_whole(value) and abs(value) < _EXACT_WHOLE:
         return str(int(value))
     # A day is spelt with its midnight, as in the categories of saved schemas.
     return cell_text(datetime.combine(value, time()) if type(value) is date else value)

@@ -2,11 +2,12 @@
 
 import re
 
-_ID = {"id", "mrn", "nbr", "uuid", "ssn", "pid", "identifier", "patientid", "patid", "subjid"}
-_ID |= {"subjectid", "personid", "studyid", "recordid", "caseid"}
-_ID |= {"phone", "telephone", "tel"}
-_PERSON = {"patient", "subject", "participant", "record", "case"}
-_COUNTER = {"no", "nr", "num", "number", "index", "row", "key", "x", "s", "sl", "serial"} | _PERSON
+_ID = re.compile(
+    r"id|mrn|nbr|uuid|ssn|identifier|(p|pat|patient|subj|subject|person|study|record|case)id|"
+    r"phone|telephone|tel"
+)
+_PERSON = re.compile("patient|subject|participant|record|case")
+_COUNTER = re.compile(f"no|nr|num|number|index|row|key|x|s|sl|serial|{_PERSON.pattern}")
 _UNIT = (
     r"(time|day|week|month|year|yr|zeit|tage|monate|temps|jours|mois|tiempo|tempo|d[ií]as|meses|giorni|mesi"
     r"|tijd|dagen|tid|czas|dni|время)s?"
@@ -41,19 +42,24 @@ MAYBE_FOLLOW_UP = re.compile(rf"^(n )?{_UNIT}( {_UNIT})?$|^(death|died|dead|dece
 
 def words(name: str) -> str:
     """The words of a name in lower case, without digits: "icd code" for ICD9_Code."""
-    return " ".join(re.findall(r"[^\W\d_]+°?|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+    return " ".join(re.findall(r"[^\W\d_]+°?|#", spaced))
 
 
 def names_amount(name: str) -> bool:
     """Such as "total charges". Costs and counts of cells can have the same digits as record numbers."""
-    return bool(_AMOUNT.search(own := words(name))) and not NUMBERED.search(own)
+    own = words(name)
+    return bool(_AMOUNT.search(own)) and not NUMBERED.search(own)
 
 
 def names_counter(name: str) -> bool:
     """Such as "Row" or "Sl. No."."""
-    return bool(own := set(words(name).split()) - {"#"}) and own <= _COUNTER
+    own = words(name).replace("#", "").split()
+    return bool(own) and all(map(_COUNTER.fullmatch, own))
 
 
 def names_id(name: str) -> bool:
-    own = set(words(name).split())
-    return bool(own & _ID or (names_counter(name) and own & _PERSON))
+    """Such as "MRN", "encounter_id" or "Patient No."."""
+    own = words(name).split()
+    counts_people = names_counter(name) and any(map(_PERSON.fullmatch, own))
+    return counts_people or any(map(_ID.fullmatch, own))

@@ -1,14 +1,16 @@
 """Warnings about columns that may be known only with or after the outcome."""
 
+from enum import StrEnum
+
 import numpy as np
 
 from pateraser_fl.arrays import Floats, Ints
-from pateraser_fl.data import names
-from pateraser_fl.data.field import FEW_VALUES
 from pateraser_fl.data.frames import pd
+from pateraser_fl.data.infer import names
+from pateraser_fl.data.parsed import FEW_VALUES
 from pateraser_fl.data.schema import Column
 
-LEAK = 0.8
+_DECISIVE = 0.8
 """The share of the label's Gini impurity that a leaking column removes on its own."""
 _BINS = 32
 """The quantiles into which the leak check cuts a number: fine enough to find a threshold."""
@@ -20,22 +22,30 @@ _AUROC_BY_SIGNS = (np.inf, 0.72, 0.62)
 """How well a column must part the classes to pass for follow-up: with a fitting shape or name, or both."""
 
 
-def leak(column: Column, values: Floats, labels: Ints) -> str | None:
-    """What is suspect about a column, as the rest of a sentence that starts with its name."""
+class Leak(StrEnum):
+    """How a column may give the outcome away. The text continues a sentence that starts with its name."""
+
+    DECIDES = "nearly gives the label away; if it was recorded with or after the outcome"
+    FOLLOW_UP = "looks like follow-up, such as the time to the outcome; if it is not known beforehand"
+
+
+def find_leak(column: Column, values: Floats, labels: Ints) -> Leak | None:
+    """What is suspect about a column, from its (n,) numbers or positions among its categories."""
     if len(labels) < 3 * _MIN_ROWS:
         return None
     if _decides_label(values, labels, column.kind == "category"):
-        return "nearly gives the label away; if it was recorded with or after the outcome"
+        return Leak.DECIDES
     step = len(labels) // _SAMPLE + 1
     if column.kind != "category" and _is_follow_up(column.name, values[::step], labels[::step]):
-        return "looks like follow-up, such as the time to the outcome; if it is not known beforehand"
+        return Leak.FOLLOW_UP
     return None
 
 
 def _is_follow_up(name: str, values: Floats, labels: Ints) -> bool:
     """By the name, or by the shape: from near zero in one class, and up to the study's end in the rest."""
     seen = ~np.isnan(values)
-    values, labels = values[seen], labels[seen]
+    values = values[seen]
+    labels = labels[seen]
     if not len(values) or values.min() < 0 or names.names_amount(name):
         return False
     name = names.words(name)
@@ -44,10 +54,12 @@ def _is_follow_up(name: str, values: Floats, labels: Ints) -> bool:
         return True
     ranks = pd.Series(values).rank().to_numpy()
     for label in np.flatnonzero(np.bincount(labels) >= _MIN_ROWS):
-        early, late = values[labels == label], values[labels != label]
+        in_class = labels == label
+        early = values[in_class]
+        late = values[~in_class]
         if len(late) < _MIN_ROWS:
             continue
-        auroc = (ranks[labels != label].mean() - (len(late) + 1) / 2) / len(early)
+        auroc = (ranks[~in_class].mean() - (len(late) + 1) / 2) / len(early)
         if auroc >= 0.6 and names.MAYBE_FOLLOW_UP.search(name):
             return True
         end = late.max()
@@ -72,13 +84,18 @@ def _decides_label(values: Floats, labels: Ints, is_category: bool) -> bool:
         seen = ~np.isnan(values)
         edges = np.quantile(values[seen], np.arange(1, most) / most, method="lower")
         if classes == 2:  # a rare class may lie wholly within one quantile
-            own = [part for c in (0, 1) if len(part := values[seen & (labels == c)])]
-            edges = np.sort(np.r_[edges, [part.min() for part in own]])
-        codes = np.where(np.isnan(distinct), len(edges) + 1, edges.searchsorted(distinct, "right"))[codes]
-    table = np.bincount(codes * classes + labels, minlength=(codes.max() + 1) * classes).reshape(-1, classes)
+            lowest = [values[seen & (labels == label)].min(initial=np.inf) for label in (0, 1)]
+            edges = np.sort(np.r_[edges, lowest])
+        bins = edges.searchsorted(distinct, "right")
+        bins[np.isnan(distinct)] = len(edges) + 1
+        codes = bins[codes]
+    table = np.zeros((codes.max() + 1, classes), int)
+    np.add.at(table, (codes, labels), 1)
 
     def impurity(counts: Ints) -> float:
-        return float(counts.sum() - ((counts**2).sum(axis=1) / np.maximum(counts.sum(axis=1), 1)).sum())
+        sizes = counts.sum(axis=1)
+        pure = (counts**2).sum(axis=1) / sizes.clip(1)
+        return float(sizes.sum() - pure.sum())
 
     before = impurity(table.sum(axis=0, keepdims=True))
-    return before >= 3 and impurity(table) <= (1 - LEAK) * before
+    return before >= 3 and impurity(table) <= (1 - _DECISIVE) * before

@@ -10,26 +10,33 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from pateraser_fl.data.decoding import OLD_OFFICE, ZIP, read_bytes
-from pateraser_fl.data.delimited import read_delimited
-from pateraser_fl.data.layout import ExpectedNames
-from pateraser_fl.data.schema import FileFormat
-from pateraser_fl.data.spelling import fold, tidy
-from pateraser_fl.data.statistical import program_of, read_statistical
+from pateraser_fl.data.file_format import FileFormat
+from pateraser_fl.data.readers.delimited import read_delimited
+from pateraser_fl.data.readers.layout import ExpectedNames
+from pateraser_fl.data.readers.statistical import program_of, read_statistical
+from pateraser_fl.data.readers.text import OLD_OFFICE, ZIP, read_bytes
+from pateraser_fl.data.readers.workbook import read_workbook
+from pateraser_fl.data.spelling import folded, tidy
 from pateraser_fl.data.table import RawTable, frame_table
-from pateraser_fl.data.workbook import read_workbook
 from pateraser_fl.errors import InputError
 
 
 def read_table(path: Path, expected: ExpectedNames, form: FileFormat) -> RawTable:
-    """The table in a file, which may be compressed."""
-    content, source = read_bytes(path), str(path)
+    """The table in a file, which may be compressed.
+
+    Args:
+        expected: the names and values by which its header, separator, sheet and labels are recognised.
+        form: what the user has said about how it is written.
+    """
+    content = read_bytes(path)
+    source = str(path)
+    program = program_of(content)
     if content.startswith((ZIP, OLD_OFFICE)):
         _require_extra(f"{source} is a workbook", "excel", "python_calamine", "openpyxl")
         return read_workbook(content, source, expected, form.sheet)
     if content.startswith(b"PAR1\x15") or (content.startswith(b"PAR1") and content.endswith(b"PAR1")):
         table = _read_parquet(content, source)
-    elif program := program_of(content):
+    elif program:
         _require_extra(f"{source} is a {program} file", "stats", "pyreadstat")
         table = read_statistical(content, source, program, expected, form.encoding)
     else:
@@ -62,12 +69,16 @@ def _read_parquet(content: bytes, source: str) -> RawTable:
 
 def stem(path: Path) -> str:
     """A file's name without its extension: "bern" for bern.csv.gz."""
-    return tidy((Path(path.stem) if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zip") else path).stem)
+    if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zip"):
+        path = Path(path.stem)
+    return tidy(path.stem)
 
 
 def site_names(paths: Sequence[Path]) -> list[str]:
     """A site for each file: its stem, or its folder where the stems are alike."""
-    for names in ([stem(path) for path in paths], [tidy(path.absolute().parent.name) for path in paths]):
-        if len(set(map(fold, names)) - {""}) == len(paths):
+    stems = list(map(stem, paths))
+    folders = [tidy(path.absolute().parent.name) for path in paths]
+    for names in (stems, folders):
+        if len(folded(names) - {""}) == len(paths):
             return names
     raise InputError("Each file is a site named after it, but two files have the same name; rename one.")
