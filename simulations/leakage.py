@@ -4,11 +4,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pateraser_fl import Method, load_method
 from pateraser_fl.cli.options import dict_option, list_option, option, options_class
 from pateraser_fl.cli.shell import at_least, json_text, stdout_kept_clean, warn
 from pateraser_fl.errors import InputError, suggest
-from pateraser_fl.methods.method import Method
-from pateraser_fl.methods.registry import load_method
 from simulations.attacks.leakage import measure_leakage
 from simulations.attacks.suite import MOST_QUERIES, REDUCED
 from simulations.options.inputs import load_inputs

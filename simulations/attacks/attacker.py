@@ -51,7 +51,12 @@ class Attacker:
     """
 
     def __init__(
-        self, seen: Observed, shadow: Bools, rows: Floats, decoder: Decoder, own: Mapping[str, Attack]
+        self,
+        seen: Observed,
+        shadow: Bools,
+        rows: Floats,
+        decoder: Decoder,
+        own: Mapping[str, Attack],
     ) -> None:
         positions = np.array(seen.view_of)[shadow]
         taught = positions[positions != NO_VIEW]
@@ -90,9 +95,15 @@ class Attacker:
             estimates = self._regression.predict(matrices, len(seen.views))
             self._add(seen, _REGRESSION, self._decoder.mean + estimates * self._decoder.spread)
         for name, attack in self._own.items():
-            self._add(seen, name, call_attack(name, attack, self._shadows, self._rows, seen.views))
+            estimates = call_attack(name, attack, self._shadows, self._rows, seen.views)
+            self._add(seen, name, estimates)
 
-    def choose(self, seen: Observed, shadow: Bools, rows: Floats) -> str:
+    def choose(
+        self,
+        seen: Observed,
+        shadow: Bools,
+        rows: Floats,
+    ) -> str:
         """The attack that best rebuilds the `rows` of a series' `shadow` patients; "" if none could run."""
 
         def share(name: str) -> float:
@@ -101,12 +112,24 @@ class Attacker:
 
         return max(self.names, key=share, default="")
 
-    def clues(self, seen: Observed, name: str, chosen: Bools | slice) -> list[Clue]:
+    def clues(
+        self,
+        seen: Observed,
+        name: str,
+        chosen: Bools | slice,
+    ) -> list[Clue]:
         """That attack's result for each of the `chosen` patients of that series."""
         by_view = seen.clues.get(name, {})
-        return [by_view.get(at, self._decoder.no_clue) for at in np.array(seen.view_of)[chosen]]
+        positions = np.array(seen.view_of)[chosen]
+        return [by_view.get(at, self._decoder.no_clue) for at in positions]
 
-    def recovery(self, seen: Observed, name: str, scored: Bools, truth: Floats) -> Recovery:
+    def recovery(
+        self,
+        seen: Observed,
+        name: str,
+        scored: Bools,
+        truth: Floats,
+    ) -> Recovery:
         """That attack's score on the `scored` patients of that series."""
         clues = self.clues(seen, name, scored)
         recovery = self._decoder.recovery(name, clues, self._scales[name], truth[scored])
@@ -114,14 +137,25 @@ class Attacker:
             return replace(recovery, arrays=self.arrays)
         return recovery
 
-    def _add(self, seen: Observed, name: str, estimates: Floats) -> None:
+    def _add(
+        self,
+        seen: Observed,
+        name: str,
+        estimates: Floats,
+    ) -> None:
         """From estimates of the mean of the rows that left in each view."""
         mean = self._decoder.mean
         for at, view in enumerate(seen.views):
             values = mean + view.requests * (estimates[at] - mean)
             seen.clues[name][at] = Clue(values, view.requests - 1)
 
-    def _cross_fitted(self, name: str, attack: Attack, views: list[View], taught: Ints) -> Floats:
+    def _cross_fitted(
+        self,
+        name: str,
+        attack: Attack,
+        views: list[View],
+        taught: Ints,
+    ) -> Floats:
         """A researcher's estimates for the first series. No call gets a row that it must estimate."""
         estimates = np.full((len(views), self._rows.shape[1]), np.nan)
         scored = np.setdiff1d(range(len(views)), taught)

@@ -5,11 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from pateraser_fl import InputError, Method, Rows, Shard, ShardId
 from pateraser_fl.arrays import Floats
-from pateraser_fl.errors import InputError
-from pateraser_fl.learning.rows import Rows
-from pateraser_fl.learning.shard import Shard, ShardId
-from pateraser_fl.methods.method import Method
 from pateraser_fl.methods.registry import method_options
 from simulations.attacks.erasure_attacks import ErasureAttacks, Exposure
 from simulations.attacks.reconstruction import Clue, Recovery
@@ -112,9 +109,15 @@ def _attack_shards(attacks: ErasureAttacks, pool: Rows, size: int) -> tuple[list
     truth = []
     presence = np.zeros((max(attacks.erasures // size, _FEWEST_SHARDS), 2, size))
     for scores in presence:
-        rows, others = map(pool.take, random.choice(len(pool), (2, size), replace=False))
+        chosen = random.choice(len(pool), (2, size), replace=False)
+        rows, others = map(pool.take, chosen)
         part = settings.method.partition(rows, 1, task)[0]
-        shard = Shard(ShardId("tiny", 0), rows.take(part.positions), part.memory, mask_level=1.0)
+        shard = Shard(
+            ShardId("tiny", 0),
+            rows.take(part.positions),
+            part.memory,
+            mask_level=1.0,
+        )
         update = settings.method.local_update(shard, task)
         clue = attacks.decoder.no_clue
         if update and server.reads_sums:

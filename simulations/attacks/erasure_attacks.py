@@ -12,12 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pateraser_fl import Cohort, InputError, Settings
 from pateraser_fl.arrays import Bools, Floats
 from pateraser_fl.cli.shell import progress
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import InputError
 from pateraser_fl.learning.determinism import draw
-from pateraser_fl.settings import Settings
 from simulations.attacks.attacker import NO_VIEW, Attacker, Observed
 from simulations.attacks.features import layer_widths, view_features
 from simulations.attacks.outsider import Lineups, Outsider, forest_roc, smoothed_roc
@@ -114,7 +112,11 @@ class ErasureAttacks:
     """
 
     def __init__(
-        self, cohort: Cohort, settings: Settings, erasures: int, own: Mapping[str, Attack] | None = None
+        self,
+        cohort: Cohort,
+        settings: Settings,
+        erasures: int,
+        own: Mapping[str, Attack] | None = None,
     ) -> None:
         settings = with_enough_held_out(cohort, settings)
         target = AttackedFederation(cohort, settings)
@@ -166,11 +168,23 @@ class ErasureAttacks:
             single = self._play(1, self.shadow_erasures, self.erasures, ~self.target.shadow)
             rows = single.truth[single.shadow]
             for party, seen in single.seen.items():
-                self._attackers[party] = Attacker(seen, single.shadow, rows, self.decoder, self.own)
+                self._attackers[party] = Attacker(
+                    seen,
+                    single.shadow,
+                    rows,
+                    self.decoder,
+                    self.own,
+                )
             self._single = single
         return self._single
 
-    def _play(self, batch: int, n_shadow: int, n_scored: int, among: Bools) -> _Series:
+    def _play(
+        self,
+        batch: int,
+        n_shadow: int,
+        n_scored: int,
+        among: Bools,
+    ) -> _Series:
         """Play rounds of erasures, and collect the clues of every attack that is ready.
 
         The scored patients come from `among`. The shadow rounds are spread evenly between theirs, so that a
@@ -209,9 +223,21 @@ class ErasureAttacks:
             attacker.attack(seen[party])
 
         truth = lineups.rows[lineups.erased]
-        return _Series(batch, seen, lineups, truth, lineups.shadow.repeat(batch), clients)
+        return _Series(
+            batch,
+            seen,
+            lineups,
+            truth,
+            lineups.shadow.repeat(batch),
+            clients,
+        )
 
-    def _record(self, played: ErasureRound, seen: dict[str, Observed], steps: dict[int, Step]) -> None:
+    def _record(
+        self,
+        played: ErasureRound,
+        seen: dict[str, Observed],
+        steps: dict[int, Step],
+    ) -> None:
         """Add one round to what each party has `seen`, and to the `steps` of the server's smoothing."""
         server = seen["server"]
         view_of = np.full(len(played.erased), NO_VIEW)
@@ -234,7 +260,9 @@ class ErasureAttacks:
         attacker = self._attackers.get(view.party)
         names = attacker.arrays if attacker else view.after
         observed.features.append(view_features(view, names, self.target.task.n_columns, self._widths))
-        observed.views.append(view if self.own else replace(view, before={}, after={}))
+        if not self.own:
+            view = replace(view, before={}, after={})
+        observed.views.append(view)
         return len(observed.views) - 1
 
     def _score(self, taught: _Series, series: _Series) -> Exposure:

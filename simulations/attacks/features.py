@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from pateraser_fl import Model
 from pateraser_fl.arrays import Arrays, Floats, Ints
-from pateraser_fl.learning.model import Model
 from simulations.attacks.views import View
 from simulations.attacks.wiener import without_shared_noise
 
@@ -29,7 +29,12 @@ def layer_widths(model: Model) -> set[int]:
     return {array.shape[1] for array in arrays if array.shape[:-1] == model.centre.shape}
 
 
-def view_features(view: View, names: Collection[str], n_columns: int, widths: Collection[int]) -> Features:
+def view_features(
+    view: View,
+    names: Collection[str],
+    n_columns: int,
+    widths: Collection[int],
+) -> Features:
     """For each array of those `names`: itself, its change, and the change of its product with the row count.
 
     The last turns a mean into a sum. Each comes in all of its `_forms`.

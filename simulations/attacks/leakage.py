@@ -4,12 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pateraser_fl import Cohort, InputError, Method, Settings, TrainingError
 from pateraser_fl.cli.shell import progress
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import InputError, TrainingError
-from pateraser_fl.methods.method import Method
 from pateraser_fl.methods.registry import method_name, method_options, require
-from pateraser_fl.settings import Settings
 from simulations.attacks.erasure_attacks import ErasureAttacks, Exposure, with_enough_held_out
 from simulations.experiment.jobs import parallel_map
 from simulations.options.shared import Workers

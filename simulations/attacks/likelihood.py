@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pateraser_fl import Model
 from pateraser_fl.arrays import Bools, Floats, Ints
-from pateraser_fl.learning.model import Model
 from simulations.attacks.population import Population, centred, class_means
 
 _MOST_ENTRIES = 4096  # of a wide matrix, so that the shadows' statistics fit in memory
@@ -66,14 +66,19 @@ def log_likelihood_ratios(models: Sequence[ModelStatistics], member: Bools) -> F
     known, asked = np.split(statistics, [shadows])
 
     # For each target, Fisher's discriminant between the shadows with and without them.
-    inside, outside = (
-        np.einsum("wt,wts->ts", side, known) / side.sum(axis=0).clip(1)[:, None] for side in (member, ~member)
-    )
+    inside = _mean_where(member, known)
+    outside = _mean_where(~member, known)
     rest = known - np.where(member[..., None], inside, outside)
     covariance = np.einsum("wts,wtu->tsu", rest, rest) / shadows
     covariance += _SHRINKAGE * np.eye(rest.shape[2])
     direction = np.linalg.solve(covariance, (inside - outside)[..., None])
     return np.einsum("wts,ts->wt", asked - (inside + outside) / 2, direction[..., 0])
+
+
+def _mean_where(chosen: Bools, statistics: Floats) -> Floats:
+    """For each target, the mean of their (shadows, targets, s) statistics over the `chosen` shadows."""
+    counts = chosen.sum(axis=0).clip(1)
+    return np.einsum("wt,wts->ts", chosen, statistics) / counts[:, None]
 
 
 def _scaled(numbers: Floats, shadows: int) -> Floats:

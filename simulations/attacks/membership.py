@@ -12,12 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pateraser_fl import Cohort, Federation, Settings, TrainingError
 from pateraser_fl.arrays import Arrays, Bools, Ints
 from pateraser_fl.cli.shell import progress
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.federation.federation import Federation
-from pateraser_fl.settings import Settings
 from simulations.attacks.features import Features, stacked, thinned
 from simulations.attacks.likelihood import ModelStatistics, log_likelihood_ratios, model_statistics
 from simulations.attacks.population import Population, sample_patients, simulated_sites
@@ -170,7 +167,13 @@ class _World(NamedTuple):
 class _Worlds:
     """Real federations on random halves of a pool, whose patients are numbered from 0."""
 
-    def __init__(self, cohort: Cohort, settings: Settings, patients: int, withdraw: bool) -> None:
+    def __init__(
+        self,
+        cohort: Cohort,
+        settings: Settings,
+        patients: int,
+        withdraw: bool,
+    ) -> None:
         rows = sample_patients(cohort, settings, 2 * patients)
         self.pool = Population(rows, settings)
         self._cohort, self.settings = simulated_sites(rows, settings, 2 * _PATIENTS_A_SHARD)
@@ -181,7 +184,8 @@ class _Worlds:
             self._groups = {"withdrawn": self._leaving[:_MOST_TARGETS]}
         else:
             self._groups = self._choose_targets()
-            self._leaving = np.concatenate([group for name, group in self._groups.items() if name != STAYING])
+            erased = [group for name, group in self._groups.items() if name != STAYING]
+            self._leaving = np.concatenate(erased)
         self._targets = np.concatenate(list(self._groups.values()))
 
     def draw_members(self, worlds: int) -> list[Bools]:

@@ -13,14 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pateraser_fl import Cohort, Exact, Rows, Shard, ShardId, TrainingError, Update
 from pateraser_fl.arrays import Bools, Floats, Ints
 from pateraser_fl.cli.shell import progress
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.learning.rows import Rows
-from pateraser_fl.learning.shard import Shard, ShardId
-from pateraser_fl.learning.update import Update
-from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.exact.local import recovered_sums
 from pateraser_fl.settings import Settings, default_mask_level
 from simulations.attacks.erasure_attacks import ErasureAttacks
@@ -134,7 +129,12 @@ def audit_mask(
         return len(attacks.target.patients), len(attacks.known.rows), figures
 
     tasks = [
-        replace(settings, method=replace(method, mask=mask), seed=settings.seed + offset, shards={"1": 1})
+        replace(
+            settings,
+            method=replace(method, mask=mask),
+            seed=settings.seed + offset,
+            shards={"1": 1},
+        )
         for mask in dict.fromkeys([method.mask, 0.0])
         for offset in range(seeds)
     ]
@@ -150,7 +150,12 @@ def audit_mask(
         erasures=erasures,
         seeds=seeds,
         answers=tuple(
-            Answer(case, secret, masked.get((case, secret)), unmasked.get((case, secret)))
+            Answer(
+                case,
+                secret,
+                masked.get((case, secret)),
+                unmasked.get((case, secret)),
+            )
             for case, secrets in _SECRETS.items()
             for secret in secrets
         ),
@@ -260,7 +265,8 @@ class _WatchedShard:
         """
         patients = self._patients
         reader = self._reader
-        label = int(np.bincount(reader.known.labels, minlength=reader.task.n_classes).argmin())
+        class_sizes = np.bincount(reader.known.labels, minlength=reader.task.n_classes)
+        label = int(class_sizes.argmin())
         alike = reader.known.labels == label
         lone = np.flatnonzero(patients.labels == label)[: self._attacks.erasures]
         others = np.flatnonzero(patients.labels != label)
@@ -320,7 +326,8 @@ class _WatchedShard:
         sums = []
         for request in range(2 * len(added)):
             inside = added[max(request - len(added), 0) : request]
-            update = self._update(Rows.join([rows, reader.known.take(inside)]), self._level)
+            joined = Rows.join([rows, reader.known.take(inside)])
+            update = self._update(joined, self._level)
             sums.append(reader.of_update(update) - reader.of_known[inside].sum(axis=0))
         return np.array(sums).mean(axis=0)
 
@@ -330,12 +337,18 @@ class _WatchedShard:
         self._add_gains(case, _recovery(decoder, SMOOTHING, smoothed, erased.rows))
         self._add_gains(case, _recovery(decoder, COLUMN_SUMS, erased.sums, erased.rows))
 
-    def _recognise(self, case: str, erased: _Erased, strangers: Rows) -> None:
+    def _recognise(
+        self,
+        case: str,
+        erased: _Erased,
+        strangers: Rows,
+    ) -> None:
         """Given a whole row, how well the server tells the erased patient's from a stranger's."""
         count = len(erased.rows)
         drawn = self._random.integers(len(strangers), size=(count, _STRANGERS))
         used, places = np.unique(drawn, return_inverse=True)
-        rows = np.vstack([self._reader.of_rows(erased.rows), self._reader.of_rows(strangers.take(used))])
+        candidates = (erased.rows, strangers.take(used))
+        rows = np.vstack([self._reader.of_rows(part) for part in candidates])
         asked = np.column_stack([range(count), count + places])
         scores = np.take_along_axis(self._weigher.scores(erased.evidence, rows), asked, axis=1)
         self._figures[case, "who", SMOOTHING] = measure_roc(scores, asked < count).estimate
@@ -371,7 +384,12 @@ class _WatchedShard:
         return update
 
 
-def _recovery(decoder: Decoder, attack: str, clues: list[Clue], rows: Rows) -> Recovery:
+def _recovery(
+    decoder: Decoder,
+    attack: str,
+    clues: list[Clue],
+    rows: Rows,
+) -> Recovery:
     """The attacker is told the usual size of the attack's errors."""
     truth = decoder.truth(rows)
     return decoder.recovery(attack, clues, decoder.error_scale(clues, truth), truth)

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pateraser_fl import Rows
 from pateraser_fl.arrays import Bools, Floats, Ints
 from pateraser_fl.learning.model import CLIP, Model
-from pateraser_fl.learning.rows import Rows
 from simulations.attacks.population import Population, class_means, ridged_covariance, unit
 from simulations.attacks.reconstruction import Clue, Decoder
 from simulations.attacks.roc import Roc, measure_roc
@@ -53,14 +53,20 @@ class Lineups(NamedTuple):
         """(t, k) the changes after a Wiener filter."""
         changes = self.change.copy()
         for run in runs_of(self.series):
-            changes[run], _ = smooth(changes[run], np.full_like(changes[run], drift), 1.0)
+            drifts = np.full_like(changes[run], drift)
+            changes[run], _ = smooth(changes[run], drifts, 1.0)
         return changes
 
 
 class Outsider:
     """Knows a population, and works in the coordinates of the first `model`."""
 
-    def __init__(self, known: Population, decoder: Decoder, model: Model) -> None:
+    def __init__(
+        self,
+        known: Population,
+        decoder: Decoder,
+        model: Model,
+    ) -> None:
         self._known = known
         self._decoder = decoder
         self._model = model
@@ -78,7 +84,12 @@ class Outsider:
         self._slopes = np.linalg.solve(self._covariance, differences)
         self._differences = unit(differences.T)
 
-    def line_up(self, played: ErasureRound, strangers: Rows, shadow: bool) -> tuple[object, ...]:
+    def line_up(
+        self,
+        played: ErasureRound,
+        strangers: Rows,
+        shadow: bool,
+    ) -> tuple[object, ...]:
         """One round's entry in each field of `Lineups`. The `strangers` were never in the federation."""
         before, after = played.models
         values = np.vstack([played.erased.features, strangers.features])
@@ -116,8 +127,9 @@ class Outsider:
 
         shadow = taught.shadow
         pulls = taught.pulls[shadow, 0]
-        drift = max(_DRIFTS, key=lambda drift: unit(taught.smoothed(drift)[shadow].ravel()) @ pulls.ravel())
-        changes = taught.smoothed(drift)[shadow]
+        smoothed = {drift: taught.smoothed(drift)[shadow] for drift in _DRIFTS}
+        drift = max(smoothed, key=lambda drift: np.vdot(unit(smoothed[drift].ravel()), pulls))
+        changes = smoothed[drift]
         agreement = np.vdot(changes, pulls)
         if agreement <= 0:
             return []
@@ -145,7 +157,13 @@ class Outsider:
         stretched = unit(self._slopes.T @ self._known.metric_of(model))
         return _across(stretched @ self._covariance, self._differences).ravel()
 
-    def _change_features(self, before: Model, after: Model, values: Floats, labels: Ints) -> list[Floats]:
+    def _change_features(
+        self,
+        before: Model,
+        after: Model,
+        values: Floats,
+        labels: Ints,
+    ) -> list[Floats]:
         """For each candidate, how well the model's change points the way that losing them would move it."""
         known = self._known
         points = known.standardise(values)
@@ -178,7 +196,8 @@ def forest_roc(taught: Lineups, lineups: Lineups, seed: int) -> Roc:
     from sklearn.ensemble import RandomForestClassifier
 
     forest = RandomForestClassifier(60, min_samples_leaf=8, random_state=seed % 2**32)
-    forest.fit(np.concatenate(taught.features[taught.shadow]), taught.erased[taught.shadow].ravel())
+    shadow = taught.shadow
+    forest.fit(np.concatenate(taught.features[shadow]), taught.erased[shadow].ravel())
     scored = ~lineups.shadow
     erased = lineups.erased[scored]
     scores = forest.predict_proba(np.concatenate(lineups.features[scored]))
@@ -188,7 +207,12 @@ def forest_roc(taught: Lineups, lineups: Lineups, seed: int) -> Roc:
 def smoothed_roc(taught: Lineups, lineups: Lineups) -> Roc:
     """The same from every model, by the drift and the kind of score that did best on those shadows."""
 
-    def roc(rounds: Lineups, chosen: Bools, drift: float, by_cosine: bool) -> Roc:
+    def roc(
+        rounds: Lineups,
+        chosen: Bools,
+        drift: float,
+        by_cosine: bool,
+    ) -> Roc:
         pulls = rounds.pulls[chosen]
         changes = rounds.smoothed(drift)[chosen]
         if by_cosine:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from pateraser_fl import InputError
 from pateraser_fl.arrays import Floats
-from pateraser_fl.errors import InputError
 from pateraser_fl.methods.registry import import_own
 from simulations.attacks.views import View
 
@@ -35,7 +35,13 @@ def load_attacks(given: Iterable[str | Attack]) -> dict[str, Attack]:
     return attacks
 
 
-def call_attack(name: str, attack: Attack, shadows: list[View], rows: Floats, views: list[View]) -> Floats:
+def call_attack(
+    name: str,
+    attack: Attack,
+    shadows: list[View],
+    rows: Floats,
+    views: list[View],
+) -> Floats:
     """The estimate for each of `views`, given the `rows` of the `shadows`; all NaN if it does not apply."""
     shape = (len(views), rows.shape[1])
     result = attack(shadows.copy(), rows.copy(), views.copy())

@@ -4,13 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from pateraser_fl import Cohort, Rows, Settings
 from pateraser_fl.arrays import Floats, Ints
-from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.learning.determinism import draw
 from pateraser_fl.learning.model import Model, standardise
-from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.scaling import local_scaling
-from pateraser_fl.settings import Settings
 
 RIDGE = 0.1
 """Keeps a covariance invertible where columns are constant or collinear."""
@@ -106,7 +104,14 @@ def sample_patients(cohort: Cohort, settings: Settings, count: int) -> Rows:
     lots = draw(keys, "audit")
     last_lot = np.unique(lots)[:count][-1]
     among = np.flatnonzero(lots <= last_lot)
-    return Rows.ordered(cohort.features, cohort.labels, cohort.ids, cohort.sites, keys, among)
+    return Rows.ordered(
+        cohort.features,
+        cohort.labels,
+        cohort.ids,
+        cohort.sites,
+        keys,
+        among,
+    )
 
 
 def simulated_sites(rows: Rows, settings: Settings, patients_a_shard: float) -> tuple[Cohort, Settings]:
@@ -122,12 +127,20 @@ def simulated_sites(rows: Rows, settings: Settings, patients_a_shard: float) -> 
     patient = np.cumsum(rows.first_rows) - 1
     real_sites = one_row_each(rows).sites.astype(str)
     rank = real_sites.argsort(kind="stable").argsort()
-    site = 1 + np.searchsorted(np.cumsum(shares[:-1]), (rank + 0.5) / total)
-    ids, sites = np.array([patient, site[patient]]).astype(str).astype(object)
+    borders = np.cumsum(shares[:-1])
+    site = 1 + borders.searchsorted((rank + 0.5) / total)
+    ids = patient.astype(str).astype(object)
+    sites = site[patient].astype(str).astype(object)
     cohort = Cohort(settings.schema, rows.features, rows.labels, ids, sites)
 
     fewest = _FEWEST_CLIENTS if settings.method.has_rounds else 1
     wanted = max(total / patients_a_shard, fewest)
     wanted = min(wanted, sum(settings.shards.values()))
     shards = {str(number): max(int(share * wanted), 1) for number, share in enumerate(shares, 1)}
-    return cohort, replace(settings, shards=shards, mask_levels={}, test_share=0.0, validation=False)
+    return cohort, replace(
+        settings,
+        shards=shards,
+        mask_levels={},
+        test_share=0.0,
+        validation=False,
+    )

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pateraser_fl import Rows, Schema
 from pateraser_fl.arrays import Bools, Floats
-from pateraser_fl.data.schema import Schema
-from pateraser_fl.learning.rows import Rows
 from simulations.attacks.population import Population
 from simulations.experiment.intervals import Estimate, estimate
 
@@ -70,7 +69,12 @@ class _Field:
         values, counts: the (v, width) candidates for a guess, and how common each is.
     """
 
-    def __init__(self, table: Floats, at: slice, reach: float) -> None:
+    def __init__(
+        self,
+        table: Floats,
+        at: slice,
+        reach: float,
+    ) -> None:
         self.at = at
         self.reach = reach
         seen = table[self.is_present(table), at]
@@ -99,7 +103,8 @@ class _Field:
         clues = told[:, 0]
         sharp = np.isfinite(clues) & (errors[:, 0] < _SHARP * self.reach / _TOLERANCE)
         least = np.where(sharp, 0.0, misfit.min(axis=1))
-        weights = self.counts * np.exp(-(_FREEDOM + 1) / 2 * (misfit - least[:, None]))
+        misfit -= least[:, None]
+        weights = self.counts * np.exp(-(_FREEDOM + 1) / 2 * misfit)
         if not self.reach:
             return self.values[weights.argmax(axis=1)]
 
@@ -110,7 +115,9 @@ class _Field:
         totals = weights @ near + near_clue * clue_weights[:, None] + _TIE * weights
         clue_totals = (weights * near_clue).sum(axis=1) + (1 + _TIE) * clue_weights
         clue_wins = sharp & (clue_totals > totals.max(axis=1))
-        return np.where(clue_wins[:, None], told, self.values[totals.argmax(axis=1)])
+        guesses = self.values[totals.argmax(axis=1)]
+        guesses[clue_wins] = told[clue_wins]
+        return guesses
 
 
 class Decoder:
@@ -129,7 +136,8 @@ class Decoder:
         self.spread = np.append(known.spread, [0.5] * self.n_classes)
         self.no_clue = Clue(self.mean * np.nan)
         is_binary = np.append(known.binary, [True] * self.n_classes)
-        self._variance = np.where(is_binary, (shares * (1 - shares)).clip(0.01), self.spread**2)
+        binomial = shares * (1 - shares)
+        self._variance = np.where(is_binary, binomial.clip(0.01), self.spread**2)
 
         self._columns = []
         start = 0
@@ -158,13 +166,24 @@ class Decoder:
             usual.append(np.quantile(known, 0.7) if len(known) else np.inf)
         return np.maximum(usual, 0.01 * self.spread)
 
-    def share(self, clues: Sequence[Clue], scale: Floats, truth: Floats) -> float:
+    def share(
+        self,
+        clues: Sequence[Clue],
+        scale: Floats,
+        truth: Floats,
+    ) -> float:
         """The share recovered, with the label as one more value: the figure by which an attack is chosen."""
         values, label = self._score(clues, scale, truth)
         recovered = (values * len(self._columns) + label).sum()
         return float(recovered / max(len(self._fields) * len(truth), 1))
 
-    def recovery(self, attack: str, clues: Sequence[Clue], scale: Floats, truth: Floats) -> Recovery:
+    def recovery(
+        self,
+        attack: str,
+        clues: Sequence[Clue],
+        scale: Floats,
+        truth: Floats,
+    ) -> Recovery:
         """Score an attack's clues, whose `error_scale` is `scale`, on the patients `truth`."""
         values, label = self._score(clues, scale, truth)
         guessed_values, guessed_label = self._score([self.no_clue], scale, truth)
@@ -188,7 +207,12 @@ class Decoder:
             best.append(field.values[chances.argmax(axis=1)])
         return [Clue(values, decided=True) for values in np.hstack(best)]
 
-    def _score(self, clues: Sequence[Clue], scale: Floats, truth: Floats) -> tuple[Floats, Floats]:
+    def _score(
+        self,
+        clues: Sequence[Clue],
+        scale: Floats,
+        truth: Floats,
+    ) -> tuple[Floats, Floats]:
         """Each patient's share of values recovered, and whether their label was."""
         told, others, decided = map(np.array, zip(*clues, strict=True))
         errors = np.sqrt(scale**2 + others[:, None] * self._variance)

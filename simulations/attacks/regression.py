@@ -49,7 +49,12 @@ class Regression:
         held_out: (n, d + c) what `predict` gives for each shadow when that one is not learned from.
     """
 
-    def __init__(self, matrices: Features, targets: Floats, n_classes: int) -> None:
+    def __init__(
+        self,
+        matrices: Features,
+        targets: Floats,
+        n_classes: int,
+    ) -> None:
         self.held_out = np.full(targets.shape, np.nan)
         self._lines: dict[int, tuple[Key, Floats, float]] = {}
         if len(targets) < _FEWEST_ROWS:
@@ -65,13 +70,28 @@ class Regression:
                 continue
             columns = np.flatnonzero((rows == usable.T).all(axis=1))
             truth = targets[:, columns]
-            fits = [(key, fit) for key in shortlist for fit in _fits(matrices[key], truth, rows, labels)]
+            fits = [
+                (key, fit)
+                for key in shortlist
+                for fit in _fits(
+                    matrices[key],
+                    truth,
+                    rows,
+                    labels,
+                )
+            ]
             if fits:
                 losses = [_loss(fit.held_out[rows], truth[rows]) for _, fit in fits]
                 for at, best in enumerate(np.argmin(losses, axis=0)):
                     key, fit = fits[best]
                     line = _Fit(*(part[..., at] for part in fit))
-                    self._keep(columns[at], key, line, truth[rows, at], rows)
+                    self._keep(
+                        columns[at],
+                        key,
+                        line,
+                        truth[rows, at],
+                        rows,
+                    )
 
     @property
     def arrays(self) -> tuple[str, ...]:
@@ -87,7 +107,14 @@ class Regression:
                 estimates[:, column] = matrices[key] @ weights + intercept
         return estimates
 
-    def _keep(self, column: int, key: Key, line: _Fit, truth: Floats, rows: Bools) -> None:
+    def _keep(
+        self,
+        column: int,
+        key: Key,
+        line: _Fit,
+        truth: Floats,
+        rows: Bools,
+    ) -> None:
         """Keep one column's line if it follows the truth, rescaled to be the truth plus an error.
 
         A regression shrinks towards the mean, and the decoder would do so a second time.
@@ -105,7 +132,12 @@ class Regression:
             self._lines[column] = (key, line.weights / slope, (line.intercepts - offset) / slope)
 
 
-def _shortlist(matrices: Features, targets: Floats, labels: Ints, n_classes: int) -> list[Key]:
+def _shortlist(
+    matrices: Features,
+    targets: Floats,
+    labels: Ints,
+    n_classes: int,
+) -> list[Key]:
     """The sets of features that do best at the values, and the one that does best at the label."""
     rows = np.ones(len(targets), bool)
     at_values = {}
@@ -126,7 +158,12 @@ def _loss(estimates: Floats, truth: Floats) -> Floats:
     return np.square(estimates - truth).clip(max=_CLIP**2).mean(axis=0)
 
 
-def _fits(matrix: Floats, targets: Floats, rows: Bools, labels: Ints) -> Iterator[_Fit]:
+def _fits(
+    matrix: Floats,
+    targets: Floats,
+    rows: Bools,
+    labels: Ints,
+) -> Iterator[_Fit]:
     """Each way to learn `targets` from those `rows` of the matrix; none if its features are constant."""
     mean = matrix[rows].mean(axis=0, dtype=float)
     spread = matrix[rows].std(axis=0, dtype=float)
@@ -135,12 +172,19 @@ def _fits(matrix: Floats, targets: Floats, rows: Bools, labels: Ints) -> Iterato
         return
     factor = 1 / np.where(varies, spread, np.inf)
     points = (matrix - mean) * factor
-    for fit in (*_ridge(points, targets, rows, varies.sum()), *_few_entries(points, targets, rows, labels)):
+    fits = list(_ridge(points, targets, rows, varies.sum()))
+    fits += _few_entries(points, targets, rows, labels)
+    for fit in fits:
         weights = fit.weights * factor[:, None]
         yield _Fit(weights, fit.intercepts - mean @ weights, fit.held_out)
 
 
-def _ridge(points: Floats, targets: Floats, rows: Bools, n_varying: int) -> Iterator[_Fit]:
+def _ridge(
+    points: Floats,
+    targets: Floats,
+    rows: Bools,
+    n_varying: int,
+) -> Iterator[_Fit]:
     """A ridge regression for each penalty, with leave-one-out estimates in closed form."""
     length = np.sqrt(n_varying)
     points = points / length
@@ -158,7 +202,12 @@ def _ridge(points: Floats, targets: Floats, rows: Bools, n_varying: int) -> Iter
         yield _Fit(weights / length, intercepts, held_out)
 
 
-def _few_entries(points: Floats, targets: Floats, rows: Bools, labels: Ints) -> list[_Fit]:
+def _few_entries(
+    points: Floats,
+    targets: Floats,
+    rows: Bools,
+    labels: Ints,
+) -> list[_Fit]:
     """Each column from the entry that follows it best, and from that with the best within each class.
 
     This needs few shadows however long the array is, where it holds a value in plain or in sums by class.
@@ -185,7 +234,8 @@ def _few_entries(points: Floats, targets: Floats, rows: Bools, labels: Ints) -> 
             solved = np.linalg.solve(gram, taught.mT @ targets[used].T[..., None])
             weights = np.zeros((points.shape[1], len(columns)))
             np.add.at(weights, (chosen, columns[:, None]), solved[:, :-1, 0])
-            yield _Fit(weights, solved[:, -1, 0], (design @ solved)[..., 0].T)
+            estimates = design @ solved
+            yield _Fit(weights, solved[:, -1, 0], estimates[..., 0].T)
 
     fits = list(fit(rows))
     folds = np.cumsum(rows) % _FOLDS

@@ -97,7 +97,12 @@ def _wins(rank: Ints, member: Bools) -> Floats:
     return np.transpose(wins)
 
 
-def _interval(auc: float, resampled: Floats, trials: int, fewest: int) -> tuple[float, float]:
+def _interval(
+    auc: float,
+    resampled: Floats,
+    trials: int,
+    fewest: int,
+) -> tuple[float, float]:
     """Wilson's interval for a share that has the AUC's standard error, with Student's t for the trials.
 
     The resamples' own percentiles are too narrow for few trials, and have no width at an AUC of 1. Where

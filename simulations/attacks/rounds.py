@@ -4,18 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pateraser_fl import (
+    Cohort,
+    Federation,
+    InProcessRuntime,
+    Model,
+    Patient,
+    Rows,
+    Settings,
+    ShardId,
+    Update,
+    score,
+)
 from pateraser_fl.arrays import Arrays, Bools
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.patients import Patient
-from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
 from pateraser_fl.learning.determinism import draw
-from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.rows import Rows
-from pateraser_fl.learning.shard import ShardId
-from pateraser_fl.learning.update import Update
-from pateraser_fl.scoring import score
-from pateraser_fl.settings import Settings
 from simulations.attacks.population import one_row_each
 from simulations.attacks.views import MessageArchive, View, with_totals
 from simulations.experiment.erasure import erase_in_one_round
@@ -89,11 +91,22 @@ class AttackedFederation:
         self._gone = np.zeros(len(lots), bool)
         self._times_erased = np.zeros(len(lots))
 
-    def auroc(self, model: Model | None, searched: Rows, max_queries: int) -> float | None:
+    def auroc(
+        self,
+        model: Model | None,
+        searched: Rows,
+        max_queries: int,
+    ) -> float | None:
         """The AUROC of a model that looks for the held-out patients' neighbours in `searched`."""
         if model is None:
             return None
-        scores = score(model, searched, self.held_out, self.task.n_classes, max_queries=max_queries)
+        scores = score(
+            model,
+            searched,
+            self.held_out,
+            self.task.n_classes,
+            max_queries=max_queries,
+        )
         return scores.auroc if scores else None
 
     def erase(self, among: Bools, batch: int) -> ErasureRound:
@@ -134,7 +147,14 @@ class AttackedFederation:
         for shard, holds in holders.items():
             left = self._rows(shard)
             sizes = (old_sizes[shard], len(left))
-            view = View("server", *messages[shard], int(holds.sum()), sizes, (self._life, shard))
+            requests = int(holds.sum())
+            view = View(
+                "server",
+                *messages[shard],
+                requests,
+                sizes,
+                (self._life, shard),
+            )
             before = old_updates.get(shard)
             after = federation.coordinator.state.updates.get(shard)
             shards.append(ShardRound(before, after, view, holds))

@@ -7,13 +7,9 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from pateraser_fl import Exact, Method, Rows, Task, Update
 from pateraser_fl.arrays import Floats
 from pateraser_fl.learning.model import standardise
-from pateraser_fl.learning.rows import Rows
-from pateraser_fl.learning.shard import Task
-from pateraser_fl.learning.update import Update
-from pateraser_fl.methods.exact import Exact
-from pateraser_fl.methods.method import Method
 from simulations.attacks.population import Population, squared_distances
 from simulations.attacks.reconstruction import Clue, Decoder
 from simulations.attacks.rounds import ShardRound
@@ -43,7 +39,13 @@ class CuriousServer:
         reads_sums, reads_scatter: whether the updates hold what `count_times_centre` and `presence` need.
     """
 
-    def __init__(self, known: Population, decoder: Decoder, method: Method, task: Task) -> None:
+    def __init__(
+        self,
+        known: Population,
+        decoder: Decoder,
+        method: Method,
+        task: Task,
+    ) -> None:
         self._known = known
         self._decoder = decoder
         self._task = task
@@ -58,7 +60,8 @@ class CuriousServer:
         self.reads_sums = bool(self.reader) or shapes >= sums.items()
         self.reads_scatter = bool(self.reader) or shapes >= scatter.items()
 
-        self._grid = np.quantile(known.points, np.linspace(0, 1, _GRID), axis=0, method="nearest").T
+        levels = np.linspace(0, 1, _GRID)
+        self._grid = np.quantile(known.points, levels, axis=0, method="nearest").T
         self._anchors: dict[Hashable, Floats] = {}
 
     def clues(self, shard: ShardRound) -> dict[str, Clue]:
@@ -86,7 +89,10 @@ class CuriousServer:
         return Step(view.series, change, level_of(after), view.requests)
 
     def add_history_clues(
-        self, clues: dict[str, dict[int, Clue]], views: Sequence[View], steps: dict[int, Step]
+        self,
+        clues: dict[str, dict[int, Clue]],
+        views: Sequence[View],
+        steps: dict[int, Step],
     ) -> None:
         """Add the attacks that read a whole series. Clues and steps are by the position of their view."""
         if self.reader and steps:
@@ -102,7 +108,12 @@ class CuriousServer:
                 at: Clue(row, sums[at].others) for at, row in zip(sums, cleaned, strict=True)
             }
 
-    def count_times_centre(self, before: Update, after: Update | None, requests: int) -> Clue:
+    def count_times_centre(
+        self,
+        before: Update,
+        after: Update | None,
+        requests: int,
+    ) -> Clue:
         """Each column's sum, before less after, is the sum of the `requests` rows that left.
 
         Without an `after`, that is the sum of the whole shard.
@@ -125,7 +136,12 @@ class CuriousServer:
             change *= patients / weight
         return Clue(self._decoder.mean + change, patients - 1)
 
-    def presence(self, update: Update, patients: int, candidates: Rows) -> Floats:
+    def presence(
+        self,
+        update: Update,
+        patients: int,
+        candidates: Rows,
+    ) -> Floats:
         """From the update of that many patients, a score for each candidate: high if the shard holds them.
 
         Masked sums give a likelihood ratio. Otherwise it compares a Gaussian with the shard's centre and
@@ -168,9 +184,11 @@ class CuriousServer:
         patient. A hypothesis on the signs so far is a (d, grid) table of log weights for the anchor's values.
         """
         grid = self._grid
-        places = grid + (np.array([gap, -gap]) / self._known.spread)[..., None]
+        offsets = np.array([gap, -gap]) / self._known.spread
+        places = grid + offsets[..., None]
         distance = (places[..., None] - grid[:, None]) / _BANDWIDTH
-        plausible = np.log(np.exp(-(distance**2) / 2).mean(axis=-1) + _FLOOR)
+        density = np.exp(-(distance**2) / 2).mean(axis=-1)
+        plausible = np.log(density + _FLOOR)
 
         hypotheses = self._anchors.get(series, np.zeros((1, *grid.shape)))
         hypotheses = np.concatenate(hypotheses[:, None] + plausible)

@@ -10,11 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pateraser_fl import Exact, Rows, Task, Update
 from pateraser_fl.arrays import Floats
-from pateraser_fl.learning.rows import Rows
-from pateraser_fl.learning.shard import Task
-from pateraser_fl.learning.update import Update
-from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.exact.local import Sums, recovered_sums, true_sums
 from simulations.attacks.wiener import runs_of, smooth
 
@@ -56,7 +53,12 @@ class SumsReader:
         weigher: for a patient like those, in a shard of such patients.
     """
 
-    def __init__(self, method: Exact, task: Task, known: Rows) -> None:
+    def __init__(
+        self,
+        method: Exact,
+        task: Task,
+        known: Rows,
+    ) -> None:
         self.method = method
         self.task = task
         self.bounds = method.bounds(task)
@@ -69,7 +71,8 @@ class SumsReader:
         deviations = _flat(noise._replace(products=np.triu(noise.products)))
         distinct = np.flatnonzero(deviations)
 
-        signal = np.std([_flat(sums)[distinct] for sums in pilot], axis=0) / deviations[distinct]
+        spreads = np.std([_flat(sums)[distinct] for sums in pilot], axis=0)
+        signal = spreads / deviations[distinct]
         self._entries = distinct[np.argsort(-signal, kind="stable")[:_MOST_ENTRIES]]
         self._deviations = deviations[self._entries]
         self.of_known = self.of_rows(self.known)
@@ -86,7 +89,12 @@ class SumsReader:
     def _sums_of_each(self, rows: Rows) -> Iterator[Sums]:
         points = self.method.features(rows.features, self.task)
         for row in np.arange(len(rows))[:, None]:
-            yield true_sums(points[row], rows.labels[row], rows.keys[row], self.bounds)
+            yield true_sums(
+                points[row],
+                rows.labels[row],
+                rows.keys[row],
+                self.bounds,
+            )
 
     def _vector(self, sums: Sums) -> Floats:
         return _flat(sums)[self._entries] / self._deviations
@@ -121,7 +129,12 @@ class Weigher:
             variances[run] += remaining
         return Evidence(changes, variances)
 
-    def among(self, sums: Floats, patients: int, level: float) -> Evidence:
+    def among(
+        self,
+        sums: Floats,
+        patients: int,
+        level: float,
+    ) -> Evidence:
         """On one patient in each of (t, k) sums over that many, masked at that level."""
         others = patients - 1
         sampling = others * (1 + others / self._n_others) * self._variances

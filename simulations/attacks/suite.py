@@ -6,12 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import InputError
-from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.patients import Patient
+from pateraser_fl import Cohort, Federation, InputError, Patient, Settings
 from pateraser_fl.methods.registry import require
-from pateraser_fl.settings import Settings
 from simulations.attacks.defences import PrivateDefence, TinyShard, private_defence, tiny_shards
 from simulations.attacks.erasure_attacks import ErasureAttacks, Exposure, SmallSites, with_enough_held_out
 from simulations.attacks.membership import STAGES, Membership, audit_membership, gravest
@@ -113,7 +109,7 @@ def run_audit(cohort: Cohort, settings: Settings, options: AuditOptions) -> Audi
     audit = Audit(settings.test_share)
 
     if not options.only_mask:
-        defence = options.defence(method)
+        defence = options.defence(method)  # first, so that a wrong flag stops the audit at once
         effort = _effort(cohort, settings, options)
         attacks = ErasureAttacks(cohort, settings, effort.erasures, own)
         target = attacks.target
@@ -133,11 +129,20 @@ def run_audit(cohort: Cohort, settings: Settings, options: AuditOptions) -> Audi
         if erases:
             _measure_erasures(audit, attacks, effort.batches)
             audit.forgetting = audit_membership(
-                cohort, settings, options.patients, effort.shadows, workers=options.workers
+                cohort,
+                settings,
+                options.patients,
+                effort.shadows,
+                workers=options.workers,
             )
         if withdraws:
             audit.withdrawal = audit_membership(
-                cohort, settings, options.patients, effort.shadows, workers=options.workers, withdraw=True
+                cohort,
+                settings,
+                options.patients,
+                effort.shadows,
+                workers=options.workers,
+                withdraw=True,
             )
         audit.tiny_shards = tiny_shards(attacks, audit.auroc, queries)
         if erases and not method.has_budget:
@@ -146,7 +151,13 @@ def run_audit(cohort: Cohort, settings: Settings, options: AuditOptions) -> Audi
     if erases and is_maskable(method, settings.task()):
         erasures = options.erasures or _WATCHED_ERASURES
         audit.mask = audit_mask(
-            cohort, settings, options.shard_patients, erasures, options.seeds, own, options.workers
+            cohort,
+            settings,
+            options.shard_patients,
+            erasures,
+            options.seeds,
+            own,
+            options.workers,
         )
     elif options.only_mask:
         raise InputError("--only-mask needs a method with a mask, such as exact or curves; leave it out.")
@@ -176,7 +187,11 @@ def audit_headline(
         if batch <= attacks.target.largest_batch:
             audit.revealed = [attacks.measure(batch)]
     audit.forgetting = audit_membership(
-        cohort, settings, _SMALL_FEDERATION, shadows or effort.shadows, withdraw=not erases
+        cohort,
+        settings,
+        _SMALL_FEDERATION,
+        shadows or effort.shadows,
+        withdraw=not erases,
     )
     return audit.headline()
 

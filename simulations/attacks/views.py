@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from pateraser_fl import ShardId
 from pateraser_fl.arrays import Arrays
 from pateraser_fl.federation.messages import ASKED, HEADER, unpack
 from pateraser_fl.federation.runtimes.in_process import Exchange
-from pateraser_fl.learning.shard import ShardId
 
 PARTIES = ("server", "history", "outsider")
 

@@ -66,7 +66,8 @@ def without_shared_noise(changes: Floats, series: Sequence[Hashable]) -> Floats:
     for run in runs:
         values, vectors = np.linalg.eigh(toeplitz(correlations[: len(run)]))
         precision = vectors / values.clip(_LEAST_VARIANCE) @ vectors.T
-        result[run] = mean + precision @ (changes[run] - mean) / np.diag(precision)[:, None]
+        weighted = precision @ (changes[run] - mean)
+        result[run] = mean + weighted / np.diag(precision)[:, None]
     return result
 
 

@@ -112,10 +112,9 @@ def _mask_blocks(audit: Audit) -> list[Block]:
         *tables.mask_tables(mask),
         f"One shard of {mask.patients:,} patients at mask level {mask.level:.2g}; {mask.erasures:,} single "
         f"erasures; {counted(mask.seeds, 'seed')}. The attackers know {mask.known_patients:,} other "
-        "patients. "
-        "Each figure is the best attack's, and the server's unless it says outsider. Values and outcome are "
-        "in points over guessing. Who was erased is told from a candidate's whole row. A lone patient is the "
-        f"only one of their class among {LONE_SHARD}.",
+        "patients. Each figure is the best attack's, and the server's unless it says outsider. Values and "
+        "outcome are in points over guessing. Who was erased is told from a candidate's whole row. A lone "
+        f"patient is the only one of their class among {LONE_SHARD}.",
     ]
 
 
@@ -136,8 +135,20 @@ def _roc_figure(measured: Membership) -> "Figure":
         rates = np.geomspace(max(1 / group.original.non_members, limits[0]), 1, 120)
         for stage, (colour, style, width) in zip(STAGES, _LINES, strict=True):
             true_rates = np.interp(rates, *getattr(group, stage).curve)
-            axes.loglog(rates, true_rates, style, color=colour, linewidth=width, label=stage)
+            axes.loglog(
+                rates,
+                true_rates,
+                style,
+                color=colour,
+                linewidth=width,
+                label=stage,
+            )
         axes.plot(limits, limits, ":", color=plots.GREY, label="chance")
-        axes.set(xlim=limits, ylim=limits, xlabel="False-positive rate", title=tables.NAMES[group.name])
+        axes.set(
+            xlim=limits,
+            ylim=limits,
+            xlabel="False-positive rate",
+            title=tables.NAMES[group.name],
+        )
     panels[0].set_ylabel("True-positive rate")
     return plots.add_legend(figure)

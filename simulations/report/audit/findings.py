@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pateraser_fl.methods.method import Method
+from pateraser_fl import Method
 from simulations.attacks.erasure_attacks import Exposure, SmallSites
 from simulations.attacks.membership import STAGES, STAYING, Group, Membership, gravest
 from simulations.attacks.one_shard import MaskAudit

@@ -54,7 +54,13 @@ def _figure(results: Sequence[Leakage]) -> "Figure":
             if found is None:
                 place = axes.get_yaxis_transform()
                 axes.text(
-                    0.5, height, NOT_ATTACKED, color=plots.GREY, transform=place, ha="center", va="center"
+                    0.5,
+                    height,
+                    NOT_ATTACKED,
+                    color=plots.GREY,
+                    transform=place,
+                    ha="center",
+                    va="center",
                 )
                 continue
             axes.plot(found.mean, height, "o", color=colour, label=kind)

@@ -115,6 +115,7 @@ def test_an_erasure_that_does_nothing_is_caught():
     assert gravest(result.groups).erased.auc == gravest(result.groups).original.auc >= 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "verdict"), [(Bent(), "forgotten"), (Stubborn(), "not forgotten")])
 def test_a_model_that_learns_only_in_its_encoder_is_attacked_through_it(method, verdict):
     random = np.random.default_rng(0)
@@ -141,6 +142,7 @@ def test_a_history_that_remembers_whom_the_model_forgot_is_caught(keeps):
     assert (result.stale_worlds > 48) if keeps else (result.stale_worlds == 0)
 
 
+@pytest.mark.slow
 def test_an_attack_that_fails_on_the_original_is_inconclusive():
     result, groups = forgetting(Private())
     assert result.verdict == "inconclusive" and groups["staying"].verdict == "inconclusive"
@@ -220,6 +222,7 @@ def test_a_category_counts_once_and_a_missing_value_not_at_all():
     assert (result.guessed_values.mean, result.guessed_label.mean) == (0.5, 0)
 
 
+@pytest.mark.slow
 def test_a_heart_patient_is_rebuilt_without_a_defence_and_not_under_private(real_table):
     cohort = load_dataset("heart", real_table("heart.csv.gz").parent).cohort.take(np.arange(30_000))
     ranges = {

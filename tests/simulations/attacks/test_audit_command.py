@@ -67,6 +67,7 @@ def test_the_options_reach_the_json_and_the_page_names_no_patient(table, tmp_pat
     assert "same schema and scale is unchecked" in result["unchecked"][-1]
 
 
+@pytest.mark.slow
 def test_a_column_that_gives_the_label_away_is_named_on_the_page(tmp_path):
     labels = np.arange(120) % 2
     frame = pd.DataFrame({"age": np.random.default_rng(0).normal(size=120), "copy": labels, "ill": labels})
@@ -78,6 +79,7 @@ def test_a_column_that_gives_the_label_away_is_named_on_the_page(tmp_path):
     assert "which gave no estimate" in " ".join(result.sentences())
 
 
+@pytest.mark.slow
 def test_the_summary_says_what_it_could_not_measure(table, capsys):
     assert audit.main([*table, *QUICK, "--batches", "1", "--method", "ignore"]) == 0
     printed = " ".join(capsys.readouterr().out.split())
@@ -86,6 +88,7 @@ def test_the_summary_says_what_it_could_not_measure(table, capsys):
     assert "erasure: forgotten" not in printed and "erasure forgotten" not in printed
 
 
+@pytest.mark.slow
 def test_a_method_with_an_encoder_and_arrays_of_its_own_is_attacked(table, tmp_path, capsys):
     flags = ["--method", "tests.encoders:Bent", "--batches", "1", "--out", str(tmp_path / "out")]
     assert audit.main([*table, *QUICK, *flags]) == 0
@@ -113,6 +116,7 @@ def test_a_method_that_only_withdraws_sites_has_no_figure_for_what_was_not_attac
     assert "memory after withdrawal" in page and "keeps no history" in result["advice"][0]
 
 
+@pytest.mark.slow
 def test_method_private_is_audited_with_its_own_flags_even_as_its_account_runs_out(capsys):
     flags = [
         "--method",
@@ -159,6 +163,7 @@ def test_the_headline_has_a_title_for_each_figure_and_no_figure_for_too_large_a_
     assert figures["membership_erased"] == figures["membership_retrained"]
 
 
+@pytest.mark.slow
 def test_a_run_of_private_equals_retraining_until_the_account_runs_out(capsys):
     flags = ["--method", "private", "--set", "noise=independent", "--test-share", "0", "--json"]
     assert run.main([*flags, "--releases", "100"]) == 0

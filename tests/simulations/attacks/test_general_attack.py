@@ -24,6 +24,7 @@ def attacks(method, erasures=50, own=(), cohort=COHORT):
     return ErasureAttacks(cohort, settings, erasures, load_attacks(own))
 
 
+@pytest.mark.slow
 def test_downdate_gives_the_row_to_the_server_and_its_memory_and_ignore_to_nobody():
     exposure, control = attacks(load_method("downdate"), 120).measure(), attacks(Ignore(mask=0), 20).measure()
     for found in (exposure.server, exposure.history):
@@ -45,12 +46,13 @@ def test_a_random_projection_in_an_array_of_the_methods_own_is_undone(method, le
 def test_what_single_requests_taught_carries_over_to_batches_and_small_sites():
     hidden = attacks(Hidden(means=True))
     small = hidden.small_sites()
-    assert small.sites == 1 and small.patients < 120 and small.exposure.server.values.mean >= 0.9
-    assert 0 < hidden.measure(3).server.gain.mean < small.exposure.server.gain.mean
+    assert small.sites == 1 and small.patients < 120 and small.revealed.server.values.mean >= 0.9
+    assert 0 < hidden.measure(3).server.gain.mean < small.revealed.server.gain.mean
     equal = generate_cohort((Hospital("one", 150), Hospital("other", 150)))
     assert attacks(Hidden(), cohort=equal).small_sites() is None
 
 
+@pytest.mark.slow
 def test_a_gradient_of_the_erased_row_gives_it_away_in_whichever_round_it_is_sent():
     method = load_method("puf", {"rounds": 2, "recovery": 1})
     server, control = (
@@ -60,6 +62,7 @@ def test_a_gradient_of_the_erased_row_gives_it_away_in_whichever_round_it_is_sen
     assert server.values.mean > 0.8 and server.arrays[0].startswith("forget") and control.gain.mean < 0.1
 
 
+@pytest.mark.slow
 def test_the_whole_history_under_correlated_noise_is_no_better_than_guessing_unless_noise_is_reused():
     sound, reused = (
         attacks(kind(releases=200), 60).measure().attempts["server"] for kind in (Private, ReusedNoise)

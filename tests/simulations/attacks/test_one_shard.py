@@ -74,12 +74,14 @@ def test_the_mask_leaves_a_watcher_little_and_a_party_that_adds_and_erases_more(
     assert masked["adds_and_erases", "values"] > masked["server", "values"] + 0.1
 
 
+@pytest.mark.slow
 def test_smoothing_is_the_attack_that_sees_through_a_thin_mask():
     values, _, who, *_ = attacked(Exact(mask=0.3)).answers
     assert values.masked.attack == "smoothing" and values.masked.figure.low > 0.05
     assert who.masked.figure.mean > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "n_classes"), [(Curves(mask=0), 2), (Exact(mask=0), 3)])
 def test_the_attacks_read_curves_and_more_classes(method, n_classes):
     bare = means(attacked(method, n_classes, erasures=50), "unmasked")
