@@ -13,7 +13,7 @@ from pateraser_fl.arrays import Bools, Floats, Keys, Shapes
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError
-from pateraser_fl.learning.hashing import draw, patient_keys
+from pateraser_fl.learning.determinism import draw, patient_keys
 from pateraser_fl.learning.rows import Rows, Selection
 from pateraser_fl.learning.scaling import Scale
 from pateraser_fl.learning.shard import Task
@@ -188,7 +188,10 @@ class Settings:
         if (schema, shards, levels) == (self.schema, self.shards, self.mask_levels):
             return self
         return replace(
-            self, schema=schema, shards=dict(sorted(shards.items())), mask_levels=dict(sorted(levels.items())),
+            self,
+            schema=schema,
+            shards=dict(sorted(shards.items())),
+            mask_levels=dict(sorted(levels.items())),
         )
 
     def _require_columns_of(self, cohort: Cohort) -> None:
@@ -260,7 +263,8 @@ class Settings:
 
     @cached_property
     def _digest(self) -> str:
-        task, method = self.task(), self.method
+        task = self.task()
+        method = self.method
         agreed = [
             [task.names, task.binary.tolist(), task.ranges.tolist(), self.schema.classes],
             [part.tolist() for part in task.scale] if method.uses_scale else [],

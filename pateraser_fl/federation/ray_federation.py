@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 import numpy as np
 
 from pateraser_fl.arrays import Ints, Keys
-from pateraser_fl.data.files import site_names
 from pateraser_fl.data.options import ReadOptions
+from pateraser_fl.data.readers.files import site_names
 from pateraser_fl.data.spelling import fold
 from pateraser_fl.errors import InputError, StorageError, UnsupportedError
 from pateraser_fl.federation.coordinator import Round
@@ -54,7 +54,9 @@ class RayFederation(Federation):
     def __init__(
         self, settings: Settings, stores: MemoryStores, actors: "SiteActors", loaded: dict[str, LoadedSite]
     ) -> None:
-        self.actors, self.loaded, self._session = actors, loaded, ExitStack()
+        self.actors = actors
+        self.loaded = loaded
+        self._session = ExitStack()
         super().__init__(settings, stores, actors)
 
     @classmethod
@@ -75,8 +77,11 @@ class RayFederation(Federation):
 
         with ExitStack() as stack:
             stack.enter_context(ray_session())
-            actors, stores, loaded = SiteActors(new_ticket()), MemoryStores(), dict[str, LoadedSite]()
-            started, width = start_actors(sources), len(settings.schema.feature_names)
+            actors = SiteActors(new_ticket())
+            stores = MemoryStores()
+            loaded = dict[str, LoadedSite]()
+            started = start_actors(sources)
+            width = len(settings.schema.feature_names)
             for actor in started:
                 stack.callback(actor.end)
             schema = settings.schema
@@ -90,7 +95,8 @@ class RayFederation(Federation):
             for actor, site in zip(started, in_turns(calls), strict=True):
                 if fold(site.name) in map(fold, loaded):
                     raise NeedsOneTableError(f"site {site.name} has rows in several files")
-                loaded[site.name], actors.by_site[site.name] = site, actor
+                loaded[site.name] = site
+                actors.by_site[site.name] = actor
                 stores.sites[site.name] = MemorySiteStore(width)
             shards = {**settings.shards, **{name: site.shards for name, site in loaded.items()}}
             levels = dict(settings.mask_levels)
@@ -146,7 +152,8 @@ class RayFederation(Federation):
         from pateraser_fl.federation.runtimes.site_actors import start_actors
 
         require_sites([name], self.sites)
-        old, method = self.actors.by_site[name], self.settings.method
+        old = self.actors.by_site[name]
+        method = self.settings.method
         if old.remembers or method.overrides("partition"):
             raise UnsupportedError(
                 f"Method {method_name(method)} kept more at site {name} than its file can give back; "
@@ -156,7 +163,8 @@ class RayFederation(Federation):
         (actor,) = start_actors([old.file])
         with ExitStack() as stack:
             stack.callback(actor.end)
-            store, checksum = self.stores.open_site(name), self.loaded[name].checksum
+            store = self.stores.open_site(name)
+            checksum = self.loaded[name].checksum
             actor.start("load", self.actors.copy, actor.file, self.settings, store, checksum)()
             self._session.push(stack.pop_all())
         self.actors.by_site[name] = actor
@@ -209,7 +217,8 @@ class RayFederation(Federation):
 
 def _site_files(paths: list[Path], settings: Settings, options: ReadOptions) -> list[SiteFile]:
     """Refuses what would give other ids, sites or a model than reading the files together."""
-    method, schema = settings.method, settings.schema
+    method = settings.method
+    schema = settings.schema
     if not paths or len({path.resolve() for path in paths}) < len(paths):
         raise InputError("Name each site's file once.")
     if method.pools_sites or method.overrides("prepare"):

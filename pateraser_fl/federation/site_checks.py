@@ -45,14 +45,19 @@ class SiteChecks:
 
     @property
     def warnings(self) -> list[str]:
+        """The message of each flag."""
         return [flag.message for flag in self.flags]
 
     @property
     def summary(self) -> str:
         """How much was checked, in a sentence or two."""
-        made, flagged = [one for one in CHECKS if one not in self.unchecked], {one.site for one in self.flags}
-        parts = [f"Sites checked for {', '.join(made)}: {len(self.checked):,}; flagged: {len(flagged):,}."]
-        parts *= bool(made)
+        made = [check for check in CHECKS if check not in self.unchecked]
+        flagged = {flag.site for flag in self.flags}
+        parts = []
+        if made:
+            parts.append(
+                f"Sites checked for {', '.join(made)}: {len(self.checked):,}; flagged: {len(flagged):,}."
+            )
         for reason in dict.fromkeys(self.unchecked.values()):
             names = [check for check, why in self.unchecked.items() if why == reason]
             parts.append(f"The sites' {', '.join(names)}: unchecked, since {reason}.")
@@ -61,11 +66,17 @@ class SiteChecks:
         return " ".join(parts)
 
     def to_json(self) -> dict[str, Any]:
+        """The fields, for a command's JSON."""
         return asdict(self)
 
 
 def check_sites(federation: Federation) -> SiteChecks:
-    """Compare each site with the others, from the coordinator's updates alone. No message is sent."""
+    """Compare each site with the others, from the coordinator's updates alone. No message is sent.
+
+    Example:
+        for warning in check_sites(federation).warnings:
+            print(warning)
+    """
     settings = federation.settings
     method = settings.method
     task = federation.coordinator.task
@@ -83,12 +94,9 @@ def check_sites(federation: Federation) -> SiteChecks:
         return _unchecked("there are no two sites with enough rows to compare")
     names = names[large]
     found, unknown = _findings(profiles.take(large), settings.schema)
-    flags = [
-        _flag(names[at], f"Site {names[at]}", "the other sites", own, settings.schema)
-        for at in sorted({one.at for one in found})
-        for check in CHECKS
-        if (own := [one for one in found if one.at == at and one.check == check])
-    ]
+    flags = []
+    for at, name in enumerate(names):
+        flags += _flags(name, f"Site {name}", "the other sites", found, at, settings.schema)
     small = {shard.site for shard in federation.shards} - set(names)
     return SiteChecks(tuple(flags), tuple(names), unknown, tuple(sorted(small)))
 
@@ -98,11 +106,16 @@ def check_delivery(federation: Federation, cohort: Cohort) -> SiteChecks:
 
     The rows of a site that is new are passed over: `check_sites` compares it once it has trained.
     """
-    settings, schema = federation.settings, federation.settings.schema
+    settings = federation.settings
+    schema = federation.settings.schema
     spelling = site_spellings(federation.sites)
-    flags, checked, small, unchecked = [], [], [], dict[str, str]()
+    flags = []
+    checked = []
+    small = []
+    unchecked = dict[str, str]()
     for given, at in cohort.positions_by_site().items():
-        if (name := spelling.get(given) or spelling.get(fold(given))) is None:
+        name = spelling.get(given) or spelling.get(fold(given))
+        if name is None:
             continue
         stored = federation.open_site(settings.store_name(name)).training_rows()
         stored = stored.take(stored.sites == name)
@@ -113,11 +126,7 @@ def check_delivery(federation: Federation, cohort: Cohort) -> SiteChecks:
         found, unknown = _findings(profiles_of_rows(groups, schema.binary, len(schema.classes)), schema)
         checked.append(name)
         unchecked |= unknown
-        flags += [
-            _flag(name, f"The delivery to site {name}", "the site's stored rows", own, schema)
-            for check in CHECKS
-            if (own := [one for one in found if one.at == 0 and one.check == check])
-        ]
+        flags += _flags(name, f"The delivery to site {name}", "the site's stored rows", found, 0, schema)
     return SiteChecks(tuple(flags), tuple(checked), unchecked, tuple(small))
 
 
@@ -137,7 +146,24 @@ def _findings(profiles: Profiles, schema: Schema) -> tuple[list[Finding], dict[s
     return found + (opposed or []), unchecked
 
 
-def _flag(site: str, subject: str, others: str, found: list[Finding], schema: Schema) -> Flag:
+def _flags(
+    site: str,
+    subject: str,
+    others: str,
+    found: list[Finding],
+    at: int,
+    schema: Schema,
+) -> list[Flag]:
+    """A flag for each check in which group `at` stands out from the `others`."""
+    flags = []
+    for check in CHECKS:
+        own = [finding for finding in found if finding.at == at and finding.check == check]
+        if own:
+            flags.append(Flag(site, check, f"{subject} {_described(own, others, schema)}."))
+    return flags
+
+
+def _described(found: list[Finding], others: str, schema: Schema) -> str:
     first = found[0]
     if first.check == "outcome rate":
         text = (
@@ -161,4 +187,4 @@ def _flag(site: str, subject: str, others: str, found: list[Finding], schema: Sc
         text = f"has risk factors that oppose those in {others}; the outcome may be inverted"
     else:
         text = f"shows little of the link between columns and outcome in {others}; outcomes may be mismatched"
-    return Flag(site, first.check, f"{subject} {text}.")
+    return text

@@ -27,7 +27,8 @@ def expand(points: Floats, numeric: Bools, knots: Floats) -> Floats:
     added = basis[n_columns:].reshape(n_added, n_numbers, len(points))
     plain[:] = points.T
     missing = np.isnan(plain)
-    plain[missing], added[-1] = 0.0, missing[numeric]
+    plain[missing] = 0.0
+    added[-1] = missing[numeric]
     columns = plain[numeric]
     for knot, hinge in zip(knots, added, strict=False):
         np.maximum(columns - knot if knot >= 0 else knot - columns, 0.0, out=hinge)
@@ -78,7 +79,8 @@ class Curve(NamedTuple):
 
 def column_curves(model: Model) -> list[Curve]:
     """The curve of each column that a model of method `curves` uses; none for any other model."""
-    hinges, curves = model.encoder, []
+    hinges = model.encoder
+    curves = []
     if not isinstance(hinges, Hinges):
         return []
     for column in map(int, np.flatnonzero(model.spread)):

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import json
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -15,12 +16,18 @@ from pateraser_fl.learning.encoder import Encoder, encoder_class
 CLIP = 3.0
 """Standardised values end here, so that one mistyped measurement cannot decide a distance."""
 
-_KIND, _ENCODED = "encoder:", "encoder."
+_KIND = "encoder:"
+_ENCODED = "encoder."
 """Among a model's arrays, an empty one is named after the encoder's kind, and its own get a prefix."""
 
 
 def standardise(
-    features: Floats, centre: Floats, spread: Floats, clip: float = CLIP, *, keep_missing: bool = False
+    features: Floats,
+    centre: Floats,
+    spread: Floats,
+    clip: float = CLIP,
+    *,
+    keep_missing: bool = False,
 ) -> Floats:
     """(x − centre) / spread, clipped to ±clip. Columns without spread become 0, as do missing values."""
     with np.errstate(over="ignore", invalid="ignore"):
@@ -45,6 +52,12 @@ class Model:
         centre, spread: (d,) the scaling. A column whose spread is 0 is ignored.
         clip: the bound on a standardised value; infinity for none.
         notes: what the user should know about this model, such as a fallback taken.
+        encoder: the nonlinear step, if any.
+
+    Example:
+        >>> model = Model(np.eye(2), centre=np.array([60.0, 0.5]), spread=np.array([10.0, 0.5]))
+        >>> model.transform(np.array([[80.0, np.nan]])).tolist()
+        [[2.0, 0.0]]
     """
 
     matrix: Floats
@@ -67,8 +80,9 @@ class Model:
         """Apply the scaling and the encoder, if any: the (n, m) columns that the matrix takes."""
         if self.encoder is None:
             return self.standardise(features)
-        scaling = self.centre, self.spread, self.clip
-        return self.encoder.transform(standardise(features, *scaling, keep_missing=self.encoder.sees_missing))
+        sees_missing = self.encoder.sees_missing
+        points = standardise(features, self.centre, self.spread, self.clip, keep_missing=sees_missing)
+        return self.encoder.transform(points)
 
     def transform(self, features: Floats) -> Floats:
         """Map (n, d) encoded rows, NaN for missing, to the learned space."""
@@ -95,20 +109,24 @@ class Model:
         if self.is_linear and other.is_linear:
             mine, theirs = (w / (np.trace(w) or 1.0) for w in (self.mahalanobis, other.mahalanobis))
             return float(np.linalg.norm(mine - theirs))
-        first, second = self.to_arrays(), other.to_arrays()
+        first = self.to_arrays()
+        second = other.to_arrays()
         if shapes_of(first) != shapes_of(second):
             return 1.0
         learned = [name for name in first if name not in ("centre", "spread", "clip")]
         gaps = []
         for names in (["centre", "spread"], learned):
-            mine, theirs = (np.concatenate([one[name].ravel() for name in names]) for one in (first, second))
-            gaps.append(np.linalg.norm(mine - theirs) / (max(map(np.linalg.norm, (mine, theirs))) or 1.0))
-        return float(np.hypot(gaps[0], gaps[1]))
+            mine = np.concatenate([first[name].ravel() for name in names])
+            theirs = np.concatenate([second[name].ravel() for name in names])
+            size = max(np.linalg.norm(mine), np.linalg.norm(theirs)) or 1.0
+            gaps.append(np.linalg.norm(mine - theirs) / size)
+        return float(np.hypot(*gaps))
 
     @property
     def sha256(self) -> str:
         """A digest of all the model's arrays: equal digests mean equal bits."""
-        digest, arrays = hashlib.sha256(), self.to_arrays()
+        digest = hashlib.sha256()
+        arrays = self.to_arrays()
         if not self.is_linear:
             digest.update(json.dumps(shapes_of(arrays)).encode())
         for array in arrays.values():
@@ -120,7 +138,8 @@ class Model:
         named = {"matrix": self.matrix, "centre": self.centre, "spread": self.spread, "clip": self.clip}
         if self.encoder is not None:
             named[_KIND + self.encoder.kind] = np.empty(0)
-            named |= {_ENCODED + name: one for name, one in sorted(self.encoder.to_arrays().items())}
+            for name, array in sorted(self.encoder.to_arrays().items()):
+                named[_ENCODED + name] = array
         return {name: np.asarray(value, dtype=np.float64, order="C") for name, value in named.items()}
 
     @classmethod
@@ -156,10 +175,12 @@ def declared(model: Model) -> Model:
         return model
     advice = "make it a pateraser_fl.Encoder dataclass whose fields are arrays and hold all that it learned."
     name = type(model.encoder).__name__
-    probe = model.centre + model.spread * np.cos(np.arange(8 * len(model.centre)) ** 2).reshape(8, -1)
+    # Rebuilt from its arrays, the encoder must give the same points for some arbitrary rows.
+    arbitrary = np.cos(np.arange(8 * len(model.centre)) ** 2).reshape(8, -1)
+    probe = model.centre + model.spread * arbitrary
     probe[0] = np.nan
     try:
-        rebuilt = Model.from_arrays({key: one.copy() for key, one in model.to_arrays().items()}, model.notes)
+        rebuilt = Model.from_arrays(deepcopy(model.to_arrays()), model.notes)
         points = rebuilt.transform(probe)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"Encoder {name} does not run from its arrays ({error}); {advice}") from None

@@ -30,7 +30,13 @@ class Rows:
 
     @classmethod
     def ordered(
-        cls, features: Floats, labels: Ints, ids: Texts, sites: Texts, keys: Keys, among: Ints | None = None
+        cls,
+        features: Floats,
+        labels: Ints,
+        ids: Texts,
+        sites: Texts,
+        keys: Keys,
+        among: Ints | None = None,
     ) -> Self:
         """Copy rows that come in any order: all of them, or those at the positions `among`."""
         order = np.argsort(keys) if among is None else among[np.argsort(keys[among])]
@@ -38,6 +44,8 @@ class Rows:
         if same.any():
             if (ids[order[1:][same]] != ids[order[:-1][same]]).any():
                 raise InputError("Two patient ids share one 64-bit key; choose another seed.")
+
+            # A patient's rows are ordered by their content.
             repeated = np.r_[same, False] | np.r_[False, same]
             tied = order[repeated]
             by = (sites[tied].astype(str), *features[tied].T[::-1], labels[tied], keys[tied])
@@ -48,6 +56,7 @@ class Rows:
 
     @classmethod
     def empty(cls, n_columns: int) -> Self:
+        """No rows, with that many columns."""
         text = np.empty(0, object)
         return cls(np.empty((0, n_columns)), np.empty(0, np.int64), text, text, np.empty(0, np.uint64))
 
@@ -75,13 +84,18 @@ class Rows:
 
     @property
     def n_patients(self) -> int:
+        """How many patients the rows belong to."""
         return int(np.count_nonzero(self.first_rows))
 
     def take(self, which: Bools | Ints) -> "Rows":
         """A copy of the rows that a mask or a list of positions names, still in order."""
         at = np.flatnonzero(which) if which.dtype == bool else np.sort(which.astype(np.int64))
         return Rows(
-            self.features.take(at, axis=0), self.labels[at], self.ids[at], self.sites[at], self.keys[at]
+            self.features.take(at, axis=0),
+            self.labels[at],
+            self.ids[at],
+            self.sites[at],
+            self.keys[at],
         )
 
     def fingerprints(self) -> Keys:
@@ -90,7 +104,8 @@ class Rows:
         mixed = _mix(self.keys + self.labels.astype(np.uint64))
         for column in values.view(np.uint64).T:
             mixed = _mix(mixed ^ column)
-        order, place = np.argsort(mixed, kind="stable"), np.arange(len(self))
+        order = np.argsort(mixed, kind="stable")
+        place = np.arange(len(self))
         repeat = np.empty(len(self), np.uint64)
         repeat[order] = place - mixed[order].searchsorted(mixed[order])
         return _mix(mixed + repeat)
@@ -101,8 +116,10 @@ class Rows:
 
     def belongs_to(self, keys: Keys) -> Bools:
         """For each row, whether it is one of those patients'."""
-        starts, ends = self.keys.searchsorted(keys, "left"), self.keys.searchsorted(keys, "right")
-        theirs, found = np.zeros(len(self), dtype=bool), ends > starts
+        starts = self.keys.searchsorted(keys, "left")
+        ends = self.keys.searchsorted(keys, "right")
+        theirs = np.zeros(len(self), dtype=bool)
+        found = ends > starts
         theirs[starts[found]] = True
         for at in np.flatnonzero(ends - starts > 1):
             theirs[starts[at] : ends[at]] = True
@@ -123,9 +140,11 @@ class Selection:
 
     @property
     def keys(self) -> Keys:
+        """The patient key of each selected row."""
         return self.table[-1][self.positions]
 
     def take(self, which: Bools | Ints | slice = slice(None)) -> Rows:
+        """A sorted copy of the selected rows: all, or those that a mask or positions name."""
         rows = Rows.ordered(*self.table, among=self.positions[which])
         return replace(rows, ids=_side_by_side(rows.ids))
 

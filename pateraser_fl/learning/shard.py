@@ -78,9 +78,9 @@ class Shard:
         rows: its rows now.
         memory: arrays that stay at the site between rounds; `local_update` may change them.
         removed: the rows that this round erased, for methods that unlearn approximately.
-        occasion: "repeat" where the message carries out no request (the first training, or a repeated
-            ticket); "replay" for a check that is neither saved nor sent; "restored" where the site,
-            put back from a backup, carries out a request for the second time.
+        occasion: "change" as a rule; "repeat" where the message carries out no request (the first
+            training, or a repeated ticket); "replay" for a check that is neither saved nor sent; "restored"
+            where the site, put back from a backup, carries out a request for the second time.
         mask_level: its site's level of masking, fixed at set-up.
         secret: what a deployed hospital adds to the key of its mask; empty elsewhere.
     """

@@ -1,12 +1,13 @@
 """What a shard sends, and the same for many shards at once: float64 arrays by name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from pateraser_fl.arrays import Arrays
+from pateraser_fl.arrays import Arrays, Floats
 
 USUAL_NAMES = ("metric", "scatter", "ridge", "votes", "class_counts", "observed", "centre", "spread")
 """The arrays of the paper's update. As attributes, they are None where they are not sent."""
@@ -43,7 +44,7 @@ class _NamedArrays:
         """The array `votes`: as booleans, to select shards by, if it holds only 0 and 1."""
         votes = self.arrays.get("votes")
         flags = votes != 0
-        return flags if np.all(flags == votes) else votes
+        return flags if np.array_equal(flags, votes) else votes
 
     @property
     def extra(self) -> Arrays:
@@ -101,3 +102,19 @@ class Updates(_NamedArrays):
         """Put a shard's new update in the place of its old one, at that position."""
         for name, array in update.arrays.items():
             self.arrays[name][position] = array
+        own = Updates({name: array[position : position + 1] for name, array in self.arrays.items()})
+        for function, result in self._results.items():
+            result[position] = function(own)[0]
+
+    def by_shard(self, function: Callable[["Updates"], Floats]) -> Floats:
+        """`function(self)`, for a function that treats each shard by itself.
+
+        The result is kept, so that an erasure computes it for one shard instead of all.
+        """
+        if function not in self._results:
+            self._results[function] = function(self)
+        return self._results[function]
+
+    @cached_property
+    def _results(self) -> dict[Callable[["Updates"], Floats], Floats]:
+        return {}

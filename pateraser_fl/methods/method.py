@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias, get_args, get_origin
 
 import numpy as np
-from annotated_types import Ge, Gt
+from annotated_types import Ge, Gt, Lt
 
 from pateraser_fl.arrays import Arrays, Ints, Shapes
 from pateraser_fl.data.schema import Schema
@@ -24,6 +24,7 @@ Count: TypeAlias = Annotated[int, Ge(0)]
 PositiveCount: TypeAlias = Annotated[int, Ge(1)]
 Positive: TypeAlias = Annotated[float, Gt(0)]
 NotNegative: TypeAlias = Annotated[float, Ge(0)]
+Share: TypeAlias = Annotated[float, Gt(0), Lt(1)]
 
 MATRIX_COLUMNS = 2000
 """The most columns for a method that sends or inverts d × d matrices."""
@@ -34,7 +35,17 @@ _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 class Method(ABC):
     """Base of every method. The fields of a subclass are its settings (`--set KEY=VALUE`).
 
-    The rest of the library never asks for a method's class. It reads the class attributes below.
+    A setting is an `int`, `float`, `bool`, `str` or `Literal`, optionally `| None`, and a class that adds one
+    needs the `@dataclass` line. Bounds declared as in `Annotated[int, Ge(1)]` are enforced. A package gives
+    its methods short names by an entry point: see `registry.ENTRY_POINTS`.
+
+    Class attributes say what kind of method it is. Those that a subclass often sets:
+
+    - `refuses`: the events that it cannot handle, of "erase", "add" (rows), "join" and "withdraw" (a site),
+      "evaluate" (sending a site's scores), "store" (on disk) and "deploy". A command that needs one stops
+      before changing anything; a comparison marks the method as failed and goes on.
+    - `version`: raise it whenever the same rows would give another update, so that versions are never mixed.
+    - `approximate`, `keeps_history`, `caveats`: what receipts and `verify` say about it.
 
     Args:
         min_patients: a shard with fewer patients sends nothing, since its centre is nearly a row.
@@ -52,9 +63,7 @@ class Method(ABC):
     """
 
     version: ClassVar[int] = 1
-    """Raised whenever the same rows would give another update, so that versions are never mixed."""
     refuses: ClassVar[frozenset[Event]] = frozenset()
-    """The events that the method cannot handle."""
     max_columns: ClassVar[int | None] = MATRIX_COLUMNS
     """The most encoded columns that it takes; None for any number."""
     non_negative: ClassVar[tuple[str, ...]] = ()
@@ -229,7 +238,3 @@ def _require_declared(method: Method, name: str, hint: Any) -> None:
                 holds &= getattr(operator, comparison)(value, limit)
                 wanted.append(f"{words} {limit:,.10g}")
     require_setting(method, name, holds, " and ".join(wanted))
-
-
-def require_choice(method: Method, name: str, *choices: str) -> None:  # moved; goes soon
-    require_setting(method, name, getattr(method, name) in choices, f"one of {', '.join(choices)}")

@@ -60,6 +60,9 @@ class RoundsMethod(Method):
     The rows to forget stay at their site until `update` has returned. They are then deleted, and only then is
     the receipt written. Where rows have gone before the method could use them (bad rows that were removed, a
     damaged store, a restored backup), it is trained from scratch instead.
+
+    Never copy rows into `shard.memory` or `server.memory`: both outlive the receipt, and nothing searches
+    them. `simulations/unlearning/downdate.py` is a short example.
     """
 
     approximate = True

@@ -4,20 +4,15 @@ An anchor is in every one of its pairs, so no noise that leaves a metric could h
 """
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
+from annotated_types import Interval
 
+from pateraser_fl import Method, Model, Shard, Task, TrainingError, Update, Updates
 from pateraser_fl.arrays import Bools, Floats, Ints, Keys, Shapes
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.shard import Shard, Task
-from pateraser_fl.learning.update import Update, Updates
-from pateraser_fl.methods.method import Method, require_setting
-
-_MARGIN = 1.2
-"""The ridge, as a multiple of the scatter's most negative eigenvalue. Above 1, Eq. 8 has a minimum."""
-_LEAST_EIGENVALUE = 0.05
-"""Takes that eigenvalue's place where the scatter has none as large."""
+from pateraser_fl.methods.method import PositiveCount, metric_shapes
+from pateraser_fl.methods.paper.closed_form import gradient_weighted, local_metric, vote_weights
 
 
 def choose_anchors(labels: Ints, keys: Keys, per_class: int) -> Ints:
@@ -34,7 +29,12 @@ def choose_anchors(labels: Ints, keys: Keys, per_class: int) -> Ints:
 
 
 def pair_scatter(
-    points: Floats, labels: Ints, keys: Keys, anchors: Ints, positive_share: float, negative_share: float
+    points: Floats,
+    labels: Ints,
+    keys: Keys,
+    anchors: Ints,
+    positive_share: float,
+    negative_share: float,
 ) -> Floats | None:
     """R = Σ⁺ − Σ⁻ (Eq. 6-7) of standardised rows, or None without both a positive and a negative pair.
 
@@ -59,7 +59,8 @@ def pair_scatter(
 def _nearest(distances: Floats, allowed: Bools, share: float) -> Bools:
     if share == 1:
         return allowed
-    last = np.maximum(np.ceil(share * allowed.sum(axis=1)).astype(np.int64) - 1, 0)
+    wanted = np.ceil(share * allowed.sum(axis=1)).astype(np.int64)
+    last = np.maximum(wanted - 1, 0)
     ordered = np.sort(np.where(allowed, distances, np.inf), axis=1)
     return allowed & (distances <= ordered[np.arange(len(last)), last, None])
 
@@ -69,63 +70,28 @@ def _class_balanced(pairs: Bools, own: Ints) -> Floats:
     return pairs / (np.maximum(totals, 1)[own, None] * np.count_nonzero(totals))
 
 
-def local_metric(scatter: Floats) -> tuple[Floats, float]:
-    """The minimiser M of Tr(MᵀRM) + λ‖M − I‖² for a symmetric R, and that λ.
-
-    H = R + λI is positive definite, so M = λH⁻¹ and the gradient at M vanishes, as Eq. 10 assumes.
-    """
-    values, vectors = np.linalg.eigh(scatter)
-    ridge = _MARGIN * max(-float(values[0]), _LEAST_EIGENVALUE)
-    return (vectors * (ridge / (values + ridge))) @ vectors.T, ridge
-
-
-def gradient_weighted(metrics: Floats, scatters: Floats, ridges: Floats, weights: Floats) -> Floats:
-    """Solve (Σ w_k H_k) M_A = Σ w_k H_k M_k (Eq. 14), where H_k = R_k + λ_k I.
-
-    Takes (k, d, d) metrics and scatters, and (k,) ridges and weights.
-    """
-    hessians = weights[:, None, None] * (scatters + ridges[:, None, None] * np.eye(scatters.shape[1]))
-    return np.linalg.solve(hessians.sum(axis=0), (hessians @ metrics).sum(axis=0))
-
-
-def vote_weights(class_counts: Floats, votes: Bools) -> Floats:
-    """Each of k shards' rows outside its largest class; 0 for a shard without a vote."""
-    return (class_counts.sum(axis=1) - class_counts.max(axis=1)) * votes
-
-
 @dataclass(frozen=True, kw_only=True)
 class Anchored(Method):
     """Hashed shards whose anchors are their lowest-hash patients, so that erasure equals retraining.
 
-    Attributes:
+    Args:
         anchors_per_class: how many patients of each class are a shard's anchors.
         positive_share, negative_share: the farthest share of its own class (Eq. 4) and the nearest share of
             the others (Eq. 5) that each anchor is paired with.
     """
 
-    anchors_per_class: int = 8
-    positive_share: float = 1.0
-    negative_share: float = 1.0
+    non_negative = ("ridge",)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_setting(self, "anchors_per_class", self.anchors_per_class >= 1, "1 or more")
-        for name in ("positive_share", "negative_share"):
-            require_setting(self, name, 0 < getattr(self, name) <= 1, "above 0 and at most 1")
+    anchors_per_class: PositiveCount = 8
+    positive_share: Annotated[float, Interval(gt=0, le=1)] = 1.0
+    negative_share: Annotated[float, Interval(gt=0, le=1)] = 1.0
 
     @property
     def caveats(self) -> tuple[str, ...]:
         return ("The updates are not masked: a server that kept the old one can learn of an erased row.",)
 
     def update_shapes(self, task: Task) -> Shapes:
-        square = (task.n_columns, task.n_columns)
-        return {
-            "metric": square,
-            "scatter": square,
-            "ridge": (),
-            "votes": (),
-            "class_counts": (task.n_classes,),
-        }
+        return metric_shapes(task)
 
     def anchors(self, shard: Shard, task: Task) -> Ints:
         return choose_anchors(shard.rows.labels, shard.rows.keys, self.anchors_per_class)
@@ -139,13 +105,17 @@ class Anchored(Method):
         )
         scatter = np.zeros((task.n_columns, task.n_columns)) if found is None else found
         metric, ridge = local_metric(scatter)
-        counts = np.bincount(rows.labels, minlength=task.n_classes).astype(np.float64)
+        counts = np.bincount(rows.labels, minlength=task.n_classes)
         return Update.of(
-            metric=metric, scatter=scatter, ridge=ridge, votes=found is not None, class_counts=counts
+            metric=metric,
+            scatter=scatter,
+            ridge=ridge,
+            votes=found is not None,
+            class_counts=counts,
         )
 
     def aggregate(self, updates: Updates, task: Task) -> Model:
-        weights = vote_weights(updates.class_counts, updates.votes)
+        weights = vote_weights(updates)
         if not weights.any():
             raise TrainingError(
                 "No shard holds both two patients of one class and a patient of another; "
@@ -155,4 +125,4 @@ class Anchored(Method):
 
     def joined(self, updates: Updates, weights: Floats) -> Floats:
         """One matrix from the shards' updates, with those weights."""
-        return gradient_weighted(updates.metric, updates.scatter, updates.ridge, weights)
+        return gradient_weighted(updates, weights)

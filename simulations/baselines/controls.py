@@ -1,16 +1,12 @@
 """Controls that do not equal retraining, so that the equality check and the audit have something to catch."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 
+from pateraser_fl import Exact, Rows, Shard, Task, Update
 from pateraser_fl.arrays import Floats
-from pateraser_fl.errors import InputError
-from pateraser_fl.learning.rows import Rows
-from pateraser_fl.learning.shard import Shard, Task
-from pateraser_fl.learning.update import Update
-from pateraser_fl.methods.exact import Exact
+from pateraser_fl.methods.method import Count
 from pateraser_fl.methods.paper.training import adam
 from simulations.baselines.published import Retrain
 
@@ -21,16 +17,15 @@ _TRAINED_ROWS = _KEPT + "count"
 
 @dataclass(frozen=True, kw_only=True)
 class Finetune(Retrain):
-    """Approximate unlearning: `retrain` at first; after a change, further steps from the old matrix."""
+    """Approximate unlearning: `retrain` at first; after a change, further steps from the old matrix.
 
-    approximate: ClassVar[bool] = True
+    Args:
+        further_steps: how many steps of Adam those are.
+    """
 
-    further_steps: int = 10
+    approximate = True
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.further_steps < 0:
-            raise InputError(f"further_steps must be 0 or more, got {self.further_steps}.")
+    further_steps: Count = 10
 
     def submodel(self, scatter: Floats, shard: Shard, task: Task) -> Floats:
         memory = shard.memory
@@ -48,12 +43,12 @@ class Ignore(Exact):
 
     The server likewise keeps the updates of a site that withdraws.
 
-    Attributes:
+    Args:
         min_patients: 0, because a site would silence a shard that an erasure made thin.
         min_kept_patients: takes its place, and counts the erased patients too.
     """
 
-    forgets_sites: ClassVar[bool] = False
+    forgets_sites = False
 
     min_patients: int = 0
     min_kept_patients: int = Exact.min_patients
@@ -70,7 +65,8 @@ class Ignore(Exact):
         )
 
     def local_update(self, shard: Shard, task: Task) -> Update | None:
-        memory, rows = shard.memory, shard.rows
+        memory = shard.memory
+        rows = shard.rows
         kept = _kept_rows(shard)
         kept = kept.take(~rows.holds(kept.keys))  # a readmitted patient counts once
         if shard.removed is not None:
@@ -86,10 +82,11 @@ class Ignore(Exact):
             return None
         update: Update | None
         if same_rows and old:
-            update = Update.from_arrays(old)
+            update = Update(old)
         else:
             update = super().local_update(replace(shard, rows=Rows.join([rows, kept])), task)
-        memory |= {} if update is None else update.to_arrays()
+        if update is not None:
+            memory |= update.arrays
         return update
 
 

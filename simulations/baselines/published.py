@@ -3,18 +3,15 @@
 Each shard fits its own scaler and the server pools them, so all three equal retraining.
 """
 
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import dataclass
 
 import numpy as np
 
-from pateraser_fl.arrays import Floats, Ints, Keys
-from pateraser_fl.learning.hashing import draw, patient_keys
-from pateraser_fl.learning.model import Model, standardise
+from pateraser_fl import Model, Shard, Task, Update, Updates
+from pateraser_fl.arrays import Floats, Ints, Keys, Shapes
+from pateraser_fl.learning.determinism import draw, patient_keys
+from pateraser_fl.learning.model import standardise
 from pateraser_fl.learning.scaling import Summary
-from pateraser_fl.learning.shard import Shard, Task
-from pateraser_fl.learning.update import Update, Updates
-from pateraser_fl.methods.method import Event
 from pateraser_fl.methods.paper.method import AdamMethod
 from pateraser_fl.methods.paper.scaling import clip_of, fit_scaler, pool_scalers
 
@@ -28,7 +25,8 @@ def summed_pairs_scatter(points: Floats, labels: Ints, keys: Keys) -> Floats | N
     owner = np.cumsum(np.r_[False, keys[1:] != keys[:-1]])
     if owner[-1] + 1 < len(owner):
         own_partners, own_scatter = _signed_pairs(points, labels, owner)
-        partners, scatter = partners - own_partners, scatter - own_scatter
+        partners = partners - own_partners
+        scatter = scatter - own_scatter
     return scatter if partners.all() else None
 
 
@@ -40,10 +38,13 @@ def _signed_pairs(points: Floats, labels: Ints, groups: Ints) -> tuple[Ints, Flo
         return csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1))) @ points
 
     cells = groups * (labels.max() + 1) + labels
-    in_cell, in_group = np.bincount(cells)[cells], np.bincount(groups)[groups]
-    by_cell, by_group = sums(cells), sums(groups)
+    in_cell = np.bincount(cells)[cells]
+    in_group = np.bincount(groups)[groups]
+    by_cell = sums(cells)
+    by_group = sums(groups)
     scatter = (points.T * (2 * in_cell - in_group)) @ points - 2 * by_cell.T @ by_cell + by_group.T @ by_group
-    return np.array([(in_cell - 1).sum(), (in_group - in_cell).sum()]), (scatter + scatter.T) / 2
+    partners = np.array([(in_cell - 1).sum(), (in_group - in_cell).sum()])
+    return partners, (scatter + scatter.T) / 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,9 +59,16 @@ class Average(AdamMethod):
         points = standardise(rows.features, centre, spread, clip_of(self.scaling))
         found = summed_pairs_scatter(points, rows.labels, rows.keys)
         scatter = np.zeros((task.n_columns, task.n_columns)) if found is None else found
-        counts = np.bincount(rows.labels, minlength=task.n_classes).astype(np.float64)
-        metric = self.submodel(scatter, shard, task)
-        return Update(metric=metric, scatter=scatter, ridge=0.0, votes=found is not None, class_counts=counts, observed=observed, centre=centre, spread=spread)
+        return Update(
+            metric=self.submodel(scatter, shard, task),
+            scatter=scatter,
+            ridge=0.0,
+            votes=found is not None,
+            class_counts=np.bincount(rows.labels, minlength=task.n_classes),
+            observed=observed,
+            centre=centre,
+            spread=spread,
+        )
 
     def aggregate(self, updates: Updates, task: Task) -> Model:
         summaries = Summary(updates.observed, updates.centre, updates.spread)
@@ -71,21 +79,23 @@ class Average(AdamMethod):
 class Retrain(Average):
     """One model on all patients, trained again from scratch on each erasure."""
 
-    pools_sites: ClassVar[bool] = True
-    refuses: ClassVar[frozenset[Event]] = frozenset({"deploy"})
+    pools_sites = True
+    refuses = frozenset({"deploy"})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Random(Average):
     """Random shards, and the submodel of one of them: the voting shard whose name draws the lowest lot."""
 
-    def extra_shapes(self, task: Task) -> dict[str, tuple[int, ...]]:
+    def extra_shapes(self, task: Task) -> Shapes:
         return {"lot": ()}
 
     def local_update(self, shard: Shard, task: Task) -> Update | None:
-        update, lot = super().local_update(shard, task), draw(patient_keys([str(shard.id)], task.seed), "lot")
-        return update and replace(update, extra={"lot": lot.reshape(())})
+        update = super().local_update(shard, task)
+        (lot,) = draw(patient_keys([str(shard.id)], task.seed), "lot")
+        return update and Update(update.arrays, lot=lot)
 
     def aggregate(self, updates: Updates, task: Task) -> Model:
-        drawn = np.arange(len(updates)) == np.argmin(np.where(updates.votes, updates.extra["lot"], np.inf))
-        return super().aggregate(replace(updates, votes=updates.votes & drawn), task)
+        lots = np.where(updates.votes, updates.lot, np.inf)
+        drawn = np.arange(len(updates)) == lots.argmin()
+        return super().aggregate(Updates(updates.arrays, votes=updates.votes & drawn), task)

@@ -1,24 +1,21 @@
 """References for the scores: no learning, no sharding, and a standard metric learner."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Annotated
 
 import numpy as np
+from annotated_types import Interval
 
+from pateraser_fl import Exact, Method, Model, Shard, Task, TrainingError, Update, Updates
 from pateraser_fl.arrays import Shapes
-from pateraser_fl.errors import InputError, TrainingError
-from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.shard import Shard, Task
-from pateraser_fl.learning.update import Update, Updates
-from pateraser_fl.methods.exact import Exact
-from pateraser_fl.methods.method import Event, Method
+from pateraser_fl.methods.method import PositiveCount
 
 
 @dataclass(frozen=True, kw_only=True)
 class Euclidean(Method):
     """The schema's scale, with the identity as the matrix. A shard says only that it is there."""
 
-    version: ClassVar[int] = 2
+    version = 2
 
     def update_shapes(self, task: Task) -> Shapes:
         return {"votes": ()}
@@ -34,32 +31,25 @@ class Euclidean(Method):
 class Pooled(Exact):
     """`exact` on all sites' rows as one shard."""
 
-    pools_sites: ClassVar[bool] = True
-    refuses: ClassVar[frozenset[Event]] = frozenset({"deploy"})
+    pools_sites = True
+    refuses = frozenset({"deploy"})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Nca(Method):
     """scikit-learn's neighbourhood components analysis on pooled rows, on the schema's scale.
 
-    Attributes:
+    Args:
         subsample: it learns from one row each of that many lowest-hash patients; its cost is their square.
         steps: the most L-BFGS iterations, from the identity.
     """
 
-    version: ClassVar[int] = 2
-    pools_sites: ClassVar[bool] = True
-    refuses: ClassVar[frozenset[Event]] = frozenset({"deploy"})
+    version = 2
+    pools_sites = True
+    refuses = frozenset({"deploy"})
 
-    subsample: int = 2000
-    steps: int = 10
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not 3 <= self.subsample <= 10_000:
-            raise InputError(f"subsample must be from 3 to 10,000, got {self.subsample:,}.")
-        if self.steps < 1:
-            raise InputError(f"steps must be 1 or more, got {self.steps}.")
+    subsample: Annotated[int, Interval(ge=3, le=10_000)] = 2000
+    steps: PositiveCount = 10
 
     def update_shapes(self, task: Task) -> Shapes:
         return {"metric": (task.n_columns, task.n_columns), "votes": (), "sampled": ()}
@@ -82,6 +72,5 @@ class Nca(Method):
                 "NCA's subsample lacks two patients of one class or a patient of another; "
                 "raise subsample or add patients."
             )
-        plain = task.euclidean()
-        note = f"NCA learned from a subsample of at most {updates.extra['sampled'][0]:,.0f} patients."
-        return replace(plain, matrix=updates.metric[0].copy(), notes=(*plain.notes, note))
+        note = f"NCA learned from a subsample of at most {updates.sampled[0]:,.0f} patients."
+        return replace(task.euclidean(), matrix=updates.metric[0].copy(), notes=(note,))

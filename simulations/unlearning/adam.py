@@ -6,7 +6,8 @@ import numpy as np
 
 from pateraser_fl.arrays import Floats
 
-_FIRST_DECAY, _SECOND_DECAY = 0.9, 0.999  # Kingma and Ba's
+_FIRST_DECAY = 0.9
+_SECOND_DECAY = 0.999  # Kingma and Ba's
 
 
 @dataclass

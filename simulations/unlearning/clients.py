@@ -2,17 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from pateraser_fl import Model, Server, ShardId, TrainingError
 from pateraser_fl.arrays import Arrays, Bools, Floats, Ints, Keys
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.shard import ShardId
-from pateraser_fl.methods.rounds import Server
 from simulations.unlearning.learner import Learner
 
 TRAIN = "train"
@@ -23,10 +20,15 @@ _DIVERGED = 1e8
 """Rows are standardised, so useful weights are near 1. Far above this, distances would overflow."""
 
 
+def client_code(shard: ShardId) -> int:
+    """A number for a shard, to seed its draws and stand for it in arrays. Its 48 bits survive float64."""
+    name = str(shard).encode("utf-8", "surrogatepass")
+    return int.from_bytes(blake2b(name, digest_size=6).digest(), "little")
+
+
 def client_codes(shards: Iterable[ShardId]) -> Ints:
-    """A number for each shard, to seed its draws and stand for it in arrays. Its 48 bits survive float64."""
-    digests = (blake2b(str(shard).encode("utf-8", "surrogatepass"), digest_size=6) for shard in shards)
-    return np.array([int.from_bytes(one.digest(), "little") for one in digests], np.int64)
+    """The `client_code` of each shard."""
+    return np.fromiter(map(client_code, shards), np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,7 @@ class Replies:
 
     @property
     def shares(self) -> Floats:
+        """Each client's share of the rows."""
         return self.rows / self.rows.sum()
 
     @property
@@ -50,6 +53,7 @@ class Replies:
         return self.shares @ self.vectors
 
     def take(self, which: Bools) -> Self:
+        """The answers of the clients that a mask names."""
         return type(self)(self.codes[which], self.rows[which], self.vectors[which])
 
 
@@ -61,29 +65,37 @@ class Clients:
     learner: Learner
 
     def ask(
-        self, step: str, shards: Iterable[ShardId], weights: Floats, number: int = 0, **more: float
+        self,
+        step: str,
+        shards: Iterable[ShardId],
+        weights: Floats,
+        number: int = 0,
+        **more: Any,
     ) -> Replies:
         """Send the weights, and any `more` numbers. The round's `number` seeds each client's draws."""
-        message = self.message(weights, number) | {name: np.array(value) for name, value in more.items()}
+        message = self.message(weights, number) | more
         answers = self.server.ask(step, dict.fromkeys(shards, message))
-        rows = np.array([float(one["rows"]) for one in answers.values()])
-        vectors = np.array([one["vector"] for one in answers.values()]).reshape(len(answers), len(weights))
+        rows = np.array([answer["rows"] for answer in answers.values()])
+        vectors = np.array([answer["vector"] for answer in answers.values()])
+        vectors = vectors.reshape(len(answers), len(weights))  # also where nobody answered
         return Replies(client_codes(answers), rows, bounded(vectors))
 
     def message(self, weights: Floats, number: int) -> Arrays:
+        """The arrays that every step sends: the weights and the round's number."""
         return {"weights": weights, "round": np.array(number)}
 
     def among(self, codes: Ints) -> list[ShardId]:
         """The remaining shards that have one of those codes."""
-        shards = self.server.shards
-        return [shards[at] for at in np.flatnonzero(np.isin(client_codes(shards), codes))]
+        return [shard for shard in self.server.shards if client_code(shard) in codes]
 
     def model(self, weights: Floats) -> Model:
         """The network with those weights, on the schema's scale."""
         encoder = self.learner.encoder(bounded(weights))
-        return replace(self.server.task.euclidean(), matrix=np.eye(self.learner.n_outputs), encoder=encoder)
+        centre, spread, _ = self.server.task.scale
+        return Model(np.eye(self.learner.n_outputs), centre, spread, encoder=encoder)
 
     def trace(self, weights: Floats) -> None:
+        """Let a simulation score the network with those weights."""
         self.server.trace(self.model(weights))
 
 
@@ -102,16 +114,19 @@ class Client:
         starts = range(0, len(self.points), size)
         for left in range(count_steps(len(self.points), epochs, size), 0, -len(starts)):
             order = self.random.permutation(len(self.points))[: left * size]
-            points, targets = self.points.take(order, axis=0), self.targets.take(order, axis=0)
+            points = self.points.take(order, axis=0)
+            targets = self.targets.take(order, axis=0)
             for start in starts[:left]:
                 yield points[start : start + size], targets[start : start + size]
 
 
 def count_steps(n_rows: float, epochs: float, size: int) -> int:
+    """How many batches of that size those epochs take."""
     return math.ceil(epochs * math.ceil(n_rows / size))
 
 
 def bounded(values: Floats) -> Floats:
+    """The values, or `TrainingError` if they have diverged."""
     if not (np.abs(values) < _DIVERGED).all():
         raise TrainingError("The weights have diverged; lower the method's rates.")
     return values
@@ -119,5 +134,6 @@ def bounded(values: Floats) -> Floats:
 
 def rescaled(vectors: Floats, like: Floats) -> Floats:
     """Each vector with the length of its fellow in `like`. One that is zero up to rounding becomes zero."""
-    have, want = (np.linalg.norm(one, axis=-1, keepdims=True) for one in (vectors, like))
+    have = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    want = np.linalg.norm(like, axis=-1, keepdims=True)
     return vectors * np.divide(want, have, out=np.zeros_like(have), where=have > 1e-10 * want)

@@ -1,18 +1,13 @@
 """Method `downdate` (after Quan, Wu and Montana): a ridge discriminant from sums that can be undone."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 
+from pateraser_fl import Change, Model, RoundsMethod, Rows, Server, Shard, ShardId, Task, TrainingError
 from pateraser_fl.arrays import Arrays, Floats
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.rows import Rows
-from pateraser_fl.learning.shard import Shard, ShardId, Task
-from pateraser_fl.methods.method import require_setting
-from pateraser_fl.methods.rounds import Change, RoundsMethod, Server
-from simulations.unlearning.clients import FORGET, TRAIN, client_codes
+from pateraser_fl.methods.method import MATRIX_COLUMNS, Positive
+from simulations.unlearning.clients import FORGET, TRAIN, client_code
 
 
 def sums_of(rows: Rows, task: Task) -> Floats:
@@ -40,18 +35,18 @@ def discriminant(sums: Floats, task: Task, ridge: float) -> Floats:
 class Downdate(RoundsMethod):
     """The server keeps each shard's sums. A client sends those of its erased rows, which gives them away.
 
-    Attributes:
+    There are no rounds and no learner. The server subtracts those sums and solves a ridge regression of the
+    classes; the metric is the distance between its predictions.
+
+    Args:
         ridge: added to the diagonal of the standardised columns' covariance.
     """
 
-    version: ClassVar[int] = 2
-    default_shards: ClassVar[int | None] = 1
+    version = 2
+    default_shards = 1
+    max_columns = MATRIX_COLUMNS
 
-    ridge: float = 0.001
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_setting(self, "ridge", self.ridge > 0, "above 0")
+    ridge: Positive = 0.001
 
     @property
     def caveats(self) -> tuple[str, ...]:
@@ -93,4 +88,4 @@ class Downdate(RoundsMethod):
 
 
 def _key(shard: ShardId) -> str:
-    return str(client_codes([shard])[0])
+    return str(client_code(shard))

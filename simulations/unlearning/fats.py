@@ -9,15 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pateraser_fl import Change, Model, Rows, Server, Shard, Task, TrainingError
 from pateraser_fl.arrays import Arrays, Floats, Ints, Keys
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.learning.hashing import draw
-from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.rows import Rows
-from pateraser_fl.learning.shard import Shard, Task
-from pateraser_fl.methods.method import require_setting
-from pateraser_fl.methods.rounds import Change, Server
-from simulations.unlearning.clients import TRAIN, Client, Clients, client_codes
+from pateraser_fl.learning.determinism import draw
+from pateraser_fl.methods.method import PositiveCount, require_setting
+from simulations.unlearning.clients import TRAIN, Client, Clients, client_code, client_codes
 from simulations.unlearning.fedavg import FedAvg
 
 FIRST_USE = "first_use"
@@ -27,22 +23,27 @@ FIRST_USE = "first_use"
 class Fats(FedAvg):
     """The server keeps the `codes` of the clients that can train, and each round's starting `models`.
 
-    Attributes:
+    If the target was never drawn nothing is trained; otherwise training resumes at its first use, and gives
+    the very model that the remaining rows give. For a patient that is the row's first use, where the authors'
+    code takes the client's. Added rows and sites roll back too. With few hospitals, and enough draws to learn
+    well, most requests are nearly a retraining.
+
+    Args:
         sampled: how many clients a round draws, with replacement. Their models are averaged unweighted.
         steps: the batches that each of them takes, in place of `epochs`.
     """
 
-    sampled: int = 10
-    steps: int = 10
+    sampled: PositiveCount = 10
+    steps: PositiveCount = 10
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("sampled", "steps")
         require_setting(self, "epochs", self.epochs == FedAvg.epochs, "left alone, since fats counts steps")
 
     def drawn_clients(self, codes: Ints, seed: int) -> Ints:
         """(rounds, sampled): the code of the client in each turn."""
-        keys, turns = codes.astype(np.uint64), range(self.rounds * self.sampled)
+        keys = codes.astype(np.uint64)
+        turns = range(self.rounds * self.sampled)
         chosen = [draw(keys, f"client {seed} {self.draw} {turn}").argmin() for turn in turns]
         return codes[chosen].reshape(self.rounds, self.sampled)
 
@@ -50,11 +51,13 @@ class Fats(FedAvg):
         """(steps, batch): positions of rows, without replacement until too few are left for a batch."""
         size = min(self.batch_size, len(keys))
         a_pass = min(len(keys) // size, self.steps)
+        wanted = a_pass * size
         orders = []
         for number in range(math.ceil(self.steps / a_pass)):
             lots = draw(keys, f"rows {self.draw} {turn} {number}")
-            lowest = np.flatnonzero(lots <= np.partition(lots, a_pass * size - 1)[a_pass * size - 1])
-            orders.append(lowest[lots[lowest].argsort(kind="stable")][: a_pass * size])
+            last = np.partition(lots, wanted - 1)[wanted - 1]
+            lowest = np.flatnonzero(lots <= last)
+            orders.append(lowest[lots[lowest].argsort(kind="stable")][:wanted])
         return np.concatenate(orders).reshape(-1, size)[: self.steps]
 
     def train(self, server: Server) -> Model:
@@ -67,21 +70,25 @@ class Fats(FedAvg):
         return self._train_from(clients, self.drawn_clients(server.memory["codes"], server.task.seed), 0)
 
     def update(self, server: Server, change: Change) -> Model:
-        (clients, weights), memory, seed = self.resume(server), server.memory, server.task.seed
+        clients, weights = self.resume(server)
+        memory = server.memory
+        seed = server.task.seed
+
+        # Ask the changed shards at which of their turns their batches would now differ.
         before = self.drawn_clients(memory["codes"], seed)
         changed = sorted({*change.erased, *change.added})
-        turns = {
-            shard: {"turns": np.flatnonzero(before == code)}
-            for shard, code in zip(changed, client_codes(changed), strict=True)
-        }
+        turns = {shard: {"turns": np.flatnonzero(before == client_code(shard))} for shard in changed}
         answers = server.ask(FIRST_USE, turns)  # a shard that is now too small is absent
         untouched = np.setdiff1d(memory["codes"], client_codes([*changed, *change.withdrawn]))
         memory["codes"] = np.union1d(untouched, client_codes(answers))
         if not len(memory["codes"]):
             raise TrainingError(f"No shard can train: {self.why_silent}.")
+
+        # Train again from the first turn whose client or batches differ.
         after = self.drawn_clients(memory["codes"], seed)
         differ = np.flatnonzero((before != after) | np.isin(after, client_codes(change.added)))
-        if len(used := np.concatenate([differ, *(one["turn"] for one in answers.values())])):
+        used = np.concatenate([differ, *(answer["turn"] for answer in answers.values())])
+        if len(used):
             return self._train_from(clients, after, int(used.min()) // self.sampled)
         clients.trace(weights)
         return clients.model(weights)
@@ -89,10 +96,11 @@ class Fats(FedAvg):
     def _train_from(self, clients: Clients, drawn: Ints, first: int) -> Model:
         server = clients.server
         models = list(server.memory["models"][: first + 1])
-        shards = dict(zip(client_codes(server.shards), server.shards, strict=True))
+        shards = {client_code(shard): shard for shard in server.shards}
         clients.trace(models[-1])
         for number, codes in enumerate(drawn[first:], first):
-            message, offset = clients.message(models[-1], number), number * self.sampled
+            message = clients.message(models[-1], number)
+            offset = number * self.sampled
             asked = {
                 shards[code]: message | {"turns": offset + np.flatnonzero(codes == code)} for code in codes
             }
@@ -120,7 +128,6 @@ class Fats(FedAvg):
         moved = np.zeros_like(arrays["weights"])
         for turn in arrays["turns"]:
             at = self.drawn_rows(client.keys, int(turn))
-            moved += self.descend(
-                arrays["weights"], client.learner, zip(client.points[at], client.targets[at], strict=True)
-            )
+            batches = zip(client.points[at], client.targets[at], strict=True)
+            moved += self.descend(arrays["weights"], client.learner, batches)
         return moved

@@ -6,17 +6,13 @@ It is the reference, and the training on which the other methods build.
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import ClassVar
 
 import numpy as np
 
+from pateraser_fl import Method, Model, RoundsMethod, Server, Shard, Task, TrainingError
 from pateraser_fl.arrays import Arrays, Floats
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.shard import Shard, Task
-from pateraser_fl.methods.method import Method, require_setting
-from pateraser_fl.methods.rounds import RoundsMethod, Server
-from simulations.unlearning.clients import FORGET, TRAIN, Client, Clients, Replies, client_codes
+from pateraser_fl.methods.method import Count, NotNegative, Positive, PositiveCount, require_setting
+from simulations.unlearning.clients import FORGET, TRAIN, Client, Clients, Replies, client_code
 from simulations.unlearning.learner import Learner, ProxyEncoder
 from simulations.unlearning.networks import Linear, Mlp
 
@@ -25,44 +21,37 @@ from simulations.unlearning.networks import Linear, Mlp
 class FedAvg(RoundsMethod):
     """Each round, every client trains the global model, and the server adds the updates' weighted mean.
 
-    Attributes:
+    Updates are weighted by rows. A client is a hospital: one shard a site unless the user asks for more.
+
+    Args:
         learner: `mlp`, `linear`, or `module:factory` for a PyTorch module.
         hidden, outputs: the width of `mlp`'s ReLU layer, and of either NumPy learner's embedding.
         rounds, epochs, batch_size, rate, decay: of the training, whose local steps are SGD with weight decay.
-        draw: another number gives other batches, samples and noise, from the same starting weights.
+        draw: another number gives other batches, samples and noise, from the same starting weights. A
+            client's draws depend on this, the seed, its name and the round alone.
     """
 
-    version: ClassVar[int] = 2
-    approximate: ClassVar[bool] = False
-    default_shards: ClassVar[int | None] = 1
+    version = 2
+    approximate = False
+    default_shards = 1
 
     learner: str = "mlp"
-    hidden: int = 32
-    outputs: int = 8
-    rounds: int = 20
-    epochs: float = 2.0
-    batch_size: int = 128
-    rate: float = 0.1
-    decay: float = 0.001
-    draw: int = 0
+    hidden: PositiveCount = 32
+    outputs: PositiveCount = 8
+    rounds: PositiveCount = 20
+    epochs: Positive = 2.0
+    batch_size: PositiveCount = 128
+    rate: Positive = 0.1
+    decay: NotNegative = 0.001
+    draw: Count = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("hidden", "outputs", "rounds", "epochs", "batch_size", "rate")
-        self.require_not_negative("decay", "draw")
         if self.learner not in ("mlp", "linear"):
             require_setting(self, "learner", ":" in str(self.learner), "mlp, linear or module:factory")
             from simulations.unlearning.pytorch import encoder_class
 
             encoder_class(self.learner)  # a stored model is read before any training
-
-    def require_positive(self, *names: str) -> None:
-        for name in names:
-            require_setting(self, name, getattr(self, name) > 0, "above 0")
-
-    def require_not_negative(self, *names: str) -> None:
-        for name in names:
-            require_setting(self, name, getattr(self, name) >= 0, "0 or more")
 
     @property
     def reference(self) -> Method:
@@ -77,6 +66,7 @@ class FedAvg(RoundsMethod):
         self.learner_for(task)
 
     def learner_for(self, task: Task) -> Learner:
+        """The learner that the settings name, for the task's columns and classes."""
         return _learner(self.learner, task.n_columns, task.n_classes, self.outputs, self.hidden)
 
     # At the server
@@ -85,9 +75,11 @@ class FedAvg(RoundsMethod):
         clients = Clients(server, self.learner_for(server.task))
         weights = self.start(clients)
         clients.trace(weights)
-        return clients.model(self.run_rounds(clients, weights, range(self.rounds)))
+        weights = self.run_rounds(clients, weights, range(self.rounds))
+        return clients.model(weights)
 
     def start(self, clients: Clients) -> Floats:
+        """The starting weights, which follow from the seed alone."""
         return clients.learner.initial(np.random.default_rng(clients.server.task.seed))
 
     def resume(self, server: Server) -> tuple[Clients, Floats]:
@@ -97,6 +89,7 @@ class FedAvg(RoundsMethod):
         return Clients(server, self.learner_for(server.task)), model.encoder.weights
 
     def run_rounds(self, clients: Clients, weights: Floats, numbers: Iterable[int]) -> Floats:
+        """The weights after ordinary rounds with those numbers."""
         for number in numbers:
             updates = self.updates(clients, weights, number)
             self.record(clients.server.memory, number, weights, updates)
@@ -120,20 +113,29 @@ class FedAvg(RoundsMethod):
         rows = shard.removed if step == FORGET else shard.rows
         if not rows:
             return None
-        number = int(arrays["round"])
-        random = np.random.default_rng([task.seed, self.draw, int(client_codes([shard.id])[0]), number])
-        targets = np.eye(task.n_classes)[rows.labels]
-        client = Client(self.learner_for(task), task.standardise(rows.features), targets, rows.keys, random)
+        seed = [task.seed, self.draw, client_code(shard.id), int(arrays["round"])]
+        client = Client(
+            learner=self.learner_for(task),
+            points=task.standardise(rows.features),
+            targets=np.eye(task.n_classes)[rows.labels],
+            keys=rows.keys,
+            random=np.random.default_rng(seed),
+        )
         with np.errstate(over="ignore", invalid="ignore"):  # the server reports a divergence
             return {"vector": self.local_step(step, arrays, client), "rows": np.array(len(rows))}
 
     def local_step(self, step: str, arrays: Arrays, client: Client) -> Floats:
         """The vector that answers a step."""
-        return self.descend(arrays["weights"], client.learner, client.batches(self.epochs, self.batch_size))
+        return self.train_locally(arrays["weights"], client, self.epochs)
+
+    def train_locally(self, start: Floats, client: Client, epochs: float) -> Floats:
+        """How far that many epochs on the client's rows move the weights."""
+        return self.descend(start, client.learner, client.batches(epochs, self.batch_size))
 
     def descend(self, start: Floats, learner: Learner, batches: Iterable[tuple[Floats, Floats]]) -> Floats:
         """How far the local optimiser moves the weights over those batches."""
-        weights, kept = start, 1 - self.rate * self.decay
+        weights = start
+        kept = 1 - self.rate * self.decay
         for points, targets in batches:
             weights = kept * weights - self.rate * learner.gradient(weights, points, targets)
         return weights - start

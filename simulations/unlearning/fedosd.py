@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pateraser_fl import Change, Shard, Task
 from pateraser_fl.arrays import Arrays, Floats
-from pateraser_fl.learning.shard import Shard, Task
-from pateraser_fl.methods.rounds import Change
+from pateraser_fl.methods.method import PositiveCount
 from simulations.unlearning.clients import FORGET, Client, Clients, bounded, rescaled
 from simulations.unlearning.learner import cross_entropy_slope
 from simulations.unlearning.recovery import Stepping
@@ -30,33 +30,39 @@ def orthogonal(vectors: Floats, others: Floats) -> Floats:
 class FedOsd(Stepping):
     """Orthogonal steepest descent, then a recovery that cannot move back towards the original model.
 
-    Attributes:
+    The server steps along the target's gradient, projected off the span of the others' and restored to its
+    length; if nothing is left, it stays. In recovery, each update loses its part along w − original w and
+    regains its length, always, as in the authors' code. Our gradients are on all of a client's rows, where
+    that code takes them from a local training, and our averages are weighted by rows.
+
+    Args:
         unlearning_rounds: the number of unlearning steps.
     """
 
-    unlearning_rounds: int = 5
+    unlearning_rounds: PositiveCount = 5
     site_rate: float = 0.1
     patient_rate: float = 0.3
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("unlearning_rounds")
-
     def forget(self, clients: Clients, weights: Floats, change: Change) -> Floats:
-        shards, targets = clients.server.shards, change.erased + change.withdrawn
+        shards = clients.server.shards
+        targets = change.erased + change.withdrawn
         for _ in range(self.unlearning_rounds):
             # One round for both: a shard with erased patients answers for them and for the rest.
             message = clients.message(weights, 0)
             answers = clients.server.ask(GRADIENT, dict.fromkeys([*shards, *targets], message)).values()
-            if not (leaving := [one for one in answers if FORGET in one]):
+            leaving = [answer for answer in answers if FORGET in answer]
+            if not leaving:
                 break
-            target = np.average([one[FORGET] for one in leaving], 0, [one["rows"] for one in leaving])
-            others = np.array([one[GRADIENT] for one in answers if GRADIENT in one]).reshape(-1, len(weights))
+            rows = [answer["rows"] for answer in leaving]
+            target = np.average([answer[FORGET] for answer in leaving], axis=0, weights=rows)
+            staying = [answer[GRADIENT] for answer in answers if GRADIENT in answer]
+            others = np.array(staying).reshape(-1, len(weights))
             weights = weights - self.rate_for(change) * orthogonal(bounded(target), bounded(others))
         return weights
 
     def unlearn(self, clients: Clients, weights: Floats, change: Change) -> Floats:
-        original, weights = weights, self.forget(clients, weights, change)
+        original = weights
+        weights = self.forget(clients, original, change)
         clients.trace(weights)
         for number in self.further(self.recovery):
             updates = self.updates(clients, weights, number)
@@ -69,9 +75,11 @@ class FedOsd(Stepping):
         if step != GRADIENT:
             return super().answer(step, arrays, shard, task)
         answer = {}
-        if staying := super().answer(GRADIENT, arrays, shard, task):
+        staying = super().answer(GRADIENT, arrays, shard, task)
+        if staying:
             answer[GRADIENT] = staying["vector"]
-        if leaving := super().answer(FORGET, arrays, shard, task):
+        leaving = super().answer(FORGET, arrays, shard, task)
+        if leaving:
             answer |= {FORGET: leaving["vector"], "rows": leaving["rows"]}
         return answer
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pateraser_fl import Change
 from pateraser_fl.arrays import Arrays, Floats
-from pateraser_fl.methods.rounds import Change
+from pateraser_fl.methods.method import Positive
 from simulations.unlearning.adam import Adam
 from simulations.unlearning.clients import FORGET, Client, Clients
 from simulations.unlearning.learner import softmax
@@ -21,17 +22,15 @@ def teacher(logits: Floats, targets: Floats) -> Floats:
 class FedQuit(Stepping):
     """Distillation on the rows to forget, from the global model's changed logits.
 
-    Attributes:
+    With two classes, that `teacher` says 50:50 on every row that the model gets right.
+
+    Args:
         unlearning_epochs: of the distillation, which uses Adam.
     """
 
     site_rate: float = 0.01
     patient_rate: float = 0.1
-    unlearning_epochs: float = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("unlearning_epochs")
+    unlearning_epochs: Positive = 1.0
 
     def forget(self, clients: Clients, weights: Floats, change: Change) -> Floats:
         targets = change.erased + change.withdrawn
@@ -40,8 +39,11 @@ class FedQuit(Stepping):
     def local_step(self, step: str, arrays: Arrays, client: Client) -> Floats:
         if step != FORGET:
             return super().local_step(step, arrays, client)
-        learner, weights, adam = client.learner, arrays["weights"], Adam(float(arrays["rate"]))
-        student = replace(client, targets=teacher(learner.logits(weights, client.points), client.targets))
+        learner = client.learner
+        weights = arrays["weights"]
+        adam = Adam(float(arrays["rate"]))
+        logits = learner.logits(weights, client.points)
+        student = replace(client, targets=teacher(logits, client.targets))
         for points, targets in student.batches(self.unlearning_epochs, self.batch_size):
             gradient = learner.gradient(weights, points, targets)
             weights = weights - adam.step(gradient, gradient)

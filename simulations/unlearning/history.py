@@ -19,6 +19,7 @@ class StoredRound(NamedTuple):
 
 
 def store_round(memory: Arrays, number: int, weights: Floats, updates: Replies) -> None:
+    """Append a round to the memory: its number, the weights that it started from, and its updates."""
     at = len(_positions(memory))
     arrays = {"number": np.array(number), "weights": weights, **vars(updates)}
     memory |= {f"{at}.{name}": array for name, array in arrays.items()}
@@ -29,7 +30,8 @@ def take_rounds(memory: Arrays, without: Ints) -> list[StoredRound]:
     stored = []
     for at in _positions(memory):
         updates = Replies(*(memory[f"{at}.{item.name}"] for item in fields(Replies)))
-        if updates := updates.take(~np.isin(updates.codes, without)):
+        updates = updates.take(~np.isin(updates.codes, without))
+        if updates:
             stored.append(StoredRound(int(memory[f"{at}.number"]), memory[f"{at}.weights"], updates))
     memory.clear()
     return stored

@@ -10,8 +10,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from pateraser_fl import Encoder
 from pateraser_fl.arrays import Floats
-from pateraser_fl.learning.encoder import Encoder
 
 Backward: TypeAlias = Callable[[Floats, bool], list[Floats]]
 """From each row's slope in the (n, m) embedding to the sum of the rows' gradients, in flat pieces.
@@ -33,6 +33,7 @@ def logits_of(embedding: Floats, proxies: Floats) -> Floats:
 
 
 def softmax(logits: Floats) -> Floats:
+    """The probabilities of (n, classes) logits."""
     powers = np.exp(logits - logits.max(axis=1, keepdims=True))
     return powers / powers.sum(axis=1, keepdims=True)
 
@@ -79,27 +80,37 @@ class Learner(ABC):
         """Those weights as a model's encoder."""
 
     def initial(self, random: np.random.Generator) -> Floats:
+        """Starting weights, drawn from that generator."""
         proxies = random.normal(0, _PROXY_SPREAD, self.n_classes * self.n_outputs)
         return np.concatenate([self.initial_encoder(random), proxies])
 
     def proxies(self, weights: Floats) -> Floats:
+        """The (classes, m) proxies among the weights."""
         return weights[-self.n_classes * self.n_outputs :].reshape(self.n_classes, self.n_outputs)
 
     def logits(self, weights: Floats, points: Floats) -> Floats:
-        return logits_of(self.embed(weights, points, False)[0], self.proxies(weights))
+        """(n, classes) for standardised rows."""
+        embedding, _ = self.embed(weights, points, False)
+        return logits_of(embedding, self.proxies(weights))
 
     def gradient(
-        self, weights: Floats, points: Floats, targets: Floats, loss: Slope = cross_entropy_slope
+        self,
+        weights: Floats,
+        points: Floats,
+        targets: Floats,
+        loss: Slope = cross_entropy_slope,
     ) -> Floats:
         """The gradient of the rows' mean loss. `targets` are (n, classes) probabilities."""
-        (embedding, backward), proxies = self.embed(weights, points, True), self.proxies(weights)
+        embedding, backward = self.embed(weights, points, True)
+        proxies = self.proxies(weights)
         slope = loss(softmax(logits_of(embedding, proxies)), targets) / len(points)
         of_proxies = slope.T @ embedding - slope.sum(axis=0)[:, None] * proxies
         return np.concatenate([*backward(slope @ proxies, False), of_proxies.ravel()])
 
     def gradient_and_fisher(self, weights: Floats, points: Floats, targets: Floats) -> tuple[Floats, Floats]:
         """The mean of the rows' cross-entropy gradients, and of their squares (the empirical Fisher)."""
-        (embedding, backward), proxies = self.embed(weights, points, True), self.proxies(weights)
+        embedding, backward = self.embed(weights, points, True)
+        proxies = self.proxies(weights)
         slope = softmax(logits_of(embedding, proxies)) - targets
         by_row = (slope[:, :, None] * (embedding[:, None] - proxies)).reshape(len(points), -1)
         pull = slope @ proxies

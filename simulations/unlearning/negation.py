@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass
 
+from pateraser_fl import Change, Task, UnsupportedError
 from pateraser_fl.arrays import Floats
-from pateraser_fl.errors import UnsupportedError
-from pateraser_fl.learning.shard import Task
-from pateraser_fl.methods.rounds import Change
 from simulations.unlearning.clients import Clients
 from simulations.unlearning.recovery import Continue
 
 
 @dataclass(frozen=True, kw_only=True)
 class Not(Continue):
-    """The step is the same whatever is to be forgotten, so it needs no message."""
+    """The step is the same whatever is to be forgotten, so it needs no message.
+
+    Of a PyTorch module it negates the first trainable parameter. It refuses a learner with only one weight
+    matrix, whose distances that would not change.
+    """
 
     def check(self, task: Task) -> None:
         if self.learner_for(task).first_layer is None:

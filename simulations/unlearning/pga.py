@@ -1,12 +1,12 @@
 """Method `pga` (Halimi et al. 2022): the target ascends its loss within a ball around the others' model."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
+from pateraser_fl import Change
 from pateraser_fl.arrays import Arrays, Floats
-from pateraser_fl.methods.rounds import Change
+from pateraser_fl.methods.method import NotNegative, Positive
 from simulations.unlearning.clients import FORGET, Client, Clients, Replies, client_codes
 from simulations.unlearning.history import store_round, take_rounds
 from simulations.unlearning.recovery import Stepping
@@ -24,24 +24,22 @@ _WATCHED_ROWS = 256
 class Pga(Stepping):
     """Projected gradient ascent, from the last round's average without the leaving site.
 
-    Erased patients have no local model to take out, so for them the ascent starts at the global model.
+    The ball's squared radius is a third of the mean squared distance to random starting weights. As in the
+    paper, the ascent stops on accuracy; the authors' code stops on a distance that depends on the model. The
+    server holds the last local models, not the clients, so that several can leave at once. Erased patients
+    have no local model to take out, so for them the ascent starts at the global model.
 
-    Attributes:
+    Args:
         unlearning_epochs: the most that the ascent takes.
         stop: it ends once accuracy on the rows to forget is at most that multiple of 1 / classes.
     """
 
-    keeps_history: ClassVar[bool] = True
+    keeps_history = True
 
     site_rate: float = 0.03
     patient_rate: float = 0.1
-    unlearning_epochs: float = 5.0
-    stop: float = 0.6
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("unlearning_epochs")
-        self.require_not_negative("stop")
+    unlearning_epochs: Positive = 5.0
+    stop: NotNegative = 0.6
 
     def record(self, memory: Arrays, number: int, weights: Floats, updates: Replies) -> None:
         memory.clear()
@@ -52,9 +50,8 @@ class Pga(Stepping):
         for number, start, others in take_rounds(memory, client_codes(change.withdrawn)):
             weights = start + others.mean
             self.record(memory, number, start, others)
-        ascent = clients.ask(
-            FORGET, change.erased + change.withdrawn, weights, rate=self.rate_for(change)
-        ).mean
+        targets = change.erased + change.withdrawn
+        ascent = clients.ask(FORGET, targets, weights, rate=self.rate_for(change)).mean
         if memory:  # so that the next request builds on this one, also without recovery
             memory["0.weights"] = memory["0.weights"] + ascent
         return weights + ascent
@@ -62,16 +59,19 @@ class Pga(Stepping):
     def local_step(self, step: str, arrays: Arrays, client: Client) -> Floats:
         if step != FORGET:
             return super().local_step(step, arrays, client)
-        learner, centre = client.learner, arrays["weights"]
+        learner = client.learner
+        centre = arrays["weights"]
         starts = np.array([learner.initial(client.random) for _ in range(_RANDOM_STARTS)])
         radius = np.sqrt(np.square(starts - centre).sum(axis=1).mean() / 3)
-        watched, labels = client.points[:_WATCHED_ROWS], client.targets[:_WATCHED_ROWS].argmax(axis=1)
+        watched = client.points[:_WATCHED_ROWS]
+        labels = client.targets[:_WATCHED_ROWS].argmax(axis=1)
         moved, velocity = np.zeros((2, len(centre)))
         for points, targets in client.batches(self.unlearning_epochs, self.batch_size):
             gradient = learner.gradient(centre + moved, points, targets)
             velocity = _MOMENTUM * velocity + _within(gradient, _LONGEST_GRADIENT)
             moved = _within(moved + arrays["rate"] * velocity, radius)
-            accuracy = np.mean(learner.logits(centre + moved, watched).argmax(axis=1) == labels)
+            predicted = learner.logits(centre + moved, watched).argmax(axis=1)
+            accuracy = np.mean(predicted == labels)
             if accuracy <= self.stop / learner.n_classes:
                 break
         return moved

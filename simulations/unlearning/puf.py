@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from pateraser_fl import Change
 from pateraser_fl.arrays import Arrays, Floats
-from pateraser_fl.methods.rounds import Change
 from simulations.unlearning.clients import FORGET, Client, Clients
 from simulations.unlearning.recovery import Stepping
 
@@ -24,4 +24,4 @@ class Puf(Stepping):
 
     def local_step(self, step: str, arrays: Arrays, client: Client) -> Floats:
         epochs = 1 if step == FORGET else self.epochs
-        return self.descend(arrays["weights"], client.learner, client.batches(epochs, self.batch_size))
+        return self.train_locally(arrays["weights"], client, epochs)

@@ -1,7 +1,8 @@
 """Any PyTorch module as a learner: `learner=module:factory`, where `factory(n_columns)` makes the encoder.
 
 It runs on the CPU in double precision. Only trainable parameters are learned, so a layer with running
-statistics, such as batch normalisation, keeps those that it starts with.
+statistics, such as batch normalisation, keeps those that it starts with. Starting weights and dropout follow
+the seed, so `fedavg` still equals its retraining bit for bit.
 """
 
 import threading
@@ -14,8 +15,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from pateraser_fl import InputError
 from pateraser_fl.arrays import Floats
-from pateraser_fl.errors import InputError, place_of
+from pateraser_fl.errors import place_of
 from pateraser_fl.methods.registry import import_own
 from simulations.unlearning.learner import Backward, Learner, ProxyEncoder
 
@@ -63,11 +65,11 @@ class TorchLearner(Learner):
     @property
     def first_layer(self) -> slice | None:
         trained = _trained(_module(self.factory, self.n_columns))
-        return slice(trained[0].numel()) if sum(one.ndim > 1 for one in trained) > 1 else None
+        return slice(trained[0].numel()) if sum(parameter.ndim > 1 for parameter in trained) > 1 else None
 
     def initial_encoder(self, random: np.random.Generator) -> Floats:
         module = _build(self.factory, self.n_columns, int(random.integers(2**63)))
-        return np.concatenate([one.detach().numpy().ravel() for one in _trained(module)])
+        return np.concatenate([parameter.detach().numpy().ravel() for parameter in _trained(module)])
 
     def embed(self, weights: Floats, points: Floats, training: bool) -> tuple[Floats, Backward]:
         embedding, leaves = _forward(self.factory, weights, points, training)
@@ -75,14 +77,21 @@ class TorchLearner(Learner):
         def backward(slope: Floats, squared: bool) -> list[Floats]:
             seeds = torch.tensor(np.eye(len(slope))[:, :, None] * slope if squared else slope)
             found = torch.autograd.grad(
-                embedding, leaves, seeds, retain_graph=True, allow_unused=True, is_grads_batched=squared
+                embedding,
+                leaves,
+                seeds,
+                retain_graph=True,
+                allow_unused=True,
+                is_grads_batched=squared,
             )
-            return [
-                np.zeros(leaf.numel())
-                if one is None
-                else (one.square().sum(0) if squared else one).numpy().ravel()
-                for one, leaf in zip(found, leaves, strict=True)
-            ]
+            pieces = []
+            for gradient, leaf in zip(found, leaves, strict=True):
+                if gradient is None:
+                    gradient = torch.zeros_like(leaf)
+                elif squared:
+                    gradient = gradient.square().sum(0)
+                pieces.append(gradient.numpy().ravel())
+            return pieces
 
         return embedding.detach().numpy(), backward
 
@@ -138,17 +147,20 @@ def _in_mode(module: Any, training: bool) -> Any:
 
 def _trained(module: Any) -> list[Any]:
     with _LOCK:
-        return [one for one in module.parameters() if one.requires_grad]
+        return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
 def _forward(factory: str, weights: Floats, points: Floats, training: bool) -> tuple[Any, list[Any]]:
     """The embedding, and the copies of the weights that its graph starts from."""
     with _seeded(zlib.crc32(weights.tobytes())):
-        module, leaves, start = _in_mode(_module(factory, points.shape[1]), training), {}, 0
-        for name, one in module.named_parameters():
-            if one.requires_grad:
-                values = weights[start : start + one.numel()].reshape(one.shape)
-                leaves[name], start = torch.tensor(values, requires_grad=True), start + one.numel()
+        module = _in_mode(_module(factory, points.shape[1]), training)
+        leaves = {}
+        start = 0
+        for name, parameter in module.named_parameters():
+            if parameter.requires_grad:
+                values = weights[start : start + parameter.numel()].reshape(parameter.shape)
+                leaves[name] = torch.tensor(values, requires_grad=True)
+                start = start + parameter.numel()
         return torch.func.functional_call(module, leaves, torch.tensor(points)), [*leaves.values()]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pateraser_fl.arrays import Floats
+from pateraser_fl.methods.method import Positive
 from simulations.unlearning.adam import Adam
 from simulations.unlearning.fedavg import FedAvg
 from simulations.unlearning.learner import Learner
@@ -13,20 +14,20 @@ from simulations.unlearning.learner import Learner
 class Rapid(FedAvg):
     """Adam's update, whose second moment is the squared empirical Fisher diagonal. It also trains at first.
 
-    Attributes:
+    That is the paper's curvature; the authors' code uses AdaHessian. We add damping, and start the moments
+    anew each round. Since the first training uses this optimiser too, read its cost against `fedavg`'s.
+
+    Args:
         damping: added to the curvature, which is nearly 0 for a weight that few rows use.
     """
 
     rounds: int = 8
     rate: float = 0.003
-    damping: float = 0.01
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("damping")
+    damping: Positive = 0.01
 
     def descend(self, start: Floats, learner: Learner, batches: Iterable[tuple[Floats, Floats]]) -> Floats:
-        weights, adam = start, Adam(self.rate, self.damping)
+        weights = start
+        adam = Adam(self.rate, self.damping)
         for points, targets in batches:
             gradient, fisher = learner.gradient_and_fisher(weights, points, targets)
             weights = weights - adam.step(gradient + self.decay * weights, fisher)

@@ -1,12 +1,10 @@
 """Method `continue`: recovery alone. It is the control, and the frame of every approximate method."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
+from pateraser_fl import Change, Method, Model, Server
 from pateraser_fl.arrays import Floats
-from pateraser_fl.learning.model import Model
-from pateraser_fl.methods.method import Method
-from pateraser_fl.methods.rounds import Change, Server
+from pateraser_fl.methods.method import Count, Positive, PositiveCount
 from simulations.unlearning.clients import Clients
 from simulations.unlearning.fedavg import FedAvg
 
@@ -15,20 +13,15 @@ from simulations.unlearning.fedavg import FedAvg
 class Continue(FedAvg):
     """Go on with FedAvg on what remains. A subclass puts its unlearning step, `forget`, before that.
 
-    Attributes:
+    Args:
         recovery: the ordinary rounds after an unlearning step.
         added_rounds: the ordinary rounds after rows were added or a site joined.
     """
 
-    approximate: ClassVar[bool] = True
+    approximate = True
 
-    recovery: int = 3
-    added_rounds: int = 5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_not_negative("recovery")
-        self.require_positive("added_rounds")
+    recovery: Count = 3
+    added_rounds: PositiveCount = 5
 
     @property
     def reference(self) -> Method:
@@ -61,17 +54,16 @@ class Continue(FedAvg):
 class Stepping(Continue):
     """A method whose unlearning step is computed on the rows to forget, and has a size.
 
-    Attributes:
+    Several targets in one request are averaged by their rows.
+
+    Args:
         site_rate, patient_rate: that size where a site leaves, and where only patients do. The best ones
             differ up to tenfold, since a few rows give fewer steps than a site, or another gradient.
     """
 
-    site_rate: float
-    patient_rate: float
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("site_rate", "patient_rate")
+    site_rate: Positive
+    patient_rate: Positive
 
     def rate_for(self, change: Change) -> float:
+        """The size of the step for that change."""
         return self.site_rate if change.withdrawn else self.patient_rate

@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
+from pateraser_fl import Change
 from pateraser_fl.arrays import Arrays, Floats
-from pateraser_fl.methods.method import Event, require_setting
-from pateraser_fl.methods.rounds import Change
+from pateraser_fl.methods.method import Positive, Share
 from simulations.unlearning.clients import Clients, Replies, client_codes, count_steps
 from simulations.unlearning.recovery import Continue
 
@@ -20,25 +19,26 @@ _FORGOTTEN = -1
 class Sifu(Continue):
     """The server keeps the global models that led to this one, and a bound Ψ on each client's part in each.
 
+    After each round, a client's Ψ shrinks by (1 − rate · decay) for each local step, and grows by how far the
+    average would move without it. The server rolls back to the last model at which the target's Ψ is within
+    the `threshold`, adds noise, and recovers for a fixed number of rounds. Later requests roll back along the
+    current model's ancestry. The published guarantee does not hold here: it needs a smoothness that a ReLU
+    network lacks, and our noise follows the seed.
+
     Its memory holds those `models`, the clients' `codes`, and the (models, clients) `bounds`.
 
-    Attributes:
+    Args:
         epsilon, delta: the privacy budget that sets how much influence the noise covers.
         sigma: the noise's standard deviation.
     """
 
-    keeps_history: ClassVar[bool] = True
-    refuses: ClassVar[frozenset[Event]] = frozenset({"erase"})
+    keeps_history = True
+    refuses = frozenset({"erase"})
 
     recovery: int = 10
-    epsilon: float = 10.0
-    delta: float = 0.01
-    sigma: float = 0.01
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("epsilon", "sigma")
-        require_setting(self, "delta", 0 < self.delta < 1, "above 0 and below 1")
+    epsilon: Positive = 10.0
+    delta: Share = 0.01
+    sigma: Positive = 0.01
 
     @property
     def threshold(self) -> float:
@@ -47,10 +47,15 @@ class Sifu(Continue):
 
     def record(self, memory: Arrays, number: int, weights: Floats, updates: Replies) -> None:
         if not memory:
-            memory |= {"models": weights[None], "codes": np.array([_FORGOTTEN]), "bounds": np.zeros((1, 1))}
+            memory["models"] = weights[None]
+            memory["codes"] = np.array([_FORGOTTEN])
+            memory["bounds"] = np.zeros((1, 1))
         joined = np.setdiff1d(updates.codes, memory["codes"])
-        codes, bounds = np.r_[memory["codes"], joined], np.pad(memory["bounds"], ((0, 0), (0, len(joined))))
-        order, shares, mean = codes.argsort(), updates.shares, updates.mean
+        codes = np.r_[memory["codes"], joined]
+        bounds = np.pad(memory["bounds"], ((0, 0), (0, len(joined))))
+        order = codes.argsort()
+        shares = updates.shares
+        mean = updates.mean
         at = order[codes.searchsorted(updates.codes, sorter=order)]
         steps = np.array([count_steps(rows, self.epochs, self.batch_size) for rows in updates.rows])
         # How far the average would move without each client. All of a lone client's update is its own.
@@ -58,12 +63,14 @@ class Sifu(Continue):
         influence = shares * gaps / (1 - shares) if len(updates) > 1 else np.linalg.norm(mean)
         latest = bounds[-1].copy()
         latest[at] = (1 - self.rate * self.decay) ** steps * latest[at] + influence
-        memory["codes"], memory["bounds"] = codes, np.vstack([bounds, latest])
+        memory["codes"] = codes
+        memory["bounds"] = np.vstack([bounds, latest])
         memory["models"] = np.vstack([memory["models"], weights + mean])
 
     def forget(self, clients: Clients, weights: Floats, change: Change) -> Floats:
         memory = clients.server.memory
-        codes, bounds = memory["codes"], memory["bounds"]
+        codes = memory["codes"]
+        bounds = memory["bounds"]
         leaving = np.isin(codes, client_codes(change.withdrawn))
         if not leaving.any():  # it was always too small to train
             return weights
@@ -71,8 +78,10 @@ class Sifu(Continue):
         bounds[:, 0] = bounds[:, leaving | (codes == _FORGOTTEN)].max(axis=1)
         last = np.flatnonzero(bounds[:, 0] <= self.threshold)[-1]
         seed = [clients.server.task.seed, self.draw, *map(int, codes[leaving])]
-        weights = memory["models"][last] + np.random.default_rng(seed).normal(0, self.sigma, len(weights))
+        noise = np.random.default_rng(seed).normal(0, self.sigma, len(weights))
+        weights = memory["models"][last] + noise
         bounds = np.vstack([bounds[: last + 1], np.r_[0, bounds[last, 1:]]])
-        memory["codes"], memory["bounds"] = codes[~leaving], bounds[:, ~leaving]
+        memory["codes"] = codes[~leaving]
+        memory["bounds"] = bounds[:, ~leaving]
         memory["models"] = np.vstack([memory["models"][: last + 1], weights])
         return weights

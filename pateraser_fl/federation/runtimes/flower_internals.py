@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from flwr.common.constant import SUPERLINK_NODE_ID
-from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.common.serde import array_from_proto, message_from_proto, message_to_proto
 from flwr.proto import control_pb2, message_pb2
 from flwr.supercore.constant import NodeStatus
 from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
@@ -15,6 +15,7 @@ __all__ = [  # passed on to other modules
     "PROTOBUF_MEDIA_TYPE",
     "NodeStatus",
     "Run",
+    "array_from_proto",
     "control_pb2",
     "message_from_proto",
     "message_pb2",

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import Any
 
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
@@ -18,8 +19,8 @@ from pateraser_fl.federation.link import Link
 from pateraser_fl.federation.runtimes import flower_internals
 from pateraser_fl.federation.runtimes.flower_internals import Run
 from pateraser_fl.federation.site import Site, SiteOpener
+from pateraser_fl.learning.determinism import one_blas_thread
 from pateraser_fl.learning.shard import ShardId
-from pateraser_fl.learning.threads import one_blas_thread
 from pateraser_fl.methods.registry import is_researchers
 
 _FIRST_NODE = 1 << 32
@@ -35,7 +36,21 @@ def to_bytes(message: Message) -> bytes:
 def from_bytes(data: bytes) -> Message:
     """The inverse of `to_bytes`."""
     proto = flower_internals.message_pb2.Message.FromString(data)
-    return flower_internals.message_from_proto(proto)
+
+    # Flower's decoder builds each array twice, which is 3% of an erasure. So the arrays go in afterwards.
+    records = {}
+    for item in proto.content.items:
+        entries = item.array_record.items
+        if entries:
+            records[item.key] = {
+                entry.key: flower_internals.array_from_proto(entry.value) for entry in entries
+            }
+            del entries[:]
+    message = flower_internals.message_from_proto(proto)
+    for name, arrays in records.items():
+        record: Any = message.content[name]
+        record.update(arrays)
+    return message
 
 
 @dataclass(frozen=True)
@@ -103,7 +118,8 @@ class ExchangeGrid(Grid):
 
     def __init__(self, shards: dict[int, ShardId]) -> None:
         self.bytes_moved = 0
-        self._shards, self._run = shards, flower_internals.act_as_server()
+        self._shards = shards
+        self._run = flower_internals.act_as_server()
         self._replies: dict[str, Message] = {}
 
     def link(self) -> Link:
@@ -150,7 +166,10 @@ class ExchangeGrid(Grid):
         return [self._replies.pop(name) for name in message_ids if name in self._replies]
 
     def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None,
+        self,
+        messages: Iterable[Message],
+        *,
+        timeout: float | None = None,
     ) -> Iterable[Message]:
         return self.pull_messages(self.push_messages(messages))
 
@@ -160,7 +179,8 @@ class InProcessGrid(ExchangeGrid):
 
     def __init__(self, app: ClientApp, shards: dict[int, ShardId], runtime: InProcessRuntime) -> None:
         super().__init__(shards)
-        self._app, self._runtime = app, runtime
+        self._app = app
+        self._runtime = runtime
         self._states: dict[int, RecordDict] = defaultdict(RecordDict)
 
     def _exchanged(self, messages: list[Message]) -> list[Exchange]:
@@ -184,8 +204,10 @@ class InProcessGrid(ExchangeGrid):
                 return [first, *pool.map(self._deliver, messages[1:])]
 
     def _deliver(self, message: Message) -> Exchange:
-        node, runtime = message.metadata.dst_node_id, self._runtime
-        shard, sent = self._shards[node], to_bytes(message)
+        node = message.metadata.dst_node_id
+        runtime = self._runtime
+        shard = self._shards[node]
+        sent = to_bytes(message)
         if shard in runtime.offline or shard.site in runtime.offline:
             return Exchange(shard, sent, None)
         context = Context(self._run.run_id, node, {}, self._states[node], {})

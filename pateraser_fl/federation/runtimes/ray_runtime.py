@@ -27,6 +27,7 @@ _POLL_SECONDS = 0.1
 
 
 def require_ray() -> None:
+    """Raise `InputError` unless Ray is installed."""
     if find_spec("ray") is None:
         raise InputError('Ray is not installed; in the project\'s folder, run pip install ".[ray]"')
 
@@ -34,12 +35,17 @@ def require_ray() -> None:
 class RayRuntime:
     """Starts Ray with the first round, or joins the cluster that `RAY_ADDRESS` names, until `close`.
 
+    One actor holds all rows, and a worker fetches one shard for each message, so the machines need no shared
+    folder. Flower's engine starts a worker on every CPU of a cluster, and keeps at most 32 busy at once (on a
+    machine of under 28 cores, four more than it has). It restarts when a site joins or withdraws. One
+    federation at a time can use Ray in a process, and its stores must be in memory.
+
+    Args:
+        timeout: how many seconds the start, and each round, may take.
+
     Example:
         with Federation.create(cohort, settings, runtime=RayRuntime()) as federation:
             federation.train()
-
-    Attributes:
-        timeout: how many seconds the start, and each round, may take.
     """
 
     def __init__(self, timeout: float = 3600.0) -> None:
@@ -70,6 +76,7 @@ class RayRuntime:
         return link
 
     def close(self) -> None:
+        """End the engine, and take the rows back from Ray."""
         self._started.close()
 
 
@@ -85,7 +92,8 @@ class _Engine:
     """`run_simulation` in a thread, with a `ServerApp` that lends its grid to the caller until `stop`."""
 
     def __init__(self, timeout: float) -> None:
-        self._timeout, self._deadline = timeout, time.monotonic() + timeout
+        self._timeout = timeout
+        self._deadline = time.monotonic() + timeout
         self._grid: Future[Grid] = Future()
         self._ended: Future[None] = Future()
         self._stopping = threading.Event()
@@ -122,7 +130,8 @@ class _Engine:
     def _identify(self, grid: Grid) -> dict[ShardId, int]:
         """Node ids are random, so each node is asked which shard it is."""
         questions = [Message(RecordDict(), node, IDENTIFY) for node in grid.get_node_ids()]
-        unanswered, nodes = set(grid.push_messages(questions)), {}
+        unanswered = set(grid.push_messages(questions))
+        nodes = {}
         while unanswered:
             self._pause()
             for reply in grid.pull_messages(unanswered):

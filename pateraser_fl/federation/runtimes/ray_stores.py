@@ -46,7 +46,8 @@ class _RemoteStore:
     """A `SiteStore` that passes each call on to the keeper."""
 
     def __init__(self, keeper: Any, site: str) -> None:
-        self._keeper, self._site = keeper, site
+        self._keeper = keeper
+        self._site = site
 
     def transaction(self) -> AbstractContextManager[None]:
         return nullcontext()  # as for the store in memory that it stands for

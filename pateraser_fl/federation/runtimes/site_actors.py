@@ -73,7 +73,9 @@ def start_actors(files: Sequence[SiteFile]) -> list[SiteActor]:
     paths = [file.folder / file.path for file in files]
     look = ray.remote(lambda: [Path.is_file(path) for path in paths])
     seen = dict(zip(nodes, ray.get([look.options(**_on(node)).remote() for node in nodes]), strict=True))
-    actors, placed, host = [], Counter[str](), ray.remote(SiteHost)
+    actors = []
+    placed = Counter[str]()
+    host = ray.remote(SiteHost)
     for at, file in enumerate(files):
         if not (able := [node for node in nodes if seen[node][at]]):
             raise InputError(f"No machine of Ray's has the file {file.path}; check the path.")
@@ -136,9 +138,11 @@ class _ActorGrid(ExchangeGrid):
         self._actors = actors
 
     def _exchanged(self, messages: list[Message]) -> list[Exchange]:
-        started, exchanges = [], []
+        started = []
+        exchanges = []
         for message in messages:
-            shard, sent = self._shards[message.metadata.dst_node_id], to_bytes(message)
+            shard = self._shards[message.metadata.dst_node_id]
+            sent = to_bytes(message)
             actor = self._actors.by_site[shard.site]
             started.append(
                 (shard, sent, actor, actor.start("deliver", self._actors.copy, shard.number, sent))

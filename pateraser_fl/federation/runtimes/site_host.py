@@ -82,12 +82,14 @@ class SiteHost:
         """Fill a store that has no rows from the file, without the patients whom it lists as erased."""
         self.drop(copy)
         reading = file.read(settings.schema)
-        settings, cohort = settings.with_sites(reading.cohort), reading.cohort
+        settings = settings.with_sites(reading.cohort)
+        cohort = reading.cohort
         (name, rows), *others = settings.select_by_store(cohort).items()
         if others:
             names = [name, *(other for other, _ in others)]
             raise NeedsOneTableError(f"{file.path} holds several sites ({listed(names, 3)})")
-        keys, found = rows.table[-1], 0
+        keys = rows.table[-1]
+        found = 0
         for array in (cohort.features, cohort.labels, keys):
             found = zlib.crc32(np.ascontiguousarray(array).data, found)
         if checksum not in (None, found):
@@ -107,7 +109,8 @@ class SiteHost:
 
     def deliver(self, copy: str, shard: int, sent: bytes) -> tuple[bytes, bool]:
         """The `ClientApp`'s reply to a message, and whether the method now keeps anything for that shard."""
-        (site, app, states), message = self._copies[copy], from_bytes(sent)
+        site, app, states = self._copies[copy]
+        message = from_bytes(sent)
         node = message.metadata.dst_node_id
         reply = app(message, Context(self._run.run_id, node, {"shard": shard}, states[shard], {}))
         return to_bytes(reply), bool(site.store.memory(shard))

@@ -69,7 +69,8 @@ class Search:
 
 def similar_to_patient(federation: Federation, patient: PatientRef, k: int) -> Search:
     """The k other patients nearest to each of a stored patient's rows."""
-    places, parts = federation.locate(patient), []
+    places = federation.locate(patient)
+    parts = []
     for store_name, found in places.items():
         site = federation.open_site(store_name)
         if site.store.searchable():
@@ -119,7 +120,8 @@ def _merged(
     """The best k of all the shards' matches, with ties in the order of the patients' keys."""
     if not parts:
         return [()] * len(queries)
-    settings, model = federation.settings, federation.require_model()
+    settings = federation.settings
+    model = federation.require_model()
     arrays = zip(*(vars(part).values() for part in parts), strict=True)
     found = Found(*map(np.concatenate, arrays))
     keys = np.empty(len(found.ids), np.uint64)

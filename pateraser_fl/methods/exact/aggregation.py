@@ -13,7 +13,13 @@ import numpy as np
 
 from pateraser_fl.arrays import Floats, Ints
 from pateraser_fl.learning.update import Updates
-from pateraser_fl.methods.exact.local import SIMILAR_WEIGHT, Bounds, Counts, class_differences, contrast_overlap
+from pateraser_fl.methods.exact.local import (
+    SIMILAR_WEIGHT,
+    Bounds,
+    Counts,
+    class_differences,
+    contrast_overlap,
+)
 
 # Of the pooling
 _RATE_DEVIATION = 0.15
@@ -116,7 +122,7 @@ def pool(updates: Updates, bounds: Bounds) -> Pooled:
     shares, precisions = _expected_precisions(updates, patients, bounds)
 
     # Σ H_k M_k, over Σ w_k.
-    sent = class_differences(updates)
+    sent = updates.by_shard(class_differences)
     cross_variances = np.square(levels[:, None] * noise.cross)
     weights = votes[:, None] * _reliability(_TYPICAL_VARIANCE * precisions, cross_variances)
     squared_weights = np.square(weights)

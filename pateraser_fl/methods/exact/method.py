@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from annotated_types import Interval
@@ -28,6 +28,8 @@ DROWNED = (
 class Exact(Method):
     """Hashed shards, a closed-form local metric from masked sums, and gradient-weighted aggregation.
 
+    The server learns from the update's arrays alone, so a subclass that changes M_k or R_k changes the model.
+
     Args:
         mask: multiplies each site's level of noise. 0 switches the mask off, for research: two updates of a
             shard then give an erased row away.
@@ -40,7 +42,7 @@ class Exact(Method):
         federation = Federation.create(cohort, Settings(cohort.schema, Exact(mask=2)))
     """
 
-    version: ClassVar[int] = 2
+    version = 2
     non_negative = ("ridge",)
     promises_equality = True
 

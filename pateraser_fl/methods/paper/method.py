@@ -1,9 +1,10 @@
 """Method `paper`: PatEraser as printed in "Patient Similarity Learning with Selective Forgetting"."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, get_args
+from typing import Annotated
 
 import numpy as np
+from annotated_types import Ge, Interval
 
 from pateraser_fl.arrays import Arrays, Floats, Ints
 from pateraser_fl.errors import TrainingError
@@ -11,7 +12,11 @@ from pateraser_fl.learning.model import Model, standardise
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import Part, Shard, Task
 from pateraser_fl.learning.update import Update, Updates
-from pateraser_fl.methods.method import Event, Method, require_choice, require_setting
+from pateraser_fl.methods.method import (
+    Count,
+    Method,
+    Share,
+)
 from pateraser_fl.methods.paper.partition import deal_anchors, informative_shards, new_anchor
 from pateraser_fl.methods.paper.scaling import Scaling, clip_of, fit_scaler, scaling_only
 from pateraser_fl.methods.paper.training import Start, adam, anchor_scatter, combine, start_matrix
@@ -19,19 +24,20 @@ from pateraser_fl.methods.paper.training import Start, adam, anchor_scatter, com
 
 @dataclass(frozen=True, kw_only=True)
 class AdamMethod(Method):
-    """What `paper` shares with its baselines: a scaler, and Adam on the loss of Eq. 8."""
+    """What `paper` shares with its baselines: a scaler, and Adam on the loss of Eq. 8.
+
+    Args:
+        scaling: the scaler; see `fit_scaler`.
+        start: the matrix that Adam starts from; see `start_matrix`.
+        rate, steps: Adam's learning rate, and its number of full-batch steps.
+    """
+
+    non_negative = ("ridge", "observed", "spread")
 
     scaling: Scaling = "robust"
     start: Start = "identity"
-    rate: float = 0.01
-    steps: int = 100
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_choice(self, "scaling", *get_args(Scaling))
-        require_choice(self, "start", *get_args(Start))
-        require_setting(self, "rate", 0 < self.rate <= 1000, "above 0 and at most 1000")
-        require_setting(self, "steps", self.steps >= 0, "0 or more")
+    rate: Annotated[float, Interval(gt=0, le=1000)] = 0.01
+    steps: Count = 100
 
     def submodel(self, scatter: Floats, shard: Shard, task: Task) -> Floats:
         """M_k for the shard's R_k."""
@@ -49,9 +55,12 @@ class AdamMethod(Method):
                 "No shard has both a pair of patients of one class and a pair of different classes; "
                 "use fewer shards or add patients."
             )
-        plain, used = scaling_only(task, centre, spread, clip_of(self.scaling)), spread > 0
-        voting, matrix = np.ix_(updates.votes, used, used), np.zeros_like(plain.matrix)
-        matrix[np.ix_(used, used)], warnings = self.joined(updates.metric[voting], updates.scatter[voting])
+        plain = scaling_only(task, centre, spread, clip_of(self.scaling))
+        used = spread > 0
+        voting = np.ix_(updates.votes, used, used)
+        matrix = np.zeros_like(plain.matrix)
+        joined, warnings = self.joined(updates.metric[voting], updates.scatter[voting])
+        matrix[np.ix_(used, used)] = joined
         return replace(plain, matrix=matrix, notes=(*plain.notes, *warnings))
 
 
@@ -62,26 +71,20 @@ class Paper(AdamMethod):
     The scaler and the partition remember every patient of the first training, so an erasure equals
     retraining only given those two.
 
-    Attributes:
+    Args:
         positives, negatives: N⁺ and N⁻, in patients a shard.
         positive_share: without those, a shard has N/K patients, and this share of them are positives, as
             far as the sizes of the classes allow.
         overlap: let shards share patients, as Eq. 4-5 allow. An erasure may then reach several clients.
     """
 
-    given: ClassVar[tuple[str, ...]] = ("anchor",)
-    refuses: ClassVar[frozenset[Event]] = frozenset({"deploy"})  # the scaler needs all rows in one place
+    given = ("anchor",)
+    refuses = frozenset({"deploy"})  # the scaler needs all rows in one place
 
-    positives: int | None = None
-    negatives: int | None = None
-    positive_share: float = 0.9
+    positives: Annotated[int | None, Ge(1)] = None
+    negatives: Annotated[int | None, Ge(1)] = None
+    positive_share: Share = 0.9
     overlap: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name, count in (("positives", self.positives), ("negatives", self.negatives)):
-            require_setting(self, name, count is None or count >= 1, "1 or more")
-        require_setting(self, "positive_share", 0 < self.positive_share < 1, "above 0 and below 1")
 
     def prepare(self, rows: Rows, task: Task) -> Arrays:
         _, centre, spread = fit_scaler(rows.features, task.binary, self.scaling)
@@ -93,8 +96,10 @@ class Paper(AdamMethod):
         A small site makes only as many shards as it can fill with `min_patients`.
         """
         first = np.flatnonzero(rows.first_rows)
-        labels, lengths = rows.labels[first], np.diff(first, append=len(rows))
-        anchors = deal_anchors(labels, min(n_shards, max(len(first) // max(self.min_patients, 1), 1)))
+        labels = rows.labels[first]
+        lengths = np.diff(first, append=len(rows))
+        fillable = max(len(first) // max(self.min_patients, 1), 1)
+        anchors = deal_anchors(labels, min(n_shards, fillable))
         shards = informative_shards(
             self._points(rows.features[first], task),
             labels,
@@ -104,29 +109,36 @@ class Paper(AdamMethod):
             positive_share=self.positive_share,
             overlap=self.overlap,
         )
-        return [
-            Part(_runs(first[members], lengths[members]), {"anchor": rows.keys[first[members[:1]]]})
-            for members in shards
-        ]
+        parts = []
+        for members in shards:
+            starts = first[members]
+            positions = _runs(starts, lengths[members])
+            parts.append(Part(positions, {"anchor": rows.keys[starts[:1]]}))
+        return parts
 
     def anchors(self, shard: Shard, task: Task) -> Ints:
         """The first row of the remembered anchor; the choice of Eq. 9 if that patient is gone."""
-        rows, key = shard.rows, shard.memory.get("anchor")
+        rows = shard.rows
+        key = shard.memory.get("anchor")
         if key is not None and rows.holds(key).any():
             return rows.keys.searchsorted(key)
         if not len(rows):
             return np.empty(0, np.int64)
-        return np.array([new_anchor(self._points(rows.features, task), rows.labels, rows.keys)])
+        points = self._points(rows.features, task)
+        return np.array([new_anchor(points, rows.labels, rows.keys)])
 
     def local_update(self, shard: Shard, task: Task) -> Update | None:
-        rows, anchor = shard.rows, self.anchors(shard, task)
+        rows = shard.rows
+        anchor = self.anchors(shard, task)
         if not len(rows):
             shard.memory.clear()
             return None
         shard.memory["anchor"] = rows.keys[anchor]  # a key alone, so that no value outlives its row
         points = self._points(rows.features, task)
-        other, alike = rows.keys != rows.keys[anchor], rows.labels == rows.labels[anchor]
-        positives, negatives = points[other & alike], points[other & ~alike]
+        other = rows.keys != rows.keys[anchor]
+        alike = rows.labels == rows.labels[anchor]
+        positives = points[other & alike]
+        negatives = points[other & ~alike]
         votes = bool(len(positives) and len(negatives))
         scatter = np.zeros((task.n_columns, task.n_columns))
         if votes:
@@ -136,8 +148,8 @@ class Paper(AdamMethod):
             scatter=scatter,
             ridge=0.0,
             votes=votes,
-            class_counts=np.bincount(rows.labels, minlength=task.n_classes).astype(np.float64),
-            observed=len(rows) - np.isnan(rows.features).sum(axis=0, dtype=np.float64),
+            class_counts=np.bincount(rows.labels, minlength=task.n_classes),
+            observed=len(rows) - np.isnan(rows.features).sum(axis=0),
             centre=task.shared["centre"],
             spread=task.shared["spread"],
         )
@@ -159,4 +171,5 @@ class Paper(AdamMethod):
 
 def _runs(starts: Ints, lengths: Ints) -> Ints:
     """The positions start, start + 1, ... of each run."""
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+    before = np.cumsum(lengths) - lengths
+    return np.repeat(starts - before, lengths) + np.arange(lengths.sum())

@@ -1,5 +1,6 @@
 """The paper's informative partition (Eq. 4-5) and its replacement for an erased anchor (Eq. 9)."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -44,12 +45,16 @@ def informative_shards(
     """
     free = np.ones(len(labels), bool)
     free[anchors] = False
-    n_classes, shards = len(np.unique(labels)), []
+    n_classes = len(np.unique(labels))
+    shards = []
     for turn, distances in enumerate(_squared_distances(points, anchors)):
         same = labels == labels[anchors[turn]]
-        alike, unlike = np.flatnonzero(free & same), np.flatnonzero(free & ~same)
+        alike = np.flatnonzero(free & same)
+        unlike = np.flatnonzero(free & ~same)
+
+        # How many of each this anchor gets, among the anchors that have yet to choose.
         waiting = same[anchors if overlap else anchors[turn:]]
-        size = -(-(len(alike) + len(unlike)) // len(waiting))
+        size = math.ceil((len(alike) + len(unlike)) / len(waiting))
         n_alike = max(min(round(positive_share * size), size - 1), min(size, 1))
         wanted = (positives or n_alike, negatives or size - n_alike)
         if not overlap:
@@ -58,7 +63,9 @@ def informative_shards(
                 n_alike = rationed[0] if rationed[0] < n_alike else min(size - rationed[1], len(alike))
                 rationed = (n_alike, size - n_alike)
             wanted = rationed
-        far, near = _smallest(-distances[alike], wanted[0]), _smallest(distances[unlike], wanted[1])
+
+        far = _smallest(-distances[alike], wanted[0])
+        near = _smallest(distances[unlike], wanted[1])
         shards.append(np.concatenate([anchors[turn : turn + 1], alike[far], unlike[near]]))
         if not overlap:
             free[shards[-1]] = False
@@ -72,17 +79,19 @@ def new_anchor(points: Floats, labels: Ints, keys: Keys) -> int:
     patient's first row, and a patient's own rows do not count. The rows must be sorted by key.
     """
     first = np.r_[True, keys[1:] != keys[:-1]]
-    candidates, owner = np.flatnonzero(first), np.cumsum(first) - 1
+    candidates = np.flatnonzero(first)
+    owner = np.cumsum(first) - 1
     norms = np.einsum("nd,nd->n", points, points)
     cost = np.empty(len(candidates))
     for label in np.unique(labels[candidates]):
-        sign, mine = np.where(labels == label, -1.0, 1.0), labels[candidates] == label
+        sign = np.where(labels == label, -1.0, 1.0)
+        mine = labels[candidates] == label
         at = candidates[mine]
         cost[mine] = sign.sum() * norms[at] - 2 * points[at] @ (sign @ points) + sign @ norms
     if not first.all():
         lead = candidates[owner]
-        own = np.where(labels == labels[lead], -1.0, 1.0) * np.square(points - points[lead]).sum(axis=1)
-        cost -= np.bincount(owner, own)
+        sign = np.where(labels == labels[lead], -1.0, 1.0)
+        cost -= np.bincount(owner, sign * np.square(points - points[lead]).sum(axis=1))
     return int(candidates[np.argmin(cost)])
 
 
@@ -96,7 +105,10 @@ def _squared_distances(points: Floats, anchors: Ints) -> Iterator[Floats]:
 
 
 def _rationed(
-    wanted: tuple[int, int], supply: tuple[int, int], waiting: Bools, n_classes: int
+    wanted: tuple[int, int],
+    supply: tuple[int, int],
+    waiting: Bools,
+    n_classes: int,
 ) -> tuple[int, int]:
     """N⁺ and N⁻ cut in proportion to what the waiting anchors (True: of this class) ask of each pool."""
     positives, negatives = wanted
@@ -104,8 +116,8 @@ def _rationed(
     on_alike = positives * peers + negatives * (len(waiting) - peers) // max(n_classes - 1, 1)
     on_unlike = (positives + negatives) * len(waiting) - on_alike
     return (
-        min(positives, -(-positives * supply[0] // max(on_alike, 1))),
-        min(negatives, -(-negatives * supply[1] // max(on_unlike, 1))),
+        min(positives, math.ceil(positives * supply[0] / max(on_alike, 1))),
+        min(negatives, math.ceil(negatives * supply[1] / max(on_unlike, 1))),
     )
 
 
@@ -115,4 +127,5 @@ def _smallest(values: Floats, count: int) -> Ints:
         return np.arange(min(count, len(values)))
     bound = np.partition(values, count - 1)[count - 1]
     below = np.flatnonzero(values < bound)
-    return np.concatenate([below, np.flatnonzero(values == bound)[: count - len(below)]])
+    tied = np.flatnonzero(values == bound)
+    return np.concatenate([below, tied])[:count]

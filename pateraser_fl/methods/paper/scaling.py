@@ -17,6 +17,7 @@ _UNCLIPPED = 1e30
 
 
 def clip_of(scaling: Scaling) -> float:
+    """The bound on a standardised value under that scaler."""
     return CLIP if scaling == "robust" else _UNCLIPPED
 
 
@@ -28,10 +29,12 @@ def fit_scaler(features: Floats, binary: Bools, scaling: Scaling) -> Summary:
     """
     if scaling == "robust" or not len(features):
         return local_scaling(features, binary)
-    values, missing = np.array(features.T, order="C"), np.isnan(features.T)
+    values = np.array(features.T, order="C")
+    missing = np.isnan(features.T)
     observed = len(features) - np.count_nonzero(missing, axis=1).astype(np.float64)
     np.clip(values, -1e100, 1e100, out=values)  # so that squares are finite
-    least, most = (np.nan_to_num(end.reduce(values, axis=1)) for end in (np.fmin, np.fmax))
+    least = np.nan_to_num(np.fmin.reduce(values, axis=1))
+    most = np.nan_to_num(np.fmax.reduce(values, axis=1))
     if scaling == "minmax":
         return Summary(observed, (least + most) / 2, most - least)
     np.copyto(values, 0.0, where=missing)
@@ -40,7 +43,8 @@ def fit_scaler(features: Floats, binary: Bools, scaling: Scaling) -> Summary:
         return Summary(observed, centre, (least < most).astype(np.float64))
     values -= centre[:, None]
     np.copyto(values, 0.0, where=missing)
-    return Summary(observed, centre, np.sqrt(np.einsum("dn,dn->d", values, values) / observed.clip(1)))
+    variance = np.einsum("dn,dn->d", values, values) / observed.clip(1)
+    return Summary(observed, centre, np.sqrt(variance))
 
 
 def scaling_only(task: Task, centre: Floats, spread: Floats, clip: float) -> Model:
@@ -57,14 +61,14 @@ def pool_scalers(shards: Summary, binary: Bools, scaling: Scaling) -> tuple[Floa
     if scaling == "robust":
         return pooled_scaling(*shards, binary)
     reach = shards.spread / 2
-    least, most = (
-        np.nan_to_num(end.reduce(np.where(shards.observed > 0, bound, np.nan)))
-        for end, bound in ((np.fmin, shards.centre - reach), (np.fmax, shards.centre + reach))
-    )
+    centres = np.where(shards.observed > 0, shards.centre, np.nan)
+    least = np.nan_to_num(np.fmin.reduce(centres - reach))
+    most = np.nan_to_num(np.fmax.reduce(centres + reach))
     if scaling == "minmax":
         return (least + most) / 2, most - least
     shares = shards.observed / shards.observed.sum(axis=0).clip(1)
     centre = np.clip((shares * shards.centre).sum(axis=0), least, most)
     if scaling == "none":
         return centre, (least < most).astype(np.float64)
-    return centre, np.sqrt((shares * (shards.spread**2 + (shards.centre - centre) ** 2)).sum(axis=0))
+    variances = shards.spread**2 + (shards.centre - centre) ** 2
+    return centre, np.sqrt((shares * variances).sum(axis=0))

@@ -5,12 +5,14 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from pateraser_fl.arrays import Floats
-from pateraser_fl.learning.hashing import draw, patient_keys
+from pateraser_fl.learning.determinism import draw, patient_keys
 
 Start: TypeAlias = Literal["identity", "random", "independent"]
 
 MAX_CONDITION = 1e10
-_MEAN_DECAY, _SQUARE_DECAY, _EPSILON = 0.9, 0.999, 1e-8
+_MEAN_DECAY = 0.9
+_SQUARE_DECAY = 0.999
+_EPSILON = 1e-8
 
 
 def anchor_scatter(anchor: Floats, points: Floats) -> Floats:
@@ -30,8 +32,10 @@ def start_matrix(start: Start, n_columns: int, seed: int, shard: str) -> Floats:
 
 def adam(scatter: Floats, start: Floats, rate: float, steps: int) -> Floats:
     """M after full-batch Adam steps on Tr(MᵀRM) (Eq. 8), whose gradient is 2RM (Eq. 10)."""
-    metric, doubled = start.copy(), 2 * scatter
-    mean, square = np.zeros_like(metric), np.zeros_like(metric)
+    metric = start.copy()
+    doubled = 2 * scatter
+    mean = np.zeros_like(metric)
+    square = np.zeros_like(metric)
     for step in range(1, steps + 1):
         gradient = doubled @ metric
         mean += (1 - _MEAN_DECAY) * (gradient - mean)

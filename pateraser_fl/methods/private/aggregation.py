@@ -4,6 +4,8 @@ import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats
 from pateraser_fl.learning.update import Updates
+from pateraser_fl.methods.exact.aggregation import symmetric_root
+from pateraser_fl.methods.paper.closed_form import gradient_weighted, vote_weights
 from pateraser_fl.methods.private.moments import Description, class_scatter
 
 _LEAST_USEFUL = 0.9
@@ -22,14 +24,10 @@ _FLOOR = 0.02
 
 def from_metrics(updates: Updates) -> Floats | None:
     """Eq. 14 on the shards' R_k and M_k. A shard's weight is its patients outside its largest class."""
-    counts = updates.class_counts
-    weights = (counts.sum(axis=1) - counts.max(axis=1)) * updates.votes
+    weights = vote_weights(updates)
     if not weights.any():
         return None
-    hessians = updates.scatter + updates.ridge[:, None, None] * np.eye(updates.scatter.shape[1])
-    weighted = weights[:, None, None] * hessians
-    joint = np.linalg.solve(weighted.sum(axis=0), (weighted @ updates.metric).sum(axis=0))
-    return fixed_contrast(np.asarray(joint, np.float64))
+    return fixed_contrast(gradient_weighted(updates, weights))
 
 
 def from_moments(pooled: Description, binary: Bools) -> Floats | None:
@@ -42,13 +40,12 @@ def from_moments(pooled: Description, binary: Bools) -> Floats | None:
     errors = pooled.errors[pooled.present]
     if len(means) < 2 or not _classes_differ(means, errors):
         return None
-    variances = np.where(binary, np.maximum(4 * pooled.centre * (1 - pooled.centre), _LEAST_VARIANCE), 1.0)
+    binomial = np.maximum(4 * pooled.centre * (1 - pooled.centre), _LEAST_VARIANCE)
+    variances = np.where(binary, binomial, 1.0)
     noise = np.square(errors).mean(axis=0)
     shrunk, squares = _posterior(means - means.mean(axis=0), noise, variances)
     weights = 2 * (squares + _FLOOR * squares.mean() + noise * variances)
-    values, vectors = np.linalg.eigh(np.diag(weights) - class_scatter(shrunk))
-    matrix = (vectors * np.sqrt(values / values.mean())) @ vectors.T
-    return (matrix + matrix.T) / 2
+    return symmetric_root(np.diag(weights) - class_scatter(shrunk))
 
 
 def _posterior(gaps: Floats, noise: Floats, variances: Floats) -> tuple[Floats, Floats]:
@@ -56,23 +53,31 @@ def _posterior(gaps: Floats, noise: Floats, variances: Floats) -> tuple[Floats, 
 
     A column's gaps are normal, with its variance times one of `_EFFECT_VARIANCES`; EM fits their mixture.
     """
-    freedom, prior = len(gaps) - 1, _EFFECT_VARIANCES[:, None] * variances
-    observed, total = np.square(gaps).sum(axis=0) / freedom, prior + noise
+    freedom = len(gaps) - 1
+    prior = _EFFECT_VARIANCES[:, None] * variances
+    observed = np.square(gaps).sum(axis=0) / freedom
+    total = prior + noise
     log_likelihood = -freedom / 2 * (np.log(total) + observed / total)
-    likelihood, mixture = np.exp(log_likelihood - log_likelihood.max(axis=0)), np.ones((len(prior), 1))
+    likelihood = np.exp(log_likelihood - log_likelihood.max(axis=0))
+    mixture = np.ones((len(prior), 1))
     for _ in range(_EM_STEPS):
-        chances = mixture * likelihood / (mixture * likelihood).sum(axis=0)
+        chances = mixture * likelihood
+        chances /= chances.sum(axis=0)
         mixture = chances.mean(axis=1, keepdims=True)
     kept = prior / total
-    return gaps * (chances * kept).sum(axis=0), (chances * kept * (kept * observed + noise)).sum(axis=0)
+    shrinkage = chances * kept
+    squares = shrinkage * (kept * observed + noise)
+    return gaps * shrinkage.sum(axis=0), squares.sum(axis=0)
 
 
 def _classes_differ(means: Floats, errors: Floats) -> bool:
     """Whether the (c, d) class means differ by more than their noise explains, by a χ² test."""
     from scipy.special import chdtri
 
-    precision, freedom = errors**-2, (len(means) - 1) * means.shape[1]
-    statistic = (precision * np.square(means - np.average(means, axis=0, weights=precision))).sum()
+    precision = errors**-2
+    freedom = (len(means) - 1) * means.shape[1]
+    gaps = means - np.average(means, axis=0, weights=precision)
+    statistic = (precision * np.square(gaps)).sum()
     return bool(statistic >= chdtri(freedom, _FALSE_ALARMS))
 
 
@@ -86,4 +91,5 @@ def fixed_contrast(matrix: Floats, largest: float = 2.0) -> Floats | None:
     if values[-1] < _LEAST_USEFUL or values[-1] - middle < 1e-9 or middle <= 0:
         return None
     power = np.log(largest) / np.log(values[-1] / middle)
-    return (vectors * np.maximum(np.maximum(values / middle, 0.0) ** power, 1 / largest)) @ vectors.T
+    stretched = np.maximum(values / middle, 0.0) ** power
+    return (vectors * np.maximum(stretched, 1 / largest)) @ vectors.T

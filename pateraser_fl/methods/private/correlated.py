@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pateraser_fl.arrays import Floats
-from pateraser_fl.learning.hashing import normal_draws
+from pateraser_fl.learning.determinism import normal_draws
 
 _VALUES_AT_ONCE = 2**17
 """Earlier draws are repeated in blocks of a megabyte, whatever the number of releases and columns."""
@@ -30,8 +30,11 @@ def sensitivity(releases: int) -> float:
     """
     f = coefficients(releases)
     squares = np.cumsum(f * f)
-    cross = np.fft.irfft(np.abs(np.fft.rfft(f, 2 * releases)) ** 2)[:releases]
-    return float(np.sqrt(max(squares[-1], np.max(squares[-1] + squares[::-1] - 2 * cross))))
+    spectrum = np.abs(np.fft.rfft(f, 2 * releases)) ** 2
+    cross = np.fft.irfft(spectrum)[:releases]
+    joining = squares[-1]
+    leaving = np.max(joining + squares[::-1] - 2 * cross)
+    return float(np.sqrt(max(joining, leaving)))
 
 
 @cache
@@ -48,9 +51,12 @@ def correlated_draw(secret: NDArray[np.uint8], fresh: Floats, releases: int) -> 
         fresh: (n,) standard normal values that no other release uses.
         releases: how many the shard may send in all.
     """
-    f, count = coefficients(releases), len(fresh)
-    weights, unused = f[: len(secret)][::-1], f[len(secret) :]
-    total, step = np.linalg.norm(unused) * fresh, max(1, _VALUES_AT_ONCE // count)
+    f = coefficients(releases)
+    count = len(fresh)
+    weights = f[: len(secret)][::-1]
+    unused = f[len(secret) :]
+    total = np.linalg.norm(unused) * fresh
+    step = max(1, _VALUES_AT_ONCE // count)
     for start in range(0, len(secret), step):
         block = slice(start, start + step)
         total += weights[block] @ normal_draws(map(bytes, secret[block]), count)

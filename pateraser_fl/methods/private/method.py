@@ -3,20 +3,22 @@
 import secrets
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any, ClassVar
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from annotated_types import Interval
 from numpy.typing import NDArray
 
 from pateraser_fl.arrays import Arrays, Floats, Shapes
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError
-from pateraser_fl.learning.hashing import normal_draws
+from pateraser_fl.learning.determinism import normal_draws
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import Shard, Task
 from pateraser_fl.learning.update import Update, Updates
-from pateraser_fl.methods.method import Event, Method, require_choice, require_setting
+from pateraser_fl.methods.method import Method, metric_shapes, require_setting
+from pateraser_fl.methods.paper.closed_form import local_metric
 from pateraser_fl.methods.private.aggregation import from_metrics, from_moments
 from pateraser_fl.methods.private.correlated import correlated_draw, noise_growth
 from pateraser_fl.methods.private.moments import (
@@ -24,7 +26,6 @@ from pateraser_fl.methods.private.moments import (
     Description,
     class_scatter,
     describe,
-    local_metric,
     true_moments,
     unit_deviations,
 )
@@ -62,7 +63,7 @@ class Private(Method):
     `moments`, the `key` of their noise, the `digest` of their rows and the method's `version`. Under
     correlated noise it also holds the `secret`, one key for each release so far, and the count of versions.
 
-    Attributes:
+    Args:
         epsilon, delta: a patient's lifetime total.
         releases: how many updates a shard may send, the first training included. After that it is silent.
         sites_per_patient: at how many sites one person may have rows and still get that total.
@@ -70,23 +71,26 @@ class Private(Method):
         noise: "correlated" over a shard's releases, or "independent" for each, which needs far more.
         versions: under correlated noise, how many different sets of rows a patient may have over time. The
             noise grows in proportion.
+
+    Example:
+        Settings(schema_with_public_ranges, Private(epsilon=2, releases=1000))
     """
 
-    refuses: ClassVar[frozenset[Event]] = frozenset({"evaluate"})
-    given: ClassVar[tuple[str, ...]] = ("key", "digest", "secret", "spent")
-    default_shards: ClassVar[int | None] = 1  # a number chosen from the site's size would reveal that size
+    refuses = frozenset({"evaluate"})
+    given = ("key", "digest", "secret", "spent")
+    default_shards = 1  # a number chosen from the site's size would reveal that size
     uses_scale = False
     has_budget = True
     non_negative = ("ridge",)
 
     min_patients: int = 0
-    epsilon: float = 1.0
-    delta: float = 1e-5
-    releases: int = 10_000
-    sites_per_patient: int = 1
-    aggregation: str = "moments"
-    noise: str = "correlated"
-    versions: int = 1
+    epsilon: Annotated[float, Interval(ge=1e-3, le=1e9)] = 1.0
+    delta: Annotated[float, Interval(ge=1e-12, le=0.1)] = 1e-5
+    releases: Annotated[int, Interval(ge=1, le=10**6)] = 10_000
+    sites_per_patient: Annotated[int, Interval(ge=1, le=1000)] = 1
+    aggregation: Literal["moments", "gradient"] = "moments"
+    noise: Literal["independent", "correlated"] = "correlated"
+    versions: Annotated[int, Interval(ge=1, le=1000)] = 1
 
     def __post_init__(self) -> None:
         if self.min_patients:
@@ -94,16 +98,7 @@ class Private(Method):
                 "Method private has no min_patients, since a shard's silence would reveal its true count; "
                 "leave the setting out."
             )
-        for name, low, high in (
-            ("epsilon", 1e-3, 1e9),
-            ("delta", 1e-12, 0.1),
-            ("releases", 1, 10**6),
-            ("sites_per_patient", 1, 1000),
-            ("versions", 1, 1000),
-        ):
-            require_setting(self, name, low <= getattr(self, name) <= high, f"from {low:g} to {high:g}")
-        require_choice(self, "aggregation", "moments", "gradient")
-        require_choice(self, "noise", "independent", "correlated")
+        super().__post_init__()
         require_setting(
             self,
             "versions",
@@ -118,7 +113,9 @@ class Private(Method):
     @property
     def total_deviation(self) -> float:
         """The deviation of the noise in each release, where one patient moves its sums by at most 1."""
-        squared = (self.versions * noise_growth(self.releases)) ** 2 if self._correlated else self.releases
+        squared: float = self.releases
+        if self._correlated:
+            squared = (self.versions * noise_growth(self.releases)) ** 2
         return noise_multiplier(self.epsilon, self.delta, squared * self.sites_per_patient)
 
     def guarantee(self, schema: Schema, *, simulated: bool) -> dict[str, Any]:
@@ -152,17 +149,15 @@ class Private(Method):
         return (INFERRED_SCHEMA,) if schema.inferred else ()
 
     def check(self, task: Task) -> None:
-        if lacking := [task.names[at] for at in np.flatnonzero(np.isnan(task.ranges).any(axis=0))]:
-            more = f" and {len(lacking) - 12} more" if len(lacking) > 12 else ""
+        lacking = [task.names[at] for at in np.flatnonzero(np.isnan(task.ranges).any(axis=0))]
+        if lacking:
             raise InputError(
-                f"Method private needs a public range for {', '.join(lacking[:12])}{more}; give "
+                f"Method private needs a public range for {_first_few(lacking, 12)}; give "
                 "--range COL=LOW:HIGH,... from what is clinically possible, never from the data."
             )
 
     def update_shapes(self, task: Task) -> Shapes:
-        square = (task.n_columns, task.n_columns)
-        shapes = {"metric": square, "scatter": square, "ridge": (), "votes": ()}
-        return shapes | {"class_counts": (task.n_classes,)} | self.extra_shapes(task)
+        return metric_shapes(task) | self.extra_shapes(task)
 
     def extra_shapes(self, task: Task) -> Shapes:
         return {"moments": unit_deviations(task).shape, "releases_left": ()}
@@ -178,12 +173,13 @@ class Private(Method):
         changed = changed_patients(shard.rows, rows)
         present = shard.rows.holds(changed)
         versions = ended_versions(shard.memory, changed) + present + 1
-        if len(over := changed[rows.holds(changed) & (versions > self.versions)]):
-            named = ", ".join(map(repr, rows.ids[rows.keys.searchsorted(over[:_PATIENTS_NAMED])]))
-            more = f" and {len(over) - _PATIENTS_NAMED:,} more" if len(over) > _PATIENTS_NAMED else ""
+        over = changed[rows.holds(changed) & (versions > self.versions)]
+        if len(over):
+            ids = rows.ids[rows.keys.searchsorted(over)]
+            named = _first_few(list(map(repr, ids)), _PATIENTS_NAMED)
             raise InputError(
                 f"Correlated noise was set up for versions={self.versions} of each patient's rows, and these "
-                f"would be a further one for {named}{more} at shard {shard.id}; leave changed and readmitted "
+                f"would be a further one for {named} at shard {shard.id}; leave changed and readmitted "
                 "patients out, or set up a new federation with more --set versions."
             )
         end_versions(shard.memory, changed[present])
@@ -193,30 +189,33 @@ class Private(Method):
         moments = self._release(shard, task)
         if moments is None:
             return None
-        found = self._describe(moments, 1, task)
-        votes = np.count_nonzero(found.present) > 1
-        scatter = class_scatter(found.means[found.present]) if votes else np.zeros((task.n_columns,) * 2)
+        estimates = self._describe(moments, 1, task)
+        votes = np.count_nonzero(estimates.present) > 1
+        scatter = np.zeros((task.n_columns, task.n_columns))
+        if votes:
+            scatter = class_scatter(estimates.means[estimates.present])
         metric, ridge = local_metric(scatter)
         return Update.of(
             metric=metric,
             scatter=scatter,
             ridge=ridge,
             votes=votes,
-            class_counts=found.counts,
+            class_counts=estimates.counts,
             moments=moments,
-            releases_left=np.array(self.releases - shard.memory["spent"]),
+            releases_left=self.releases - shard.memory["spent"],
         )
 
     def aggregate(self, updates: Updates, task: Task) -> Model:
-        found = self._describe(updates.extra["moments"].sum(axis=0), len(updates), task)
-        matrix = from_metrics(updates) if self.aggregation == "gradient" else from_moments(found, task.binary)
+        estimates = self._describe(updates.moments.sum(axis=0), len(updates), task)
+        is_gradient = self.aggregation == "gradient"
+        matrix = from_metrics(updates) if is_gradient else from_moments(estimates, task.binary)
         notes = []
         if matrix is None:
             matrix = np.eye(task.n_columns)
             notes.append(_DROWNED)
         if task.simulated:
             notes.append(_SIMULATED)
-        return Model(matrix, found.centre, found.spread, notes=tuple(notes))
+        return Model(matrix, estimates.centre, estimates.spread, notes=tuple(notes))
 
     def _release(self, shard: Shard, task: Task) -> Floats | None:
         """The one step that reads the rows. Whether it draws new noise depends on the requests alone.
@@ -258,7 +257,8 @@ class Private(Method):
         The secret grows by a new key each time. Were all derived from one, a store that was rolled back
         unnoticed would use a draw again with other rows, and the difference would show those rows.
         """
-        memory, digest = shard.memory, _digest(shard.rows)
+        memory = shard.memory
+        digest = _digest(shard.rows)
         source = digest + f"{task.seed}@{shard.id}".encode(errors="replace")
 
         def new_key(purpose: bytes) -> NDArray[np.uint8]:
@@ -270,7 +270,8 @@ class Private(Method):
             return np.frombuffer(derived.digest(), np.uint8)
 
         earlier = memory.get("secret", np.empty((0, _KEY_BYTES), np.uint8))
-        memory["key"], memory["digest"] = new_key(b"key"), np.frombuffer(digest, np.uint8)
+        memory["key"] = new_key(b"key")
+        memory["digest"] = np.frombuffer(digest, np.uint8)
         if self._correlated:
             memory["secret"] = np.vstack([earlier, new_key(b"secret")])
             memory.setdefault("salt", new_key(b"salt"))
@@ -285,6 +286,11 @@ class Private(Method):
     def _describe(self, moments: Floats, n_shards: int, task: Task) -> Description:
         noise = self.deviations(task) * np.sqrt(n_shards)
         return describe(BoundedSums.from_flat(moments, task), BoundedSums.from_flat(noise, task), task)
+
+
+def _first_few(names: list[str], count: int) -> str:
+    more = f" and {len(names) - count:,} more" if len(names) > count else ""
+    return ", ".join(names[:count]) + more
 
 
 def _digest(rows: Rows) -> bytes:

@@ -20,8 +20,6 @@ COUNT_SHARE = 0.25
 """The class count's squared weight, as a share of all the columns'."""
 _EVIDENT = 3.0
 """Deviations of noise above which a count is taken to be more than none."""
-_RIDGE_MARGIN = 1.2
-_LEAST_SEPARATION = 0.05
 
 
 class BoundedSums(NamedTuple):
@@ -40,11 +38,14 @@ class BoundedSums(NamedTuple):
     slack: Floats
 
     def flat(self) -> Floats:
+        """All the sums as one vector."""
         return np.concatenate([part.ravel() for part in self])
 
     @classmethod
     def from_flat(cls, values: Floats, task: Task) -> Self:
-        c, d = task.n_classes, task.n_columns
+        """The inverse of `flat`."""
+        c = task.n_classes
+        d = task.n_columns
         counts, sums, missing, slack = np.split(values, [c, c + c * d, c + 2 * c * d])
         return cls(counts, sums.reshape(c, d), missing.reshape(c, d), slack)
 
@@ -73,12 +74,18 @@ def true_moments(rows: Rows, task: Task) -> BoundedSums:
     """The sums before noise. They must never leave the site."""
     middle, half = _middle_and_half(task)
     missing = np.isnan(rows.features)
-    z = np.clip((np.clip(rows.features, *task.ranges) - middle) / half, -1, 1)
+    within_range = rows.features.clip(*task.ranges)
+    z = ((within_range - middle) / half).clip(-1, 1)
     z[missing] = 0.0
     patient = np.cumsum(rows.first_rows) - 1
     share = 1 / np.bincount(patient)[patient]
     by_class = (rows.labels == np.arange(task.n_classes)[:, None]) * share
-    return BoundedSums(by_class.sum(axis=1), by_class @ z, by_class @ missing, share @ (1 - z * z - missing))
+    return BoundedSums(
+        counts=by_class.sum(axis=1),
+        sums=by_class @ z,
+        missing=by_class @ missing,
+        slack=share @ (1 - z * z - missing),
+    )
 
 
 def unit_deviations(task: Task) -> Floats:
@@ -89,13 +96,10 @@ def unit_deviations(task: Task) -> Floats:
     """
     weights = np.where(task.binary, 1.0, NUMBER_WEIGHT)
     columns = np.square(weights).sum()
-    norm, by_class = np.sqrt((1 + COUNT_SHARE) * columns), np.tile(weights, (task.n_classes, 1))
-    return (
-        norm
-        / BoundedSums(
-            np.full(task.n_classes, np.sqrt(COUNT_SHARE * columns)), by_class, by_class, weights
-        ).flat()
-    )
+    norm = np.sqrt((1 + COUNT_SHARE) * columns)
+    by_class = np.tile(weights, (task.n_classes, 1))
+    counts = np.full(task.n_classes, np.sqrt(COUNT_SHARE * columns))
+    return norm / BoundedSums(counts, by_class, by_class, weights).flat()
 
 
 def describe(noisy: BoundedSums, noise: BoundedSums, task: Task) -> Description:
@@ -109,18 +113,24 @@ def describe(noisy: BoundedSums, noise: BoundedSums, task: Task) -> Description:
 
     # Where the noise is large beside the count, the centre falls back to the middle of the range and the
     # spread to half its width. A spread that the noise made tiny would let its column swamp the others.
-    mean = np.clip(
-        noisy.sums.sum(axis=0) * total / (divisor**2 + 3 * np.square(noise.sums).sum(axis=0)), -1, 1
-    )
-    variance, doubt = 1 - mean**2 - noisy.slack / divisor, noise.slack / divisor
-    variance = np.clip((variance + np.hypot(variance, 2 * doubt)) / 2, np.minimum(doubt, 1), 1)
+    shrinking = divisor**2 + 3 * np.square(noise.sums).sum(axis=0)
+    mean = (noisy.sums.sum(axis=0) * total / shrinking).clip(-1, 1)
+    variance = 1 - mean**2 - noisy.slack / divisor
+    doubt = noise.slack / divisor
+    variance = (variance + np.hypot(variance, 2 * doubt)) / 2
+    variance = variance.clip(np.minimum(doubt, 1), 1)
     spread = np.where(task.binary, BINARY_SPREAD / half, np.sqrt(variance))
 
     scale = np.maximum(counts, 1)[:, None] * spread
-    errors = np.hypot(noise.sums, mean * noise.counts[:, None]) / scale
-    means = (noisy.sums - mean * observed) / scale
-    present = counts > np.maximum(_EVIDENT * noise.counts, 0.5)
-    return Description(counts, total, middle + half * mean, half * spread, means, errors, present)
+    return Description(
+        counts=counts,
+        observed=total,
+        centre=middle + half * mean,
+        spread=half * spread,
+        means=(noisy.sums - mean * observed) / scale,
+        errors=np.hypot(noise.sums, mean * noise.counts[:, None]) / scale,
+        present=counts > np.maximum(_EVIDENT * noise.counts, 0.5),
+    )
 
 
 def class_scatter(means: Floats) -> Floats:
@@ -131,13 +141,6 @@ def class_scatter(means: Floats) -> Floats:
     """
     gaps = means - means.mean(axis=0)
     return -2 * gaps.T @ gaps / (len(means) - 1)
-
-
-def local_metric(scatter: Floats) -> tuple[Floats, float]:
-    """The minimiser M of Tr(MᵀRM) + λ‖M − I‖² (Eq. 8), and a λ that makes R + λI positive definite."""
-    values, vectors = np.linalg.eigh(scatter)
-    ridge = _RIDGE_MARGIN * max(-float(values[0]), _LEAST_SEPARATION)
-    return (vectors * (ridge / (values + ridge))) @ vectors.T, ridge
 
 
 def _middle_and_half(task: Task) -> tuple[Floats, Floats]:

@@ -25,8 +25,10 @@ def noise_multiplier(epsilon: float, delta: float, squared_sensitivity: float) -
 
     def excess(log_sigma: float) -> float:
         """The Gaussian mechanism's exact δ (Balle and Wang 2018, arXiv 1805.06530), less the allowed one."""
-        shift, threshold = math.exp(-log_sigma) / 2, epsilon * math.exp(log_sigma)
-        first, second = log_ndtr(shift - threshold), epsilon + log_ndtr(-shift - threshold)
+        shift = math.exp(-log_sigma) / 2
+        threshold = epsilon * math.exp(log_sigma)
+        first = log_ndtr(shift - threshold)
+        second = epsilon + log_ndtr(-shift - threshold)
         return -math.exp(first) * math.expm1(min(second - first, 0)) - delta
 
     exact = math.exp(brentq(excess, *_LOG_MULTIPLIERS, xtol=1e-14)) * math.sqrt(squared_sensitivity)

@@ -16,13 +16,17 @@ from pateraser_fl.learning.rows import Rows
 def changed_patients(old: Rows, new: Rows) -> Keys:
     """The patients whose rows are not the same in both, including those who are in one only."""
     keys = np.union1d(old.keys, new.keys)
-    before, after = (
-        rows.keys.searchsorted(keys, "right") - rows.keys.searchsorted(keys) for rows in (old, new)
-    )
+    before = old.keys.searchsorted(keys, "right") - old.keys.searchsorted(keys)
+    after = new.keys.searchsorted(keys, "right") - new.keys.searchsorted(keys)
+
+    # Patients with as many rows as before can be compared row by row.
     as_many = keys[before == after]
-    old, new = (rows.take(np.isin(rows.keys, as_many)) for rows in (old, new))
-    same = (old.features == new.features) | (np.isnan(old.features) & np.isnan(new.features))
-    return np.union1d(keys[before != after], old.keys[~same.all(axis=1) | (old.labels != new.labels)])
+    old = old.take(old.belongs_to(as_many))
+    new = new.take(new.belongs_to(as_many))
+    both_missing = np.isnan(old.features) & np.isnan(new.features)
+    same = (old.features == new.features) | both_missing
+    differs = ~same.all(axis=1) | (old.labels != new.labels)
+    return np.union1d(keys[before != after], old.keys[differs])
 
 
 def ended_versions(memory: Arrays, keys: Keys) -> Ints:
