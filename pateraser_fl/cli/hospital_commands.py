@@ -1,18 +1,19 @@
-"""`pateraser hospital ...`: one function for each command."""
+"""`pateraser hospital ...`. Each takes the parsed flags, and returns the exit status; None is 0."""
 
-import argparse
 import shlex
-from contextlib import suppress
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from typing import Any
 
 from pateraser_fl.arrays import repeated
-from pateraser_fl.cli.additions import NOT_RESTORED, described, erase_without_round, intake_options
 from pateraser_fl.cli.data_flags import DataOptions
-from pateraser_fl.cli.outcomes import shard_list
+from pateraser_fl.cli.outcomes import Output, shard_list
+from pateraser_fl.cli.patient_commands import PatientCommands, add_standing
 from pateraser_fl.cli.shell import console, say, warn
-from pateraser_fl.cli.subcommand import given_ids, report
 from pateraser_fl.cli.understood import print_understood
+from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.ids import lookalike_warnings
 from pateraser_fl.data.reading import Reading
 from pateraser_fl.data.schema import Schema
@@ -20,19 +21,72 @@ from pateraser_fl.data.spelling import tidy
 from pateraser_fl.deployment.folders import require_unused
 from pateraser_fl.deployment.hospital import PUBLIC_KEYS, HospitalFolder
 from pateraser_fl.deployment.invitation import Invitation, check_site
-from pateraser_fl.deployment.notice import Notice, shards_text
+from pateraser_fl.deployment.notice import Notice
 from pateraser_fl.deployment.processes import interrupted_by_signals
 from pateraser_fl.deployment.supernodes import running_supernodes, supervise
-from pateraser_fl.federation.site_checks import check_delivery
-from pateraser_fl.storage.records import Kind
+from pateraser_fl.federation.federation import Federation
+from pateraser_fl.federation.patients import PatientRef
+from pateraser_fl.storage.records import Kind, Ticket
 
 
-def init(args: argparse.Namespace) -> None:
+class _HospitalPatients(PatientCommands):
+    _folder: HospitalFolder
+
+    def opened(self, args: Namespace) -> AbstractContextManager[Federation]:
+        self._folder = _open(args)
+        return self._folder.filing()
+
+    def read_rows(self, args: Namespace, federation: Federation) -> tuple[Cohort, dict[str, Any]]:
+        return _read(args, federation.settings.schema, self._folder.name).cohort, {}
+
+    def complete(
+        self, output: Output, federation: Any, ticket: Ticket | None, patients: Sequence[PatientRef] = ()
+    ) -> None:
+        notices = [Notice(ticket.shards, ticket.id)] if ticket and ticket.shards else []
+        if patients:
+            notices += [notice for notice in self._folder.open_erasures(patients) if notice not in notices]
+            output.add(requests=list(map(str, notices)))
+        output.add(**_notice_json(notices[0] if notices else None))
+        if notices:
+            output.add("Filed. It is done when the coordinator has run this, and has a receipt:")
+            output.add(*(_command(output.args.command, notice) for notice in notices))
+        elif ticket or patients:
+            output.add("No shard has changed, so the coordinator has nothing to do.")
+
+    def status(self, args: Namespace) -> int:
+        folder = _open(args)
+        output = Output(args)
+        if args.patient is None:
+            rows, patients = folder.store.size()
+            shards = folder.site().shard_ids
+            requests = folder.open_requests()
+            output.add(
+                f"Hospital {folder.name}: {patients:,} patients, {rows:,} rows, {shard_list(shards)}.",
+                site=folder.name,
+                shards=len(shards),
+                patients=patients,
+                rows=rows,
+                pending=[{"kind": kind, **_notice_json(notice)} for notice, kind in requests.items()],
+            )
+        else:
+            add_standing(output, folder.federation())
+            output.add("For the model, see the coordinator's receipts.")
+            requests = dict.fromkeys(folder.open_erasures([tidy(args.patient)]), "erase")
+        output.add("The coordinator has yet to run:" if requests else "No request is open.")
+        output.add(*(_command(kind, notice) for notice, kind in requests.items()))
+        output.add_problems(folder.problems())
+        return output.show()
+
+
+PATIENTS = _HospitalPatients()
+
+
+def init(args: Namespace) -> None:
     require_unused(args.folder)
     check_site(args.name)
     invitation = Invitation.read(args.invitation)
-    reading = _read(args, invitation.settings.schema, args.name)
     settings = invitation.settings
+    reading = _read(args, settings.schema, args.name)
     warn([*settings.method.cautions(settings.schema), *lookalike_warnings(reading.cohort.ids)])
     print_understood(reading, console())
     folder = HospitalFolder.create(
@@ -41,7 +95,7 @@ def init(args: argparse.Namespace) -> None:
     say(f"Stored {folder.store.size()[1]:,} patients. Send {args.folder / PUBLIC_KEYS} to the coordinator.")
 
 
-def start(args: argparse.Namespace) -> None:
+def start(args: Namespace) -> None:
     folder = _open(args)
     warn(folder.problems())
     with suppress(KeyboardInterrupt), interrupted_by_signals(), running_supernodes(folder) as nodes:
@@ -49,114 +103,31 @@ def start(args: argparse.Namespace) -> None:
         supervise(nodes, say)
 
 
-def erase(args: argparse.Namespace) -> None:
-    folder = _open(args)
-    ids = given_ids(args, folder.settings().schema.id_column)
-    if args.dry_run or args.absent:
-        with folder.alone() as federation:
-            facts, line = erase_without_round(args, federation, ids)
-        report(args, facts, [line])
-        return
-    with folder.alone() as federation:
-        todo, earlier = federation.not_yet_filed(ids), folder.open_erasures(ids)
-        new = Notice.of(federation.file_erasure(*todo)) if todo else None
-    notices, before = [*filter(None, [new]), *earlier], len(ids) - len(todo)
-    facts = _notice_json(notices[0] if notices else None)
-    facts |= {"requests": list(map(str, notices)), "repeated": before}
-    lines = [f"Patients whose erasure was already filed or done: {before:,}."] * bool(before)
-    report(args, facts, [*lines, *_filed("erase", *notices)])
-
-
-def remove(args: argparse.Namespace) -> None:
-    with _open(args).alone() as federation:
-        ids = given_ids(args, federation.settings.schema.id_column)
-        ticket, rows = federation.remove(*ids, ticket=args.ticket and args.ticket.rpartition(":")[2])
-    notice = Notice.of(ticket)
-    lines = [f"Rows removed: {rows:,}. {NOT_RESTORED}", *_filed("remove", notice)]
-    report(args, _notice_json(notice) | {"removed": rows}, lines)
-
-
-def add(args: argparse.Namespace) -> None:
-    folder = _open(args)
-    schema = folder.settings().schema
-    cohort = _read(args, schema, folder.name).cohort
-    with folder.alone() as federation:
-        delivery = check_delivery(federation, cohort)
-    addition = folder.add_rows(cohort, **intake_options(args, schema.id_column))
-    (facts, lines), notice = described(addition, delivery), Notice.of(addition.ticket)
-    report(args, facts | _notice_json(notice), lines if args.dry_run else [*lines, *_filed("add", notice)])
-
-
-def status(args: argparse.Namespace) -> int:
-    folder = _open(args)
-    problems = folder.problems()
-    facts, lines = (
-        _store_status(folder) if args.patient is None else _patient_status(folder, tidy(args.patient))
-    )
-    report(args, facts | {"problems": problems}, [*lines, *(f"PROBLEM: {problem}" for problem in problems)])
-    return int(bool(problems))
-
-
-def _store_status(folder: HospitalFolder) -> tuple[dict[str, Any], list[str]]:
-    (rows, patients), requests, site = folder.store.size(), folder.open_requests(), folder.site()
-    pending = [{"kind": kind, **_notice_json(notice)} for kind, notice in requests]
-    facts = {"site": site.name, "shards": site.n_shards, "patients": patients, "rows": rows}
-    return {**facts, "pending": pending}, [
-        f"Hospital {site.name}: {patients:,} patients, {rows:,} rows, {shard_list(site.shard_ids)}.",
-        "The coordinator has yet to run:" if requests else "No request is open.",
-        *(_command(kind, notice) for kind, notice in requests),
-    ]
-
-
-def _patient_status(folder: HospitalFolder, patient: str) -> tuple[dict[str, Any], list[str]]:
-    known = folder.standing(patient)
-    meaning = {
-        "stored": "the patient has rows here.",
-        "pending": "the erasure is filed, and the coordinator has yet to run it.",
-        "erased": "the patient has no rows here, and later exports' are skipped. For the model, see the "
-        "coordinator's receipt.",
-        "unknown": "this hospital has no rows under this id, and no erasure of it.",
-    }[known.state]
-    lines = [
-        f"{known.state}: {meaning}",
-        *(_command("erase", one) for one in folder.open_erasures([patient])),
-    ]
-    if not known.exact:
-        spelling = f"as {known.stored_as!r}" if known.stored_as else "otherwise"
-        lines.append(f"The match is loose: the id was written {spelling}.")
-    return {"status": known.state, "exact": known.exact}, lines
-
-
-def upgrade(args: argparse.Namespace) -> None:
+def upgrade(args: Namespace) -> None:
     if _open(args).upgrade():
         say(f"Upgraded. If the coordinator has yet to admit you, send it {args.folder / PUBLIC_KEYS} again.")
     else:
         say("The store is on this release's method already.")
 
 
-def _read(args: argparse.Namespace, schema: Schema, site: str) -> Reading:
+def _read(args: Namespace, schema: Schema, site: str) -> Reading:
     reading = DataOptions.from_flags(args).read(schema, site_name=site)
     warn(reading.warnings)
     # A site column, which has been checked, may spell the name in another case.
     return replace(reading, cohort=replace(reading.cohort, sites=repeated(site, len(reading.cohort))))
 
 
-def _open(args: argparse.Namespace) -> HospitalFolder:
+def _open(args: Namespace) -> HospitalFolder:
     folder = HospitalFolder(args.folder)
-    warn(folder.cautions())
+    settings = folder.settings()
+    warn(settings.method.cautions(settings.schema))
     return folder
-
-
-def _filed(kind: Kind, *notices: Notice | None) -> list[str]:
-    if not (commands := [_command(kind, notice) for notice in notices if notice]):
-        return ["No shard has changed, so the coordinator has nothing to do."]
-    return ["Filed. It is done when the coordinator has run this, and has a receipt:", *commands]
 
 
 def _notice_json(notice: Notice | None) -> dict[str, Any]:
     if notice is None:
         return dict.fromkeys(("request", "shard", "ticket"))
-    return {"request": str(notice), "shard": shards_text(notice.shards), "ticket": notice.ticket}
+    return {"request": str(notice), "shard": notice.shards_text, "ticket": notice.ticket}
 
 
 def _command(kind: Kind, notice: Notice) -> str:

@@ -42,6 +42,7 @@ def free_ports(count: int) -> list[int]:
 
 
 def require_free(port: int) -> None:
+    """Refuse a loopback port that is in use."""
     try:
         socket.create_server((LOOPBACK, port)).close()
     except OSError as error:
@@ -52,5 +53,6 @@ def require_free(port: int) -> None:
 
 
 def accepts_connections(port: int) -> bool:
+    """Whether something listens on that loopback port."""
     with socket.socket() as probe:
         return probe.connect_ex((LOOPBACK, port)) == 0

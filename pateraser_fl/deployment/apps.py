@@ -6,18 +6,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from pateraser_fl.deployment.checks import catch_up
 from pateraser_fl.deployment.coordinator import CoordinatorFolder
 from pateraser_fl.deployment.hospital import HospitalFolder
 from pateraser_fl.deployment.notice import Notice
-from pateraser_fl.deployment.scale import lacks_scale, scale_answer, with_agreed_scale
+from pateraser_fl.deployment.scale import scale_answer, with_agreed_scale
 from pateraser_fl.deployment.superlink import FOLDER_VARIABLE
 from pateraser_fl.errors import InputError, TrainingError, suggest
 from pateraser_fl.federation.coordinator import Coordinator
 from pateraser_fl.federation.link import Link
-from pateraser_fl.federation.rounds import asks_every_node
+from pateraser_fl.federation.messages import Cause, RefusalError
 from pateraser_fl.federation.runtimes.scale_messages import hospital_app, telling_scale
 from pateraser_fl.federation.runtimes.supernodes import Config, SuperNodes, server_app
-from pateraser_fl.federation.site import RefusalError, Site
+from pateraser_fl.federation.site import Site
 from pateraser_fl.learning.scaling import Scale
 from pateraser_fl.storage.records import Receipt
 from pateraser_fl.validation import validate
@@ -43,8 +44,8 @@ def coordinate(config: Config, nodes: SuperNodes) -> None:
         state = coordinator.state
         checking = action in ("check", "resume") or folder.checks().model_in_doubt(state)
         needed = {shard for ticket in state.tickets.values() for shard in ticket.waiting}
-        upgrading = action != "check" and (folder.needs_upgrade or lacks_scale(coordinator.settings))
-        if checking or upgrading or asks_every_node(coordinator.settings.method):
+        upgrading = action != "check" and (folder.needs_upgrade or coordinator.settings.lacks_scale)
+        if checking or upgrading or coordinator.settings.method.has_rounds:
             needed = state.shards
         link = nodes.link(state.shards, needed, wait, timeout)
         if upgrading:
@@ -62,9 +63,10 @@ def coordinate(config: Config, nodes: SuperNodes) -> None:
         print(f"pending: {ticket.kind} {ticket.id} {ticket.reason!r}")
     for shard, why in checks.unchecked.items() if checking else ():
         print(f"unchecked: {shard} {why!r}")
-    for problem in (problems := checks.problems(state, folder.path)):
+    problems = checks.problems(state, folder.path)
+    for problem in problems:
         print(f"problem: {problem!r}")
-    print(f"model_sha256: {None if state.model is None else state.model.sha256}")
+    print(f"model_sha256: {state.model_sha256}")
     if problems or (state.tickets and action != "check"):  # so that `flwr list` does not say completed
         raise TrainingError('Not all is done; when the nodes are ready, run again with action="resume".')
 
@@ -74,18 +76,27 @@ def _hold_round(
 ) -> tuple[Receipt, ...]:
     """Run what is pending. A node that refuses because its store is behind is asked what it lacks."""
     outcome = coordinator.run(link, leave_out=leave_out, delete_site=folder.dismiss)
-    if any("its store was restored" in ticket.reason for ticket in outcome.pending):
-        asked = replace(link, nodes={shard: link.nodes[shard] for shard in outcome.contacted})
-        folder.save_checks(folder.checks().after_asking(coordinator, asked, everyone=False))
+    for shard, progress in outcome.progress.items():
+        catch_up(coordinator, shard, progress)
+    checks = folder.checks()
+    behind = {shard: link.nodes[shard] for shard, cause in outcome.causes.items() if cause == Cause.BEHIND}
+    if behind:
+        checks = checks.after_asking(coordinator, replace(link, nodes=behind), everyone=False)
+    # Such a refusal names the ticket that the node does not know.
+    refusals = [outcome.failed[shard] for shard, cause in outcome.causes.items() if cause == Cause.NOT_FILED]
+    disowned = [one.id for one in outcome.pending if any(one.id in refusal for refusal in refusals)]
+    folder.save_checks(replace(checks, disowned=disowned))
     return outcome.receipts
 
 
 def open_node(config: Config) -> tuple[Site, int]:
+    """The site and the shard's number of the node with that configuration."""
     with _own_folder(config) as folder:
         return folder.site(), int(config["shard"])
 
 
 def follow(config: Config, fingerprint: str, scale: Scale | None) -> None:
+    """`HospitalFolder.follow`, at the node with that configuration."""
     with _own_folder(config) as folder:
         folder.follow(fingerprint, scale)
 

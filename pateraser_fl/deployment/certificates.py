@@ -35,7 +35,8 @@ class Certificates:
 
 def new_certificates(host: str) -> Certificates:
     """A certificate for `host` and for loopback. The authority's key signs it and is then thrown away."""
-    authority_key, key = ec.generate_private_key(ec.SECP384R1()), ec.generate_private_key(ec.SECP384R1())
+    authority_key = ec.generate_private_key(ec.SECP384R1())
+    key = ec.generate_private_key(ec.SECP384R1())
     signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
     authority = (
         _unsigned(_AUTHORITY, authority_key, authority_key)
@@ -56,6 +57,7 @@ def new_certificates(host: str) -> Certificates:
 
 
 def check_certificate(text: str) -> None:
+    """Refuse text that is no certificate in PEM."""
     try:
         x509.load_pem_x509_certificate(text.encode("ascii"))
     except ValueError:

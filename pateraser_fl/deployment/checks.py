@@ -1,12 +1,14 @@
 """What the coordinator has found out about stores that were restored from a backup, its own included."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from pateraser_fl.federation.coordinator import RECOVERED, Coordinator
+from pateraser_fl.federation.coordinator import Coordinator
 from pateraser_fl.federation.link import Link
+from pateraser_fl.federation.messages import CHECK, Header, Traffic, read_progress
 from pateraser_fl.federation.site import lacking
-from pateraser_fl.storage.records import CoordinatorState
+from pateraser_fl.learning.shard import ShardId
+from pateraser_fl.storage.records import CoordinatorState, Progress
 
 
 @dataclass(frozen=True)
@@ -20,31 +22,36 @@ class StoreChecks:
         unchecked: why, for each shard that gave the last of those no answer.
         behind: the tickets that a shard's store lacked when it last answered.
         awaited: the shards that have not answered since the coordinator was found to be restored.
+        disowned: the tickets that a node did not know in the last round.
     """
 
     count: int = 0
     unchecked: Mapping[str, str] = field(default_factory=dict)
     behind: Mapping[str, list[str]] = field(default_factory=dict)
     awaited: list[str] = field(default_factory=list)
+    disowned: list[str] = field(default_factory=list)
 
     def after_asking(self, coordinator: Coordinator, link: Link, *, everyone: bool = True) -> "StoreChecks":
         """Ask the link's nodes for their tickets, and file again what either side has lost."""
-        completed, unchecked, behind = coordinator.completed() or {}, {}, dict(self.behind)
-        for shard, progress in sorted(coordinator.check_progress(link).items()):
-            if isinstance(progress, str):
-                unchecked[str(shard)] = progress
-            elif progress.lacks:
+        completed = coordinator.state.completed()
+        headers = [
+            Header(shard, coordinator.settings.fingerprint(shard.site), completed=completed[shard])
+            for shard in sorted(completed)
+        ]
+        failed: dict[ShardId, str] = {}
+        behind = dict(self.behind)
+        for shard, progress in Traffic(link).ask(headers, CHECK, read_progress, failed).items():
+            if progress.lacks:
                 behind[str(shard)] = list(progress.lacks)
             else:
                 behind.pop(str(shard), None)
-                for ticket, (kind, filed) in progress.ahead.items():
-                    if ticket in completed[shard]:  # see `DeployedSite.progress`
-                        coordinator.file(ticket, kind, [shard], filed, **RECOVERED)
+            catch_up(coordinator, shard, progress, reopened=() if progress.lacks else completed[shard])
         if not everyone:
             return replace(self, behind=behind)
+        unchecked = {str(shard): failed[shard] for shard in sorted(failed)}
         restored = _coordinator_was_restored(coordinator.state)
         awaited = [shard for shard in unchecked if restored or shard in self.awaited]
-        return StoreChecks(self.count + 1, unchecked, behind, awaited)
+        return StoreChecks(self.count + 1, unchecked, behind, awaited, self.disowned)
 
     def without(self, site: str) -> "StoreChecks":
         """After that hospital's withdrawal."""
@@ -77,7 +84,32 @@ class StoreChecks:
         return found
 
 
+def catch_up(
+    coordinator: Coordinator, shard: ShardId, progress: Progress, reopened: Collection[str] = ()
+) -> None:
+    """File again what a shard has carried out and the coordinator has no receipt for, as after a restore.
+
+    `reopened` tickets are filed despite their receipt: see `DeployedSite.progress`.
+    """
+    done = {receipt.ticket for receipt in coordinator.state.receipts if shard in receipt.shards}
+    for ticket, (kind, filed) in sorted(progress.ahead.items(), key=lambda item: item[1][1]):
+        if ticket in reopened or ticket not in done:
+            coordinator.file(
+                ticket,
+                kind,
+                [shard],
+                filed,
+                recovered=True,
+                reason="a store was restored from an older backup, and the model has yet to catch up",
+                notes=(
+                    "This request was carried out again after a store had been restored from an older "
+                    "backup.",
+                ),
+            )
+
+
 def behind_message(site: str, tickets: list[str]) -> str:
+    """What to do about a hospital whose store lacks those tickets."""
     return (
         f"The store of hospital {site!r} {lacking(tickets)}. It may hold erased patients, so it is not used; "
         "put its newer copy back, or have the coordinator `withdraw` the hospital, and set it up in a new "

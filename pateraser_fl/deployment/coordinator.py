@@ -21,17 +21,16 @@ from pateraser_fl.errors import InputError, StorageError, suggest
 from pateraser_fl.federation.coordinator import Coordinator
 from pateraser_fl.federation.privacy import public_settings, require_first_account
 from pateraser_fl.learning.shard import ShardId
-from pateraser_fl.methods.registry import require
-from pateraser_fl.methods.rounds import RoundsMethod
 from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import settings_toml
-from pateraser_fl.storage.disk_coordinator import COORDINATOR_FILE, DiskCoordinatorStore
 from pateraser_fl.storage.export import export
 from pateraser_fl.storage.files import WAIT, locked
-from pateraser_fl.storage.migration import without_scale
-from pateraser_fl.storage.records import CoordinatorState, Kind, new_ticket
+from pateraser_fl.storage.folder import creating_store
+from pateraser_fl.storage.records import TRAINING, CoordinatorState, Kind, new_ticket
+from pateraser_fl.storage.versions import without_scale
 
 INVITATION = "invitation.toml"
+_DATABASE = "coordinator.db"
 
 
 class CoordinatorFolder(Folder):
@@ -42,12 +41,9 @@ class CoordinatorFolder(Folder):
         superlink: where the SuperLink listens, which is always on loopback.
     """
 
-    role = "coordinator"
-    store: DiskCoordinatorStore
-
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__(path, COORDINATOR_FILE, CONNECTION)
-        self.store = DiskCoordinatorStore(self.path)
+        super().__init__(path, "coordinator", _DATABASE)
+        self.store = self.stores.coordinator
         self.certificate = self.authority.with_name("server.crt")
         self.key = self.authority.with_name("server.key")
         kinds = {"address": str, "port": int}
@@ -62,17 +58,20 @@ class CoordinatorFolder(Folder):
         """Without an `address`, only nodes on this machine can connect."""
         settings = replace(public_settings(settings), mask_levels={})  # each hospital fixes its own
         require_deployable(settings)
-        settings.method.check(settings.task())
+        settings.check_method()
         with new_folder(path):
             connection = {"address": str(address or Address(LOOPBACK, port)), "port": port}
             write_private(path / CONNECTION, tomli_w.dumps(connection))
-            DiskCoordinatorStore.create(path, settings).database.put("keys", {})
+            with creating_store(path / _DATABASE, settings) as stores:
+                stores.records["keys"] = {}
+                stores.records["checks"] = {}
             folder = cls(path)
             folder.write_invitation()
         return folder
 
     @property
     def needs_proxy(self) -> bool:
+        """Whether hospitals connect to another port than the SuperLink's."""
         return self.address.port != self.superlink.port
 
     def write_invitation(self) -> None:
@@ -97,15 +96,16 @@ class CoordinatorFolder(Folder):
 
     def admit(self, hospitals: Sequence[PublicKeys]) -> None:
         """Let those hospitals' nodes connect: all of them, or none."""
-        with locked(self.path), self.store.database.session(write=True):
-            settings = self.settings()
+        with self._filing() as coordinator:
+            settings = coordinator.settings
             keys = self._keys()
-            state = self.store.load()
-            leaving = {ticket.site for ticket in state.tickets.values()}
             for hospital in hospitals:
-                if (name := hospital.site) in leaving and isinstance(settings.method, RoundsMethod):
+                name = hospital.site
+                if any(
+                    ticket.leaving and ticket.site == name for ticket in coordinator.state.tickets.values()
+                ):
                     raise InputError(f"The withdrawal of {name!r} is pending; run `resume` first.")
-                require_first_account(settings, state, name)
+                require_first_account(settings, coordinator.state, name)
                 if keys.setdefault(name, list(hospital.keys)) != list(hospital.keys):
                     raise InputError(f"Hospital {name!r} is admitted with other keys; withdraw it first.")
                 settings = replace(settings, shards={**settings.shards, name: len(hospital.keys)})
@@ -122,77 +122,87 @@ class CoordinatorFolder(Folder):
                 others = {registered_form(key) for site in keys.keys() - {name} for key in keys[site]}
                 if others.intersection(map(registered_form, hospital.keys)):
                     raise InputError(f"Hospital {name!r} has another hospital's key; it needs its own.")
-            self.store.stored_settings.with_shards(settings.shards).write(self.store.database)
-            self.store.database.put("keys", keys)
+            stored = self.stores.stored_settings  # which stays as much in need of an upgrade as it was
+            replace(stored, table={**stored.table, "shards": settings.shards}).write(self.stores.database)
+            self.stores.records["keys"] = keys
         self.write_invitation()
 
     @contextmanager
     def coordinator(self, wait: float = WAIT) -> Iterator[Coordinator]:
-        """The coordinator, with other commands and runs kept out."""
+        """The coordinator, with other commands and runs kept out. It waits that many seconds for them."""
         with locked(self.path, wait):
-            yield Coordinator(self.settings(), self.store)
+            yield Coordinator(self.settings(), self.store, deployed=True)
+
+    @contextmanager
+    def _filing(self) -> Iterator[Coordinator]:
+        with self.coordinator() as coordinator, self.stores.database.transaction():
+            yield coordinator
 
     def file_training(self) -> list[str]:
         """Ask for the first update of each shard that was admitted since the last training."""
-        with self.coordinator() as coordinator:
-            state, admitted = coordinator.state, self.admitted()
-            if not admitted:
+        with self._filing() as coordinator:
+            state = coordinator.state
+            if not self._keys():
                 raise InputError("No hospital is admitted; run `pateraser coordinator admit` first.")
-            if new := admitted.keys() - state.shards:
+            new = self.admitted().keys() - state.shards
+            if new:
                 if state.round:
-                    require(coordinator.settings.method, "join")
+                    coordinator.settings.require("join")
                 coordinator.file(new_ticket(), "join" if state.round else "train", new)
-            return [ticket.id for ticket in state.tickets.values() if ticket.kind in ("train", "join")]
+            return [ticket.id for ticket in state.tickets.values() if ticket.kind in TRAINING]
 
     def file(self, kind: Kind, notices: Sequence[Notice]) -> list[str]:
         """Note the hospitals' requests: all of them, or none. One that is done already stays done."""
-        with self.coordinator() as coordinator, self.store.database.session(write=True):
+        with self._filing() as coordinator:
             for notice in notices:
-                receipts = (one for one in coordinator.state.receipts if one.ticket == notice.ticket)
-                done = {shard for receipt in receipts for shard in receipt.shards}
-                if shards := set(notice.shards) - done:
+                done = [one.shards for one in coordinator.state.receipts if one.ticket == notice.ticket]
+                shards = set(notice.shards).difference(*done)
+                if shards:
                     coordinator.file(notice.ticket, kind, shards)
         return [notice.ticket for notice in notices]
 
     def withdraw(self, site: str, *, damaged: bool = False) -> list[str]:
         """Drop a hospital's keys and updates.
 
-        Under a `RoundsMethod` they stay until its rounds have ended, unless the store is `damaged` or behind.
+        A method that needs its rows keeps them until its rounds have ended, unless its store is `damaged` or
+        behind.
         """
-        with self.coordinator() as coordinator, self.store.database.session(write=True):
-            state, method = coordinator.state, coordinator.settings.method
-            require(method, "withdraw")
-            filed = [ticket.id for ticket in state.tickets.values() if ticket.site == site]
-            trained, keys = ShardId(site, 0) in state.shards, self._keys()
-            if site not in keys and not filed:
-                raise InputError(f"There is no hospital {site!r}; {suggest(site, keys)}")
+        with self._filing() as coordinator:
+            coordinator.settings.require("withdraw")
+            filed = [ticket.id for ticket in coordinator.state.tickets.values() if ticket.site == site]
+            trained = bool(coordinator.state.shards_at(site))
+            if site not in self._keys() and not filed:
+                raise InputError(f"There is no hospital {site!r}; {suggest(site, self._keys())}")
             can_answer = trained and not damaged and site not in self.checks().lacks()
-            if gone := not (isinstance(method, RoundsMethod) and can_answer):
+            gone = not (coordinator.settings.method.needs_removed_rows and can_answer)
+            if gone:
                 self.dismiss(site)
-            if not trained or (filed and not gone):
+            if not trained:
                 return filed
-            return [coordinator.withdraw(filed[0] if filed else new_ticket(), site, gone=gone).id]
+            return [coordinator.withdraw(site, gone=gone).id]
 
     def dismiss(self, site: str) -> None:
         """Forget a hospital's keys, and what was found out about its store."""
-        with self.store.database.session(write=True):
-            self.store.database.put("keys", {name: one for name, one in self._keys().items() if name != site})
+        with self.stores.database.transaction():
+            self.stores.records["keys"] = {name: keys for name, keys in self._keys().items() if name != site}
             self.save_checks(self.checks().without(site))
 
     def checks(self) -> StoreChecks:
-        record = self.store.database.find("checks")
-        return StoreChecks() if record is None else StoreChecks(**record.values)
+        """What is known of restored stores."""
+        return StoreChecks(**self.stores.records["checks"])
 
     def save_checks(self, checks: StoreChecks) -> None:
-        self.store.database.put("checks", vars(checks))
+        """Replace `checks`."""
+        self.stores.records["checks"] = vars(checks)
 
     def export(self, out: Path) -> tuple[CoordinatorState, list[Path]]:
         """Write the model, unless a store is known to be behind. Returns the state too."""
-        with locked(self.path) if os.access(self.path, os.W_OK) else nullcontext():
-            state, schema = self.store.load(), self.settings().schema
-            for problem in self.checks().problems(state, self.path):
-                raise StorageError(problem)
-            return state, export(self.store, self.path, state, schema, out)
+        with nullcontext() if self.stores.database.read_only else locked(self.path):
+            state = self.store.load()
+            problems = self.checks().problems(state, self.path)
+            if problems:
+                raise StorageError(problems[0])
+            return state, export(self.stores, state, out)
 
     def file_upgrade(self) -> list[str]:
         """Ask every shard for a new update, if an earlier release or version of the method made the old."""
@@ -211,9 +221,9 @@ class CoordinatorFolder(Folder):
         if self.needs_upgrade:
             self.store.upgrade(settings, time.time())
         else:
-            self.store.save_settings(settings)
+            self.stores.save_settings(settings)
         self.write_invitation()
-        return Coordinator(settings, self.store)
+        return Coordinator(settings, self.store, deployed=True)
 
     def cancel(self, ticket: str) -> None:
         """Drop a mistyped request, which would otherwise block its shard for ever."""
@@ -221,13 +231,13 @@ class CoordinatorFolder(Folder):
             pending = coordinator.state.tickets
             if ticket not in pending:
                 raise InputError("No such ticket is pending; `pateraser coordinator status` lists them.")
-            if f"ticket {ticket} was not filed" not in pending[ticket].reason:
+            if ticket not in self.checks().disowned:
                 raise InputError(
                     f"No node has disowned ticket {ticket}, so it may be a real request; run "
                     "`pateraser coordinator resume` while its node is up."
                 )
             del pending[ticket]
-            self.store.save(coordinator.state, ())
+            self.store.save(coordinator.state)
 
     def _keys(self) -> dict[str, list[str]]:
-        return dict(self.store.database.get("keys").values)
+        return dict(self.stores.records["keys"])

@@ -19,11 +19,8 @@ class RoundLimits:
     leave_out: bool = False
 
     def config(self) -> dict[str, Any]:
+        """The same as keys of the run configuration."""
         return {"wait": self.wait, "timeout": self.timeout, "leave-out": self.leave_out}
-
-
-CHECK_LIMITS = RoundLimits(wait=0, timeout=120)
-"""A check trains nothing. Its timeout outlasts the minute after which the SuperLink gives a node up."""
 
 
 def flower_app() -> dict[str, Any]:

@@ -5,53 +5,41 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import ClassVar
 
 from pateraser_fl.children import flower_environment
 from pateraser_fl.errors import InputError
-from pateraser_fl.methods.method import Method
 from pateraser_fl.settings import Settings
-from pateraser_fl.storage.disk_coordinator import DiskCoordinatorStore
-from pateraser_fl.storage.disk_site import DiskSiteStore
 from pateraser_fl.storage.files import explained, make_folder
+from pateraser_fl.storage.folder import open_store
 
 AUTHORITY = "tls/ca.crt"
 CONNECTION = "connection.toml"
 
 
 class Folder:
-    """A store with the certificates, logs and Flower files beside it."""
+    """A `database` with the certificates, logs and Flower files beside it, for that `role`'s commands."""
 
-    role: ClassVar[str]
-    """The group of `pateraser` commands that work on it."""
-    store: DiskCoordinatorStore | DiskSiteStore
-
-    def __init__(self, path: str | os.PathLike[str], *needed: str) -> None:
-        self.path, role = Path(path).absolute(), self.role
-        if not all((self.path / name).exists() for name in needed):
+    def __init__(self, path: str | os.PathLike[str], role: str, database: str) -> None:
+        self.path = Path(path).absolute()
+        if not (self.path / database).exists():
             raise InputError(
                 f"{path} is no {role}'s folder; check the path, or make one with `pateraser {role} init`."
             )
+        self.stores = open_store(self.path / database)
         self.flower_home = self.path / "flower"
         self.authority = self.path / AUTHORITY
 
     def settings(self) -> Settings:
         """As this release has them, also while the store waits for an upgrade."""
-        return self.store.stored_settings.readable()
+        return self.stores.stored_settings.readable()
 
     @property
     def needs_upgrade(self) -> bool:
-        return self.store.stored_settings.current() is None
-
-    @property
-    def method(self) -> Method:
-        return self.settings().method
-
-    def cautions(self) -> tuple[str, ...]:
-        settings = self.settings()
-        return settings.method.cautions(settings.schema)
+        """Whether an earlier release or version of the method wrote the store."""
+        return self.stores.stored_settings.current() is None
 
     def log(self, name: str) -> Path:
+        """The log file of the program of that name."""
         return self.path / "logs" / f"{name}.log"
 
     def environment(self) -> dict[str, str]:
@@ -60,6 +48,7 @@ class Folder:
 
 
 def require_unused(path: Path) -> None:
+    """Refuse a path unless it is absent or an empty folder."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} is in use; name a new or empty folder.")
 

@@ -2,13 +2,12 @@
 
 import os
 import secrets
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Self
 
-import numpy as np
 import tomli_w
 
 from pateraser_fl.data.cohort import Cohort
@@ -25,27 +24,21 @@ from pateraser_fl.deployment.invitation import (
     require_deployable,
 )
 from pateraser_fl.deployment.notice import Notice
-from pateraser_fl.deployment.scale import lacks_scale, require_within_scale
 from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.intake import Addition
-from pateraser_fl.federation.patients import PatientRef, Standing, as_meant, standing
-from pateraser_fl.federation.site import RefusalError, Site, SiteOpener, lacking
+from pateraser_fl.federation.intake import require_within_scale
+from pateraser_fl.federation.messages import Cause, RefusalError
+from pateraser_fl.federation.patients import PatientRef, resolved
+from pateraser_fl.federation.site import Site, lacking
 from pateraser_fl.learning.scaling import Scale
 from pateraser_fl.learning.shard import Shard, ShardId
 from pateraser_fl.settings import Settings, default_mask_level
-from pateraser_fl.storage.disk_site import SITE_FILE, DiskSiteStore
-from pateraser_fl.storage.memory import MemoryStores
+from pateraser_fl.storage.folder import creating_store
 from pateraser_fl.storage.records import Kind, Progress
+from pateraser_fl.storage.stores import CoordinatorStore, SiteStore
 
 PUBLIC_KEYS = "public-keys.toml"
-_SECRET = "mask-secret"
-
-
-def lacked_tickets(store: DiskSiteStore) -> list[str]:
-    """The completed tickets that a node has found the store to lack."""
-    record = store.database.find("lacks")
-    return [] if record is None else list(record.values)
+_DATABASE = "site.db"
 
 
 class DeployedSite(Site):
@@ -57,30 +50,27 @@ class DeployedSite(Site):
 
     def progress(self, number: int, completed: Collection[str]) -> Progress:
         """`ahead` also gets the `completed` tickets that a restored backup has opened again."""
-        store, found = cast(DiskSiteStore, self.store), super().progress(number, completed)
+        found = super().progress(number, completed)
         if found.lacks:
-            with store.transaction():
-                store.database.put("lacks", list(dict.fromkeys([*lacked_tickets(store), *found.lacks])))
-        undone = {
-            one.ticket: (one.kind, one.filed) for one in store.requests(number) if one.ticket in completed
-        }
-        return Progress(tuple(lacked_tickets(store)), {**found.ahead, **undone})
+            with self.store.transaction():
+                self.store.note(lacks=list(dict.fromkeys(_lacks(self.store) + found.lacks)))
+        requests = self.store.requests(number)
+        reopened = {one.ticket: (one.kind, one.filed) for one in requests if one.ticket in completed}
+        return Progress(_lacks(self.store), {**found.ahead, **reopened})
 
     def shard(self, number: int) -> Shard:
-        if lacks := lacked_tickets(cast(DiskSiteStore, self.store)):
-            raise RefusalError(f"its store {lacking(lacks)}")
+        lacks = _lacks(self.store)
+        if lacks:
+            raise RefusalError(f"its store {lacking(lacks)}", Cause.BEHIND)
         return super().shard(number)
 
 
 class HospitalFolder(Folder):
     """Everything here works while the nodes run, and while they do not. Nothing here sends a message."""
 
-    role = "hospital"
-    store: DiskSiteStore
-
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__(path, SITE_FILE)
-        self.store = DiskSiteStore(self.path)
+        super().__init__(path, "hospital", _DATABASE)
+        (self.store,) = self.stores.sites.values()
         self.name = self.store.name
 
     @classmethod
@@ -97,14 +87,18 @@ class HospitalFolder(Folder):
 
         Rows that lie far outside the invitation's scale are refused, unless `outside_scale`.
         """
-        name, shared = _only_site(cohort), invitation.settings
-        require_deployable(shared)
-        if shared.method.uses_scale and not outside_scale:
-            require_within_scale(cohort, shared.schema)
-        count = shards or shared.shards.get(name) or shared.shards_per_site or 1
-        settings = replace(shared, shards={name: count}, mask_levels={})
+        name, *others = cohort.positions_by_site()
+        if others:
+            raise InputError(f"These rows are from {len(others) + 1} sites; give one hospital's rows.")
+        check_site(name)
+        settings = invitation.settings
+        require_deployable(settings)
+        if not outside_scale:
+            require_within_scale(cohort, settings)
+        count = shards or settings.shards.get(name) or settings.shards_per_site or 1
+        settings = replace(settings, shards={name: count}, mask_levels={})
         settings = _with_mask_level(settings, name, len(set(cohort.ids)))
-        settings.method.check(settings.task())
+        settings.check_method()
         pairs = [new_node_key() for _ in range(count)]
         keys = PublicKeys(name, settings.fingerprint(name), tuple(public for _, public in pairs))
         with new_folder(path):
@@ -113,9 +107,11 @@ class HospitalFolder(Folder):
             write_private(path / PUBLIC_KEYS, keys.text())
             for number, (private, _) in enumerate(pairs):
                 write_private(key_file(path, number), private)
-            with DiskSiteStore.create(path, name, settings) as store:
+            with creating_store(path / _DATABASE, settings) as stores:
+                store = stores.create_site(name, settings)
                 _make_secret(store)
-                Site(name, store, settings, settings.task()).set_up(settings.rows_by_store(cohort)[name])
+                Site(name, store, settings, settings.task()).set_up(settings.select_by_store(cohort)[name])
+                stores.enlist({name: store})
         return cls(path)
 
     @property
@@ -125,48 +121,45 @@ class HospitalFolder(Folder):
             return Address.parse(table["address"])
 
     def site(self) -> DeployedSite:
+        """The site, as a node uses it."""
         settings = self.settings()
-        secret = b"" if self.needs_upgrade else self.secret  # a node upgrades the store before it trains
-        return DeployedSite(self.name, self.store, settings, settings.task(), secret=secret)
-
-    @property
-    def secret(self) -> bytes:
-        """Part of the key of this hospital's mask. It never leaves the store."""
-        return self.store.database.get(_SECRET).arrays["secret"].tobytes()
+        return DeployedSite(self.name, self.store, settings, settings.task())
 
     def problems(self) -> list[str]:
         """Why the store must not be used, as far as a node has learned from the coordinator."""
-        lacks = lacked_tickets(self.store)
-        return [behind_message(self.name, lacks)] if lacks else []
+        lacks = _lacks(self.store)
+        return [behind_message(self.name, list(lacks))] if lacks else []
 
-    def standing(self, patient: str) -> Standing:
-        """Whether the patient is stored, pending, erased or unknown here."""
-        return standing(patient, self._opener())
+    def federation(self) -> Federation:
+        """A federation of this site only, for the rules about patients. Its coordinator is thrown away."""
+        self.stores.coordinator = CoordinatorStore()  # type: ignore[assignment]
+        return Federation(self.settings(), self.stores)
 
-    def file_erasure(self, *ids: str) -> Notice | None:
-        """File one request. None if no shard holds those patients, whose rows are then gone already."""
-        with self.alone() as federation:
-            return Notice.of(federation.file_erasure(*ids))
+    @contextmanager
+    def filing(self) -> Iterator[Federation]:
+        """That federation, for a block that files requests. It is one transaction, and holds no round."""
+        with self.store.transaction():
+            problems = self.problems()
+            if problems:
+                raise StorageError(problems[0])
+            yield self.federation()
 
-    def open_erasures(self, ids: Iterable[PatientRef]) -> list[Notice]:
+    def open_requests(self) -> dict[Notice, Kind]:
+        """The requests that the coordinator has not had carried out yet, oldest first."""
+        shards: dict[tuple[Kind, str], list[ShardId]] = {}
+        for request in sorted(self.store.requests(), key=lambda one: (one.filed, one.shard)):
+            shards.setdefault((request.kind, request.ticket), []).append(ShardId(self.name, request.shard))
+        return {Notice(tuple(named), ticket): kind for (kind, ticket), named in shards.items()}
+
+    def open_erasures(self, patients: Sequence[PatientRef]) -> list[Notice]:
         """The open requests that erase any of those patients."""
-        opener = self._opener()
-        meant = {str(as_meant(one, opener)) for one in ids}
-        meant |= {one.removeprefix(f"{self.name}:") for one in meant}
-        spellings = [form for one in meant for form in (one, clean_id(one), *as_floats(clean_id(one)))]
-        keys = set(opener.settings.keys(spellings, self.name).tolist())
+        open_site = self.federation().open_site
+        ids = set(map(str, resolved(patients, open_site)))
+        ids |= {id_.removeprefix(f"{self.name}:") for id_ in ids}
+        spellings = [form for id_ in ids for form in (id_, clean_id(id_), *as_floats(clean_id(id_)))]
+        keys = set(open_site.settings.keys(spellings, self.name).tolist())
         tickets = {one.ticket for one in self.store.requests() if keys.intersection(one.keys.tolist())}
-        return [notice for _, notice in self.open_requests() if notice.ticket in tickets]
-
-    def add_rows(self, cohort: Cohort, *, replace_known: bool = True, **options: Any) -> Addition:
-        """Store further rows. Takes the options of `Federation.take_in`."""
-        with self.alone() as federation:
-            if federation.settings.schema.id_column is None:
-                raise InputError(
-                    "Row numbers identify patients only within one file; to add rows, set the federation up "
-                    "with --id."
-                )
-            return federation.add_rows(cohort, replace_known=replace_known, **options)
+        return [notice for notice in self.open_requests() if notice.ticket in tickets]
 
     def upgrade(self) -> bool:
         """Move to this release's settings and method. Returns whether the store was on others."""
@@ -174,7 +167,7 @@ class HospitalFolder(Folder):
             if not self.needs_upgrade:
                 return False
             settings = _with_mask_level(self.settings(), self.name, self.store.size()[1])
-            self.store.save_settings(settings)
+            self.stores.save_settings(settings)
             _make_secret(self.store)
             path = self.path / PUBLIC_KEYS
             if path.exists():  # the coordinator may not have admitted it yet
@@ -187,58 +180,36 @@ class HospitalFolder(Folder):
 
         A scale is taken once: the same rows under a second one would get a second mask.
         """
-        if not self.needs_upgrade and not lacks_scale(self.settings()):
+        if not self.needs_upgrade and not self.settings().lacks_scale:
             return
         with self.store.transaction():
-            schema = self.settings().schema
-            if scale is not None and list(map(len, scale)) == list(map(len, schema.scale)):
-                schema = schema.with_scale(scale)
-            if replace(self.settings(), schema=schema).fingerprint(self.name) == fingerprint:
+            settings = self.settings()
+            schema = settings.schema
+            if settings.lacks_scale and scale and list(map(len, scale)) == list(map(len, schema.scale)):
+                schema = schema.with_scale(scale, overwrite=True)
+            if replace(settings, schema=schema).fingerprint(self.name) == fingerprint:
                 self.upgrade()
-                self.store.save_settings(replace(self.settings(), schema=schema))
+                self.stores.save_settings(replace(self.settings(), schema=schema))
 
-    def open_requests(self) -> list[tuple[Kind, Notice]]:
-        """The requests that the coordinator has not had carried out yet, oldest first."""
-        shards: dict[tuple[Kind, str], list[ShardId]] = {}
-        for request in sorted(self.store.requests(), key=lambda one: (one.filed, one.shard)):
-            shards.setdefault((request.kind, request.ticket), []).append(ShardId(self.name, request.shard))
-        return [(kind, Notice(tuple(named), ticket)) for (kind, ticket), named in shards.items()]
 
-    @contextmanager
-    def alone(self) -> Iterator[Federation]:
-        """A federation of this site only, for its rules about ids and requests; no round is run on it.
+def key_file(folder: Path, number: int) -> Path:
+    """The private key of the node of that shard."""
+    return folder / "keys" / f"node-{number}"
 
-        What the block changes is stored together or not at all.
-        """
-        with self.store.transaction():
-            for problem in self.problems():
-                raise StorageError(problem)
-            yield Federation(self.settings(), self._opener().stores)
 
-    def _opener(self) -> SiteOpener:
-        settings, stores = self.settings(), MemoryStores()
-        stores.sites[self.name], stores.may_hold_floats = self.store, True
-        return SiteOpener(stores, settings, settings.task())
+def _lacks(store: SiteStore) -> tuple[str, ...]:
+    """The completed tickets that a node has found the store to lack."""
+    return tuple(store.facts().get("lacks", ()))
 
 
 def _with_mask_level(settings: Settings, site: str, patients: int) -> Settings:
     if site in settings.mask_levels or not settings.method.uses_scale:
         return settings
-    return replace(settings, mask_levels={site: default_mask_level(patients / settings.n_shards(site))})
+    level = default_mask_level(patients / settings.n_shards(site), settings.schema.scale.shares)
+    return replace(settings, mask_levels={site: level})
 
 
-def _make_secret(store: DiskSiteStore) -> None:
-    if store.database.find(_SECRET) is None:
-        store.database.put(_SECRET, None, {"secret": np.frombuffer(secrets.token_bytes(32), np.uint8)})
-
-
-def _only_site(cohort: Cohort) -> str:
-    sites = list(cohort.positions_by_site())
-    if len(sites) != 1:
-        raise InputError(f"These rows are from {len(sites)} sites; give one hospital's rows.")
-    check_site(sites[0])
-    return sites[0]
-
-
-def key_file(folder: Path, number: int) -> Path:
-    return folder / "keys" / f"node-{number}"
+def _make_secret(store: SiteStore) -> None:
+    """It is part of the key of this hospital's mask, and never leaves the store."""
+    if "secret" not in store.facts():
+        store.note(secret=secrets.token_hex(32))

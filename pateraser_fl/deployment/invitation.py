@@ -11,7 +11,7 @@ import tomli_w
 from pateraser_fl.deployment.addresses import Address
 from pateraser_fl.deployment.certificates import check_certificate, registered_form
 from pateraser_fl.errors import InputError
-from pateraser_fl.methods.registry import method_name, require
+from pateraser_fl.methods.registry import method_name
 from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import read_toml, settings_from_dict, settings_to_dict
 from pateraser_fl.validation import validate
@@ -30,6 +30,7 @@ class Invitation:
 
     @classmethod
     def read(cls, path: Path) -> "Invitation":
+        """From its file."""
         kinds = {"address": str, "authority": str, "settings": dict}
         with read_table(path, kinds, "the invitation.toml in the coordinator's folder") as table:
             check_certificate(table["authority"])
@@ -37,6 +38,7 @@ class Invitation:
             return cls(Address.parse(table["address"]), table["authority"], settings)
 
     def text(self) -> str:
+        """The content of its file."""
         settings = settings_to_dict(self.settings)
         table = {"address": str(self.address), "authority": self.authority, "settings": settings}
         return tomli_w.dumps({"format": FORMAT, **table}, multiline_strings=True)
@@ -52,6 +54,7 @@ class PublicKeys:
 
     @classmethod
     def read(cls, path: Path) -> "PublicKeys":
+        """From its file."""
         kinds = {"site": str, "settings": str, "keys": tuple[str, ...]}
         with read_table(path, kinds, "the public-keys.toml in a hospital's folder") as table:
             check_site(table["site"])
@@ -61,10 +64,12 @@ class PublicKeys:
             return cls(table["site"], table["settings"], keys)
 
     def text(self) -> str:
+        """The content of its file."""
         return tomli_w.dumps({"site": self.site, "settings": self.settings, "keys": self.keys})
 
 
 def check_site(name: str) -> None:
+    """Refuse a name that a command line or a log could not show as it is."""
     if not (name and name == name.strip() and name.isprintable() and not name.startswith("-")):
         raise InputError(
             f"{name!r} cannot be a hospital's name; use printable text that starts with neither a space nor "
@@ -73,9 +78,10 @@ def check_site(name: str) -> None:
 
 
 def require_deployable(settings: Settings) -> None:
+    """Refuse a method that cannot run on separate machines."""
     method = settings.method
-    require(method, "deploy")
-    if method.pools_sites or method.overrides("prepare"):
+    settings.require("deploy")
+    if method.needs_all_rows:
         raise InputError(
             f"Method {method_name(method)} needs all sites' rows in one place; choose another method."
         )

@@ -1,16 +1,13 @@
 """How a hospital names a request to the coordinator."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pateraser_fl.errors import InputError
 from pateraser_fl.learning.shard import ShardId
-from pateraser_fl.storage.records import Ticket
 
 
-@dataclass(frozen=True)
-class Notice:
+class Notice(NamedTuple):
     """All that a hospital tells of a request: its shards and a random ticket. As text, `north/0,3:TICKET`."""
 
     shards: tuple[ShardId, ...]
@@ -28,15 +25,10 @@ class Notice:
         numbers = sorted(set(map(int, found[2].split(","))))
         return cls(tuple(ShardId(found[1], number) for number in numbers), found[3])
 
-    @classmethod
-    def of(cls, ticket: Ticket | None) -> "Notice | None":
-        """None for a ticket that concerns no shard."""
-        return cls(ticket.shards, ticket.id) if ticket and ticket.shards else None
+    @property
+    def shards_text(self) -> str:
+        """The shards, as `north/0,3`."""
+        return f"{self.shards[0].site}/{','.join(str(shard.number) for shard in self.shards)}"
 
     def __str__(self) -> str:
-        return f"{shards_text(self.shards)}:{self.ticket}"
-
-
-def shards_text(shards: Sequence[ShardId]) -> str:
-    """Shards of one site, as `north/0,3`."""
-    return f"{shards[0].site}/{','.join(str(shard.number) for shard in shards)}"
+        return f"{self.shards_text}:{self.ticket}"

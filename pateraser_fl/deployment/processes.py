@@ -26,7 +26,8 @@ class Process:
     """A program whose output goes to a file. It has its own session, so Ctrl-C reaches only its parent."""
 
     def __init__(self, name: str, command: Sequence[str], environment: Mapping[str, str], log: Path) -> None:
-        self.name, self.log = name, log
+        self.name = name
+        self.log = log
         log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with log.open("ab") as output:
             self._read_up_to = output.tell()
@@ -54,16 +55,19 @@ class Process:
         return [line.decode("utf-8", "replace") for line in lines]
 
     def wait(self, seconds: float | None) -> None:
+        """Wait for its end, for at most that long."""
         try:
             self._child.wait(seconds)
         except subprocess.TimeoutExpired:
             raise ProcessError(f"{self.name} did not end within {seconds:g} s; see {self.log}.") from None
 
     def require_running(self) -> None:
+        """Raise `ProcessError` if it has stopped."""
         if not self.running:
             raise ProcessError(f"{self.name} has stopped; {self.log} says why.")
 
     def wait_until(self, ready: Callable[[], bool], seconds: float) -> None:
+        """Wait until it is `ready`, for at most that long."""
         deadline = time.monotonic() + seconds
         while not ready():
             self.require_running()
@@ -91,6 +95,7 @@ def stop(processes: Iterable[Process], grace: float) -> None:
 def running(
     name: str, command: Sequence[str], environment: Mapping[str, str], log: Path
 ) -> Iterator[Process]:
+    """A `Process` that is stopped when the block ends."""
     process = Process(name, command, environment, log)
     try:
         yield process

@@ -55,11 +55,13 @@ http {{
 
 
 def proxy_configuration(public: Address, superlink: Address) -> str:
+    """The configuration that passes calls from the `public` address on to the SuperLink."""
     listen = f"{LOOPBACK}:{public.port}" if public.is_loopback else public.port
     return _NGINX_TEMPLATE.format(listen=listen, superlink=superlink)
 
 
 def find_nginx() -> str | None:
+    """The path of nginx, if it is installed."""
     return shutil.which("nginx", path=os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"]))
 
 

@@ -12,7 +12,7 @@ from pateraser_fl.deployment.superlink import (
     register_nodes,
 )
 from pateraser_fl.errors import StorageError
-from pateraser_fl.federation.rounds import asks_every_node
+from pateraser_fl.federation.messages import NOT_CONNECTED
 from pateraser_fl.storage.files import locked
 
 _NOT_RUNNING = "the SuperLink is not running"
@@ -23,8 +23,9 @@ def run_pending(folder: CoordinatorFolder, limits: RoundLimits, *, check: bool =
 
     With `check`, it first compares every store with the coordinator's, and returns as `check_stores` does.
     """
-    before, checks, is_up = folder.store.load(), folder.checks(), online_nodes(folder) is not None
-    if not is_up:
+    before = folder.store.load()
+    count = folder.checks().count
+    if online_nodes(folder) is None:
         if before.tickets:
             raise ProcessError(
                 "The SuperLink is not running, so the request is filed but pending; run `pateraser "
@@ -40,7 +41,7 @@ def run_pending(folder: CoordinatorFolder, limits: RoundLimits, *, check: bool =
         raise ProcessError(
             f"The run failed, so the request is filed but pending; {folder.log('runs')} says why."
         )
-    return _unchecked_since(folder, checks.count) if check else {}
+    return _unchecked_since(folder, count) if check else {}
 
 
 def check_stores(folder: CoordinatorFolder, limits: RoundLimits, queue: float = 0) -> dict[str, str]:
@@ -48,9 +49,11 @@ def check_stores(folder: CoordinatorFolder, limits: RoundLimits, queue: float = 
 
     Returns why, for each shard that could not be asked. `folder.checks()` then has what the others said.
     """
-    if (online := online_nodes(folder)) is None:
+    online = online_nodes(folder)
+    if online is None:
         return all_unchecked(folder, _NOT_RUNNING)
-    if not (unchecked := all_unchecked(folder, "no node is connected for it")) or not (online or limits.wait):
+    unchecked = all_unchecked(folder, NOT_CONNECTED)
+    if not unchecked or not (online or limits.wait):
         return unchecked
     try:
         with locked(folder.path, queue):
@@ -62,16 +65,18 @@ def check_stores(folder: CoordinatorFolder, limits: RoundLimits, queue: float = 
 
 
 def all_unchecked(folder: CoordinatorFolder, why: str) -> dict[str, str]:
+    """Every shard, by name, with that reason."""
     return {str(shard): why for shard in sorted(folder.store.load().shards)}
 
 
 def flwr_run(folder: CoordinatorFolder, action: str, limits: RoundLimits) -> None:
+    """Run the `ServerApp` with that action, and wait for its end."""
     config = tomli_w.dumps({"action": action, **limits.config()}).replace(" = ", "=").replace("\n", " ")
     command = ["flwr", "run", str(folder.path / "app"), CONNECTION_NAME, "--stream", "--run-config", config]
     # It may queue behind another run, and then agree on a scale, check and train. Nobody knows how many
     # rounds a method holds.
     seconds = 4 * (limits.wait + limits.timeout) + START_SECONDS
-    unbounded = action != "check" and asks_every_node(folder.method)
+    unbounded = action != "check" and folder.settings().method.has_rounds
     with running("The run", command, folder.environment(), folder.log("runs")) as run:
         run.wait(None if unbounded else seconds)
 

@@ -24,6 +24,7 @@ CONNECTION_NAME = "pateraser"
 
 
 def control_api(folder: CoordinatorFolder) -> ControlApi:
+    """The API of that folder's SuperLink."""
     return ControlApi(str(folder.superlink), folder.authority)
 
 
@@ -68,7 +69,8 @@ def watch(processes: list[Process]) -> NoReturn:
 
 def register_nodes(folder: CoordinatorFolder) -> None:
     """Make the running SuperLink accept exactly the admitted nodes, each under its shard's name."""
-    api, wanted = control_api(folder), {(str(shard), key) for shard, key in folder.admitted().items()}
+    api = control_api(folder)
+    wanted = {(str(shard), key) for shard, key in folder.admitted().items()}
     known = {(node.name, node.public_key): node for node in api.nodes()}
     for stale in known.keys() - wanted:
         api.unregister(known[stale])

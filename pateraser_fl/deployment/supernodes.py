@@ -32,7 +32,8 @@ _REFUSED = (
     "refused for a minute)"
 )
 _WRONG_CLOCK = "was refused, because this machine's clock"
-_MOST_AHEAD, _MOST_BEHIND = 4, 304
+_MOST_AHEAD = 4
+_MOST_BEHIND = 304
 """The SuperLink takes a signature from 5 s ahead to 305 s old, and tells its time only to the second."""
 _SIGNS = {
     "SuperNode ID:": _CONNECTED,
@@ -48,18 +49,22 @@ class Node:
     """A shard's SuperNode. It stops when it is refused, and also when the SuperLink restarts."""
 
     def __init__(self, folder: HospitalFolder, shard: ShardId) -> None:
-        self.shard, self.state = shard, _STARTING
-        self._folder, self._pause = folder, _FIRST_PAUSE
+        self.shard = shard
+        self.state = _STARTING
+        self._folder = folder
+        self._pause = _FIRST_PAUSE
         self._restart_at: float | None = None
         self.process = self._start()
 
-    def tend(self) -> None:
+    def refresh(self) -> None:
         """Bring `state` up to date, and start the node again if it has stopped, after ever longer pauses."""
         if self._restart_at is not None:
             if time.monotonic() >= self._restart_at:
-                self.process, self._restart_at = self._start(), None
+                self.process = self._start()
+                self._restart_at = None
             return
-        stopped, lines = not self.process.running, self.process.new_lines()
+        stopped = not self.process.running
+        lines = self.process.new_lines()
         for news in (meaning for line in lines for sign, meaning in _SIGNS.items() if sign in line):
             # The helper of a node that has just been turned away logs failed attempts too, to reach the node.
             if news != _UNREACHABLE or not self.state.startswith((_REFUSED, _DISTRUSTFUL, _WRONG_CLOCK)):
@@ -86,7 +91,8 @@ class Node:
             self.state = _STARTING
 
     def _start(self) -> Process:
-        folder, number = self._folder, self.shard.number
+        folder = self._folder
+        number = self.shard.number
         config = folder.flower_home / f"node-{number}.toml"
         write_private(config, tomli_w.dumps({"folder": str(folder.path), "shard": number}))
         command = [
@@ -110,6 +116,7 @@ def clock_lead(coordinator: Address, authority: Path) -> float | None:
 
 @contextmanager
 def running_supernodes(folder: HospitalFolder) -> Iterator[list[Node]]:
+    """The hospital's nodes, which are stopped when the block ends."""
     nodes: list[Node] = []
     with ExitStack() as stack:
         try:
@@ -127,7 +134,7 @@ def supervise(nodes: list[Node], report: Callable[[str], None]) -> NoReturn:
     reported: dict[ShardId, str] = {}
     while True:
         for node in nodes:
-            node.tend()
+            node.refresh()
             if reported.get(node.shard) != node.state:
                 reported[node.shard] = node.state
                 report(f"Node {node.shard} {node.state}.")

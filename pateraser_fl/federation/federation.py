@@ -1,66 +1,44 @@
-"""Sites and their coordinator in one process: the one training path."""
+"""Sites and their coordinator in one process: the one training path, and the rules about requests."""
 
 import time
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
-import numpy as np
-
-from pateraser_fl.arrays import NOBODY, Bools
 from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.data.ids import ListedId
 from pateraser_fl.errors import InputError, TrainingError, suggest
-from pateraser_fl.federation.changes import erasure, removal
+from pateraser_fl.federation import privacy
 from pateraser_fl.federation.coordinator import Coordinator, Round
-from pateraser_fl.federation.filing import file_members, file_open_requests, file_request
-from pateraser_fl.federation.identity import Respelled, erasure_keys
-from pateraser_fl.federation.intake import Addition, plan_intake
+from pateraser_fl.federation.identity import Respelled
+from pateraser_fl.federation.intake import Addition, Intake
 from pateraser_fl.federation.link import Link, Runtime
 from pateraser_fl.federation.patients import (
     PatientRef,
     Places,
-    as_meant,
+    Standing,
     at_sites,
     find,
     locate,
-    require_some,
+    resolved,
     standing,
-)
-from pateraser_fl.federation.privacy import (
-    account_notices,
-    public_settings,
-    require_few_sites,
-    require_first_account,
 )
 from pateraser_fl.federation.replay import replay, replay_updates
 from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
-from pateraser_fl.federation.site import Site, SiteOpener
+from pateraser_fl.federation.site import Site, SiteOpener, erasure_keys
+from pateraser_fl.learning.determinism import one_blas_thread
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import ShardId
-from pateraser_fl.learning.threads import one_blas_thread
-from pateraser_fl.methods.registry import require
-from pateraser_fl.methods.rounds import RoundsMethod
 from pateraser_fl.scoring import Scores
 from pateraser_fl.settings import POOLED, Settings
-from pateraser_fl.storage.memory import MemoryStores
-from pateraser_fl.storage.records import (
-    CoordinatorState,
-    Filing,
-    Kind,
-    Receipt,
-    SiteChange,
-    Ticket,
-    UpdateTable,
-    new_ticket,
-)
-from pateraser_fl.storage.stores import Stores
+from pateraser_fl.storage.records import Kind, Receipt, SiteChange, Ticket, UpdateTable, new_ticket
+from pateraser_fl.storage.stores import ANYWHERE, Stores
 
 
 def require_sites(names: Collection[str], present: list[str]) -> None:
+    """Refuse a name that is not among the sites `present`."""
     for name in names:
         if name not in present:
             raise InputError(f"There is no site {name!r}; {suggest(name, present)}")
@@ -69,12 +47,19 @@ def require_sites(names: Collection[str], present: list[str]) -> None:
 class Federation:
     """Train across sites, then erase patients, add rows, and add or withdraw sites.
 
+    A patient is named by an id, by "SITE:ID" or by `Patient(site, id)`. A request is filed under a `Ticket`,
+    and is done once a round has given it a `Receipt`.
+
     Example:
         federation = Federation.create(cohort, Settings(cohort.schema, shards_per_site=4))
         federation.train()
         federation.erase("P017").receipts
 
-    The constructor opens what `stores` already holds, and picks up any request that a crash interrupted.
+    Args:
+        settings: with each site's number of shards.
+        stores: that hold the sites' rows already. `create` makes and fills them.
+        runtime: where the clients run; by default, in this process.
+        clock: gives the times of tickets and receipts.
     """
 
     def __init__(
@@ -85,10 +70,11 @@ class Federation:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.stores = stores
-        self.runtime = InProcessRuntime() if runtime is None else runtime
+        self.runtime = runtime or InProcessRuntime()
         self.coordinator = Coordinator(settings, stores.coordinator, clock)
         self._link: Link | None = None
-        self._catch_up()
+        if stores.sites and not self.coordinator.state.shards:
+            self.coordinator.file(new_ticket(), "train", self._shards_of_sites(stores.sites))
 
     @classmethod
     def create(
@@ -99,25 +85,26 @@ class Federation:
         runtime: Runtime | None = None,
         clock: Callable[[], float] = time.time,
     ) -> Self:
-        """Give each site its rows and partition them. `train` comes next."""
-        settings = public_settings(settings).with_sites(cohort)
-        stores = MemoryStores() if stores is None else stores
-        method, task, rows = settings.method, settings.task(), settings.select_by_store(cohort)
-        method.check(task)
-        require_few_sites(settings, {name: part.keys for name, part in rows.items()}, (), CoordinatorState())
+        """Give each of the cohort's sites its rows, and partition them. `train` comes next."""
+        settings = privacy.public_settings(settings).with_sites(cohort)
+        stores = stores or Stores()
+        state = stores.coordinator.load()
+        task = settings.task()
+        rows = settings.select_by_store(cohort)
+        settings.method.check(task)
+        privacy.require_few_sites(settings, rows, (), state)
         settings.require_memory()
         stores.save_settings(settings)
-        if method.overrides("prepare") and rows:
+        if settings.method.fits_at_set_up and rows:
             training = Rows.join([part.take(~settings.held_out(part.keys)) for part in rows.values()])
-            state = stores.coordinator.load()
             with one_blas_thread():
-                state.shared = method.prepare(training, task)
-            stores.coordinator.save(state, ())
+                state.shared = settings.method.prepare(training, task)
+            stores.coordinator.save(state)
             task = replace(task, shared=state.shared)
-        for store_name in (names := list(rows)):
-            with stores.create_site(store_name) as store:
-                Site(store_name, store, settings, task).set_up(rows.pop(store_name))
-        stores.enlist(*names)
+        new = {name: stores.create_site(name, settings) for name in rows}
+        for name, store in new.items():
+            Site(name, store, settings, task).set_up(rows.pop(name))
+        stores.enlist(new)
         return cls(settings, stores, runtime, clock)
 
     @property
@@ -138,12 +125,14 @@ class Federation:
 
     @property
     def sites(self) -> list[str]:
+        """The names of the sites that take part."""
         if self.settings.method.pools_sites:
             return sorted({*self.training_rows().sites, *self.held_out_rows().sites})
         return self.stores.site_names()
 
     @property
     def shards(self) -> list[ShardId]:
+        """Every shard, in order."""
         return sorted(self.coordinator.state.shards)
 
     @property
@@ -153,88 +142,113 @@ class Federation:
 
     @property
     def pending(self) -> list[Ticket]:
+        """The requests that are not done, oldest first."""
         return list(self.coordinator.state.tickets.values())
 
     @property
     def receipts(self) -> list[Receipt]:
+        """The requests that are done, in the order of the ledger."""
         return list(self.coordinator.state.receipts)
 
     @property
     def open_site(self) -> SiteOpener:
+        """Gives a `Site` by its name."""
         return SiteOpener(self.stores, self.settings, self.coordinator.task)
 
     @property
     def link(self) -> Link:
+        """The way to the nodes. The first use after a change of sites connects the runtime."""
         if self._link is None:
             self._link = self.runtime.connect(self.open_site, self.shards)
         return self._link
 
+    def transaction(self) -> AbstractContextManager[None]:
+        """On disk, all the changes made in this block are saved together or not at all."""
+        return nullcontext()
+
     def train(self) -> Round:
         """Train every shard. Raises `TrainingError` if one fails or no model results."""
-        waiting = [ticket for ticket in self.pending if ticket.kind == "train"]
-        if not waiting:
-            self.coordinator.file(new_ticket(), "train", self.shards)
-        outcome = self.run_pending()
+        with self.transaction():
+            if not any(ticket.kind == "train" for ticket in self.pending):
+                self.coordinator.file(new_ticket(), "train", self.shards)
+            outcome = self.run_pending()
         if outcome.pending:
             raise TrainingError(f"Training is not complete. {outcome.pending[0].reason}.")
         self.require_model()
         return outcome
 
-    def shards_of(self, *patients: PatientRef) -> list[ShardId]:
-        """A dry run: the shards that erasing those patients would contact."""
-        places = self.locate(*patients)
-        return sorted(
-            ShardId(store_name, slot) for store_name, slots in places.items() for slot in slots if slot >= 0
-        )
-
-    def locate(self, *patients: PatientRef, distinct: bool = False) -> Places:
-        return locate(patients, self.open_site, distinct=distinct)
-
-    def not_yet_filed(self, patients: Sequence[PatientRef]) -> list[PatientRef]:
-        """A repeated request, without the patients whose erasure is already filed or done.
-
-        A lone id that is already erased stays, to be refused: that is more likely a slip than a repetition.
-        """
-        require_some(patients)
-        meant = [as_meant(one, self.open_site) for one in patients]
-        repeated = ("pending", "erased") if len(meant) > 1 else ("pending",)
-        absent = {
-            at: standing(meant[at], self.open_site)
-            for at in np.flatnonzero(find(meant, self.open_site)[1] == 0)
-        }
-        done = {at for at, known in absent.items() if known.exact and known.state in repeated}
-        return [one for at, one in enumerate(meant) if at not in done]
-
-    def file_erasure(self, *patients: PatientRef) -> Ticket:
-        """File one request, for one patient or many. If any id is wrong, nothing is filed."""
-        require(self.settings.method, "erase")
-        changes = {
-            name: erasure(self.open_site(name), found) for name, found in self.locate(*patients).items()
-        }
-        return self._file("erase", changes)
-
     def run_pending(self, tickets: Collection[str] | None = None, *, leave_out: bool = False) -> Round:
-        """One round for all pending tickets, or those named. See `Coordinator.run`."""
-        return self.coordinator.run(self.link, tickets, leave_out=leave_out, delete_site=self._delete_site)
+        """One round for the pending requests.
+
+        Args:
+            tickets: only those, by their ids.
+            leave_out: a shard that fails to erase leaves the model until it answers. That removes the
+                patient's influence at once; the request stays pending, since the site still has the rows.
+        """
+        with self.transaction():
+            return self.coordinator.run(
+                self.link, tickets, leave_out=leave_out, delete_site=self._delete_site
+            )
 
     def erase(self, *patients: PatientRef) -> Round:
         """File one request and run what is pending. The erasure is done only if it has a receipt.
 
         See `check_accounts` for what follows under method `private`.
         """
-        self.file_erasure(*patients)
-        outcome = self.run_pending()
+        with self.transaction():
+            self.file_erasure(*patients)
+            outcome = self.run_pending()
         self.check_accounts(outcome)
         return outcome
+
+    def file_erasure(self, *patients: PatientRef) -> Ticket:
+        """File one request, for one patient or many. If any id is wrong, nothing is filed."""
+        self.settings.require("erase")
+        places = self.locate(*patients)
+        return self._file("erase", {name: self.open_site(name).plan_erasure(places[name]) for name in places})
+
+    def locate(self, *patients: PatientRef, distinct: bool = False) -> Places:
+        """Those patients' keys, by site and slot. If they must be `distinct`, naming one twice is refused."""
+        return locate(patients, self.open_site, distinct=distinct)
+
+    def shards_of(self, *patients: PatientRef) -> list[ShardId]:
+        """A dry run: the shards that erasing those patients would contact."""
+        places = self.locate(*patients)
+        return sorted(shard for name in places for shard in SiteChange(places[name]).shards(name))
+
+    def standing(self, patient: PatientRef) -> Standing:
+        """Whether a patient is stored, pending, erased or unknown."""
+        known = standing(patient, self.open_site)
+        if known.state == "erased":  # a site that has deleted the rows cannot tell which ticket was theirs
+            for ticket in self.pending:
+                for site, number in ticket.waiting if ticket.kind in ("erase", "recover") else ():
+                    if site in known.stores and self.stores.open_site(site).is_closed(number, ticket.id):
+                        return known._replace(state="pending")
+        return known
+
+    def not_yet_filed(self, patients: Sequence[PatientRef]) -> list[PatientRef]:
+        """A repeated request, without the patients whose erasure is already filed or done.
+
+        A lone id that is already erased stays, to be refused: that is more likely a slip than a repetition.
+        """
+        patients = resolved(patients, self.open_site)
+        repeated = ("pending", "erased") if len(patients) > 1 else ("pending",)
+        _, stored = find(patients, self.open_site)
+
+        def is_filed(patient: PatientRef) -> bool:
+            known = self.standing(patient)
+            return known.exact and known.state in repeated
+
+        return [patient for patient in patients if patient in stored or not is_filed(patient)]
 
     def check_accounts(self, outcome: Round) -> None:
         """Warn of shards with few private releases left, and raise `TrainingError` if the round found none.
 
         The round's requests are done either way. A simulation reports this itself.
         """
-        if self.settings.simulated:
+        if self.settings.simulated or not self.settings.method.has_budget:
             return
-        notices = account_notices(self.settings.method, self.coordinator.state.updates)
+        notices = privacy.account_notices(self.settings.method, self.coordinator.state.updates)
         if outcome.exhausted:
             done = ", ".join(receipt.ticket for receipt in outcome.receipts)
             raise TrainingError(" ".join([f"The request is done (ticket {done}).", *notices]))
@@ -243,70 +257,71 @@ class Federation:
 
     def keep_out(self, *patients: PatientRef) -> None:
         """Remember that patients without stored rows asked to be erased, so that later rows are skipped."""
-        require_some(patients)
-        settings, present = self.settings, self.stores.site_names()
-        sites = [name for name in settings.shards if settings.store_name(name) in present]
-        ids: dict[str, list[str]] = {}
-        for given, patient in zip(patients, at_sites(patients, settings, sites), strict=True):
-            known = standing(given if isinstance(given, ListedId) else patient, self.open_site)
+        settings = self.settings
+        references = resolved(patients, self.open_site)
+        present = [name for name in settings.shards if settings.store_name(name) in self.stores.sites]
+        placed = at_sites(references, settings, present)
+        for given, patient in zip(references, placed, strict=True):
+            known = standing(patient, self.open_site)
             if known.state == "stored":
                 spelled = "" if known.exact else f" under the id {known.stored_as!r}"
                 raise InputError(f"Patient {str(given)!r} has rows{spelled}; erase them the usual way.")
-            ids.setdefault(patient.site, []).append(patient.id)
-        keys = {site: erasure_keys(settings, named, site) for site, named in ids.items()}
-        self.stores.set_erased(np.concatenate(list(keys.values())), True)
-        for origin, own in keys.items():
-            for site in self.open_site.holding(origin):
-                site.store.set_erased(own, True)
+        with self.transaction():
+            for site in {patient.site for patient in placed}:
+                keys = erasure_keys(
+                    settings, [patient.id for patient in placed if patient.site == site], site
+                )
+                name = ANYWHERE if settings.shared_ids else settings.store_name(site)
+                self.stores.open_site(name).set_erased(keys, True)
+                self._erasures_repeated(site)
 
     def remove(self, *patients: PatientRef, ticket: str | None = None) -> tuple[Ticket, int]:
         """Take out bad rows: those patients', or those that the addition with that `ticket` brought.
 
         Unlike an erasure, this keeps nobody out, so corrected rows can be added again. Rows that the bad ones
-        replaced are not restored. Returns the ticket that `run_pending` completes, and how many rows went.
+        replaced are not restored.
+
+        Returns:
+            The ticket that `run_pending` completes, and how many rows went.
         """
-        require(self.settings.method, "erase")
+        self.settings.require("erase")
         if bool(patients) == (ticket is not None):
             raise InputError("Name either the patients or the ticket of the addition whose rows should go.")
         places = self.locate(*patients) if patients else {}
-
-        def chosen(site: Site, slot: int, rows: Rows) -> Bools:
-            if ticket is not None:
-                return site.delivered(ticket, slot, rows)
-            return rows.belongs_to(places[site.name].get(slot, NOBODY))
-
-        sites = map(self.open_site, places or self.stores.site_names())
-        planned = {site.name: removal(site, partial(chosen, site)) for site in sites}
-        if not (count := sum(count for _, count in planned.values())):
+        changes = {}
+        removed = 0
+        for site in map(self.open_site, places or self.stores.sites):
+            if ticket is None:
+                chosen = {
+                    slot: site.store.rows(slot).belongs_to(keys) for slot, keys in places[site.name].items()
+                }
+            else:
+                chosen = {slot: site.store.delivered(slot, ticket) for slot in site.slots}
+            changes[site.name], count = site.plan_removal(chosen)
+            removed += count
+        if not removed:
             raise InputError(
                 f"No stored row is known to have come with ticket {ticket!r}; give the ticket that `add` "
                 "printed, or name the patients."
             )
-        return self._file(
-            "remove", {name: change for name, (change, count) in planned.items() if count}
-        ), count
+        return self._file("remove", changes), removed
 
     def add_rows(self, cohort: Cohort, **options: Any) -> Addition:
-        """Store rows at existing sites; `run_pending` then trains the shards that they reached.
-
-        Takes the options of `take_in`.
-        """
-        require(self.settings.method, "add")
+        """As `take_in`, with its options, but only for sites that are in the federation."""
+        self.settings.require("add")
         for name in cohort.positions_by_site():
-            if (
-                name not in self.settings.shards
-                or self.settings.store_name(name) not in self.stores.site_names()
-            ):
+            if name not in self.settings.shards or self.settings.store_name(name) not in self.stores.sites:
                 raise InputError(
                     f"There is no site {name!r} (add it as a site first); {suggest(name, self.sites)}"
                 )
         return self.take_in(cohort, **options)
 
     def add_site(self, cohort: Cohort, **options: Any) -> Addition:
-        """Set up the cohort's sites, which must be new; `run_pending` then trains their shards."""
-        require(self.settings.method, "join")
-        if known := sorted(cohort.positions_by_site().keys() & set(self.sites)):
-            raise InputError(f"Site {known[0]!r} is already in the federation; add its rows instead.")
+        """As `take_in`, with its options, but only for new sites."""
+        self.settings.require("join")
+        known = cohort.positions_by_site().keys() & self.sites
+        if known:
+            raise InputError(f"Site {min(known)!r} is already in the federation; add its rows instead.")
         return self.take_in(cohort, **options)
 
     def take_in(
@@ -318,9 +333,10 @@ class Federation:
         respelled: Respelled = "stop",
         dry_run: bool = False,
     ) -> Addition:
-        """Store an export, all of it or none. Sites that the federation lacks join.
+        """Store an export, all of it or none. `run_pending` then trains the shards that it reached.
 
         Args:
+            cohort: the rows. Sites that the federation lacks join, and erased patients are skipped.
             replace_known: a known patient's new rows replace their old ones at that site.
             readmit: take back the patients who had asked to be erased, all or those named.
             respelled: what an id means that matches a stored patient's only loosely, as 7 matches 007:
@@ -328,66 +344,88 @@ class Federation:
             dry_run: only count.
         """
         settings = self.settings.with_sites(cohort)
+        state = self.coordinator.state
         named = set(cohort.sites)
-        if joined := tuple(sorted(named - set(self.sites))):
-            require(settings.method, "join")
+        joined = tuple(sorted(named.difference(self.sites)))
         for name in joined:
-            require_first_account(settings, self.coordinator.state, name)
+            settings.require("join")
+            privacy.require_first_account(settings, state, name)
         if len(joined) < len(named):
-            require(settings.method, "add")
+            settings.require("add")
+        for ticket in self.pending:
+            if ticket.leaving and ticket.site in named:
+                raise InputError(f"The withdrawal of {ticket.site!r} is pending; run `resume` first.")
         open_site = replace(self.open_site, settings=settings)
-        planned, changes, new_stores = plan_intake(cohort, open_site, replace_known, readmit, respelled)
-        planned = replace(planned, joined=joined)
-        arriving = {name: rows.keys for name, rows in new_stores.items()}
-        for name, change in changes.items():
-            arriving.setdefault(name, np.concatenate([NOBODY, *(rows.keys for rows in change.rows.values())]))
-        require_few_sites(
-            settings, arriving, map(open_site, self.stores.site_names()), self.coordinator.state
-        )
+        intake = Intake(cohort, open_site, replace_known, readmit, respelled)
+        privacy.require_few_sites(settings, intake.rows, map(open_site, self.stores.sites), state)
         settings.require_memory()
+        addition = replace(intake.addition, joined=joined)
         if dry_run:
-            return planned
+            return addition
+        with self.transaction():
+            if joined:
+                self.stores.save_settings(settings)
+                self.coordinator.settings = settings
+            return replace(addition, ticket=self._store_intake(intake))
+
+    def _store_intake(self, intake: Intake) -> Ticket:
         ticket = new_ticket()
-        only_joins = bool(new_stores) and not any(change.rows for change in changes.values())
-        if joined:
-            self.stores.save_settings(settings)
-            self.coordinator.settings, self._link = settings, None
-        for name, rows in new_stores.items():
-            with self.stores.create_site(name) as store:
-                site = Site(name, store, settings, self.coordinator.task)
-                site.set_up(rows)
-                for slot in site.slots:
-                    site.note_delivery(slot, ticket, store.rows(slot), Rows.empty(site.task.n_columns))
-        joining = dict.fromkeys(new_stores, ticket if only_joins else new_ticket())
-        notes = (f"Erased patients who were readmitted: {planned.readmitted:,}.",) * bool(planned.readmitted)
-        filed = self._file("join" if only_joins else "add", changes, ticket, notes, joining)
-        return replace(planned, ticket=filed)
+        readmitted = intake.addition.readmitted
+        notes = (f"Erased patients who were readmitted: {readmitted:,}.",) if readmitted else ()
+        new = {
+            name: self.stores.create_site(name, self.settings) for name in intake.rows.keys() - intake.changes
+        }
+        for name, store in new.items():
+            site = Site(name, store, self.settings, self.coordinator.task)
+            site.set_up(intake.rows[name])
+            for slot in () if self.settings.simulated else site.slots:
+                store.note_delivery(slot, ticket, store.rows(slot))
+        if new:
+            self.stores.enlist(new)
+            self._link = None
+        intake.readmit()
+        if new and not any(change.rows for change in intake.changes.values()):
+            return self.coordinator.file(ticket, "join", self._shards_of_sites(new), notes=notes)
+        if new:
+            self.coordinator.file(new_ticket(), "join", self._shards_of_sites(new))
+        return self._file("add", intake.changes, ticket, notes)
 
     def withdraw_site(self, name: str) -> Round:
         """Remove a site with its rows and updates, and aggregate at once."""
-        require(self.settings.method, "withdraw")
+        self.settings.require("withdraw")
         require_sites([name], self.sites)
-        if self.settings.method.pools_sites:
-            change, _ = removal(self.open_site(POOLED), lambda _, rows: rows.sites == name)
-            return self.run_pending([self._file("withdraw", {POOLED: change}).id])
-        notes = self._lost_with(name)
-        if gone := not (isinstance(self.settings.method, RoundsMethod) and self._can_answer(name)):
-            self._delete_site(name)
-        ticket = self.coordinator.withdraw(new_ticket(), name, gone=gone, notes=notes).id
-        self.stores.end(ticket, [])
-        return self.run_pending([ticket])
+        with self.transaction():
+            if self.settings.method.pools_sites:
+                site = self.open_site(POOLED)
+                change, _ = site.plan_removal(
+                    {slot: site.store.rows(slot).sites == name for slot in site.slots}
+                )
+                ticket = self._file("withdraw", {POOLED: change})
+            else:
+                needed = self.settings.method.needs_removed_rows and self._can_answer(name)
+                if not needed:
+                    self._delete_site(name)
+                ticket = self.coordinator.withdraw(name, gone=not needed)
+            return self.run_pending([ticket.id])
 
     def training_rows(self) -> Rows:
-        """All sites' training rows, for scoring a simulation. Patients being erased are left out."""
+        """All sites' training rows, as `score` takes them. Patients being erased are left out."""
         return self._join(Site.training_rows)
 
     def held_out_rows(self) -> Rows:
+        """All sites' rows that are scored instead of trained on."""
         return self._join(Site.held_out_rows)
 
     def evaluate_sites(
         self, model: Model | None = None, sites: Sequence[str] | None = None, max_queries: int | None = None
     ) -> dict[str, Scores | None]:
-        """A Flower `evaluate` round: each site scores a model on its own patients and returns only scores."""
+        """A Flower `evaluate` round: each site scores a model on its own patients and returns only scores.
+
+        Args:
+            model: by default the current one.
+            sites: by default all.
+            max_queries: the most held-out rows that a site scores.
+        """
         chosen = self.sites if sites is None else sites
         return self.coordinator.evaluate(self.link, model or self.require_model(), chosen, max_queries)
 
@@ -400,6 +438,7 @@ class Federation:
         return replay(self.open_site, self.shards)
 
     def close(self) -> None:
+        """Stop what the runtime has started. A `with` block does that too."""
         self._link = None
         self.runtime.close()
 
@@ -412,34 +451,29 @@ class Federation:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_link": None}  # a copy connects anew
 
+    def _file(
+        self, kind: Kind, changes: Mapping[str, SiteChange], name: str = "", notes: tuple[str, ...] = ()
+    ) -> Ticket:
+        shards = [shard for site, change in changes.items() for shard in change.shards(site)]
+        with self.transaction():
+            ticket = self.coordinator.file(name or new_ticket(), kind, shards, notes=notes)
+            for site, change in changes.items():
+                self.open_site(site).file(ticket, change)
+        return ticket
+
     def _delete_site(self, name: str) -> None:
         self._link = None
-        if name in self.stores.site_names():
-            self.stores.destroy_site(name)
+        self.stores.destroy_site(name)
 
     def _can_answer(self, site: str) -> bool:
         return True
 
-    def _lost_with(self, site: str) -> tuple[str, ...]:
-        """What a site's withdrawal may lose, for its receipt."""
-        return ()
+    def _erasures_repeated(self, site: str) -> None:
+        """Called when the user has named patients of that site who must stay out."""
+
+    def _shards_of_sites(self, names: Collection[str]) -> list[ShardId]:
+        return [ShardId(name, number) for name in names for number in range(self.settings.n_shards(name))]
 
     def _join(self, rows_of: Callable[[Site], Rows]) -> Rows:
-        parts = [rows_of(self.open_site(store_name)) for store_name in self.stores.site_names()]
+        parts = [rows_of(self.open_site(name)) for name in self.stores.site_names()]
         return Rows.join([Rows.empty(self.coordinator.task.n_columns), *parts])
-
-    def _file(
-        self,
-        kind: Kind,
-        changes: Mapping[str, SiteChange],
-        ticket: str | None = None,
-        notes: tuple[str, ...] = (),
-        joining: Mapping[str, str] | None = None,
-    ) -> Ticket:
-        filing = Filing(ticket or new_ticket(), kind, self.coordinator.clock(), changes, notes)
-        return file_request(self.coordinator, self.stores, filing, joining or {})
-
-    def _catch_up(self) -> None:
-        file_members(self.coordinator, self.stores)
-        for name in self.stores.site_names():
-            file_open_requests(self.coordinator, self.stores, name, {})

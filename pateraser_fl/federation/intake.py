@@ -1,5 +1,6 @@
 """A new export, whose rows may be for known sites and for new ones."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
@@ -8,15 +9,22 @@ import numpy as np
 
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.ids import clean_id, loose_id
-from pateraser_fl.data.spelling import fold
+from pateraser_fl.data.spelling import fold, listed
 from pateraser_fl.errors import InputError, suggest
-from pateraser_fl.federation.changes import addition
-from pateraser_fl.federation.identity import Respelled, screen
+from pateraser_fl.federation.identity import ErasedIds, Respelled, Screening
 from pateraser_fl.federation.patients import Patient, PatientRef, at_sites, site_spellings
 from pateraser_fl.federation.site import SiteOpener
+from pateraser_fl.learning.model import CLIP
 from pateraser_fl.learning.rows import Rows
+from pateraser_fl.learning.scaling import site_summary
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.records import SiteChange, Ticket
+from pateraser_fl.storage.stores import ANYWHERE
+
+FEWEST_VALUES = 10
+"""Fewer values of a column say too little about its units, and too much about their patients."""
+_NARROWEST = 1 / 16
+"""Values that vary by less than this share of the scale's spread are lost in the mask."""
 
 
 @dataclass(frozen=True)
@@ -45,97 +53,148 @@ class Addition:
     warnings: tuple[str, ...] = ()
 
 
+class Intake:
+    """What an export would change. Making one writes nothing; `Federation.take_in` explains the arguments.
+
+    Attributes:
+        rows: by store, the rows that would be added.
+        changes: by store, the change that adds them, for the stores that exist.
+        addition: the counts.
+    """
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        open_site: SiteOpener,
+        replace_known: bool,
+        readmit: bool | Sequence[PatientRef],
+        respelled: Respelled,
+    ) -> None:
+        if respelled not in get_args(Respelled):
+            raise InputError(f"respelled must be one of {', '.join(get_args(Respelled))}, got {respelled!r}.")
+        settings = open_site.settings
+        groups = {ANYWHERE: np.arange(len(cohort))} if settings.shared_ids else cohort.positions_by_site()
+        named = _named_patients(readmit, cohort, open_site)
+        cohort = replace(cohort, ids=cohort.ids.copy())
+        skipped = np.zeros(len(cohort), bool)
+        readmitted = np.zeros(len(cohort), bool)
+
+        # Find out whom each id stands for.
+        self._screenings: list[tuple[Screening, set[str]]] = []
+        for origin, at in groups.items():
+            ids = cohort.ids[at].tolist()
+            screening = Screening(ids, ErasedIds(open_site, origin), respelled)
+            wanted = _as_exported(named, origin, ids)
+            back = screening.erased if readmit is True else screening.erased & wanted.keys()
+            named -= {patient for id_, patient in wanted.items() if id_ in back}
+            screening.keep_out_all_but(back)
+            self._screenings.append((screening, back))
+            cohort.ids[at] = [screening.renamed.get(id_, id_) for id_ in ids]
+            skipped[at] = [id_ in screening.erased and id_ not in back for id_ in ids]
+            readmitted[at] = [id_ in back for id_ in ids]
+        if named:
+            raise InputError(
+                f"Id {min(named).id!r} is not that of an erased patient in this export; check it, or leave "
+                "it out."
+            )
+
+        # Deal the rows to the stores. A site joins even if all its rows are skipped.
+        names = map(settings.store_name, cohort.positions_by_site())
+        self.rows = dict.fromkeys(names, Rows.empty(open_site.task.n_columns))
+        self.rows |= settings.rows_by_store(cohort.take(~skipped))
+        self.changes: dict[str, SiteChange] = {}
+        returning = settings.row_keys(cohort.take(readmitted))
+        counts = Counter[str]()
+        for name, rows in self.rows.items():
+            known = rows.belongs_to(returning)
+            if name in open_site.stores.sites:
+                site = open_site(name)
+                self.changes[name], old = site.plan_addition(rows, replace_known)
+                counts.update(replaced=old.n_patients, replaced_rows=len(old))
+                for at in site.find(rows.keys).values():
+                    known[at] = True
+            counts.update(new=int(np.sum(rows.first_rows & ~known)))
+        self.addition = Addition(
+            ticket=None,
+            added=sum(map(len, self.rows.values())),
+            skipped=int(skipped.sum()),
+            readmitted=len(set(returning.tolist())),
+            warnings=tuple(warning for screening, _ in self._screenings for warning in screening.warnings),
+            **counts,  # type: ignore[arg-type]
+        )
+
+    def readmit(self) -> None:
+        """Take the patients who come back off the lists of erased patients."""
+        for screening, ids in self._screenings:
+            if ids:
+                screening.readmit(ids)
+
+
 def at_known_sites(cohort: Cohort, present: list[str], former: Iterable[str], *, join: bool) -> Cohort:
     """The cohort with each site spelled as it is or was in the federation, whatever its case.
 
     An unknown site is refused unless it may `join`: a misspelt name would bring its erased patients back.
     """
-    spelling, sites = site_spellings([*former, *present]), cohort.sites.copy()
+    spellings = site_spellings([*former, *present])
+    sites = cohort.sites.copy()
     for name, at in cohort.positions_by_site().items():
-        sites[at] = own = spelling.get(name) or spelling.get(fold(name)) or name
+        own = spellings.get(name) or spellings.get(fold(name)) or name
         if own not in present and not join:
             raise InputError(
                 f"There is no site {name!r} (name the rows' site with --site-name, or let it join with "
                 f"--new-site); {suggest(name, present)}"
             )
+        sites[at] = own
     return replace(cohort, sites=sites)
 
 
-def plan_intake(
-    cohort: Cohort,
-    open_site: SiteOpener,
-    replace_known: bool,
-    readmit: bool | Sequence[PatientRef],
-    respelled: Respelled,
-) -> tuple[Addition, dict[str, SiteChange], dict[str, Rows]]:
-    """The counts, the change at each store, and the rows of the stores to be made. Nothing is written."""
-    if respelled not in get_args(Respelled):
-        raise InputError(f"respelled must be one of {', '.join(get_args(Respelled))}, got {respelled!r}.")
-    settings, present = open_site.settings, open_site.stores.site_names()
-    groups = {"": np.arange(len(cohort))} if settings.shared_ids else cohort.positions_by_site()
-    named = _to_readmit(readmit, cohort, settings)
-    ids, kept, back = cohort.ids.copy(), np.ones(len(cohort), bool), np.zeros(len(cohort), bool)
-    changes: dict[str, SiteChange] = {}
-    warnings: list[str] = []
-    for origin, at in groups.items():
-        given, wanted = ids[at].tolist(), _spellings(named, origin, ids[at].tolist())
-        found = screen(given, origin, open_site, lambda one: readmit is True or one in wanted, respelled)  # noqa: B023
-        for one in [one for one in wanted if one in found.readmitted]:
-            named.discard(wanted[one])
-        ids[at] = [found.renamed.get(one, one) for one in given]
-        kept[at], back[at] = (
-            [one not in found.skipped for one in given],
-            [one in found.readmitted for one in given],
-        )
-        warnings += found.warnings
-        holders = {site.name for site in open_site.holding(origin)} | set(
-            map(settings.store_name, cohort.sites[at])
-        )
-        for name in holders if found.readmitted else ():
-            cleared = np.concatenate([changes.get(name, SiteChange()).readmitted, found.cleared])
-            changes[name] = SiteChange(readmitted=cleared)
-    for patient in sorted(named):
+def require_within_scale(cohort: Cohort, settings: Settings) -> None:
+    """Refuse a site whose rows the scale would blot out: a number is mostly clipped, or hardly varies."""
+    if not settings.method.uses_scale:
+        return
+    schema = settings.schema
+    scale = schema.scale
+    own = site_summary(cohort.features, schema.binary)
+    with np.errstate(over="ignore"):
+        clipped = np.sum(np.abs(cohort.features - scale.centre) > CLIP * scale.spread, axis=0)
+    narrow = (own.spread > 0) & (own.spread < _NARROWEST * scale.spread)
+    far = ~schema.binary & (own.observed >= FEWEST_VALUES) & (narrow | (clipped > own.observed / 2))
+    if far.any():
+        first, *others = np.flatnonzero(far)
+        also = f" (also far: {listed([schema.feature_names[at] for at in others])})" if others else ""
         raise InputError(
-            f"Id {patient.id!r} is not that of an erased patient in this export; check it, or leave it out."
+            f"These rows lie far outside the federation's scale: {schema.feature_names[first]} is about "
+            f"{own.centre[first]:.3g} ± {own.spread[first]:.3g} here, and {scale.centre[first]:.3g} ± "
+            f"{scale.spread[first]:.3g} in the scale{also}. If the units differ, convert them; if the first "
+            "rows were made up or untypical, set the federation up again with --range; if these patients "
+            "really differ that much, give --outside-scale."
         )
-    cohort = replace(cohort, ids=ids)
-    returned = settings.row_keys(cohort.take(back))
-    rows = settings.rows_by_store(cohort.take(kept))
-    for name in map(settings.store_name, cohort.positions_by_site()):  # also where every row is skipped
-        rows.setdefault(name, Rows.empty(open_site.task.n_columns))
-    new = replaced = replaced_rows = 0
-    for name, part in rows.items():
-        known = part.belongs_to(returned)
-        if name in present:
-            change, old = addition(open_site(name), part, replace_known)
-            changes[name] = replace(change, readmitted=changes.get(name, change).readmitted)
-            replaced, replaced_rows = replaced + old.n_patients, replaced_rows + len(old)
-            for at in open_site(name).find(part.keys).values():
-                known[at] = True
-        changes.setdefault(name, SiteChange())
-        new += int(np.count_nonzero(part.first_rows & ~known))
-    counts = sum(map(len, rows.values())), int(np.count_nonzero(~kept)), new, replaced, replaced_rows
-    planned = Addition(None, *counts, len(set(returned.tolist())), warnings=tuple(warnings))
-    return planned, changes, {name: part for name, part in rows.items() if name not in present}
 
 
-def _to_readmit(readmit: bool | Sequence[PatientRef], cohort: Cohort, settings: Settings) -> set[Patient]:
-    """The named patients. A bare id means the one site at which the export has it."""
-    named, sites = set(), sorted(cohort.positions_by_site())
-    for one in (
-        () if isinstance(readmit, bool) else [readmit] if isinstance(readmit, str | Patient) else readmit
-    ):
-        having = sorted(set(cohort.sites[cohort.ids == clean_id(one)])) if isinstance(one, str) else []
-        (patient,) = at_sites(
-            [Patient(having[0], str(one)) if len(having) == 1 else one], settings, having or sites
+def _named_patients(
+    readmit: bool | Sequence[PatientRef], cohort: Cohort, open_site: SiteOpener
+) -> set[Patient]:
+    """The patients whom `readmit` names. A bare id means the one site at which the export has it."""
+    if isinstance(readmit, bool):
+        return set()
+    settings = open_site.settings
+    named = set()
+    for reference in [readmit] if isinstance(readmit, str | Patient) else readmit:
+        having = (
+            sorted(set(cohort.sites[cohort.ids == clean_id(reference)])) if isinstance(reference, str) else []
         )
-        named.add(patient._replace(site="") if settings.shared_ids else patient)
+        if len(having) == 1:
+            reference = Patient(having[0], str(reference))
+        (patient,) = at_sites([reference], settings, having or sorted(cohort.positions_by_site()))
+        named.add(patient._replace(site=ANYWHERE) if settings.shared_ids else patient)
     return named
 
 
-def _spellings(named: set[Patient], origin: str, ids: list[str]) -> dict[str, Patient]:
+def _as_exported(named: set[Patient], origin: str, ids: list[str]) -> dict[str, Patient]:
     """How the export spells each patient named at that site: as named if it can, or else loosely."""
-    here = {one.id: one for one in named if one.site == origin}
-    exact = {id_: here[id_] for id_ in here.keys() & set(ids)}
-    loose = {loose_id(id_): one for id_, one in here.items() if id_ not in exact}
-    return exact | {id_: loose[form] for id_ in (ids if loose else ()) if (form := loose_id(id_)) in loose}
+    here = {patient.id: patient for patient in named if patient.site == origin}
+    found = {id_: here.pop(id_) for id_ in here.keys() & ids}
+    loose = {loose_id(id_): patient for id_, patient in here.items()}
+    if loose:
+        found |= {id_: loose[loose_id(id_)] for id_ in ids if loose_id(id_) in loose}
+    return found

@@ -1,8 +1,7 @@
 """From the ids that a user gives to the shards that hold those patients."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,10 +13,11 @@ from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.federation.identity import ErasedIds
 from pateraser_fl.federation.site import SiteOpener
 from pateraser_fl.settings import Settings
+from pateraser_fl.storage.stores import ANYWHERE
 
 
 class Patient(NamedTuple):
-    """An id at a site, which cannot be misread as `SITE:ID` text can."""
+    """An `id` at a `site`, which cannot be misread as `SITE:ID` text can."""
 
     site: str
     id: str
@@ -37,9 +37,10 @@ class Standing(NamedTuple):
     """What a federation knows of an id.
 
     Attributes:
+        state: "pending" means that the erasure is filed and has no receipt yet.
         exact: False if it matches only loosely, as 7 matches 007.
-        stored_as: the id of a stored patient, as the site spells it.
-        stores: where that was found.
+        stored_as: the id of a stored patient who matches loosely, as the site spells it.
+        stores: the sites at which that was found.
     """
 
     state: Literal["stored", "pending", "erased", "unknown"]
@@ -53,107 +54,94 @@ def locate(patients: Sequence[PatientRef], open_site: SiteOpener, *, distinct: b
 
     A patient who is named twice counts once, or is refused if they must be `distinct`.
     """
-    require_some(patients)
-    patients = [as_meant(one, open_site) for one in patients]
-    places, identities = find(patients, open_site)
-    for at in np.flatnonzero(identities == 0).tolist():
-        raise refusal(patients[at], standing(patients[at], open_site))
-    if distinct and len(again := np.delete(np.arange(len(patients)), np.unique(identities, True)[1])):
-        raise InputError(
-            f"Patient {str(patients[again[0]])!r} is named twice, and would be already erased the second "
-            "time; name each patient once."
-        )
+    patients = resolved(patients, open_site)
+    places, found = find(patients, open_site)
+    seen = set()
+    for patient in patients:
+        if patient not in found:
+            raise _refusal(patient, standing(patient, open_site))
+        if distinct and found[patient] in seen:
+            raise InputError(
+                f"Patient {str(patient)!r} is named twice, and would be already erased the second time; "
+                "name each patient once."
+            )
+        seen.add(found[patient])
     return places
 
 
-def find(patients: Sequence[PatientRef], open_site: SiteOpener) -> tuple[Places, Keys]:
-    """The places of those who are stored, and for each reference a number for its patient; 0 for none.
+def find(patients: Sequence[PatientRef], open_site: SiteOpener) -> tuple[Places, dict[PatientRef, Patient]]:
+    """The places of those who are stored, and the patient for whom each of their references stands.
 
-    The first search is the quick one: `SITE:ID` opens only that site's store.
+    The first search is the quick one: `SITE:ID` reads only that site's store.
     """
-    places: dict[str, dict[int, list[Keys]]] = {}
-    identities, left = np.zeros(len(patients), np.uint64), np.arange(len(patients))
+    places: Places = {}
+    found: dict[PatientRef, Patient] = {}
     for thorough in (False, True):
-        for origin, (asked, ids) in _searches(
-            [patients[at] for at in left.tolist()], open_site, thorough
-        ).items():
-            keys, same = open_site.settings.keys(ids, origin), list(map(clean_id, ids))
-            whose = keys if same == ids else open_site.settings.keys(same, origin)
-            by_count: dict[int, dict[int, Ints]] = {}  # sites with as many shards look in the same slots
+        missing = [patient for patient in patients if patient not in found]
+        for origin, spellings in _searches(missing, open_site, thorough).items():
+            keys = open_site.settings.keys([id_ for id_, _ in spellings], origin)
+            candidates: dict[int, dict[int, Ints]] = {}  # sites with as many shards look in the same slots
             for site in open_site.holding(origin):
-                if site.n_shards not in by_count:
-                    by_count[site.n_shards] = site.candidates(keys)
-                for slot, at in site.find(keys, by_count[site.n_shards]).items():
-                    which = left[asked[at]]
-                    clash = (identities[which] != 0) & (identities[which] != whose[at])
-                    identities[which] = whose[at]
-                    if (clash := clash | (identities[which] != whose[at])).any():
-                        raise InputError(
-                            f"Id {str(patients[which[clash][0]])!r} names more than one patient; write "
-                            "SITE:ID, or set up with --shared-ids if an id is the same patient at every site."
-                        )
-                    places.setdefault(site.name, {}).setdefault(slot, []).append(keys[at])
-        if not len(left := np.flatnonzero(identities == 0)):
-            break
-    joined = {
-        name: {slot: np.concatenate(one) for slot, one in slots.items()} for name, slots in places.items()
-    }
-    return joined, identities
+                if site.n_shards not in candidates:
+                    candidates[site.n_shards] = site.candidates(keys)
+                for slot, at in site.find(keys, candidates[site.n_shards]).items():
+                    slots = places.setdefault(site.name, {})
+                    slots[slot] = np.concatenate([slots[slot], keys[at]]) if slot in slots else keys[at]
+                    for id_, reference in map(spellings.__getitem__, at.tolist()):
+                        patient = Patient(origin, clean_id(id_))
+                        if found.setdefault(reference, patient) != patient:
+                            raise InputError(
+                                f"Id {str(reference)!r} names more than one patient; write SITE:ID, or set "
+                                "up with --shared-ids if an id is the same patient at every site."
+                            )
+    return places, found
 
 
 def standing(patient: PatientRef, open_site: SiteOpener) -> Standing:
     """Whether the patient is stored, being erased, erased or unknown. An exact match outranks a loose one."""
-    patient = as_meant(patient, open_site)
-    if places := find([patient], open_site)[0]:
+    patients = resolved([patient], open_site)
+    places, _ = find(patients, open_site)
+    if places:
         return Standing("stored", stores=tuple(places))
-    searches = _searches([patient], open_site, True)
     for exact in (True, False):  # a loose search reads all the rows of the sites
-        found = [
-            one for origin, (_, ids) in searches.items() for one in _matches(origin, ids, open_site, exact)
-        ]
-        if found:
-            return min(found, key=lambda one: one.state != "pending")
+        matches = []
+        for origin, spellings in _searches(patients, open_site, True).items():
+            ids = [id_ for id_, _ in spellings]
+            erased = ErasedIds(open_site, origin)
+            stores = tuple(site.name for site in open_site.holding(origin))
+            if erased.among(ids, loosely=not exact):
+                pending = erased.pending(ids, loosely=not exact)
+                matches.append(Standing("pending" if pending else "erased", exact, "", stores))
+            elif not exact:
+                matches += [Standing("stored", False, id_, stores) for id_ in _like(ids, origin, open_site)]
+        if matches:
+            return min(matches, key=lambda match: match.state != "pending")
     return Standing("unknown")
 
 
-def _matches(origin: str, ids: list[str], open_site: SiteOpener, exact: bool) -> Iterator[Standing]:
-    erased, stores = ErasedIds(open_site, origin), tuple(site.name for site in open_site.holding(origin))
-    if erased.among(ids, loosely=not exact):
-        yield Standing("pending" if erased.pending(ids, loosely=not exact) else "erased", exact, "", stores)
-    elif not exact:
-        for one in _stored_like(origin, ids, open_site):
-            yield Standing("stored", False, one, stores)
+def lookalikes(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[str]:
+    """The ids of other stored patients that match those loosely. This reads all the rows of their sites."""
+    found: list[str] = []
+    for origin, spellings in _searches(patients, open_site, False).items():
+        ids = {id_ for id_, _ in spellings}
+        found += set(_like(ids, origin, open_site)) - ids
+    return sorted(found)
 
 
-def _stored_like(origin: str, ids: list[str], open_site: SiteOpener) -> list[str]:
-    forms = set(map(loose_id, ids))
-    return [one for site in open_site.holding(origin) for one in site.ids_like(forms, origin)]
-
-
-def refusal(patient: PatientRef, known: Standing) -> InputError:
-    """Why a patient who was not found cannot be erased."""
-    name, how = repr(str(patient)), "" if known.exact else " under another spelling"
-    return InputError(
-        {
-            "pending": f"The erasure of patient {name} is already filed{how}; run what is pending.",
-            "erased": f"Patient {name} is already erased{how}; leave the id out.",
-            "stored": f"There is no patient {name}, but there is {known.stored_as!r}, which differs only in "
-            "case or in how a number is written; give that id if it is the one.",
-            "unknown": f"There is no patient {name}; check the id. Rows without a label are not kept: "
-            "`erase --absent` keeps out someone who has none.",
-        }[known.state]
-    )
-
-
-def require_some(patients: Sequence[PatientRef]) -> None:
+def resolved(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[PatientRef]:
+    """One or more references. A line of a file of ids is taken as written if a patient has that id."""
     if not patients:
         raise InputError("Name at least one patient.")
-
-
-def named_sites(patients: Sequence[PatientRef], sites: Collection[str]) -> set[str] | None:
-    """The sites that the references name; None if one of them could be at any site."""
-    each = [{site for site, _ in _readings(one) if site in sites} for one in patients]
-    return {site for named in each for site in named if site is not None} if all(each) else None
+    meant = []
+    for patient in patients:
+        if isinstance(patient, ListedId):
+            known = standing(patient.as_written, open_site)
+            meant.append(patient.as_written if known.exact and known.state != "unknown" else str(patient))
+        elif isinstance(patient, str | Patient):
+            meant.append(patient)
+        else:
+            raise InputError(f"A patient id is text, got {patient!r}; write {str(patient)!r}.")
+    return meant
 
 
 def at_sites(patients: Sequence[PatientRef], settings: Settings, likely: Sequence[str]) -> list[Patient]:
@@ -161,20 +149,21 @@ def at_sites(patients: Sequence[PatientRef], settings: Settings, likely: Sequenc
 
     A bare id is at the one `likely` site.
     """
-    placed, sites = [], site_spellings([*settings.shards, *likely])
-    for one in patients:
-        readings = [(site, id_) for site, id_ in _readings(one) if site is not None]
-        named = [
-            Patient(own, id_) for site, id_ in readings if (own := sites.get(site) or sites.get(fold(site)))
-        ]
-        if readings and not named:
-            raise InputError(
-                f"There is no site {readings[0][0]!r}; {suggest(readings[0][0], settings.shards)}"
-            )
-        if not named and len(likely) != 1 and not settings.shared_ids:
-            raise InputError(f"Id {one!r} could be at any site; write SITE:ID.")
-        site, id_ = named[0] if named else (next(iter(likely), ""), str(one))
-        placed.append(Patient(site, clean_id(id_)))
+    sites = site_spellings([*settings.shards, *likely])
+    placed = []
+    for patient in patients:
+        readings = _with_site(patient)
+        named = [(sites.get(site) or sites.get(fold(site)), id_) for site, id_ in readings]
+        known = [Patient(site, clean_id(id_)) for site, id_ in named if site]
+        if known:
+            placed.append(known[0])
+        elif readings:
+            site = readings[0].site
+            raise InputError(f"There is no site {site!r}; {suggest(site, settings.shards)}")
+        elif len(likely) == 1 or settings.shared_ids:
+            placed.append(Patient(next(iter(likely), ""), clean_id(str(patient))))
+        else:
+            raise InputError(f"Id {patient!r} could be at any site; write SITE:ID.")
     return placed
 
 
@@ -183,65 +172,58 @@ def site_spellings(names: Sequence[str]) -> dict[str, str]:
     return {fold(name): name for name in names} | {name: name for name in names}
 
 
-def lookalikes(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[str]:
-    """The ids of other stored patients that match those loosely. This reads all the rows of their sites."""
-    found: list[str] = []
-    for origin, (_, ids) in _searches(patients, open_site, False).items():
-        found += set(_stored_like(origin, ids, open_site)) - set(ids)
-    return sorted(found)
-
-
-def as_meant(line: PatientRef, open_site: SiteOpener) -> PatientRef:
-    """A line of a file of ids as it is written, if a patient has that id; see `ListedId`."""
-    if not isinstance(line, ListedId):
-        return line
-    known = standing(line.as_written, open_site)
-    return line.as_written if known.exact and known.state != "unknown" else str(line)
-
-
 def _searches(
     patients: Sequence[PatientRef], open_site: SiteOpener, thorough: bool
-) -> dict[str, tuple[Ints, list[str]]]:
-    """For each site, every id that a reference may stand for there, with the reference's position.
+) -> dict[str, list[tuple[str, PatientRef]]]:
+    """For each site, every id that a reference may stand for there, with that reference.
 
-    Unless `thorough`, text that names a site is looked for at that site alone. An older store may hold one
-    patient as both 17 and 17.0, and there both are always looked for.
+    Unless `thorough`, text that names a site is looked for at that site alone. Where ids were not screened,
+    one patient may be both 17 and 17.0, and both are always looked for.
     """
-    settings, floats = open_site.settings, thorough or open_site.stores.may_hold_floats
-    asked: defaultdict[str | None, list[int]] = defaultdict(list)  # None for ids that may be anywhere
-    ids: defaultdict[str | None, list[str]] = defaultdict(list)
-    for at, one in enumerate(patients):
-        readings = _readings(one)
-        if len(readings) > 1 and not thorough:
-            named = [(site, id_) for site, id_ in readings if site in settings.shards]
-            readings = [*named, *((site, str(one)) for site, _ in named)] or readings
+    settings = open_site.settings
+    floats = thorough or open_site.stores.unscreened_ids
+    wanted = defaultdict[str, list[tuple[str, PatientRef]]](list)
+    for patient in patients:
+        readings = [reading for reading in _with_site(patient) if reading.site in settings.shards]
+        if isinstance(patient, str):  # the whole text may be an id
+            sites = [site for site, _ in readings] if readings and not thorough else [ANYWHERE]
+            readings += [Patient(site, patient) for site in sites]
         for site, id_ in readings:
             clean = clean_id(id_)
-            for spelling in {id_, clean, *as_floats(clean)} if floats else {id_, clean}:
-                asked[site].append(at)
-                ids[site].append(spelling)
-    known = [site for site in asked if site is not None and site in settings.shards]
-    searched: dict[str, list[str | None]]
-    if settings.shared_ids:
-        searched = {"": [None, *known]}
-    else:
-        searched = {site: [None, site] for site in (settings.shards if None in asked else known)}
-    return {
-        site: (
-            np.fromiter(chain.from_iterable(asked[group] for group in groups), np.int64),
-            list(chain.from_iterable(ids[group] for group in groups)),
-        )
-        for site, groups in searched.items()
-    }
+            spellings = {id_, clean, *as_floats(clean)} if floats else {id_, clean}
+            wanted[ANYWHERE if settings.shared_ids else site] += [(one, patient) for one in spellings]
+    if settings.shared_ids or ANYWHERE not in wanted:
+        return wanted
+    return {site: wanted[ANYWHERE] + wanted[site] for site in settings.shards}
 
 
-def _readings(patient: PatientRef) -> list[tuple[str | None, str]]:
-    """Text as a bare id, and as `SITE:ID` at each of its colons."""
+def _with_site(patient: PatientRef) -> list[Patient]:
+    """The readings that name a site: text is read as `SITE:ID` at each of its colons."""
     if isinstance(patient, Patient):
         return [patient]
-    if not isinstance(patient, str):
-        raise InputError(f"A patient id is text, got {patient!r}; write {str(patient)!r}.")
-    if ":" not in patient:
-        return [(None, patient)]
-    cuts = [(patient[:cut], patient[cut + 1 :]) for cut, sign in enumerate(patient) if sign == ":"]
-    return [(None, patient), *((one, id_) for site, id_ in cuts for one in {site, tidy(site)})]
+    parts = patient.split(":")
+    readings = []
+    for cut in range(1, len(parts)):
+        site = ":".join(parts[:cut])
+        readings += [Patient(spelling, ":".join(parts[cut:])) for spelling in {site, tidy(site)}]
+    return readings
+
+
+def _like(ids: Iterable[str], origin: str, open_site: SiteOpener) -> list[str]:
+    forms = set(map(loose_id, ids))
+    return [id_ for site in open_site.holding(origin) for id_ in site.ids_like(forms, origin)]
+
+
+def _refusal(patient: PatientRef, known: Standing) -> InputError:
+    """Why a patient who was not found cannot be erased."""
+    name = repr(str(patient))
+    how = "" if known.exact else " under another spelling"
+    reasons = {
+        "pending": f"The erasure of patient {name} is already filed{how}; run what is pending.",
+        "erased": f"Patient {name} is already erased{how}; leave the id out.",
+        "stored": f"There is no patient {name}, but there is {known.stored_as!r}, which differs only in "
+        "case or in how a number is written; give that id if it is the one.",
+        "unknown": f"There is no patient {name}; check the id. Rows without a label are not kept: "
+        "`erase --absent` keeps out someone who has none.",
+    }
+    return InputError(reasons[known.state])

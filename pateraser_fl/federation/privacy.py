@@ -5,13 +5,14 @@ A simulation has no guarantee, since its noise follows from the seed, so nothing
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pateraser_fl.arrays import NOBODY, Bools, Keys
 from pateraser_fl.data.spelling import listed
 from pateraser_fl.errors import InputError
+from pateraser_fl.federation.site import Site
+from pateraser_fl.learning.rows import Rows, Selection
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.learning.update import Update
 from pateraser_fl.methods.method import Method
@@ -19,9 +20,6 @@ from pateraser_fl.methods.private.method import INFERRED_SCHEMA, Private
 from pateraser_fl.methods.private.versions import ended_versions
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.records import CoordinatorState, Receipt
-
-if TYPE_CHECKING:
-    from pateraser_fl.federation.site import Site
 
 _NOTICE_SHARE = 0.2
 """Notice is given once no more than this share of a shard's releases is left."""
@@ -53,7 +51,10 @@ def require_first_account(settings: Settings, state: CoordinatorState, site: str
 
 
 def require_few_sites(
-    settings: Settings, arriving: Mapping[str, Keys], sites: "Iterable[Site]", state: CoordinatorState
+    settings: Settings,
+    arriving: Mapping[str, Rows | Selection],
+    sites: Iterable[Site],
+    state: CoordinatorState,
 ) -> None:
     """Refuse rows that would give a patient an account at more sites than the noise pays for.
 
@@ -61,17 +62,17 @@ def require_few_sites(
     it, so it counts for everyone.
 
     Args:
-        arriving: the patient keys of the new rows, by site.
+        arriving: the new rows, by site.
         sites: the sites that the federation has now.
     """
     method = _protecting(settings)
     if method is None or not settings.shared_ids:
         return
-    keys = np.unique(np.concatenate([NOBODY, *arriving.values()]))
+    keys = np.unique(np.concatenate([NOBODY, *(rows.keys for rows in arriving.values())]))
     before = {site.name: _has_held(site, keys) for site in sites}
     after = {name: held.copy() for name, held in before.items()}
-    for name, own in arriving.items():
-        after.setdefault(name, np.zeros(len(keys), bool))[keys.searchsorted(own)] = True
+    for name, rows in arriving.items():
+        after.setdefault(name, np.zeros(len(keys), bool))[keys.searchsorted(rows.keys)] = True
     withdrawn = sorted(_withdrawn_sites(state))
     accounts = np.sum(list(after.values()), axis=0)
     grows = accounts > np.sum(list(before.values()), axis=0)
@@ -100,9 +101,9 @@ def account_notices(method: Method, updates: Mapping[ShardId, Update | None]) ->
         return []
     ended = sorted(shard for shard, update in updates.items() if update is None)
     left = {
-        shard: int(update.extra["releases_left"])
+        shard: int(update.arrays["releases_left"])
         for shard, update in updates.items()
-        if update is not None and "releases_left" in update.extra
+        if update is not None and "releases_left" in update.arrays
     }
     ending = sorted(
         (count, shard) for shard, count in left.items() if count <= _NOTICE_SHARE * method.releases
@@ -135,7 +136,7 @@ def _withdrawn_sites(state: CoordinatorState) -> set[str]:
     return {shard.site for shards in asked for shard in shards} - {shard.site for shard in state.shards}
 
 
-def _has_held(site: "Site", keys: Keys) -> Bools:
+def _has_held(site: Site, keys: Keys) -> Bools:
     """Which of those patients the site's shards hold, or held before an erasure or a removal."""
     held = np.zeros(len(keys), bool)
     for slot, at in site.candidates(keys).items():

@@ -2,40 +2,39 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pateraser_fl.arrays import NOBODY, Arrays, Bools, Ints, Keys
 from pateraser_fl.data.ids import loose_id
-from pateraser_fl.errors import InputError, PatEraserError
+from pateraser_fl.errors import InputError
+from pateraser_fl.federation.messages import Cause, RefusalError
+from pateraser_fl.learning.determinism import one_blas_thread, shard_by_hash
 from pateraser_fl.learning.rows import Rows, Selection, grouped
-from pateraser_fl.learning.shard import Shard, ShardId, Task, shard_by_hash
-from pateraser_fl.learning.threads import one_blas_thread
+from pateraser_fl.learning.shard import Shard, ShardId, Task
 from pateraser_fl.learning.update import Update
 from pateraser_fl.methods.registry import method_name
 from pateraser_fl.settings import Settings
-from pateraser_fl.storage.records import Filing, Progress, Request, SiteChange
-from pateraser_fl.storage.stores import HELD_OUT, UNASSIGNED, SiteStore, Stores
+from pateraser_fl.storage.records import Progress, SiteChange, Ticket
+from pateraser_fl.storage.stores import ANYWHERE, HELD_OUT, UNASSIGNED, SiteStore, Stores
 
-
-class RefusalError(PatEraserError):
-    """A client will not answer. The text is sent to the server, so it must hold no patient's data."""
+LOOSE = "\0"
+"""Marks the loose form of an id, which no id can start with, so that its key is nobody's."""
 
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """One store of rows, with the rules for filing requests against it and for training its shards.
+    """One store of rows, with the rules for changing them and for training its shards.
 
-    Rows lie in slots: one for each shard, `HELD_OUT` and `UNASSIGNED`. A deployed hospital has a `secret`,
-    which it adds to the key of its mask.
+    Rows lie in slots: one for each shard, `HELD_OUT` and `UNASSIGNED`. The `plan_` methods only work out a
+    change, which `file` stores.
     """
 
     name: str
     store: SiteStore
     settings: Settings
     task: Task
-    secret: bytes = field(default=b"", repr=False, kw_only=True)
 
     @property
     def n_shards(self) -> int:
@@ -51,17 +50,14 @@ class Site:
 
     def set_up(self, rows: Rows | Selection) -> None:
         """Fill an empty store: hold some patients out, and partition the rest."""
-        with self.store.transaction():
-            if self.settings.method.overrides("partition"):
-                self._partition(rows)
-                return
+        method = self.settings.method
+        if method.partitions_by_hash:
             groups = grouped(self.slots_by_hash(rows.keys) - HELD_OUT, self.n_shards + 1)
             for slot, at in enumerate(groups, HELD_OUT):
                 self.store.put_rows(slot, rows.take(at))
-
-    def _partition(self, rows: Rows | Selection) -> None:
-        method, held = self.settings.method, self.settings.held_out(rows.keys)
-        training = rows.take(~held)
+            return
+        held_out = self.settings.held_out(rows.keys)
+        training = rows.take(~held_out)
         with one_blas_thread():
             parts = method.partition(training, self.n_shards, self.task) if len(training) else []
         if len(parts) > self.n_shards:
@@ -69,80 +65,110 @@ class Site:
                 f"Method {method_name(method)} made {len(parts)} shards at {self.name}, where there are "
                 f"{self.n_shards}; raise --shards."
             )
-        left = np.ones(len(training), bool)
+        unassigned = np.ones(len(training), bool)
         for number, part in enumerate(parts):
-            left[part.positions] = False
+            unassigned[part.positions] = False
             self.store.put_rows(number, training.take(part.positions))
             self.store.put_memory(number, part.memory)
-        self.store.put_rows(HELD_OUT, rows.take(held))
-        self.store.put_rows(UNASSIGNED, training.take(left))
+        self.store.put_rows(HELD_OUT, rows.take(held_out))
+        self.store.put_rows(UNASSIGNED, training.take(unassigned))
+
+    def slots_by_hash(self, keys: Keys) -> Ints:
+        """Where new patients go."""
+        numbers = shard_by_hash(keys, self.n_shards)
+        if not self.settings.test_share:
+            return numbers
+        return np.where(self.settings.held_out(keys), HELD_OUT, numbers)
 
     def candidates(self, keys: Keys) -> dict[int, Ints]:
         """For each slot that could hold any of those patients, their positions in `keys`."""
-        if self.settings.method.overrides("partition"):
+        if not self.settings.method.partitions_by_hash:
             return dict.fromkeys(self.slots, np.arange(len(keys)))
         slots = self.slots_by_hash(keys)
-        return {slot: np.flatnonzero(slots == slot) for slot in sorted(set(slots.tolist()))}
+        return {slot: (slots == slot).nonzero()[0] for slot in sorted(set(slots.tolist()))}
 
     def find(self, keys: Keys, candidates: Mapping[int, Ints] | None = None) -> dict[int, Ints]:
         """The `candidates` that are really there. Patients whose erasure is filed are not found."""
         found = {}
-        for slot, at in (self.candidates(keys) if candidates is None else candidates).items():
+        for slot, at in (candidates or self.candidates(keys)).items():
             held = at[self.store.rows(slot).holds(keys[at])]
-            if len(held) and len(live := held[~self.store.erased(keys[held])]):
-                found[slot] = live
+            if len(held):
+                held = held[~self.store.erased(keys[held])]
+            if len(held):
+                found[slot] = held
         return found
 
     def ids_like(self, forms: Collection[str], origin: str) -> list[str]:
         """The ids of that site's stored patients whose `loose_id` is among the forms. It reads every row."""
-        return [one for one in dict.fromkeys(self.row_ids(origin)) if loose_id(one) in forms]
+        return [id_ for id_ in dict.fromkeys(self.row_ids(origin)) if loose_id(id_) in forms]
 
     def row_ids(self, origin: str) -> list[str]:
         """The id of each stored row whose patient could be from that site."""
-        both, shared = (self.training_rows(), self.held_out_rows()), self.settings.shared_ids
-        return np.concatenate([one.ids if shared else one.ids[one.sites == origin] for one in both]).tolist()
+        ids = []
+        for rows in (self.training_rows(), self.held_out_rows()):
+            ids += (rows.ids if self.settings.shared_ids else rows.ids[rows.sites == origin]).tolist()
+        return ids
 
-    def file(self, filing: Filing, change: SiteChange) -> list[ShardId]:
-        """Store a request's change, once, and return the shards that must train again.
+    def plan_erasure(self, found: Mapping[int, Keys]) -> SiteChange:
+        """Erase the patients in those slots, and keep them out under any spelling of their ids."""
+        erased = []
+        for slot, keys in found.items():
+            rows = self.store.rows(slot)
+            at = rows.keys.searchsorted(keys)
+            origins = rows.sites[at]
+            for origin in set(origins):
+                erased.append(erasure_keys(self.settings, rows.ids[at[origins == origin]], origin))
+        return SiteChange(erasing=found, erased=np.concatenate(erased))
 
-        Rows to erase wait for their client, unless they are in no shard.
-        """
-        store, ticket = self.store, filing.ticket
-        shards = {
-            slot: change.erasing.get(slot, NOBODY) for slot in (*change.erasing, *change.rows) if slot >= 0
-        }
-        with store.transaction():
-            if not store.has_filed(ticket):
-                store.set_erased(change.readmitted, False)
-                store.set_erased(change.erased, True)
-                for slot in change.erasing.keys() - shards.keys():
-                    rows, keys = store.rows(slot), change.erasing[slot]
-                    self._put_rows(slot, rows.take(~rows.belongs_to(keys)), keys)
-                for slot, rows in change.rows.items():
-                    if filing.kind == "add":
-                        self.note_delivery(slot, ticket, rows, store.rows(slot))
-                    self._put_rows(slot, rows)
-                for slot, memory in change.memory.items():
-                    store.put_memory(slot, memory)
-                for slot, keys in shards.items():
-                    store.put_request(Request(ticket, filing.kind, slot, keys, filing.filed))
-                store.mark_filed(ticket)
-        return [ShardId(self.name, slot) for slot in shards]
+    def plan_addition(self, rows: Rows, replace_known: bool) -> tuple[SiteChange, Rows]:
+        """Add rows: a known patient's to their slot, a new one's by hash. Also the rows that they replace."""
+        found = self.find(rows.keys)
+        slots = self.slots_by_hash(rows.keys)
+        unknown = np.ones(len(rows), bool)
+        for at in found.values():
+            unknown[at] = False
+        changed = {}
+        replaced = []
+        for slot in sorted({*found, *slots[unknown].tolist()}):
+            goes_here = unknown & (slots == slot)
+            goes_here[found.get(slot, [])] = True
+            old = self.store.rows(slot)
+            new = rows.take(goes_here)
+            outdated = _same_record(old, new) & replace_known
+            changed[slot] = Rows.join([old.take(~outdated), new])
+            replaced.append(old.take(outdated))
+        return self._revised(changed), self._distinct(replaced)
 
-    def note_delivery(self, slot: int, ticket: str, rows: Rows, old: Rows) -> None:
-        """Remember which rows a ticket brought, so that a bad delivery can be removed."""
-        if not self.task.simulated and len(new := np.setdiff1d(rows.fingerprints(), old.fingerprints())):
-            self.store.put_deliveries(slot, {**self.store.deliveries(slot), ticket: new})
+    def plan_removal(self, chosen: Mapping[int, Bools]) -> tuple[SiteChange, int]:
+        """Take out the rows that are `chosen` in each slot. Also how many that is."""
+        changed = {}
+        removed = []
+        for slot, goes in chosen.items():
+            if goes.any():
+                rows = self.store.rows(slot)
+                changed[slot] = rows.take(~goes)
+                removed.append(rows.take(goes))
+        return self._revised(changed), len(self._distinct(removed))
 
-    def delivered(self, ticket: str, slot: int, rows: Rows) -> Bools:
-        """Which of a slot's rows that ticket brought."""
-        return _among(rows.fingerprints(), self.store.deliveries(slot).get(ticket, NOBODY))
+    def _revised(self, changed: Mapping[int, Rows]) -> SiteChange:
+        """The method sees each shard's new rows first, and may refuse them."""
+        memories = {}
+        for slot, rows in changed.items():
+            if slot >= 0:
+                shard = self.shard(slot)
+                self.settings.method.revise(shard, rows, self.task)
+                memories[slot] = shard.memory
+        return SiteChange(rows=changed, memory=memories)
+
+    def file(self, ticket: Ticket, change: SiteChange) -> None:
+        """Store a planned change under its ticket."""
+        self.store.apply(ticket, change, track_deliveries=not self.task.simulated)
 
     def progress(self, number: int, completed: Collection[str]) -> Progress:
         """Compare a shard's tickets with those that the coordinator has completed for it."""
-        closed, done = self.store.closed(number), set(completed)
+        closed = self.store.closed(number)
         known = {*closed, *(request.ticket for request in self.store.requests(number))}
-        ahead = {ticket: facts for ticket, facts in closed.items() if ticket not in done}
+        ahead = {ticket: closed[ticket] for ticket in closed.keys() - set(completed)}
         return Progress(tuple(ticket for ticket in completed if ticket not in known), ahead)
 
     def being_erased(self, shard: int | None = None) -> Keys:
@@ -154,29 +180,33 @@ class Site:
 
         A `completed` ticket that is open here was undone by a restored backup, and is carried out again.
         """
-        with self.store.transaction():
-            requests = {request.ticket: request for request in self.store.requests(number)}
+        store = self.store
+        with store.transaction():
+            requests = {request.ticket: request.keys for request in store.requests(number)}
             for ticket in tickets:
-                if ticket not in requests and not self.store.is_closed(number, ticket):
-                    raise RefusalError(f"ticket {ticket} was not filed for this shard")
+                if ticket not in requests and not store.is_closed(number, ticket):
+                    raise RefusalError(f"ticket {ticket} was not filed for this shard", Cause.NOT_FILED)
             undone = requests.keys() & completed
-            due = [ticket for ticket in requests if ticket in tickets or ticket in undone]
-            shard = replace(
-                self.shard(number), occasion="restored" if undone else "change" if due else "repeat"
-            )
-            if due:
-                gone = shard.rows.belongs_to(np.concatenate([requests[ticket].keys for ticket in due]))
-                if gone.any():
-                    shard = replace(shard, rows=shard.rows.take(~gone), removed=shard.rows.take(gone))
-            remembered = bool(shard.memory)
+            due = undone | (requests.keys() & tickets)
+            shard = self.shard(number)
+            if not due:
+                shard = replace(shard, occasion="repeat")
+            elif undone:
+                shard = replace(shard, occasion="restored")
+            gone = shard.rows.belongs_to(np.concatenate([NOBODY, *map(requests.__getitem__, due)]))
+            if gone.any():
+                shard = replace(shard, rows=shard.rows.take(~gone), removed=shard.rows.take(gone))
+
+            had_memory = bool(shard.memory)
             update = self._local_update(shard)
+
             if shard.removed is not None:
                 if update is None:
                     _forget_keys(shard.memory, self.settings.method.given, shard.removed)
-                self._put_rows(number, shard.rows, shard.removed.keys)
-            if remembered or shard.memory:
-                self.store.put_memory(number, shard.memory)
-            self.store.close_requests(number, due)
+                store.replace_rows(number, shard.rows, shard.removed.keys)
+            if had_memory or shard.memory:
+                store.put_memory(number, shard.memory)
+            store.close_requests(number, due)
         return update
 
     @contextmanager
@@ -186,74 +216,73 @@ class Site:
         Its `removed` rows are those that the tickets erase, or all if the site is `leaving`.
         """
         with self.store.transaction():
-            shard, requests = (
-                self.shard(number),
-                {one.ticket: one.keys for one in self.store.requests(number)},
-            )
-            for ticket in set(tickets) - requests.keys():
-                raise RefusalError(f"ticket {ticket} was not filed for this shard, or is closed")
-            rows, remembered = shard.rows, bool(shard.memory)
+            shard = self.shard(number)
+            rows = shard.rows
+            requests = {request.ticket: request.keys for request in self.store.requests(number)}
+            for ticket in tickets:
+                if ticket not in requests:
+                    reason = f"ticket {ticket} was not filed for this shard, or is closed"
+                    raise RefusalError(reason, Cause.NOT_FILED)
             if leaving:
-                shard = replace(shard, rows=rows.take(np.zeros(len(rows), bool)), removed=rows)
+                shard = replace(shard, rows=Rows.empty(self.task.n_columns), removed=rows)
             elif requests:
                 gone = rows.belongs_to(np.concatenate([NOBODY, *map(requests.__getitem__, tickets)]))
                 removed = rows.take(gone) if gone.any() else None
                 shard = replace(shard, rows=self.current_rows(number), removed=removed)
+            had_memory = bool(shard.memory)
             yield shard
-            if remembered or shard.memory:
+            if had_memory or shard.memory:
                 self.store.put_memory(number, shard.memory)
 
     def replay(self, number: int) -> Update | None:
         """Train a shard from its stored rows and the memory that the method takes as given; save nothing."""
         shard = self.shard(number)
-        given = {name: value for name, value in shard.memory.items() if name in self.settings.method.given}
+        given = {name: array for name, array in shard.memory.items() if name in self.settings.method.given}
         return self._local_update(replace(shard, memory=given, occasion="replay"))
 
     def shard(self, number: int) -> Shard:
+        """A shard as it is stored, with the patients whose erasure has not reached it."""
         return Shard(
             ShardId(self.name, number),
             self.store.rows(number),
             self.store.memory(number),
             mask_level=self.settings.mask_levels.get(self.name, 1.0),
-            secret=self.secret,
+            secret=bytes.fromhex(self.store.facts().get("secret", "")),
         )
 
     def current_rows(self, slot: int) -> Rows:
         """A slot's rows, without the patients whose erasure is filed."""
-        rows, leaving = self.store.rows(slot), self.being_erased(slot)
+        rows = self.store.rows(slot)
+        leaving = self.being_erased(slot)
         return rows.take(~rows.belongs_to(leaving)) if len(leaving) else rows
 
     def training_rows(self) -> Rows:
         """Every training patient's rows, once, whichever shards hold them."""
-        parts = [self.current_rows(slot) for slot in self.slots if slot != HELD_OUT]
-        if self.settings.method.overrides("partition"):
-            parts = without_repeats(parts)
-        return Rows.join(parts)
+        return self._distinct([self.current_rows(slot) for slot in self.slots if slot != HELD_OUT])
 
     def held_out_rows(self) -> Rows:
+        """The rows that are scored instead of trained on."""
         return self.store.rows(HELD_OUT)
+
+    def _distinct(self, parts: list[Rows]) -> Rows:
+        """Overlapping shards hold whole patients, so each patient is taken from the first that has them."""
+        kept = [Rows.empty(self.task.n_columns)]
+        if self.settings.method.partitions_by_hash:
+            return Rows.join(kept + parts)
+        seen = NOBODY
+        for part in parts:
+            kept.append(part.take(~part.belongs_to(seen)))
+            seen = np.concatenate([seen, kept[-1].keys])
+        return Rows.join(kept)
 
     def _local_update(self, shard: Shard) -> Update | None:
         method = self.settings.method
         if shard.rows.n_patients < method.min_patients:
-            for name in [name for name in shard.memory if name not in method.given]:
+            for name in shard.memory.keys() - method.given:
                 del shard.memory[name]  # it may stem from the patients just removed
             return None
         with one_blas_thread():
             return method.local_update(shard, self.task)
-
-    def slots_by_hash(self, keys: Keys) -> Ints:
-        """Where new patients go."""
-        numbers = shard_by_hash(keys, self.n_shards)
-        return np.where(self.settings.held_out(keys), HELD_OUT, numbers)
-
-    def _put_rows(self, slot: int, rows: Rows, changed: Keys | None = None) -> None:
-        """Replace a slot's rows. The fingerprint of a row goes with it."""
-        self.store.put_rows(slot, rows, changed)
-        if deliveries := self.store.deliveries(slot):
-            left = rows.fingerprints()
-            kept = {ticket: marks[_among(marks, left)] for ticket, marks in deliveries.items()}
-            self.store.put_deliveries(slot, {ticket: marks for ticket, marks in kept.items() if len(marks)})
 
 
 @dataclass(frozen=True, eq=False)
@@ -268,11 +297,22 @@ class SiteOpener:
         return Site(name, self.stores.open_site(name), self.settings, self.task)
 
     def holding(self, origin: str) -> list[Site]:
-        """The stores that may hold a patient of that site."""
-        names = self.stores.site_names()
-        if not self.settings.shared_ids:
-            names = [name for name in [self.settings.store_name(origin)] if name in names]
-        return list(map(self, names))
+        """The sites that may hold a patient who is from `origin`."""
+        if self.settings.shared_ids:
+            return list(map(self, self.stores.site_names()))
+        name = self.settings.store_name(origin)
+        return [self(name)] if name in self.stores.sites else []
+
+    def erased_lists(self, origin: str) -> list[SiteStore]:
+        """The stores, of former sites too, that may list such a patient as erased."""
+        sites = self.settings.shards if self.settings.shared_ids else [origin]
+        return list(map(self.stores.open_site, {ANYWHERE, *map(self.settings.store_name, sites)}))
+
+
+def erasure_keys(settings: Settings, ids: Collection[str], origin: str) -> Keys:
+    """What is listed to keep those patients out: their keys, and the keys of their ids' loose forms."""
+    forms = [LOOSE + loose_id(id_) for id_ in ids if loose_id(id_) != id_]
+    return settings.keys([*ids, *forms], origin)
 
 
 def lacking(tickets: Sequence[str]) -> str:
@@ -281,22 +321,16 @@ def lacking(tickets: Sequence[str]) -> str:
     return f"was restored from an older backup: it lacks the tickets {', '.join(tickets[:10])}{more}"
 
 
+def _same_record(old: Rows, new: Rows) -> Bools:
+    """Which old rows are of a patient for whom the same hospital has new rows."""
+    same = np.zeros(len(old), bool)
+    for origin in set(new.sites):
+        same |= (old.sites == origin) & old.belongs_to(new.keys[new.sites == origin])
+    return same
+
+
 def _forget_keys(memory: Arrays, names: Collection[str], removed: Rows) -> None:
     """A silent shard's method has had no turn to replace an entry, such as an anchor, that names them."""
     for name in memory.keys() & names:
         if memory[name].dtype == np.uint64 and removed.holds(memory[name]).any():
             del memory[name]
-
-
-def _among(values: Keys, others: Keys) -> Bools:
-    ordered = np.sort(others)  # `np.isin` overflows on 64 unsigned bits in NumPy 2.0.0
-    return ordered.searchsorted(values, "right") > ordered.searchsorted(values, "left")
-
-
-def without_repeats(parts: list[Rows]) -> list[Rows]:
-    """Overlapping shards hold whole patients, so each patient is taken from the first that has them."""
-    seen, kept = NOBODY, []
-    for part in parts:
-        kept.append(part.take(~part.belongs_to(seen)))
-        seen = np.concatenate([seen, kept[-1].keys])
-    return kept

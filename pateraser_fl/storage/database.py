@@ -1,4 +1,4 @@
-"""One SQLite file of named, checksummed records, from which a replaced record is really gone."""
+"""One SQLite file of named records. Each has a checksum, and one that is replaced is really gone."""
 
 import json
 import math
@@ -7,200 +7,196 @@ import sqlite3
 import threading
 import weakref
 import zlib
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from itertools import starmap
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
-from pateraser_fl.arrays import Arrays
 from pateraser_fl.errors import StorageError
-from pateraser_fl.storage.files import WAIT, keep_private, make_file, make_folder
+from pateraser_fl.storage.files import WAIT, keep_private
 
-FORMAT = 1
-_PAGE = 4096
-_ON_CONNECTING = (
-    f"PRAGMA page_size = {_PAGE}; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;"
+FORMAT = 2
+PAGE = 4096
+_PRAGMAS = (
+    f"PRAGMA page_size = {PAGE}; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;"
     # A write-ahead log or a persistent journal would keep old pages after the commit.
     "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
 )
+_PUT = "INSERT INTO records VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET body = excluded.body"
+_STARTS_WITH = "name >= ?1 AND name < ?1 || char(127)"
+_ARRAY = "\0array"
+"""The one key of the JSON object that stands for an array."""
 _UNWRITABLE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM")
 
 
 class DamageError(StorageError):
-    """A file is missing or is not what was written, so trying again cannot help."""
-
-
-class StoredRecord(NamedTuple):
-    """Plain JSON values, and arrays that are read-only views of the stored bytes."""
-
-    values: Any
-    arrays: Arrays
-
-    def own_arrays(self) -> Arrays:
-        return {name: np.array(array) for name, array in self.arrays.items()}
+    """A file or a record is missing or is not what was written, so trying again cannot help."""
 
 
 class Database:
-    """Safe to share between threads and processes: it is connected only within `session`.
+    """A connection that threads may share. Other processes are kept out by SQLite's locks.
 
-    A `snapshot` works on a copy in memory, so that a read-only file can be used like any other.
+    Args:
+        path: a file that exists.
+        wait: the seconds to wait for another process's transaction.
+        in_memory: start empty in memory, and use `path` only in messages.
     """
 
-    def __init__(self, path: Path, wait: float = WAIT, snapshot: bool = False) -> None:
-        self.path, self._wait = path.absolute(), wait
-        self._address = f"{file_uri(self.path)}?mode={'ro' if snapshot else 'rw'}"
-        self._snapshot = snapshot
-        self._copy: sqlite3.Connection | None = None
-        self._turn = threading.RLock()
-        self._connection: sqlite3.Connection | None = None
-        self._writing = self._checked = False
-
-    def __reduce__(self) -> tuple[type, tuple[Path, float, bool]]:
-        return Database, (self.path, self._wait, self._snapshot)
-
-    @contextmanager
-    def creating(self) -> Iterator[sqlite3.Connection]:
-        """Make the file. It stays empty unless the block ends without an error."""
-        make_folder(self.path.parent)
-        make_file(self.path)
-        self._checked = True
-        with self.session(write=True) as connection:
-            connection.execute(f"PRAGMA user_version = {FORMAT}")
-            connection.execute("CREATE TABLE records (name TEXT PRIMARY KEY, body BLOB NOT NULL)")
-            yield connection
-
-    @contextmanager
-    def session(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        """One transaction, durable when the block ends. A session within another is part of it."""
-        with self._turn:
-            if self._connection is not None:
-                assert self._writing or not write, "a reading session cannot begin to write"
-                yield self._connection
-                return
-            try:
-                with self._connected() as connection:
-                    connection.executescript(_ON_CONNECTING + ("BEGIN IMMEDIATE" if write else "BEGIN"))
-                    self._check_format(connection)
-                    self._connection, self._writing = connection, write
-                    yield connection
-                    connection.execute("COMMIT")
-            except sqlite3.DatabaseError as error:
-                raise self._explain(error) from None
-            finally:
-                self._connection = None
-
-    @contextmanager
-    def _connected(self) -> Iterator[sqlite3.Connection]:
-        if self._copy is None:
-            with closing(
-                sqlite3.connect(self._address, timeout=self._wait, isolation_level=None, uri=True)
-            ) as file:
-                if not self._snapshot:
-                    yield file
-                    return
-                file.backup(
-                    copy := sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-                )
-            weakref.finalize(self, copy.close)
-            self._copy = copy
+    def __init__(self, path: Path, wait: float = WAIT, *, in_memory: bool = False) -> None:
+        self.path = path.absolute()
+        self.read_only = False
+        self._lock = threading.RLock()
+        self._depth = 0
+        self._writes_by_thread = Counter[int]()
+        self._failure: BaseException | None = None
+        address = ":memory:" if in_memory else f"{file_uri(self.path)}?mode=rw"
         try:
-            yield self._copy
-        finally:
-            self._copy.rollback()
-
-    def get(self, name: str) -> StoredRecord:
-        """A record that must exist."""
-        if (record := self.find(name)) is None:
-            raise self.damaged(f"record {name} is missing")
-        return record
-
-    def find(self, name: str) -> StoredRecord | None:
-        with self.session() as connection:
-            row = connection.execute("SELECT body FROM records WHERE name = ?", (name,)).fetchone()
-        return None if row is None else self._decode(name, row[0])
-
-    def group(self, name: str) -> list[StoredRecord]:
-        """The records called `name/...`, in the order of their names."""
-        with self.session():
-            return list(self.stream(name))
-
-    def names(self, group: str) -> list[str]:
-        """What follows `group/` in the names of its records."""
-        with self.session() as connection:
-            found = connection.execute(
-                "SELECT name FROM records WHERE name > ? AND name < ? ORDER BY name", _bounds(group)
+            self._connection = sqlite3.connect(
+                address, wait, isolation_level=None, check_same_thread=False, uri=True
             )
-            return [str(name).removeprefix(f"{group}/") for (name,) in found]
+            self.close = weakref.finalize(self, self._connection.close)
+            self._connection.executescript(_PRAGMAS)
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from None
 
-    def stream(self, name: str) -> Iterator[StoredRecord]:
-        """The same within a session, one at a time, which spares the memory."""
-        assert self._connection is not None
-        query = "SELECT name, body FROM records WHERE name > ? AND name < ? ORDER BY name"
-        return starmap(self._decode, self._connection.execute(query, _bounds(name)))
+    @property
+    def format(self) -> int:
+        """The file's format; 0 until `create` has been committed."""
+        return int(self.execute("PRAGMA user_version")[0][0])
 
-    def put(self, name: str, values: Any, arrays: Arrays | None = None) -> None:
-        """Write a record. One that holds anything about a patient must have arrays: see `_encode`."""
-        with self.session(write=True) as connection:
-            connection.execute(
-                "INSERT INTO records VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET body = excluded.body",
-                (name, _encode(name, values, arrays or {})),
+    def create(self) -> None:
+        """Within a transaction: make the table."""
+        self.execute(f"PRAGMA user_version = {FORMAT}")
+        self.execute("CREATE TABLE records (name TEXT PRIMARY KEY, body BLOB NOT NULL)")
+        for action in ("UPDATE", "DELETE"):
+            self.execute(
+                f"CREATE TRIGGER no_{action} BEFORE {action} ON records "
+                "WHEN old.name GLOB 'coordinator/ledger/*' "
+                "BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END"
             )
 
-    def delete(self, name: str) -> None:
-        with self.session(write=True) as connection:
-            connection.execute("DELETE FROM records WHERE name = ?", (name,))
-
-    def delete_group(self, name: str) -> None:
-        with self.session(write=True) as connection:
-            connection.execute("DELETE FROM records WHERE name > ? AND name < ?", _bounds(name))
-
-    def check(self) -> None:
-        """Read the whole file, and raise `StorageError` at the first fault."""
-        with self.session() as connection:
-            if connection.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
-                raise self.damaged("it fails SQLite's integrity check")
-            for row in connection.execute("SELECT name, body FROM records"):
-                self._decode(*row)
-
-    def damaged(self, how: str) -> DamageError:
-        return DamageError(f"{self.path} is damaged ({how}); restore it from a backup.")
-
-    def _check_format(self, connection: sqlite3.Connection) -> None:
-        if self._checked:
-            return
-        (found,) = connection.execute("PRAGMA user_version").fetchone()
+    def prepare(self, read_only: bool) -> None:
+        """Refuse another format. Then forbid all writes, or else take away other users' access."""
+        found = self.format
         if found > FORMAT:
             raise StorageError(f"{self.path} has format {found}, from a newer release; upgrade PatEraser-FL.")
-        if found < 1:
+        if found < FORMAT:
             raise self.damaged("it is empty, or not a store")
-        keep_private(self.path.parent)
-        for path in (self.path, self.path.with_name(f"{self.path.name}-journal")):
-            keep_private(path)
-        self._checked = True
+        self.read_only = read_only
+        if read_only:
+            self.execute("PRAGMA query_only = ON")
+        else:
+            for path in (self.path.parent, *self.path.parent.glob(f"{self.path.name}*")):
+                keep_private(path)
 
-    def _decode(self, name: object, body: object) -> StoredRecord:
+    @contextmanager
+    def transaction(self, *, write: bool = True) -> Iterator[None]:
+        """All the block's writes are durable when it ends, or none is.
+
+        A block within another, on any thread, is part of it. If it fails after it has written, the outer
+        one fails too, whoever catches the error.
+
+        Args:
+            write: keep other writers out from the start.
+        """
+        thread = threading.get_ident()
+        with self._lock:
+            if not self._depth:
+                self.execute("BEGIN IMMEDIATE" if write and not self.read_only else "BEGIN")
+            self._depth += 1
+        writes = self._writes_by_thread[thread]
+        try:
+            yield
+        except BaseException as error:
+            if self._depth == 1 or self._writes_by_thread[thread] > writes:
+                self._failure = self._failure or error
+            raise
+        finally:
+            with self._lock:
+                self._depth -= 1
+                if not self._depth:
+                    self._commit()
+
+    def _commit(self) -> None:
+        try:
+            self.execute("COMMIT")
+        finally:
+            self._failure = None
+            with suppress(sqlite3.DatabaseError):  # the next to open the file rolls it back then
+                self._connection.rollback()
+
+    def execute(self, statement: str, *values: Any) -> list[Any]:
+        """Run one statement and return its rows. SQLite's errors become `StorageError`."""
+        with self._lock:
+            if self._failure:
+                raise self._failure
+            if not statement.startswith("SELECT"):
+                self._writes_by_thread[threading.get_ident()] += 1
+            try:
+                return self._connection.execute(statement, values).fetchall()
+            except sqlite3.DatabaseError as error:
+                explained = self._explained(error)
+            if self._depth:  # SQLite may have rolled back, so nothing more must be written
+                self._failure = explained
+            raise explained
+
+    def check(self) -> None:
+        """Read the whole file, and raise `DamageError` at the first fault."""
+        if self.execute("PRAGMA integrity_check(1)") != [("ok",)]:
+            raise self.damaged("it fails SQLite's integrity check")
+        for (name,) in self.execute("SELECT name FROM records"):
+            self.unseal(name, self.body(name))
+
+    def rebuild_without(self, prefix: str) -> None:
+        """Write the file anew without the records under that prefix, whose pages SQLite may not free.
+
+        A record whose pages cannot be read is missing afterwards, which is damage as well.
+        """
+        copy = Database(self.path, in_memory=True)
+        copy.create()
+        for (name,) in self.execute(f"SELECT name FROM records WHERE NOT ({_STARTS_WITH})", prefix):
+            with suppress(DamageError):
+                copy.execute(_PUT, name, self.body(name))
+        try:
+            copy._connection.backup(self._connection)
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from None
+
+    def body(self, name: str) -> bytes:
+        """A record as it is stored."""
+        found = self.execute("SELECT body FROM records WHERE name = ?", name)
+        if not found:
+            raise self.damaged(f"record {name} is missing")
+        return found[0][0]  # type: ignore[no-any-return]
+
+    def unseal(self, name: object, body: object) -> str:
+        """The JSON at the end of a record, once its checksum has passed."""
         if not (isinstance(name, str) and isinstance(body, bytes)):
             raise self.damaged("a record is of the wrong type")
-        view = memoryview(body)
-        if _checksum(name, view[:-4]) != body[-4:]:
+        if _checksum(name, memoryview(body)[:-4]) != body[-4:]:
             raise self.damaged(f"record {name} fails its checksum")
-        end = len(body) - 8
-        start = end - int.from_bytes(body[-8:-4], "little")
-        values, layout = json.loads(body[start:end].decode("utf-8", "surrogatepass"))
-        arrays, offset = {}, _PAGE
-        for key, dtype, shape in layout:
-            arrays[key] = np.frombuffer(body, dtype, math.prod(shape), offset).reshape(shape)
-            offset += arrays[key].nbytes
-        return StoredRecord(values, arrays)
+        length = int.from_bytes(body[-8:-4], "little")
+        return body[-8 - length : -8].decode("utf-8", "surrogatepass")
 
-    def _explain(self, error: sqlite3.DatabaseError) -> StorageError:
+    def damaged(self, how: str) -> DamageError:
+        """The error that says how this file is damaged."""
+        return DamageError(f"{self.path} is damaged ({how}); restore it from a backup.")
+
+    def _explained(self, error: sqlite3.DatabaseError) -> StorageError:
         code = getattr(error, "sqlite_errorname", "")
+        folder = self.path.parent
+        if isinstance(error, sqlite3.ProgrammingError):
+            return StorageError(f"This federation was closed; open {folder} again.")
         if code.startswith("SQLITE_BUSY"):
-            return StorageError(f"{self.path} has been locked for {self._wait:g} seconds; try again later.")
+            return StorageError(f"Another command is using {self.path}; try again later.")
+        if code == "SQLITE_READONLY":
+            return StorageError(f"{folder} is read-only; change a copy of it, or its permissions.")
         if not self.path.exists():
             return DamageError(f"{self.path} is missing; restore it from a backup.")
         if code.startswith(_UNWRITABLE):
@@ -212,32 +208,96 @@ class Database:
         return self.damaged(code or "it holds text that is not UTF-8")
 
 
+@dataclass(frozen=True)
+class Records:
+    """The records whose names start with `prefix`, used like a dict. A value is JSON, with arrays anywhere.
+
+    Reading a record that is missing raises `DamageError`, so a lost one is never taken for an empty one.
+    A value that holds anything about a patient must hold an array: see `_encoded`.
+
+    Attributes:
+        problem: if given, why these records cannot be used; every read raises it.
+    """
+
+    database: Database
+    prefix: str = ""
+    problem: str = ""
+
+    def __getitem__(self, name: str) -> Any:
+        name = self._full(name)
+        return self._decoded(name, self.database.body(name))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        body = _encoded(value)
+        self.database.execute(_PUT, self.prefix + name, body + _checksum(self.prefix + name, body))
+
+    def __delitem__(self, name: str) -> None:
+        self.database.execute("DELETE FROM records WHERE name = ?", self.prefix + name)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self.database.execute("SELECT 1 FROM records WHERE name = ?", self._full(name)))
+
+    def group(self, start: str) -> dict[str, Any]:
+        """The records whose names start so, in order, by the rest of their names."""
+        start = self._full(start)
+        query = f"SELECT name, body FROM records WHERE {_STARTS_WITH} ORDER BY name"
+        found = self.database.execute(query, start)
+        return {str(name).removeprefix(start): self._decoded(name, body) for name, body in found}
+
+    def clear(self, start: str = "") -> None:
+        """Delete the records whose names start so."""
+        self.database.execute(f"DELETE FROM records WHERE {_STARTS_WITH}", self.prefix + start)
+
+    def _full(self, name: str) -> str:
+        if self.problem:
+            raise DamageError(self.problem)
+        return self.prefix + name
+
+    def _decoded(self, name: str, body: bytes) -> Any:
+        text = self.database.unseal(name, body)
+        if body[0]:  # it starts with its JSON, so it has no array
+            return json.loads(text)
+        return json.loads(text, object_hook=partial(_array_in, body))
+
+
 def file_uri(path: PurePath) -> str:
     """SQLite takes no host in a URI, so the server of a Windows share goes into the path."""
-    text = path.as_posix()
-    return f"file://{'' if text.startswith('/') else '/'}{quote(os.fsencode(text), safe='/:')}"
+    text = quote(os.fsencode(path.as_posix()), safe="/:")
+    return f"file:///{text.removeprefix('/')}"
 
 
-def _encode(name: str, values: Any, arrays: Arrays) -> bytes:
-    """A page of zeros if there are arrays, the arrays, the JSON, its length and a checksum.
+def record_name(text: str) -> str:
+    """Any text, such as a site's name, as one part of a record's name."""
+    return quote(text, safe="", errors="surrogatepass")
+
+
+def _encoded(value: Any) -> bytes:
+    """A page of zeros and the arrays' bytes if there are arrays, then the JSON and its length.
 
     SQLite keeps the start of a record in a B-tree page, where rebalancing leaves stale copies that
     `secure_delete` misses. The zeros push the content into overflow pages, which it always wipes.
     """
-    for key, array in arrays.items():
+    content = bytearray()
+
+    def stored(item: Any) -> dict[str, Any]:
+        array = np.asarray(item)
         if array.dtype.kind not in "biufcSU":
-            raise StorageError(f"Array {key!r} has type {array.dtype} and cannot be stored; keep numbers.")
-    layout = [(key, array.dtype.str, array.shape) for key, array in arrays.items()]
-    text = json.dumps([values, layout], ensure_ascii=False, separators=(",", ":"))
+            raise StorageError(f"An array of type {array.dtype} cannot be stored; keep numbers.")
+        offset = len(content) or PAGE
+        content.extend(bytes(offset - len(content)) + array.tobytes())
+        return {_ARRAY: [array.dtype.str, array.shape, offset]}
+
+    text = json.dumps(value, default=stored, ensure_ascii=False, separators=(",", ":"))
     encoded = text.encode("utf-8", "surrogatepass")
-    content = [bytes(_PAGE if arrays else 0), *(array.tobytes() for array in arrays.values())]
-    body = b"".join([*content, encoded, len(encoded).to_bytes(4, "little")])
-    return body + _checksum(name, body)
+    return b"".join([content, encoded, len(encoded).to_bytes(4, "little")])
+
+
+def _array_in(body: bytes, item: dict[str, Any]) -> Any:
+    if _ARRAY not in item:
+        return item
+    dtype, shape, offset = item[_ARRAY]
+    return np.frombuffer(body, dtype, math.prod(shape), offset).reshape(shape).copy()
 
 
 def _checksum(name: str, content: bytes | memoryview) -> bytes:
     return zlib.crc32(content, zlib.crc32(name.encode())).to_bytes(4, "little")
-
-
-def _bounds(group: str) -> tuple[str, str]:
-    return f"{group}/", f"{group}0"  # "0" follows "/"

@@ -1,225 +1,161 @@
-"""The coordinator's store in a folder of its own: updates, the model, tickets and the ledger."""
+"""The coordinator's part of a database: updates, the model, tickets and the ledger.
+
+The ledger is an append-only chain of lines of JSON. Each holds the SHA-256 of the line before it.
+"""
 
 import hashlib
 import json
 import platform
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
-from os import PathLike
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Collection
+from functools import cache
+from typing import Any
 
 import numpy as np
 import scipy
 from threadpoolctl import threadpool_info
 
-from pateraser_fl.arrays import Arrays
-from pateraser_fl.errors import InputError, StorageError
+from pateraser_fl.errors import InputError
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.learning.update import Update
-from pateraser_fl.methods.registry import require
 from pateraser_fl.settings import Settings
-from pateraser_fl.storage.database import Database, StoredRecord
-from pateraser_fl.storage.files import WAIT
-from pateraser_fl.storage.ledger import (
-    GENESIS,
-    append_receipt,
-    checked_lines,
-    create_ledger,
-    receipt_of,
-    shard_ids,
-)
-from pateraser_fl.storage.migration import restart_training
-from pateraser_fl.storage.records import CoordinatorState, Ticket, UpdateTable
+from pateraser_fl.storage.database import Database, Records, record_name
+from pateraser_fl.storage.records import CoordinatorState, Receipt, Ticket, UpdateTable, new_ticket
+from pateraser_fl.storage.stores import CoordinatorStore
 from pateraser_fl.storage.versions import StoredSettings
 
-COORDINATOR_FILE = "coordinator.db"
+_GENESIS = "0" * 64
 
 
-@dataclass(frozen=True, eq=False)
-class _Saved:
-    """What the file holds, so that a save writes only what differs.
+class DiskCoordinatorStore(CoordinatorStore):
+    """A save writes what differs from the last load or save, so whoever saves holds the folder's lock.
 
     Attributes:
-        tickets: each with the number that keeps it in order.
-        edition: counts the saves, which shows whether another process has made one.
+        ledger: the lines of the receipts that were loaded or saved.
     """
 
-    shards: frozenset[ShardId] = frozenset()
-    model: Model | None = None
-    shared: Arrays | None = None
-    memory: Arrays | None = None
-    tickets: Mapping[str, tuple[int, Ticket]] = field(default_factory=dict)
-    receipts: int = 0
-    head: str = GENESIS
-    edition: int = 0
-
-
-class DiskCoordinatorStore:
-    """A `CoordinatorStore`. It refuses to save over what another process saved since the last `load`."""
-
-    def __init__(self, folder: str | PathLike[str], wait: float = WAIT, snapshot: bool = False) -> None:
-        self.folder = Path(folder)
-        self.database = Database(self.folder / COORDINATOR_FILE, wait, snapshot)
-        self._saved = _Saved()
-
-    @classmethod
-    def create(cls, folder: str | PathLike[str], settings: Settings) -> Self:
-        require(settings.method, "store")
-        store, empty = cls(folder), CoordinatorState()
-        database = store.database
-        if database.path.exists():
-            raise InputError(f"{folder} already holds a coordinator's store; name a new folder.")
-        with database.creating() as connection:
-            create_ledger(connection)
-            store.save_settings(settings)
-            database.put("shards", [])
-            database.put("model", None)
-            database.put("shared", None)
-            database.put("state", _summary(empty, store._saved))
-        return store
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.records = Records(database, "coordinator/")
+        self.ledger: list[str] = []
+        self._saved: dict[str, Any] = {}
 
     @property
-    def stored_settings(self) -> StoredSettings:
-        return StoredSettings.read(self.database)
-
-    def settings(self) -> Settings:
-        """The settings, or `StorageError` if another version of the method made the updates."""
-        return self.stored_settings.require_current(self.folder)
-
-    def save_settings(self, settings: Settings) -> None:
-        StoredSettings.of(settings).write(self.database)
-
-    def upgrade(self, settings: Settings, now: float) -> Ticket:
-        """In one step: take the new settings, drop every update and the model, and file a training."""
-        with self.database.session(write=True):
-            state = self.load()
-            ticket = restart_training(state, settings, self.stored_settings.upgrade_note(), now)
-            self.database.delete_group("update")
-            self.save_settings(settings)
-            self.save(state, ())
-        return ticket
+    def ledger_head(self) -> str:
+        """The digest of the ledger's last line, which vouches for all before it."""
+        return _digest(self.ledger[-1]) if self.ledger else _GENESIS
 
     def load(self) -> CoordinatorState:
-        database = self.database
-        with database.session():
-            summary, model = database.get("state").values, database.get("model")
-            updates, filed = database.group("update"), [one.values for one in database.group("ticket")]
-            if (len(updates), len(filed)) != (summary["updates"], summary["tickets"]):
-                raise database.damaged("an update or a ticket is missing")
-            tickets = {one["id"]: (number, _ticket(one)) for number, one in filed}
+        records = self.records
+        with self.database.transaction(write=False):
+            summary = records["state"]
+            updates = records.group("update/").values()
+            if len(updates) != summary["updates"]:
+                raise self.database.damaged("an update is missing")
+            self.ledger = list(records.group("ledger/").values())
             state = CoordinatorState(
-                shards=set(shard_ids(database.get("shards").values)),
-                updates=UpdateTable({ShardId(*one.values["shard"]): _update(one) for one in updates}),
-                model=model.values and self._model(model),
+                shards=frozenset(map(ShardId._make, records["shards"])),
+                updates=UpdateTable({ShardId(*one["shard"]): _update(one["arrays"]) for one in updates}),
+                model=self._model(records["model"]),
                 why_no_model=summary["why_no_model"],
-                tickets={name: ticket for name, (_, ticket) in tickets.items()},
-                receipts=list(map(receipt_of, checked_lines(database, summary["head"]))),
+                tickets={name: Ticket(**_typed(records[f"ticket/{name}"])) for name in summary["tickets"]},
+                receipts=self._receipts(summary["head"]),
                 round=summary["round"],
-                shared=database.get("shared").own_arrays(),
-                memory=database.get("memory").own_arrays() if summary.get("memory") else {},
+                shared=records["shared"],
+                memory=records["memory"],
             )
-        self._saved = _as_saved(state, tickets, summary["head"], summary["edition"])
+        self._saved = _parts(state)
         return state
 
-    def save(self, state: CoordinatorState, changed: Collection[ShardId]) -> None:
-        database, old = self.database, self._saved
-        with database.session(write=True) as connection:
-            if database.get("state").values["edition"] != old.edition:
-                raise StorageError(f"Another process has changed {database.path} meanwhile; try again.")
+    def save(self, state: CoordinatorState, changed: Collection[ShardId] = ()) -> None:
+        parts = _parts(state)
+        with self.database.transaction():
             for shard in changed:
-                self._put_update(shard, state.updates)
-            if state.shards != old.shards:
-                database.put("shards", sorted(state.shards))
-            if state.model is not old.model:
-                self._put_model(state.model)
-            if state.shared is not old.shared:
-                database.put("shared", None, state.shared)
-            if state.memory is not old.memory and (state.memory or old.memory):
-                database.put("memory", None, state.memory)
-            head = old.head
-            for receipt in state.receipts[old.receipts :]:
-                head = append_receipt(connection, receipt, head)
-            new = _as_saved(state, self._put_tickets(state.tickets), head, old.edition + 1)
-            database.put("state", _summary(state, new))
-        self._saved = new
+                if shard in state.updates:
+                    update = state.updates[shard]
+                    self.put_update(shard, None if update is None else update.to_arrays(), this_machine())
+                else:
+                    del self.records[_update_name(shard)]
+            for name, part in parts.items():
+                if name not in self._saved or part is not self._saved[name]:
+                    self.records[name] = _plain(part)
+            for name in self._saved.keys() - parts.keys():
+                del self.records[name]
+            for receipt in state.receipts[len(self.ledger) :]:
+                entry = {key: value for key, value in vars(receipt).items() if key != "notes" or value}
+                self.append_line(json.dumps(entry | {"previous": self.ledger_head}))
+            self.records["state"] = {
+                "round": state.round,
+                "why_no_model": state.why_no_model,
+                "updates": len(state.updates),
+                "tickets": list(state.tickets),
+                "head": self.ledger_head,
+            }
+        self._saved = parts
 
-    def ledger_head(self) -> str:
-        return str(self.database.get("state").values["head"])
+    def put_update(self, shard: ShardId, arrays: dict[str, Any] | None, machine: str) -> None:
+        """Write a shard's update, None if it is silent, with the machine that computed it."""
+        self.records[_update_name(shard)] = {"shard": shard, "machine": machine, "arrays": arrays}
 
-    def ledger_lines(self) -> list[str]:
-        """The receipts as lines of JSON, with their chain checked."""
-        with self.database.session():
-            return checked_lines(self.database, self.ledger_head())
+    def append_line(self, line: str) -> None:
+        """Append to the ledger."""
+        self.ledger.append(line)
+        self.records[f"ledger/{len(self.ledger):09d}"] = line
+
+    def upgrade(self, settings: Settings, now: float) -> Ticket:
+        """Take new settings, drop all that the earlier method computed, and file a training of every shard.
+
+        The shards keep their own memory, and with it any privacy account. Other pending tickets stay.
+
+        Returns:
+            The training's ticket, whose receipt will say that it was an upgrade.
+        """
+        with self.database.transaction():
+            state = self.load()
+            outdated = list(state.updates)
+            state.updates = UpdateTable()
+            state.model = None
+            state.why_no_model = "The upgrade has not finished training; run what is pending."
+            state.memory = {}
+            if not settings.method.fits_at_set_up:
+                state.shared = {}
+            name = next((one.id for one in state.tickets.values() if one.kind == "train"), new_ticket())
+            shards = tuple(sorted(state.shards))
+            note = StoredSettings.read(self.database).upgrade_note()
+            state.tickets[name] = Ticket(name, "train", shards, shards, now, notes=(note,))
+            StoredSettings.of(settings).write(self.database)
+            self.save(state, outdated)
+        return state.tickets[name]
 
     def computed_elsewhere(self) -> tuple[set[ShardId], bool]:
         """The shards whose update another machine saved, and whether one saved the model."""
-        with self.database.session():
-            updates = [one.values for one in self.database.group("update")]
-            model = self.database.get("model").values
+        updates = self.records.group("update/").values()
         shards = {ShardId(*one["shard"]) for one in updates if one["machine"] != this_machine()}
+        model = self.records["model"]
         return shards, model is not None and model["machine"] != this_machine()
 
-    def _model(self, record: StoredRecord) -> Model:
-        read = partial(Model.from_arrays, record.own_arrays(), tuple(record.values["notes"]))
+    def _model(self, record: dict[str, Any] | None) -> Model | None:
+        if record is None:
+            return None
+        parts = (record["arrays"], tuple(record["notes"]))
         try:
-            return read()
+            return Model.from_arrays(*parts)
         except InputError:  # the encoder's kind is registered when the method's module is imported
-            self.stored_settings.upgraded()
-            return read()
+            StoredSettings.read(self.database).upgraded()
+            return Model.from_arrays(*parts)
 
-    def _put_update(self, shard: ShardId, updates: UpdateTable) -> None:
-        name = f"update/{json.dumps(shard)}"
-        if shard not in updates:
-            self.database.delete(name)
-            return
-        update = updates[shard]
-        arrays = {} if update is None else update.to_arrays()
-        self.database.put(name, {"shard": shard, "machine": this_machine()}, arrays)
-
-    def _put_model(self, model: Model | None) -> None:
-        if model is None:
-            self.database.put("model", None)
-        else:
-            self.database.put("model", {"notes": model.notes, "machine": this_machine()}, model.to_arrays())
-
-    def _put_tickets(self, tickets: Mapping[str, Ticket]) -> dict[str, tuple[int, Ticket]]:
-        numbered = dict(self._saved.tickets)
-        last = max((number for number, _ in numbered.values()), default=0)
-        for name in numbered.keys() - tickets.keys():
-            self.database.delete(f"ticket/{numbered.pop(name)[0]:012d}")
-        for name, ticket in tickets.items():
-            number, before = numbered.get(name) or ((last := last + 1), None)
-            if ticket is not before:
-                self.database.put(f"ticket/{number:012d}", [number, vars(ticket)])
-                numbered[name] = number, ticket
-        return numbered
-
-
-def _as_saved(
-    state: CoordinatorState, tickets: Mapping[str, tuple[int, Ticket]], head: str, edition: int
-) -> _Saved:
-    shards = frozenset(state.shards)
-    return _Saved(
-        shards, state.model, state.shared, state.memory, tickets, len(state.receipts), head, edition
-    )
-
-
-def _summary(state: CoordinatorState, saved: _Saved) -> dict[str, Any]:
-    counts = {"updates": len(state.updates), "tickets": len(state.tickets), "round": state.round}
-    counts["memory"] = len(state.memory)
-    return {**counts, "why_no_model": state.why_no_model, "head": saved.head, "edition": saved.edition}
-
-
-def _update(record: StoredRecord) -> Update | None:
-    return Update.from_arrays(record.arrays) if record.arrays else None
-
-
-def _ticket(values: dict[str, Any]) -> Ticket:
-    shards: dict[str, Any] = {name: shard_ids(values[name]) for name in ("shards", "waiting")}
-    return replace(Ticket(**values | shards), notes=tuple(values.get("notes", ())))
+    def _receipts(self, head: str) -> list[Receipt]:
+        """Walking back from the head, each line is known to be genuine before it is parsed."""
+        receipts = []
+        for number, line in reversed(list(enumerate(self.ledger, 1))):
+            if _digest(line) != head:
+                raise self.database.damaged(f"the ledger's chain is broken at entry {number}")
+            entry = json.loads(line)
+            head = entry.pop("previous")
+            receipts.append(Receipt(**_typed(entry)))
+        if head != _GENESIS:
+            raise self.database.damaged("the ledger's chain lacks its first entries")
+        return receipts[::-1]
 
 
 @cache
@@ -234,4 +170,43 @@ def this_machine() -> str:
     kernels = {str(one.get("architecture")) for one in threadpool_info() if one["version"] == version}
     system = [platform.system(), platform.machine(), platform.libc_ver(), build.get("SIMD Extensions")]
     facts = [system, np.__version__, scipy.__version__, version, sorted(kernels)]
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+    return _digest(json.dumps(facts))[:16]
+
+
+def _parts(state: CoordinatorState) -> dict[str, Any]:
+    """By the name of its record, each part of the state that is replaced when it changes."""
+    parts = {name: getattr(state, name) for name in ("shards", "model", "shared", "memory")}
+    return parts | {f"ticket/{name}": ticket for name, ticket in state.tickets.items()}
+
+
+def _plain(part: Any) -> Any:
+    match part:
+        case Model():
+            return {"arrays": part.to_arrays(), "notes": part.notes, "machine": this_machine()}
+        case Ticket():
+            return vars(part)
+        case frozenset():
+            return sorted(part)
+        case dict():
+            return {name: np.asarray(array) for name, array in part.items()}
+    return part
+
+
+def _typed(fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a ticket or a receipt, with the types that JSON has lost."""
+    for name in fields.keys() & {"shards", "waiting"}:
+        fields[name] = tuple(map(ShardId._make, fields[name]))
+    fields["notes"] = tuple(fields.get("notes", ()))
+    return fields
+
+
+def _update(arrays: dict[str, Any] | None) -> Update | None:
+    return Update.from_arrays(arrays) if arrays else None
+
+
+def _update_name(shard: ShardId) -> str:
+    return f"update/{record_name(shard.site)}/{shard.number}"
+
+
+def _digest(line: str) -> str:
+    return hashlib.sha256(line.encode()).hexdigest()

@@ -4,21 +4,21 @@ from pathlib import Path
 
 import tomli_w
 
-from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError, TrainingError
 from pateraser_fl.model_file import save_model
-from pateraser_fl.storage.disk_coordinator import DiskCoordinatorStore
+from pateraser_fl.storage.disk import DiskStores
 from pateraser_fl.storage.files import explained, staged
 from pateraser_fl.storage.records import REMOVING, CoordinatorState
 
 _MODEL = "model.npz"
 
 
-def export(
-    store: DiskCoordinatorStore, own_folder: Path, state: CoordinatorState, schema: Schema, out: Path
-) -> list[Path]:
-    """Write all the files or none, and return their paths. None may go into the folder `own_folder`."""
-    if out.resolve().is_relative_to(own_folder.resolve()):
+def export(stores: DiskStores, state: CoordinatorState, out: Path) -> list[Path]:
+    """Write the model to `out` if that ends in .npz, or else all three into it. Returns the files' paths.
+
+    It writes all the files or none.
+    """
+    if out.resolve().is_relative_to(stores.folder.resolve()):
         raise InputError(f"{out} is in the federation's folder, which must keep no old model; name another.")
     if any(ticket.kind in REMOVING or ticket.recovered for ticket in state.tickets.values()):
         raise InputError("The model still holds rows whose removal is pending; run `resume` first.")
@@ -28,13 +28,15 @@ def export(
     folder = out.parent if model_only else out
     if folder.is_file():
         raise InputError(f"{folder} is a file; name a folder, or a file that ends in .npz.")
+    settings = stores.stored_settings
     with explained(out), staged(folder) as scratch:
         if state.model is not None:
-            save_model(scratch / (out.name if model_only else _MODEL), state.model, schema)
+            save_model(
+                scratch / (out.name if model_only else _MODEL), state.model, settings.readable().schema
+            )
         if not model_only:
-            settings = tomli_w.dumps(store.stored_settings.table)
-            (scratch / "settings.toml").write_text(settings, encoding="utf-8")
-            ledger = "".join(f"{line}\n" for line in store.ledger_lines())
+            (scratch / "settings.toml").write_text(tomli_w.dumps(settings.table), encoding="utf-8")
+            ledger = "".join(f"{line}\n" for line in stores.coordinator.ledger)
             (scratch / "ledger.jsonl").write_bytes(ledger.encode())
         written = sorted(folder / path.name for path in scratch.iterdir())
     if state.model is None:

@@ -1,13 +1,10 @@
 """Folders that only their owner can enter, and the lock that makes commands queue."""
 
-import hashlib
 import os
-import re
 import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -32,6 +29,7 @@ def explained(path: Path) -> Iterator[None]:
 
 
 def make_folder(path: Path) -> None:
+    """A folder that only its owner can enter. It may exist."""
     with explained(path):
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         keep_private(path)
@@ -48,7 +46,8 @@ def make_file(path: Path) -> None:
 def keep_private(path: Path) -> None:
     """Take away the access that a copy or a checkout gave to others, where the file system allows it."""
     with suppress(OSError):
-        if (mode := path.stat().st_mode) & 0o077:
+        mode = path.stat().st_mode
+        if mode & 0o077:
             path.chmod(mode & stat.S_IRWXU)
 
 
@@ -72,11 +71,10 @@ def staged(folder: Path) -> Iterator[Path]:
             path.replace(folder / path.name)
 
 
-@cache
-def folder_name(site: str) -> str:
-    """A safe name for a site's folder, distinct also where the file system ignores case."""
-    readable = re.sub(r"[^a-z0-9]+", "-", site.lower())[:32].strip("-") or "site"
-    return f"{readable}-{hashlib.sha256(site.encode('utf-8', 'surrogatepass')).hexdigest()[:12]}"
+def is_read_only(folder: Path) -> bool:
+    """Whether this user may not change the stores in a folder, as in a backup."""
+    paths = (folder, *folder.glob(LOCK), *folder.glob("*.db"))
+    return not all(os.access(path, os.W_OK) for path in paths)
 
 
 @contextmanager

@@ -1,11 +1,9 @@
 """The records that sites and the coordinator keep."""
 
 import secrets
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
-
-import numpy as np
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pateraser_fl.arrays import NOBODY, Arrays, Keys
 from pateraser_fl.learning.model import Model
@@ -18,6 +16,8 @@ Kind: TypeAlias = Literal["train", "erase", "add", "join", "withdraw", "remove",
 
 REMOVING = ("erase", "withdraw", "remove", "recover")
 """The kinds of request that take rows out of the model, or may."""
+TRAINING = ("train", "join")
+"""The kinds that ask shards for a first update. Sites keep no note of them."""
 
 
 def new_ticket() -> str:
@@ -25,8 +25,7 @@ def new_ticket() -> str:
     return secrets.token_hex(8)
 
 
-@dataclass(frozen=True, eq=False)
-class Request:
+class Request(NamedTuple):
     """A site's note that one shard must train again. It never leaves the site.
 
     Attributes:
@@ -47,28 +46,17 @@ class SiteChange:
     Attributes:
         erasing: by slot, the patients to erase.
         rows, memory: by slot, what takes the place of the old.
-        erased, readmitted: the keys to put on the list of erased patients, and to take off it.
+        erased: the keys to put on the list of erased patients.
     """
 
     erasing: Mapping[int, Keys] = field(default_factory=dict)
     rows: Mapping[int, Rows] = field(default_factory=dict)
     memory: Mapping[int, Arrays] = field(default_factory=dict)
-    erased: Keys = field(default_factory=lambda: NOBODY)
-    readmitted: Keys = field(default_factory=lambda: NOBODY)
+    erased: Keys = field(default_factory=NOBODY.copy)
 
-
-@dataclass(frozen=True, eq=False)
-class Filing:
-    """One request at all its sites. It is filed at all of them or at none."""
-
-    ticket: str
-    kind: Kind
-    filed: float
-    sites: Mapping[str, SiteChange]
-    notes: tuple[str, ...] = ()
-
-    def keys(self, which: Literal["erased", "readmitted"]) -> Keys:
-        return np.concatenate([NOBODY, *(getattr(change, which) for change in self.sites.values())])
+    def shards(self, site: str) -> list[ShardId]:
+        """The shards of that site which must train again."""
+        return [ShardId(site, slot) for slot in (*self.erasing, *self.rows) if slot >= 0]
 
 
 class Progress(NamedTuple):
@@ -85,7 +73,7 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True)
 class Ticket:
-    """What the coordinator knows of a request: a random name and the shards, but no patient.
+    """A filed request, as the coordinator knows it: a random `id`, its `kind` and shards, but no patient.
 
     Attributes:
         shards: those that must send a new update.
@@ -93,8 +81,9 @@ class Ticket:
         filed: seconds on the federation's clock.
         reason: why the last round left it pending.
         site: the site that withdraws.
-        learned: a `RoundsMethod` has run its rounds for it, so that only the deletion is left.
-        recovered: the coordinator was restored from a backup, and learned of it from the sites.
+        leaving: that site is kept for the method's rounds, and is deleted after them.
+        learned: the method has run its rounds for it, so that only the deletion is left.
+        recovered: the coordinator learned of it from the sites, as after a backup was put back.
         notes: for its receipt.
     """
 
@@ -105,6 +94,7 @@ class Ticket:
     filed: float
     reason: str = ""
     site: str = ""
+    leaving: bool = False
     learned: bool = False
     recovered: bool = False
     notes: tuple[str, ...] = ()
@@ -112,9 +102,12 @@ class Ticket:
 
 @dataclass(frozen=True)
 class Receipt:
-    """A completed ticket, with the digest of the model that followed it (None if none was left).
+    """A completed request: one line of the ledger.
 
     Attributes:
+        ticket, kind, shards, filed: as in its `Ticket`.
+        completed: seconds on the federation's clock.
+        model_sha256: the digest of the model that followed it; None if none was left.
         notes: what else a reader must know, such as that the method is approximate.
     """
 
@@ -145,6 +138,7 @@ class UpdateTable(Mapping[ShardId, Update | None]):
         return len(self._updates)
 
     def put(self, shard: ShardId, update: Update | None) -> None:
+        """Replace a shard's update."""
         self._updates[shard] = update
         if self._stack is not None and update is not None and shard in self._positions:
             self._stack.overwrite(self._positions[shard], update)
@@ -152,15 +146,16 @@ class UpdateTable(Mapping[ShardId, Update | None]):
             self._stack = None
 
     def drop(self, shard: ShardId) -> None:
+        """Leave a shard out, as if it had never answered."""
         if self._updates.pop(shard, None) is not None:
             self._stack = None
 
     def stacked(self) -> Updates | None:
         """The updates that are not silent, in the order of their names. The next `put` may overwrite it."""
         if self._stack is None:
-            spoken = {shard: one for shard, one in sorted(self._updates.items()) if one is not None}
-            self._positions = {shard: position for position, shard in enumerate(spoken)}
-            self._stack = Updates.stack(list(spoken.values())) if spoken else None
+            sent = {shard: update for shard, update in sorted(self._updates.items()) if update is not None}
+            self._positions = {shard: position for position, shard in enumerate(sent)}
+            self._stack = Updates.stack(list(sent.values())) if sent else None
         return self._stack
 
 
@@ -178,7 +173,7 @@ class CoordinatorState:
         memory: what a `RoundsMethod` keeps at the server.
     """
 
-    shards: set[ShardId] = field(default_factory=set)
+    shards: frozenset[ShardId] = frozenset()
     updates: UpdateTable = field(default_factory=UpdateTable)
     model: Model | None = None
     why_no_model: str = "The federation has not trained yet; call train()."
@@ -187,3 +182,47 @@ class CoordinatorState:
     round: int = 0
     shared: Arrays = field(default_factory=dict)
     memory: Arrays = field(default_factory=dict)
+
+    @property
+    def model_sha256(self) -> str | None:
+        """The model's digest; None if there is no model."""
+        return None if self.model is None else self.model.sha256
+
+    def shards_at(self, site: str) -> list[ShardId]:
+        """That site's shards, in order."""
+        return sorted(shard for shard in self.shards if shard.site == site)
+
+    def file(self, name: str, kind: Kind, shards: Iterable[ShardId], filed: float, **facts: Any) -> Ticket:
+        """Add a ticket, with `facts` as its further fields. If it is pending already, add those shards."""
+        old = self.tickets.get(name) or Ticket(name, kind, (), (), filed, **facts)
+        new = set(shards).difference(old.shards)
+        if kind in TRAINING:
+            self.shards |= new
+        self.tickets[name] = replace(
+            old, shards=tuple(sorted(new.union(old.shards))), waiting=tuple(sorted(new.union(old.waiting)))
+        )
+        return self.tickets[name]
+
+    def drop_site(self, site: str, *, updates: bool = True) -> None:
+        """Strike a site's shards off, with their `updates`, and wait for them no more."""
+        gone = self.shards_at(site)
+        self.shards = self.shards.difference(gone)
+        if updates:
+            for shard in gone:
+                self.updates.drop(shard)
+        for name, old in self.tickets.items():
+            waiting = tuple(shard for shard in old.waiting if shard.site != site)
+            self.tickets[name] = replace(old, waiting=waiting, leaving=old.leaving and old.site != site)
+
+    def completed(self) -> dict[ShardId, tuple[str, ...]]:
+        """By shard, the tickets that it has carried out since it joined."""
+        history = [(one.ticket, one.kind, one.shards, tuple[ShardId, ...]()) for one in self.receipts]
+        history += [(one.id, one.kind, one.shards, one.waiting) for one in self.tickets.values()]
+        done: dict[ShardId, list[str]] = {}
+        for ticket, kind, shards, waiting in history:
+            for shard in shards:
+                if kind == "join":
+                    done[shard] = []
+                elif kind != "train" and shard not in waiting:
+                    done.setdefault(shard, []).append(ticket)
+        return {shard: tuple(dict.fromkeys(done.get(shard, ()))) for shard in self.shards}

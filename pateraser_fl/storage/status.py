@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from pateraser_fl.learning.shard import ShardId
-from pateraser_fl.storage.database import FORMAT
+from pateraser_fl.storage.database import FORMAT, DamageError
 from pateraser_fl.storage.disk import DiskStores
+from pateraser_fl.storage.disk_site import DiskSiteStore
 from pateraser_fl.storage.records import CoordinatorState, Receipt, Ticket
 
 
@@ -13,29 +14,29 @@ class SiteStatus:
     """One site. Its counts include patients whose erasure is pending, and each copy in overlapping shards.
 
     Attributes:
-        folder: its store, relative to the federation's folder.
+        name, shards, rows, patients: the counts are 0 if its records cannot be read.
         opted_in: whether it answers similar-patient searches.
         releases_spent: under a method with a privacy budget, the most updates that a shard has sent.
     """
 
     name: str
-    folder: str
-    shards: int
-    rows: int
-    patients: int
-    opted_in: bool
-    releases_spent: int | None
+    shards: int = 0
+    rows: int = 0
+    patients: int = 0
+    opted_in: bool = False
+    releases_spent: int | None = None
 
 
 @dataclass(frozen=True)
 class Status:
-    """The state of a stored federation.
+    """The state of a stored federation, as `pateraser status --json` gives it.
 
     Attributes:
-        method_version: of the method that made the updates.
         notes: what to know about the model, or why there is none.
+        receipts: their number.
         ledger_sha256: the digest of the ledger's last line, which vouches for all before it.
-        problems: why the folder cannot be trusted as it is, such as a store restored from a backup.
+        method_version: of the method that made the updates.
+        problems: the sites whose records cannot be used, with the reasons.
     """
 
     model_sha256: str | None
@@ -54,16 +55,17 @@ class Status:
 
 
 def status_of(stores: DiskStores, state: CoordinatorState, problems: list[str]) -> Status:
-    settings, model = stores.coordinator.stored_settings, state.model
+    """The status of those stores, whose coordinator has that state."""
+    settings = stores.stored_settings
     return Status(
-        model_sha256=None if model is None else model.sha256,
+        model_sha256=state.model_sha256,
         pending=tuple(state.tickets.values()),
-        notes=(state.why_no_model,) if model is None else model.notes,
-        sites=tuple(_site_status(stores, name) for name in stores.site_names()),
+        notes=(state.why_no_model,) if state.model is None else state.model.notes,
+        sites=tuple(map(_site_status, stores.sites.values())),
         silent_shards=tuple(sorted(shard for shard, update in state.updates.items() if update is None)),
         receipts=len(state.receipts),
         last_receipt=state.receipts[-1] if state.receipts else None,
-        ledger_sha256=stores.coordinator.ledger_head(),
+        ledger_sha256=stores.coordinator.ledger_head,
         method=settings.method,
         method_version=settings.version,
         needs_upgrade=settings.current() is None,
@@ -71,10 +73,10 @@ def status_of(stores: DiskStores, state: CoordinatorState, problems: list[str]) 
     )
 
 
-def _site_status(stores: DiskStores, name: str) -> SiteStatus:
-    store = stores.site_store(name)
-    with store.database.session():
-        shards = store.stored_settings.table["shards"][name]
+def _site_status(store: DiskSiteStore) -> SiteStatus:
+    try:
+        shards = store.facts()["shards"]
         spent = [int(memory["spent"]) for memory in map(store.memory, range(shards)) if "spent" in memory]
-        folder = store.folder.relative_to(stores.folder).as_posix()
-        return SiteStatus(name, folder, shards, *store.size(), store.searchable(), max(spent, default=None))
+        return SiteStatus(store.name, shards, *store.size(), store.searchable(), max(spent, default=None))
+    except DamageError:
+        return SiteStatus(store.name)

@@ -2,16 +2,21 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
 
 from pateraser_fl.errors import InputError, StorageError
+from pateraser_fl.learning.scaling import Scale, rounded
 from pateraser_fl.methods.registry import load_method
 from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import FORMAT, method_settings, settings_from_dict, settings_to_dict
-from pateraser_fl.storage.database import Database
-from pateraser_fl.storage.migration import without_scale
+from pateraser_fl.storage.database import Database, Records
+from pateraser_fl.storage.records import CoordinatorState
+
+_NEVER_CHOSEN = {"signed"}
+"""What an earlier release stored among the user's choices by itself."""
 
 
 @dataclass(frozen=True)
@@ -29,16 +34,17 @@ class StoredSettings:
     chosen: Mapping[str, Any]
 
     @classmethod
-    def of(cls, settings: Settings) -> "StoredSettings":
+    def of(cls, settings: Settings) -> Self:
+        """Those settings, under this release."""
         method = settings.method
         chosen = {
             item.name: getattr(method, item.name)
             for item in fields(method)
             if item.init and getattr(method, item.name) != item.default
         }
-        table, kind = settings_to_dict(settings), type(method)
-        if not kind.__module__.startswith("pateraser_fl."):  # a later process may not know its short name
-            table["method"] = f"{kind.__module__}:{kind.__qualname__}"
+        table = settings_to_dict(settings)
+        if not method.__module__.startswith("pateraser_fl."):  # a later process may not know its short name
+            table["method"] = f"{method.__module__}:{type(method).__qualname__}"
         try:
             return cls(*json.loads(json.dumps([table, method.version, chosen])))
         except TypeError:
@@ -47,40 +53,31 @@ class StoredSettings:
             ) from None
 
     @classmethod
-    def read(cls, database: Database) -> "StoredSettings":
-        return cls(**database.get("settings").values)
+    def read(cls, database: Database) -> Self:
+        """Those in the database."""
+        return cls(**Records(database)["settings"])
 
     def write(self, database: Database) -> None:
-        database.put("settings", asdict(self))
+        """Replace those in the database."""
+        Records(database)["settings"] = vars(self)
 
     @property
     def method(self) -> str:
+        """The method's name."""
         return str(self.table["method"])
 
     def current(self) -> Settings | None:
         """The settings, if this release's method is the one that wrote the store, and in its format."""
-        if self.table["format"] != FORMAT:
+        if self.table["format"] != FORMAT or not self._takes(self.chosen):
             return None
-        try:
-            settings = self._with(self.chosen)
-        except InputError:
-            return None
-        now = StoredSettings.of(settings)
+        settings = self._with(self.chosen)
+        now = self.of(settings)
         same = now.version == self.version and now.table["method_settings"] == self.table["method_settings"]
         return settings if same else None
 
     def readable(self) -> Settings:
         """The settings as this release has them, also while the store waits for an upgrade."""
         return self.current() or self.upgraded()[0]
-
-    def require_current(self, folder: Path) -> Settings:
-        """The settings, or `StorageError` if this release cannot compute the store's updates again."""
-        if (settings := self.current()) is None:
-            raise StorageError(
-                f"{folder} was trained by an earlier release or version of method {self.method}, which this "
-                "one cannot repeat; run `pateraser upgrade` on it."
-            )
-        return settings
 
     def upgraded(self) -> tuple[Settings, list[str]]:
         """The settings under this release's method and defaults, and the choices that it no longer takes."""
@@ -93,27 +90,19 @@ class StoredSettings:
                 f"The store has version {self.version} of method {self.method}, from a newer release; "
                 "upgrade PatEraser-FL."
             )
-        return settings, sorted(self.chosen.keys() - kept.keys())
+        return settings, sorted(self.chosen.keys() - kept.keys() - _NEVER_CHOSEN)
 
     def upgrade_note(self) -> str:
         """What the round that upgrades the store tells the user, and the ledger."""
         settings, dropped = self.upgraded()
-        note = (
-            f"Every shard was trained again, for version {settings.method.version} of method {self.method}."
-        )
+        version = settings.method.version
+        note = f"Every shard was trained again, for version {version} of method {self.method}."
         if dropped:
             note += f" It no longer takes {', '.join(dropped)}."
         return note
 
-    def with_shards(self, shards: Mapping[str, int]) -> "StoredSettings":
-        """The same for those sites, and as much in need of an upgrade as before."""
-        return replace(self, table={**self.table, "shards": dict(shards)})
-
-    def agrees_with(self, other: "StoredSettings") -> bool:
-        """Whether rows stored under one would be stored alike under the other."""
-        return self._about_rows() == other._about_rows()
-
-    def _about_rows(self) -> dict[str, Any]:
+    def about_rows(self) -> dict[str, Any]:
+        """The part of the table that decides how rows are stored."""
         others = dict.fromkeys(("format", "shards", "mask_levels", "method_settings"))
         return {**self.table, **others, "schema": without_scale(self.table["schema"])}
 
@@ -126,3 +115,27 @@ class StoredSettings:
 
     def _with(self, options: Mapping[str, Any]) -> Settings:
         return settings_from_dict({**self.table, "method_settings": dict(options)}, trusted=True)
+
+
+def with_stored_scale(settings: Settings, state: CoordinatorState) -> Settings:
+    """If the settings lack a scale: with that of the stored model and class counts, whatever their ranges."""
+    schema = settings.schema
+    if not settings.lacks_scale or state.model is None:
+        return settings
+    shares = np.full(len(schema.classes), np.nan)
+    updates = state.updates.stacked()
+    counts = None if updates is None else updates.arrays.get("class_counts")
+    if counts is not None and counts.sum() > 0:
+        shares = counts.sum(axis=0) / counts.sum()
+    scale = rounded(Scale(state.model.centre, state.model.spread, shares), schema.binary)
+    return replace(settings, schema=schema.with_scale(scale, overwrite=True))
+
+
+def without_scale(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """A schema's table as it was before it had a scale."""
+    table = {key: value for key, value in schema.items() if key != "shares"}
+    table["columns"] = [
+        {key: value for key, value in column.items() if key not in ("centre", "spread")}
+        for column in schema["columns"]
+    ]
+    return table

@@ -1,7 +1,7 @@
 """A whole deployment on loopback: a SuperLink, three hospitals, a training and an erasure."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,7 +22,6 @@ from pateraser_fl.deployment.supernodes import Node, running_supernodes
 from pateraser_fl.errors import TrainingError
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.messages import ERASE
-from pateraser_fl.federation.site import Site, SiteOpener
 from pateraser_fl.learning.model import Model
 from pateraser_fl.settings import Settings
 from simulations.hospitals import FIVE_HOSPITALS, generate_cohort
@@ -66,8 +65,9 @@ def demonstrate(root: Path, say: Callable[[str], None]) -> Demonstration:
         trained, training_seconds = _run(coordinator)
         say(f"Trained with `flwr run` in {training_seconds:.0f} s: model {trained[:12]}")
 
-        notice = hospitals[1].file_erasure(patient)
-        assert notice is not None, "no patient is held out"
+        with hospitals[1].filing() as federation:
+            federation.file_erasure(patient)
+        (notice,) = hospitals[1].open_requests()
         say(f"Hospital {hospitals[1].name} files the erasure of {patient}, and passes on only {notice}")
         coordinator.file("erase", [notice])
         erased, erasure_seconds = _run(coordinator)
@@ -90,26 +90,11 @@ def retrained(cohort: Cohort, settings: Settings, hospitals: Sequence[HospitalFo
     Of each hospital it takes only the mask level and the secret, which no real coordinator could.
     """
     levels = {site: level for one in hospitals for site, level in one.settings().mask_levels.items()}
-    federation = _KnowingSecrets.create(cohort, replace(settings, mask_levels=levels))
-    federation.secrets = {one.name: one.secret for one in hospitals}
+    federation = Federation.create(cohort, replace(settings, mask_levels=levels))
+    for hospital in hospitals:
+        federation.stores.open_site(hospital.name).note(secret=hospital.store.facts()["secret"])
     federation.run_pending()
     return federation.model
-
-
-@dataclass(frozen=True, eq=False)
-class _SecretOpener(SiteOpener):
-    secrets: Mapping[str, bytes]
-
-    def __call__(self, name: str) -> Site:
-        return replace(super().__call__(name), secret=self.secrets[name])
-
-
-class _KnowingSecrets(Federation):
-    secrets: Mapping[str, bytes]
-
-    @property
-    def open_site(self) -> SiteOpener:
-        return _SecretOpener(self.stores, self.settings, self.coordinator.task, self.secrets)
 
 
 def _set_up(root: Path, cohort: Cohort) -> tuple[CoordinatorFolder, list[HospitalFolder]]:
