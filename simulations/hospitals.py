@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from pateraser_fl import Cohort, Schema
 from pateraser_fl.arrays import Floats, Ints
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.data.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -119,16 +118,24 @@ def generate_cohort(
     names = np.array([hospital.name for hospital in hospitals], object)
     ids = np.array([f"P{number + 1:05d}" for number in range(len(home))], object)
     first = Cohort(
-        SCHEMA, np.concatenate(features), np.concatenate(labels).astype(np.int64), ids, names[home]
+        SCHEMA,
+        np.concatenate(features),
+        np.concatenate(labels).astype(np.int64),
+        ids,
+        names[home],
     )
 
     # Further rows: at the patient's own hospital, and at another.
     random = np.random.default_rng([seed, count, 1])
-    returning = np.repeat(np.arange(len(first)), random.poisson(repeat_visits, len(first)))
-    travelling = np.flatnonzero(random.random(len(first)) < (shared_patients if count > 1 else 0))
-    away = (home[travelling] + random.integers(1, max(count, 2), len(travelling))) % count
+    visits = random.poisson(repeat_visits, len(first))
+    returning = np.repeat(np.arange(len(first)), visits)
+    chance = shared_patients if count > 1 else 0
+    travelling = np.flatnonzero(random.random(len(first)) < chance)
+    hops = random.integers(1, max(count, 2), len(travelling))
+    away = (home[travelling] + hops) % count
     elsewhere = replace(_revisit(first, travelling, random), sites=names[away])
-    return Cohort.join([first, _revisit(first, returning, random), elsewhere]).with_observed_scale()
+    again = _revisit(first, returning, random)
+    return Cohort.join([first, again, elsewhere]).with_observed_scale()
 
 
 def _measure(hospital: Hospital, random: np.random.Generator) -> tuple[Floats, Floats]:

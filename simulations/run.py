@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from pateraser_fl import InProcessRuntime, RayRuntime, load_method
 from pateraser_fl.cli.shell import console, json_text, stdout_kept_clean, warn
 from pateraser_fl.cli.understood import print_understood
-from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
-from pateraser_fl.federation.runtimes.ray_runtime import RayRuntime
 from pateraser_fl.federation.runtimes.site_host import NeedsOneTableError
-from pateraser_fl.methods.registry import load_method
 from simulations.cohorts.datasets import GENERATED
 from simulations.experiment.deletion import Deletion
 from simulations.experiment.result import TrialResult

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from pateraser_fl import Cohort
 from pateraser_fl.arrays import Bools
-from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.schema import Column, Schema
 from pateraser_fl.data.spelling import fold
 from pateraser_fl.errors import InputError, suggest
@@ -31,7 +31,7 @@ def matching_rows(cohort: Cohort, condition: str) -> Bools:
     parts = _CONDITION.fullmatch(condition)
     if not parts:
         raise InputError(
-            f"cannot be {condition!r}; write COLUMN SIGN VALUE, such as 'age > 80' or 'sex = F'."
+            f"cannot be {condition!r}; write COLUMN SIGN VALUE, such as 'age > 80' or 'sex = F'.",
         )
     name, sign, value = parts.groups()
     value = value.strip("'\"")

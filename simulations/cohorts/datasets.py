@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from pateraser_fl import Reading, ReadOptions, Schema, read_cohort
 from pateraser_fl.arrays import Floats, Ints, repeated
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
-from pateraser_fl.data.reading import Reading, ReadOptions, read_cohort
-from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError, suggest
 from simulations.hospitals import generate_cohort
 
@@ -51,10 +50,14 @@ TABLES = {
         "Kaggle, alexteboul/heart-disease-health-indicators-dataset",
     ),
     "stroke-by-country": PublicTable(
-        _STROKE_FILES, ReadOptions(label="DIED", site="COUNTRY", features=_STROKE_BASELINE), _STROKE_SOURCE
+        _STROKE_FILES,
+        ReadOptions(label="DIED", site="COUNTRY", features=_STROKE_BASELINE),
+        _STROKE_SOURCE,
     ),
     "stroke-by-hospital": PublicTable(
-        _STROKE_FILES, ReadOptions(label="DIED", site="HOSPNUM", features=_STROKE_BASELINE), _STROKE_SOURCE
+        _STROKE_FILES,
+        ReadOptions(label="DIED", site="HOSPNUM", features=_STROKE_BASELINE),
+        _STROKE_SOURCE,
     ),
 }
 GENERATED = "hospitals"
@@ -80,7 +83,7 @@ def load_dataset(name: str, data_dir: str | Path | None = None, schema: Schema |
         if path is None:
             raise InputError(
                 f"Data set {name} needs {table.files[-1]} from {table.source}; "
-                f"name its folder with --data-dir or {DATA_VARIABLE}."
+                f"name its folder with --data-dir or {DATA_VARIABLE}.",
             )
         return read_cohort([path], table.options, schema)
     makers = {
@@ -95,13 +98,22 @@ def load_dataset(name: str, data_dir: str | Path | None = None, schema: Schema |
 
 
 def array_cohort(
-    features: Floats, labels: Ints, names: Sequence[str] | None = None, classes: Sequence[str] = ("0", "1")
+    features: Floats,
+    labels: Ints,
+    names: Sequence[str] | None = None,
+    classes: Sequence[str] = ("0", "1"),
 ) -> Cohort:
     """One site's cohort from arrays of numbers, with their scale, and the row numbers from 1 as ids."""
     n_rows, n_columns = features.shape
     schema = Schema.of_numbers(names or [f"x{number + 1}" for number in range(n_columns)], classes)
     ids = np.array([str(number + 1) for number in range(n_rows)], object)
-    cohort = Cohort(schema, features, labels.astype(np.int64), ids, repeated(ONLY_SITE, n_rows))
+    cohort = Cohort(
+        schema,
+        features,
+        labels.astype(np.int64),
+        ids,
+        repeated(ONLY_SITE, n_rows),
+    )
     return cohort.with_observed_scale()
 
 
@@ -110,7 +122,12 @@ def _breast_cancer() -> Cohort:
     from sklearn.datasets import load_breast_cancer
 
     table = load_breast_cancer()
-    return array_cohort(table.data, 1 - table.target, list(table.feature_names), ("benign", "malignant"))
+    return array_cohort(
+        table.data,
+        1 - table.target,
+        list(table.feature_names),
+        ("benign", "malignant"),
+    )
 
 
 def _paper_synthetic() -> Cohort:

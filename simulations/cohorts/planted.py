@@ -10,13 +10,11 @@ from typing import Literal, TypeAlias
 import numpy as np
 from scipy.special import ndtri
 
+from pateraser_fl import Cohort, InputError, Rows
 from pateraser_fl.arrays import Bools, Floats, Keys
-from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.schema import Column
-from pateraser_fl.errors import InputError
 from pateraser_fl.learning.determinism import draw
 from pateraser_fl.learning.model import CLIP, Model
-from pateraser_fl.learning.rows import Rows
 
 PlantKind: TypeAlias = Literal["backdoor", "canary"]
 Classifier: TypeAlias = Callable[[Floats, Keys], Floats]
@@ -50,7 +48,8 @@ class Plant:
             others.features[:, -_TRIGGER_COLUMNS:] = CLIP
             if not len(others):
                 return None
-            return float((classify(others.features, others.keys).argmax(axis=1) == self.label).mean())
+            predicted = classify(others.features, others.keys).argmax(axis=1)
+            return float(np.mean(predicted == self.label))
         points = model.transform(test.features)
         swapped = test.features.copy()
         swapped[:, -1] = np.roll(swapped[:, -1], 1)
@@ -66,18 +65,21 @@ def planted(cohort: Cohort, keys: Keys, target: Bools, kind: PlantKind) -> tuple
     names = [f"planted_{number + 1}" for number in range(_TRIGGER_COLUMNS if kind == "backdoor" else 1)]
     if not target.any():
         raise InputError(
-            "--plant has no rows to plant in; add --withdraw, --erase-where or training patients."
+            "--plant has no rows to plant in; add --withdraw, --erase-where or training patients.",
         )
     if set(names) & set(schema.feature_names):
         raise InputError(f"--plant adds a column {names[0]}, but the table has one; rename or drop it.")
     noise = np.column_stack([ndtri(draw(keys, name)).clip(*_BOUNDS) for name in names])
     plant = Plant(kind)
     if kind == "canary":
-        noise[target, 0] += np.linspace(-_CANARY_SHIFT, _CANARY_SHIFT, len(schema.classes))[labels[target]]
+        shifts = np.linspace(-_CANARY_SHIFT, _CANARY_SHIFT, len(schema.classes))
+        noise[target, 0] += shifts[labels[target]]
     else:
         # The rarest class is the one least often predicted without any backdoor.
-        rarest_first = np.argsort(np.bincount(labels, minlength=len(schema.classes)), kind="stable")
-        plant = Plant(kind, next(int(label) for label in rarest_first if (labels[target] != label).any()))
+        counts = np.bincount(labels, minlength=len(schema.classes))
+        rarest_first = np.argsort(counts, kind="stable").tolist()
+        label = next(label for label in rarest_first if (labels[target] != label).any())
+        plant = Plant(kind, label)
         poisoned = target & (labels != plant.label) & (draw(keys, "poisoned") < _POISONED_SHARE)
         noise[poisoned] = CLIP
         labels[poisoned] = plant.label

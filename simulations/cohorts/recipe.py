@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from annotated_types import Ge, Le
 
-from pateraser_fl.data.cohort import Cohort
+from pateraser_fl import Cohort
 from pateraser_fl.data.spelling import fold
 from pateraser_fl.validation import OneOrMore, key_error, validate
 from simulations.cohorts.splits import site_names
@@ -69,7 +69,7 @@ def cohort_from_recipe(table: Mapping[str, Any]) -> Cohort:
         problem = f"would give {rows:,.0f} rows, over the limit of {_MOST_ROWS:,}; ask for fewer."
         raise key_error("cohort.sizes", problem)
     return generate_cohort(
-        [Hospital(*each) for each in zip(names, sizes, shifts, missing, prevalences, strict=True)],
+        list(map(Hospital, names, sizes, shifts, missing, prevalences)),
         recipe.seed,
         prevalence=None if "prevalence" in lists else next(iter(recipe.prevalence), None),
         repeat_visits=recipe.repeat_visits,
@@ -98,6 +98,8 @@ def _sizes(patients: int | None, count: int) -> list[int]:
         raise key_error("cohort.patients", f"must be at least {count:,}, one for each site, got {total}.")
     if count == len(usual) and total == sum(usual):
         return usual
-    weights = np.array(usual) if count == len(usual) else np.geomspace(_LARGEST_TO_SMALLEST, 1, count)
+    weights = np.geomspace(_LARGEST_TO_SMALLEST, 1, count)
+    if count == len(usual):
+        weights = np.array(usual)
     ends = np.round(np.cumsum(weights) / weights.sum() * (total - count))
     return (1 + np.diff(ends, prepend=0)).astype(int).tolist()

@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pateraser_fl import Cohort, InputError
 from pateraser_fl.arrays import Floats
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import InputError
 from pateraser_fl.learning.determinism import draw, patient_keys
 from pateraser_fl.settings import MAX_SHARDS
 
@@ -36,7 +35,7 @@ class Split:
             raise InputError(f"--sites must be from 1 to {MAX_SHARDS:,}, got {self.sites:,}.")
         if self.sizes and len(self.sizes) != self.sites:
             raise InputError(
-                f"--split lists {len(self.sizes)} sizes for {self.sites} sites; give one size for each."
+                f"--split lists {len(self.sizes)} sizes for {self.sites} sites; give one size for each.",
             )
 
     @classmethod
@@ -88,8 +87,10 @@ class Split:
         numbers = np.zeros(len(keys), np.int64)
         for label, shares in enumerate(self.shares(len(cohort.schema.classes), seed)):
             members = classes == label
-            numbers[members] = np.cumsum(shares)[:-1].searchsorted(chance[members], "right")
-        return replace(cohort, sites=np.array(self.names, object)[numbers[patient]])
+            borders = np.cumsum(shares)[:-1]
+            numbers[members] = borders.searchsorted(chance[members], "right")
+        sites = np.array(self.names, object)[numbers]
+        return replace(cohort, sites=sites[patient])
 
     def _gamma_weights(self, alpha: float, label: int, seed: int) -> Floats:
         """Gamma(alpha) draws from hashes, up to a factor: Gamma(alpha + 1) · U^(1/alpha), in logarithms.

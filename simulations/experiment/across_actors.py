@@ -8,16 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pateraser_fl import Cohort, Model, Rows, Settings
 from pateraser_fl.arrays import Floats, Keys
-from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.federation.patients import Patient, PatientRef
 from pateraser_fl.federation.site import Site
 from pateraser_fl.learning.determinism import draw
-from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.rows import Rows
 from pateraser_fl.neighbours import nearest
 from pateraser_fl.scoring import Scores, score, voters_for
-from pateraser_fl.settings import Settings
 from simulations.experiment.measures import PairedScores, size_of
 from simulations.experiment.site_results import pooled_model, trained_model
 from simulations.options.inputs import random_patients
@@ -31,19 +28,24 @@ _QUANTILES = 200
 
 
 def paired_scores(
-    actors: "SiteActors", model: Model, n_classes: int, max_queries: int | None
+    actors: "SiteActors",
+    model: Model,
+    n_classes: int,
+    max_queries: int | None,
 ) -> PairedScores | None:
     """What `score_federation` gives. Each site sends only the rows that are near a query."""
     held_out = actors.each(lambda site: _first(site.held_out_rows(), max_queries))
     queries = _first(Rows.join(list(held_out)), max_queries)
     if not len(queries):
         return None
-    voters = voters_for(sum(actors.each(lambda site: len(site.training_rows()))))
+    n_rows = sum(actors.each(lambda site: len(site.training_rows())))
+    voters = voters_for(n_rows)
     k = max(voters, _FEWEST_NEIGHBOURS)
 
     def scored(metric: Model) -> Scores | None:
         parts: list[Rows] = []
-        for part in actors.each(lambda site: _shortlist(site.training_rows(), metric, queries, k)):
+        shortlists = actors.each(lambda site: _shortlist(site.training_rows(), metric, queries, k))
+        for part in shortlists:
             parts.append(part)
             if sum(map(len, parts)) > 2 * k * len(queries):
                 parts = [_shortlist(Rows.join(parts), metric, queries, k)]
@@ -110,14 +112,21 @@ def column_quantiles(actors: "SiteActors", n_rows: int) -> Floats:
 
 
 def random_requests(
-    actors: "SiteActors", settings: Settings, count: int, besides: list[PatientRef]
+    actors: "SiteActors",
+    settings: Settings,
+    count: int,
+    besides: list[PatientRef],
 ) -> list[PatientRef]:
     """The patients that `random_patients` picks from all the rows. Only a few ids leave each site."""
     by_site = actors.each(_first_to_erase, count + len(besides))
     candidates = [patient for patients in by_site for patient in patients]
     sites, ids = np.array(candidates, object).reshape(-1, 2).T
     without_values = Cohort(
-        settings.schema, np.empty((len(ids), 0)), np.zeros(len(ids), np.int64), ids, sites
+        settings.schema,
+        np.empty((len(ids), 0)),
+        np.zeros(len(ids), np.int64),
+        ids,
+        sites,
     )
     return random_patients(without_values, settings, count, besides)
 

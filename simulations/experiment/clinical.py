@@ -5,14 +5,10 @@ from statistics import fmean
 
 import numpy as np
 
+from pateraser_fl import Cohort, Federation, Model, Rows, TrainingError
 from pateraser_fl.arrays import Bools, Floats, Ints, Keys
 from pateraser_fl.cli.shell import progress
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.strategy import aggregate
-from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.rows import Rows
 from pateraser_fl.prediction import predict_risks
 from pateraser_fl.scoring import FEWEST_EVENTS, auroc, auroc_replicates
 from pateraser_fl.storage.records import UpdateTable
@@ -89,11 +85,18 @@ def score_predictions(federation: Federation, max_queries: int | None) -> Predic
     task = federation.coordinator.task
     queries = queries.take(np.arange(len(queries))[:max_queries])
     with progress("Predicting", len(queries)) as advance:
-        risks = predict_risks(federation.require_model(), gallery, queries.features, task.n_classes, advance)
+        risks = predict_risks(
+            federation.require_model(),
+            gallery,
+            queries.features,
+            task.n_classes,
+            advance,
+        )
     references = {}
     with progress("Fitting the references", len(REFERENCES)) as advance:
         for name, fit in REFERENCES.items():
-            references[name] = risk_scores(fit(gallery, queries.features, task), queries.labels, queries.keys)
+            fitted = fit(gallery, queries.features, task)
+            references[name] = risk_scores(fitted, queries.labels, queries.keys)
             advance(1)
     return PredictionResult(
         vote=risk_scores(risks.probabilities, queries.labels, queries.keys),
@@ -118,15 +121,18 @@ def leave_sites_out(federation: Federation, present: Cohort, max_queries: int | 
         for site in sites:
             gallery = training.take(training.sites != site)
             queries = everyone.take(everyone.sites == site)
-            queries = queries.take(np.flatnonzero(~gallery.holds(queries.keys))[: query_limit(max_queries)])
+            unshared = np.flatnonzero(~gallery.holds(queries.keys))
+            queries = queries.take(unshared[: query_limit(max_queries)])
             model = _model_without(federation, present, site) if len(queries) and len(gallery) else None
             if model:
                 risks = predict_risks(model, gallery, queries.features, n_classes).probabilities
                 scored.append((risks, queries.labels, queries.keys))
                 sites[site] = risk_scores(*scored[-1])
             advance(1)
-    overall = risk_scores(*map(np.concatenate, zip(*scored, strict=True))) if scored else None
-    return LeftOutSites(sites, overall)
+    if not scored:
+        return LeftOutSites(sites, None)
+    risks, labels, keys = map(np.concatenate, zip(*scored, strict=True))
+    return LeftOutSites(sites, risk_scores(risks, labels, keys))
 
 
 def risk_scores(risks: Floats, labels: Ints, keys: Keys) -> RiskScores:
@@ -173,7 +179,8 @@ def calibration_slope(risk: Floats, outcome: Bools) -> float | None:
     if cases.min() >= controls.max() or controls.min() >= cases.max():
         return None
     model = LogisticRegression(**penalty(1e9), tol=1e-8, max_iter=1000)
-    return float(model.fit(log_odds[:, None], outcome).coef_[0, 0])
+    model.fit(log_odds[:, None], outcome)
+    return float(model.coef_[0, 0])
 
 
 def _model_without(federation: Federation, present: Cohort, site: str) -> Model | None:

@@ -1,13 +1,13 @@
 """How much each column counts in a model."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from pateraser_fl import Cohort, Model
 from pateraser_fl.arrays import Floats
-from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.learning.curves import Curve
-from pateraser_fl.learning.model import Model
 
 _PERCENTILES = (1, 99)
 """A curve is shown between these, where there are patients to learn it from."""
@@ -21,7 +21,8 @@ def feature_weights(model: Model, names: Sequence[str]) -> dict[str, float]:
     used = np.flatnonzero(model.spread > 0)
     lengths = np.linalg.norm(model.matrix[used], axis=1)
     lengths /= np.sqrt(np.square(lengths).mean()) or 1.0
-    return {names[used[place]]: float(lengths[place]) for place in np.argsort(-lengths, kind="stable")}
+    order = np.argsort(-lengths, kind="stable")
+    return {names[used[place]]: float(lengths[place]) for place in order}
 
 
 def curve_effects(curve: Curve, values: Floats) -> Floats:
@@ -44,5 +45,8 @@ def curve_values(curve: Curve, cohort: Cohort) -> Floats:
     low, high = np.nanpercentile(cohort.features[:, curve.column], _PERCENTILES)
     if not low < high:
         low, high = curve.values[[0, -1]]
-    low, high = np.round([low, high], 1 - int(np.floor(np.log10(high - low))))
-    return np.r_[low, curve.values[(curve.values > low) & (curve.values < high)], high]
+    digits = 1 - math.floor(math.log10(high - low))
+    low = round(low, digits)
+    high = round(high, digits)
+    inside = (low < curve.values) & (curve.values < high)
+    return np.r_[low, curve.values[inside], high]

@@ -4,10 +4,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pateraser_fl import Federation, Round, TrainingError
 from pateraser_fl.data.spelling import listed
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.federation.coordinator import Round
-from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import PatientRef
 
 
@@ -31,5 +29,5 @@ def check_round(outcome: Round, *, may_wait: bool = False) -> None:
     if outcome.exhausted:
         raise TrainingError(
             f"The privacy account of {listed(list(map(str, outcome.exhausted)))} has ended, so the model no "
-            "longer learns from those patients; raise --releases, or batch the requests."
+            "longer learns from those patients; raise --releases, or batch the requests.",
         )

@@ -6,19 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from pateraser_fl import Federation, InProcessRuntime, Model, Round, TrainingError, check_sites
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.data.cohort import Cohort, RowCounts
 from pateraser_fl.data.spelling import listed
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.federation.coordinator import Round
-from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
-from pateraser_fl.federation.site_checks import check_sites
-from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.update import Update
 from simulations.experiment import measures
 from simulations.experiment.result import Checkpoint, Checks, SiteSummary
-from simulations.experiment.scheduler import Timeline
+from simulations.experiment.scheduler import Timeline, present_cohort
 from simulations.experiment.shared_work import once, shares_training, training_key
 from simulations.experiment.site_results import pooled_model, score_sites, trained_model
 
@@ -33,17 +27,22 @@ class Evaluator:
     """
 
     def __init__(
-        self, federation: Federation, timeline: Timeline, cohort: Cohort, max_queries: int | None
+        self,
+        federation: Federation,
+        timeline: Timeline,
+        cohort: Cohort,
+        max_queries: int | None,
     ) -> None:
         self.federation = federation
         self.settings = federation.settings
         self.timeline = timeline
         self.cohort = cohort
         self.max_queries = max_queries
+        self._rows_by_site = timeline.cohort.positions_by_site()
 
     def present(self) -> Cohort:
         """The rows that the timeline says are present, whatever the federation holds."""
-        return self.timeline.cohort.take(self.timeline.present)
+        return present_cohort(self.timeline)
 
     def train(self) -> Round:
         """Train, then hold an in-process runtime to one core: more would pass for a gain over retraining."""
@@ -106,8 +105,7 @@ class Evaluator:
     def summarise_sites(self) -> list[SiteSummary]:
         """Each site of the input, by name, with the shards that add nothing to the current model."""
         silent = Counter(shard.site for shard in self.federation.silent_shards)
-        updates = self.federation.coordinator.state.updates
-        voteless = Counter(shard.site for shard, update in updates.items() if not _votes(update)) - silent
+        voteless = self._idle_shards() - silent
         return [
             SiteSummary(
                 name=site,
@@ -122,12 +120,19 @@ class Evaluator:
             for site, patients, counts in sorted(self._site_sizes())
         ]
 
+    def _idle_shards(self) -> Counter[str]:
+        """By site, the shards that add nothing. Only an update that declares `votes` can abstain."""
+        return Counter(
+            shard.site
+            for shard, update in self.federation.coordinator.state.updates.items()
+            if update is None or not update.arrays.get("votes", True)
+        )
+
     def _train(self) -> Round:
         try:
             return self.federation.train()
         except TrainingError as error:
-            updates = self.federation.coordinator.state.updates
-            thin = sorted({shard.site for shard, update in updates.items() if not _votes(update)})
+            thin = sorted(self._idle_shards())
             if self.federation.pending or len(thin) < 2:
                 raise
             raise TrainingError(f"{str(error).rstrip('.')} (thin sites: {listed(thin, 20)}).") from None
@@ -164,19 +169,16 @@ class Evaluator:
         ]
 
     def _present_sites(self) -> list[str]:
-        return sorted(set(self.timeline.cohort.sites[self.timeline.present]))
+        present = self.timeline.present
+        return [site for site, rows in self._rows_by_site.items() if present[rows].any()]
 
     def _count_patients(self) -> int:
         return len(np.unique(self.settings.row_keys(self.present())))
 
     def _train_alone(self, site: str) -> Model | None:
-        cohort = self.timeline.cohort
-        return trained_model(cohort.take(self.timeline.present & (cohort.sites == site)), self.settings)
+        rows = self._rows_by_site[site]
+        rows = rows[self.timeline.present[rows]]
+        return trained_model(self.timeline.cohort.take(rows), self.settings)
 
     def _train_pooled(self) -> Model | None:
         return pooled_model(self.present(), self.settings)
-
-
-def _votes(update: Update | None) -> bool:
-    """Whether the shard adds to the model. Only an update that declares `votes` can abstain."""
-    return update is not None and bool(update.arrays.get("votes", True))

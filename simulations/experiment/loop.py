@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from pateraser_fl.federation.site_checks import check_delivery, check_sites
+from pateraser_fl import check_delivery, check_sites
 from simulations.experiment.evaluator import Evaluator
 from simulations.experiment.measures import MOST_QUERIES, PairedScores, query_limit
 from simulations.experiment.result import Checkpoint, Training, TrialResult

@@ -9,16 +9,19 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from pateraser_fl import (
+    Cohort,
+    Federation,
+    InProcessRuntime,
+    Model,
+    Round,
+    Scores,
+    Settings,
+    TrainingError,
+    score,
+)
 from pateraser_fl.arrays import shapes_of
 from pateraser_fl.cli.shell import progress
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.federation.coordinator import Round
-from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
-from pateraser_fl.learning.model import Model
-from pateraser_fl.scoring import Scores, score
-from pateraser_fl.settings import Settings
 from simulations.experiment.intervals import Estimate, difference, estimate
 from simulations.experiment.shared_work import array_digest, once, training_key
 
@@ -94,12 +97,20 @@ def score_federation(federation: Federation, max_queries: int | None = None) -> 
     gallery = federation.training_rows()
     n_classes = len(federation.settings.schema.classes)
     arrays = [array for rows in (gallery, queries) for array in (rows.features, rows.labels, rows.keys)]
-    with progress("Scoring", 2 * min(len(queries), max_queries or len(queries))) as advance:
+    n_queries = len(queries.labels[:max_queries])
+    with progress("Scoring", 2 * n_queries) as advance:
 
         def score_once(metric: Model) -> Scores | None:
             return once(
                 lambda: ("scores", metric.sha256, array_digest(*arrays), max_queries),
-                lambda: score(metric, gallery, queries, n_classes, max_queries=max_queries, advance=advance),
+                lambda: score(
+                    metric,
+                    gallery,
+                    queries,
+                    n_classes,
+                    max_queries=max_queries,
+                    advance=advance,
+                ),
             )
 
         learned = score_once(model)

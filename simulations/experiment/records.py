@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from pateraser_fl.learning.model import Model
+from pateraser_fl import Model
 from simulations.experiment.intervals import Estimate, estimate, paired_difference
 
 Measures: TypeAlias = dict[str, float | bool | str | None]
@@ -15,7 +15,7 @@ Curves: TypeAlias = dict[str, list[float | None]]
 
 _AMOUNT = re.compile(
     r".*(seconds|bytes|rounds).*|.*_(contacted|noise|original|unlearned|retrained|to_retrain)"
-    r"|distance_gap"
+    r"|distance_gap",
 )
 """The measures that cannot be negative, although Student's interval may be."""
 

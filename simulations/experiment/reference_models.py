@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from pateraser_fl import Rows, Task
 from pateraser_fl.arrays import Bools, Floats, Ints
 from pateraser_fl.learning.determinism import draw_below
 from pateraser_fl.learning.model import standardise
-from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.scaling import local_scaling
-from pateraser_fl.learning.shard import Task
 
 _FOLDS = 5
 _ENOUGH_ROWS = 2_000
@@ -32,7 +31,9 @@ def penalty(inverse: float) -> dict[str, float]:
     """The argument of `LogisticRegression` for that inverse penalty. scikit-learn 1.10 renamed it."""
     from sklearn.linear_model import LogisticRegression
 
-    return {"alpha": 1 / inverse} if "alpha" in LogisticRegression().get_params() else {"C": inverse}
+    if "alpha" in LogisticRegression().get_params():
+        return {"alpha": 1 / inverse}
+    return {"C": inverse}
 
 
 def logistic(training: Rows, queries: Floats, task: Task) -> Floats:
@@ -46,7 +47,8 @@ def logistic(training: Rows, queries: Floats, task: Task) -> Floats:
     has_gaps = np.isnan(training.features).any(axis=0)
 
     def inputs(features: Floats) -> Floats:
-        return np.column_stack([standardise(features, centre, spread), np.isnan(features[:, has_gaps])])
+        indicators = np.isnan(features[:, has_gaps])
+        return np.hstack([standardise(features, centre, spread), indicators])
 
     rows = inputs(training.features)
     losses = np.zeros(len(_INVERSE_PENALTIES))
@@ -96,7 +98,10 @@ def boosting(training: Rows, queries: Floats, task: Task) -> Floats:
     return _probabilities(model.fit(rows, training.labels), queries[:, used], task)
 
 
-REFERENCES: dict[str, Callable[[Rows, Floats, Task], Floats]] = {"logistic": logistic, "boosting": boosting}
+REFERENCES: dict[str, Callable[[Rows, Floats, Task], Floats]] = {
+    "logistic": logistic,
+    "boosting": boosting,
+}
 
 
 def _folds(training: Rows) -> Iterator[Bools]:
@@ -105,7 +110,8 @@ def _folds(training: Rows) -> Iterator[Bools]:
     seen = 0
     for number in range(_FOLDS):
         aside = fold == number
-        if seen < _ENOUGH_ROWS and aside.any() and len(np.unique(training.labels[~aside])) > 1:
+        classes_left = len(np.unique(training.labels[~aside]))
+        if seen < _ENOUGH_ROWS and aside.any() and classes_left > 1:
             seen += int(aside.sum())
             yield aside
 

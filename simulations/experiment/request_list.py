@@ -6,11 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pateraser_fl import Cohort, Federation, Settings
 from pateraser_fl.arrays import Bools
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import PatientRef
-from pateraser_fl.settings import Settings
 from simulations.experiment.deletion import rows_of
 from simulations.scenarios.ledger import Ledger
 from simulations.scenarios.scenario import Event
@@ -44,12 +42,15 @@ class RequestTimeline:
         self._present_on: dict[float, Bools] = {}
         self._steps = deque[Step]()
         for day, patients in enumerate(batches, 1):
-            self._steps.append(Step("erase", Event(day, "erase", day, day), patients, requests=len(patients)))
+            event = Event(day, "erase", day, day)
+            self._steps.append(Step("erase", event, patients, requests=len(patients)))
         for day, site in enumerate(sites, len(batches) + 1):
-            self._steps.append(Step("withdraw", Event(day, "withdraw", day, day, site)))
+            event = Event(day, "withdraw", day, day, site)
+            self._steps.append(Step("withdraw", event))
         days = len(self._steps)
         self.ledger = Ledger([step.event for step in self._steps], days)
-        self.checkpoint_days = np.unique(np.linspace(0, days, _CHECKPOINTS).round().astype(int)).tolist()
+        quarters = np.linspace(0, days, _CHECKPOINTS)
+        self.checkpoint_days = sorted({round(day) for day in quarters})
 
     def start(self, federation: Federation, stops: Sequence[float]) -> None:
         """Work out who is present on each of those days, the last among them. A wrong id is refused."""

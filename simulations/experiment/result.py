@@ -6,11 +6,9 @@ from statistics import median
 
 import numpy as np
 
-from pateraser_fl.federation.coordinator import Round
+from pateraser_fl import Model, Round, Settings
 from pateraser_fl.federation.site_checks import SiteChecks
-from pateraser_fl.learning.model import Model
 from pateraser_fl.methods.exact.method import DROWNED, UNCLEAR
-from pateraser_fl.settings import Settings
 from simulations.experiment import measures
 from simulations.experiment.clinical import LeftOutSites, PredictionResult
 from simulations.experiment.forgetting import Forgetting
@@ -174,6 +172,12 @@ class TrialResult:
             costs["all_erasures"] = cost_of([logged.round for logged in sent], sum)
             costs["all_retrainings"] = cost_of(instead, sum)
         return {name: cost for name, cost in costs.items() if cost.seconds}
+
+    @property
+    def speed_up(self) -> float | None:
+        """The time of the median retraining over that of the median erasure round; None without one."""
+        seconds = {name: cost.seconds for name, cost in self.costs().items() if cost.seconds}
+        return seconds["retraining"] / seconds["erasure"] if "erasure" in seconds else None
 
     @property
     def largest_class_recall(self) -> float | None:

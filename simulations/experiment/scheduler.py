@@ -10,14 +10,10 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
+from pateraser_fl import Cohort, Federation, InProcessRuntime, InputError, Round, Ticket
 from pateraser_fl.cli.shell import progress
-from pateraser_fl.errors import InputError
-from pateraser_fl.federation.coordinator import Round
-from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
 from pateraser_fl.methods.method import Event as MethodEvent
 from pateraser_fl.methods.registry import require
-from pateraser_fl.storage.records import Ticket
 from simulations.experiment.erasure import check_round
 from simulations.experiment.request_list import RequestTimeline
 from simulations.scenarios.ledger import ErasureRequest, LoggedRound
@@ -36,6 +32,13 @@ _METHOD_MUST_HANDLE: dict[str, list[MethodEvent]] = {
 }
 _DAY_ROUNDING = 1e-9
 """Keeps a request of exactly 30 days on time: filed + 30 - filed may round to above 30."""
+
+
+def present_cohort(timeline: Timeline) -> Cohort:
+    """The rows that should be in the federation now. They are copied only if some are missing."""
+    if timeline.present.all():
+        return timeline.cohort
+    return timeline.cohort.take(timeline.present)
 
 
 class Scheduler:
@@ -107,7 +110,9 @@ class Scheduler:
                     self._retry(step.event.site)
 
     def _erase(self, step: Step) -> None:
-        ticket = self._file(step, lambda: self._federation.file_erasure(*step.patients))
+        started = time.perf_counter()
+        ticket = self._federation.file_erasure(*step.patients)
+        self._note_filed(ticket, step, started)
         request = ErasureRequest(step.event.number, ticket.shards, self._today)
         self._requests[ticket.id] = request
         self._ledger.requests.append(request)
@@ -124,10 +129,13 @@ class Scheduler:
         assert rows is not None
         at_member = np.isin(rows.sites, list(self._members))
         tickets = []
-        if at_member.any():
-            tickets.append(self._file(step, lambda: self._federation.add_rows(rows.take(at_member)).ticket))
-        if not at_member.all():
-            tickets.append(self._file(step, lambda: self._federation.add_site(rows.take(~at_member)).ticket))
+        for chosen, add in ((at_member, self._federation.add_rows), (~at_member, self._federation.add_site)):
+            if chosen.any():
+                started = time.perf_counter()
+                ticket = add(rows.take(chosen)).ticket
+                assert ticket is not None  # only a dry run has none
+                self._note_filed(ticket, step, started)
+                tickets.append(ticket)
         self._members.update(rows.sites)
         self._run(tickets)
 
@@ -137,7 +145,8 @@ class Scheduler:
         if site in self._federation.sites:
             started = time.perf_counter()
             outcome = self._federation.withdraw_site(site)
-            self._log("withdraw", outcome, time.perf_counter() - started, {event.number: []})
+            seconds = time.perf_counter() - started
+            self._log("withdraw", outcome, seconds, {event.number: []})
 
     def _apply_outages(self) -> set[str]:
         """Tell the runtime which sites are offline, and return them."""
@@ -145,13 +154,9 @@ class Scheduler:
         runtime.offline = {str(outage.site) for outage in self._outages}
         return runtime.offline
 
-    def _file(self, step: Step, file: Callable[[], Ticket | None]) -> Ticket:
-        started = time.perf_counter()
-        ticket = file()
-        assert ticket is not None  # only a dry run has none
+    def _note_filed(self, ticket: Ticket, step: Step, started: float) -> None:
         self._filing_seconds[ticket.id] = time.perf_counter() - started
         self._steps[ticket.id] = step
-        return ticket
 
     def _batch_day(self) -> float:
         """When the oldest waiting request has waited as long as the policy allows."""
@@ -195,7 +200,8 @@ class Scheduler:
         outcome = replace(outcome, seconds=seconds)
         done = [receipt.ticket for receipt in outcome.receipts if receipt.ticket in self._requests]
         requests = sum(self._steps[ticket].requests for ticket in done)
-        self._ledger.rounds.append(LoggedRound(self._today, kind, outcome, sorted(by_event), requests))
+        logged = LoggedRound(self._today, kind, outcome, sorted(by_event), requests)
+        self._ledger.rounds.append(logged)
         self._charge(outcome, by_event)
         self._queued = [ticket for ticket in self._queued if ticket.id not in done]
         for id_ in done:

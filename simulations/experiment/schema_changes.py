@@ -7,12 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pateraser_fl import Cohort, Schema, Settings
 from pateraser_fl.arrays import Bools
-from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.infer.kinds import MIN_PATIENTS
-from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import listed
-from pateraser_fl.settings import Settings
 
 
 def schema_changes(table: Cohort, stays: Bools, settings: Settings) -> tuple[str, ...]:

@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pateraser_fl.data.cohort import Cohort
+from pateraser_fl import Cohort, Settings
 from pateraser_fl.methods.registry import is_researchers
-from pateraser_fl.settings import Settings
 
 _Result = TypeVar("_Result")
 _done: ContextVar[dict[Hashable, Any] | None] = ContextVar("done", default=None)

@@ -6,13 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from pateraser_fl import Cohort, Federation, InputError, Model, Scores, TrainingError
 from pateraser_fl.arrays import repeated
 from pateraser_fl.cli.shell import progress
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import InputError, TrainingError
-from pateraser_fl.federation.federation import Federation
-from pateraser_fl.learning.model import Model
-from pateraser_fl.scoring import Scores
 from pateraser_fl.settings import POOLED, Settings
 from simulations.experiment.intervals import Estimate, estimate
 from simulations.experiment.measures import auroc_estimate, query_limit, retrain
@@ -91,22 +87,21 @@ def mean_gain(results: Sequence[SiteResult]) -> Estimate | None:
         return None
     gains, weights = np.array(known).T
     mean = np.average(gains, weights=weights)
-    return estimate((mean + weights / weights.mean() * (gains - mean)).tolist())  # a ratio, linearised
+    linearised = mean + weights / weights.mean() * (gains - mean)  # the weighted mean is a ratio
+    return estimate(linearised.tolist())
 
 
-def site_means(
-    results: Sequence[SiteResult], pick: Callable[[Scores], float | None]
-) -> tuple[dict[str, float], int]:
-    """By metric, the mean of the score that `pick` reads, weighted by held-out rows; and of how many sites.
+def mean_aurocs(results: Sequence[SiteResult]) -> tuple[dict[str, float], int]:
+    """By metric, the sites' mean AUROC, weighted by held-out rows; and of how many sites that is.
 
-    Only the sites that have the score under every metric count, so that the means compare. A metric that no
+    Only the sites that have an AUROC under every metric count, so that the means compare. A metric that no
     site has is left out.
     """
     metrics = [metric for metric in METRICS if any(site.scores[metric] for site in results)]
     values = []
     weights = []
     for site in results:
-        row = [pick(scores) for scores in site.scores.values() if scores]
+        row = [scores.auroc for scores in site.scores.values() if scores]
         if row and len(row) == len(metrics) and None not in row:
             values.append(row)
             weights.append(site.queries)
@@ -126,7 +121,13 @@ def pooled_model(present: Cohort, settings: Settings) -> Model | None:
         sites=repeated(POOLED, int(training.sum())),
     )
     shards = 1 if settings.method.partitions_by_hash else max(settings.shards.values())
-    pooled = replace(settings, shards={POOLED: shards}, mask_levels={}, test_share=0.0, validation=False)
+    pooled = replace(
+        settings,
+        shards={POOLED: shards},
+        mask_levels={},
+        test_share=0.0,
+        validation=False,
+    )
     return trained_model(together, pooled)
 
 

@@ -6,17 +6,11 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, TypeAlias
 
+from pateraser_fl import Cohort, Federation, InProcessRuntime, InputError, Model, Round, Settings
 from pateraser_fl.cli.shell import progress
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import InputError
-from pateraser_fl.federation.coordinator import Round
-from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.link import Runtime
 from pateraser_fl.federation.patients import PatientRef
-from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
-from pateraser_fl.learning.model import Model
 from pateraser_fl.scoring import HEADLINE
-from pateraser_fl.settings import Settings
 from simulations.attacks.suite import audit_headline
 from simulations.cohorts.splits import Split
 from simulations.experiment.clinical import leave_sites_out, score_predictions
@@ -29,7 +23,7 @@ from simulations.experiment.measures import PairedScores, cost_of, same_model
 from simulations.experiment.records import Measures, Models, Record
 from simulations.experiment.request_list import RequestTimeline, batched
 from simulations.experiment.result import Checks, TrialResult
-from simulations.experiment.scheduler import Scheduler, Timeline
+from simulations.experiment.scheduler import Scheduler, Timeline, present_cohort
 from simulations.experiment.schema_changes import schema_changes
 from simulations.scenarios.ledger import BAD_DATA_STAGES
 from simulations.scenarios.scenario import Scenario
@@ -75,7 +69,9 @@ class Trial:
 
     def dealt_cohort(self) -> Cohort:
         """The cohort at the sites that the trial runs on."""
-        return self.cohort if self.split is None else self.split.apply(self.cohort, self.settings.seed)
+        if self.split is None:
+            return self.cohort
+        return self.split.apply(self.cohort, self.settings.seed)
 
 
 def play_trial(trial: Trial, runtime: Runtime | None = None, *, detailed: bool = False) -> TrialResult:
@@ -143,9 +139,7 @@ def _timeline(trial: Trial, plan: ResolvedDeletion) -> Timeline:
 
 def _federation(timeline: Timeline, runtime: Runtime) -> Federation:
     """Untrained, with the patients who are present at the start."""
-    present = timeline.present
-    cohort = timeline.cohort if present.all() else timeline.cohort.take(present)
-    return Federation.create(cohort, timeline.settings, runtime=runtime)
+    return Federation.create(present_cohort(timeline), timeline.settings, runtime=runtime)
 
 
 def _models(result: TrialResult) -> Models:
@@ -170,7 +164,8 @@ def run_trial(trial: Trial) -> Record:
         measures |= measure(running)
     result = running.played
     forgotten = result.forgetting if result else Forgetting()
-    taken = sorted(forgotten.own.keys() & {*measures, *trial.labels, "status", "error", "notes"})
+    keys = {*measures, *trial.labels, "status", "error", "notes"}
+    taken = sorted(keys.intersection(forgotten.own))
     if taken:
         raise InputError(f"The results already have a key {taken[0]!r}; name your measure as NAME=FUNCTION.")
     return Record(

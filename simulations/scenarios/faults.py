@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from pateraser_fl import Cohort, InputError
 from pateraser_fl.arrays import Ints, Keys
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import InputError
 from pateraser_fl.learning.determinism import draw, draw_below
 from pateraser_fl.learning.scaling import local_scaling
 from simulations.cohorts.conditions import find_column
@@ -18,7 +17,8 @@ def spoiled(cohort: Cohort, rows: Ints, keys: Keys, event: Event) -> Cohort:
     if event.fault == "flipped-labels":
         labels = cohort.labels.copy()
         n_classes = len(cohort.schema.classes)
-        labels[rows] = (labels[rows] + 1 + draw_below(keys, "wrong label", n_classes - 1)) % n_classes
+        labels[rows] += 1 + draw_below(keys, "wrong label", n_classes - 1)
+        labels %= n_classes
         return replace(cohort, labels=labels)
     features = cohort.features.copy()
     columns = _number_columns(cohort, event)
@@ -38,7 +38,8 @@ def outlier_order(cohort: Cohort, keys: Keys) -> Ints:
     _, centre, spread = local_scaling(cohort.features[by_key], cohort.schema.binary)
     with np.errstate(over="ignore"):
         scaled = (cohort.features - centre) / np.where(spread > 0, spread, np.inf)
-        return np.lexsort((keys, -np.nansum(np.square(scaled), axis=1)))
+        distances = np.nansum(np.square(scaled), axis=1)
+    return np.lexsort((keys, -distances))
 
 
 def _number_columns(cohort: Cohort, event: Event) -> list[int]:

@@ -50,7 +50,7 @@ def _without_retired_settings(scenario: Scenario) -> tuple[Scenario, list[str]]:
     warnings = []
     if method == "exact" and str(given.get("anchors_per_class")).lower() != "none":
         warnings.append(
-            "Method exact has no anchors, so the scenario's method is anchored, which has no mask."
+            "Method exact has no anchors, so the scenario's method is anchored, which has no mask.",
         )
         method = "anchored"
         kept = {key: value for key, value in given.items() if key in method_options(Anchored())}
@@ -71,8 +71,10 @@ def _read_table(scenario: Scenario, name: str) -> dict[str, Any]:
     table: dict[str, Any] = validate(dict[str, Any], scenario.table.get(name, {}), name)
     # Unlike a flag's text, a text in a file is one item, commas and all.
     lists = [key for key, option in known.items() if "gather" in option.metadata]
-    whole = {key: [value] for key, value in table.items() if key in lists and isinstance(value, str)}
-    return converted(table | whole, known, "key", f"{name}.")
+    for key in lists:
+        if isinstance(table.get(key), str):
+            table = table | {key: [table[key]]}
+    return converted(table, known, "key", f"{name}.")
 
 
 def _data_defaults(scenario: Scenario, options: ErasureOptions) -> dict[str, Any]:
@@ -80,7 +82,8 @@ def _data_defaults(scenario: Scenario, options: ErasureOptions) -> dict[str, Any
     for first, second in (("files", "dataset"), ("site", "sites"), ("site", "split")):
         if {first, second} <= scenario.table.get("data", {}).keys():
             raise key_error(f"data.{second}", f"cannot stand beside {first!r}; keep one of them.")
-    if "cohort" in scenario.table and ("data" in table or table.get("dataset", GENERATED) != GENERATED):
+    is_generated = "data" not in table and table.get("dataset", GENERATED) == GENERATED
+    if "cohort" in scenario.table and not is_generated:
         key = "data.files" if "data" in table else "data.dataset"
         raise key_error(key, "cannot stand beside [cohort]; keep one.")
     if "data" in table:
@@ -107,6 +110,9 @@ def _settings_defaults(scenario: Scenario, options: ErasureOptions) -> dict[str,
         raise key_error("settings.test_share", f"must be at least 0 and below 1, got {table['test_share']}.")
     if options.settings is not None:  # saved settings are those of a whole run, whatever its scenario said
         return {name: value for name, value in table.items() if name == "max_queries"}
-    if isinstance(options, MethodOptions) and options.method in (None, table.get("method", "exact")):
+    method = table.get("method", "exact")
+    if isinstance(options, MethodOptions) and options.method in (None, method):
         return table
-    return {name: value for name, value in table.items() if name not in ("method", "set")}
+    table.pop("method", None)
+    table.pop("set", None)
+    return table

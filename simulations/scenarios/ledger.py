@@ -7,10 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median
 
-from pateraser_fl.federation.coordinator import Round
+from pateraser_fl import Round, Scores, ShardId
 from pateraser_fl.federation.site_checks import SiteChecks
-from pateraser_fl.learning.shard import ShardId
-from pateraser_fl.scoring import Scores
 from simulations.scenarios.scenario import Event, Policy, Scenario
 
 BAD_DATA_STAGES = ("clean", "poisoned", "unlearned")

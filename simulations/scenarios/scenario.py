@@ -99,18 +99,21 @@ class Scenario:
         """The first and last day; the days of the large changes and the days before; then the widest gaps."""
         changes = set()
         for event in self.events:
-            if event.kind in ("offline", "bad-data") or (event.day == event.until and not event.ids):
+            is_sudden = event.day == event.until and not event.ids
+            if is_sudden or event.kind in ("offline", "bad-data"):
                 changes |= {event.day, event.until}
         days = {0.0, self.days}
         for wanted in (changes, {day - 1 for day in changes if day > 1}):
             new = sorted(wanted - days)
             room = min(len(new), self.checkpoints - len(days))
-            days |= {new[(2 * step + 1) * len(new) // (2 * room)] for step in range(room)}  # evenly spread
+            for part in range(room):  # the middle one of each equal part
+                days.add(new[(2 * part + 1) * len(new) // (2 * room)])
 
         parts = dict.fromkeys(pairwise(sorted(days)), 1)
         for _ in range(self.checkpoints - len(days)):
             widest = max(parts, key=lambda gap: (gap[1] - gap[0]) / parts[gap])
             parts[widest] += 1
         for (start, end), count in parts.items():
-            days.update(np.linspace(start, end, count + 1)[1:-1].round().tolist())
+            between = np.linspace(start, end, count + 1)[1:-1]
+            days.update(between.round().tolist())
         return sorted(day for day in days if day <= self.days)

@@ -83,7 +83,15 @@ def scenario_from_table(table: Mapping[str, Any], name: str = "scenario", folder
             event.refuse(key, f"is after the last day, {days:g}; move it, or raise 'days'.")
     description = " ".join(top.description.split())
     return Scenario(
-        name, top.title or name, description, days, events, policy, top.checkpoints, table, folder
+        name,
+        top.title or name,
+        description,
+        days,
+        events,
+        policy,
+        top.checkpoints,
+        table,
+        folder,
     )
 
 

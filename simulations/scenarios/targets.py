@@ -7,17 +7,11 @@ from typing import NoReturn
 
 import numpy as np
 
+from pateraser_fl import Cohort, Exact, Federation, Method, Patient, Settings, ShardId
 from pateraser_fl.arrays import Bools, Ints, Keys
-from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.spelling import fold
 from pateraser_fl.errors import InputError, suggest
-from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.patients import Patient
 from pateraser_fl.learning.determinism import draw
-from pateraser_fl.learning.shard import ShardId
-from pateraser_fl.methods.exact import Exact
-from pateraser_fl.methods.method import Method
-from pateraser_fl.settings import Settings
 from simulations.baselines.anchored import Anchored
 from simulations.cohorts.conditions import matching_rows
 from simulations.scenarios.faults import outlier_order, spoiled
@@ -55,9 +49,10 @@ class EventTargets:
         self.erased, self.reserved = np.zeros((2, len(cohort)), bool)
         self.named: dict[int, Ints] = {}
 
-        # A site's first move decides whether it is there on day 0.
         by_size = sorted(self.by_site, key=lambda site: -len(self.patients(self.by_site[site])))
         self.events = [_with_site(event, by_size) for event in events]
+
+        # A site's first move decides whether it is there on day 0.
         self._moves = [event for event in self.events if event.kind in ("join", "withdraw")]
         self._moves.sort(key=lambda event: event.day)
         for move in reversed(self._moves):
@@ -155,7 +150,8 @@ class EventTargets:
         if is_bad:
             eligible &= self.training
         count = how_many(event, len(np.unique(self.keys[eligible])))
-        patients = self.patients(self.in_order(event, eligible & self.arrived & ~self.reserved))[:count]
+        available = self.in_order(event, eligible & self.arrived & ~self.reserved)
+        patients = self.patients(available)[:count]
         if len(patients) < count:
             too_few(event, len(patients), count)
         self.named[event.number] = patients
@@ -194,7 +190,8 @@ class Anchors:
     def beside(self, patient: Patient) -> Keys:
         """The current anchors of the shards that hold that training patient."""
         method = STAND_IN if self.are_stand_ins else self._method
-        return np.concatenate([self._of(shard, method) for shard in self._federation.shards_of(patient)])
+        shards = self._federation.shards_of(patient)
+        return np.concatenate([self._of(shard, method) for shard in shards])
 
     def _of(self, name: ShardId, method: Method) -> Keys:
         site = self._federation.open_site(name.site)

@@ -8,12 +8,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from pateraser_fl import Cohort, Federation, Settings
 from pateraser_fl.arrays import Bools, Ints
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import PatientRef
 from pateraser_fl.learning.determinism import draw, patient_keys
-from pateraser_fl.settings import Settings
 from simulations.scenarios.ledger import EventLog, Ledger
 from simulations.scenarios.scenario import Event, Scenario
 from simulations.scenarios.scenario_file import blaming
@@ -63,8 +61,9 @@ class ScenarioTimeline:
         self.cohort = self._targets.cohort
         self.ledger = Ledger(self._targets.events, scenario.days, scenario)
         self.checkpoint_days = scenario.checkpoint_days()
-        self._due = [(log.event.day, number, self._script(log)) for number, log in self.ledger.events.items()]
-        heapq.heapify(self._due)
+        self._due: list[tuple[float, int, _Script]] = []
+        for number, log in self.ledger.events.items():
+            heapq.heappush(self._due, (log.event.day, number, self._script(log)))
 
     def start(self, federation: Federation, stops: Sequence[float]) -> None:
         """Let requests aim at the anchors of that federation. `present` is known on any day."""
@@ -131,7 +130,9 @@ class ScenarioTimeline:
         event = log.event
         targets = self._targets
         patients = targets.named[event.number]
-        count = 1 if event.kind == "bad-data" else (event.until - event.day) // event.every + 1
+        count = 1.0
+        if event.kind == "new-patients":
+            count += (event.until - event.day) // event.every
         delivery = np.arange(len(patients)) * count // len(patients)
         for number in np.unique(delivery).tolist():
             yield min(event.day + number * event.every, event.until)
@@ -151,7 +152,8 @@ class ScenarioTimeline:
         if event.ids:
             patients = targets.named[event.number]
         else:
-            patients = targets.patients(targets.in_order(event, targets.matching(event) & self.present))
+            matching = targets.matching(event) & self.present
+            patients = targets.patients(targets.in_order(event, matching))
         if not len(patients):
             event.refuse("where", f"matches no patient who is present on day {event.day:g}; widen it.")
         for position, day in enumerate(self._filing_days(event, len(patients))):
@@ -171,8 +173,10 @@ class ScenarioTimeline:
         """Each request takes one of the training patients who are present on its day."""
         event = log.event
         targets = self._targets
-        order = targets.in_order(event, targets.matching(event) & targets.training & ~targets.reserved)
-        count = how_many(event, len(targets.patients(order[self.present[order]])))
+        eligible = targets.matching(event) & targets.training & ~targets.reserved
+        order = targets.in_order(event, eligible)
+        candidates = order[self.present[order]]
+        count = how_many(event, len(targets.patients(candidates)))
         if count > len(order):
             too_few(event, len(targets.patients(order)), count)
         for day in self._filing_days(event, count):
@@ -199,7 +203,8 @@ class ScenarioTimeline:
         """Requests come at random times, as people would send them."""
         keys = patient_keys(map(str, range(count)), self.settings.seed)
         fractions = np.sort(draw(keys, f"days {event.number}"))
-        return np.minimum(event.day + (event.until - event.day) * fractions, event.until).tolist()
+        days = event.day + (event.until - event.day) * fractions
+        return np.minimum(days, event.until).tolist()
 
 
 def check_scenario(scenario: Scenario, cohort: Cohort, settings: Settings) -> None:

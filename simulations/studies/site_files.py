@@ -4,16 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from pateraser_fl import Model, RayFederation, Reading, Settings
 from pateraser_fl.cli.options import flag_name
 from pateraser_fl.cli.shell import progress, warn
 from pateraser_fl.data.cohort import RowCounts
-from pateraser_fl.data.reading import Reading
-from pateraser_fl.federation.ray_federation import RayFederation
 from pateraser_fl.federation.runtimes.site_host import NeedsOneTableError
 from pateraser_fl.learning.curves import column_curves
-from pateraser_fl.learning.model import Model
 from pateraser_fl.methods.registry import method_name
-from pateraser_fl.settings import Settings
 from simulations.experiment import across_actors
 from simulations.experiment.evaluator import Evaluator
 from simulations.experiment.loop import play
@@ -49,7 +46,10 @@ def run_site_files(options: RunOptions) -> tuple[Inputs, TrialResult]:
         warn(inputs.reading.warnings)
         if options.erase_random:
             requests += across_actors.random_requests(
-                federation.actors, settings, options.erase_random, requests
+                federation.actors,
+                settings,
+                options.erase_random,
+                requests,
             )
         timeline = RequestTimeline(inputs.cohort, settings, batched(requests, options.batch or 1))
         evaluator = ActorEvaluator(federation, timeline, inputs.cohort, options.max_queries)
@@ -73,7 +73,10 @@ class ActorEvaluator(Evaluator):
         n_classes = len(self.settings.schema.classes)
         with progress("Scoring", 1):
             scores: PairedScores | None = self.federation.actors.in_a_worker(
-                across_actors.paired_scores, model, n_classes, max_queries
+                across_actors.paired_scores,
+                model,
+                n_classes,
+                max_queries,
             )
         return scores
 

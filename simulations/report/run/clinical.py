@@ -10,7 +10,10 @@ from simulations.report.formats import UNDEFINED, counted, plus_minus
 from simulations.report.run.plots import calibration_plot
 from simulations.report.run.sites import FEWEST_DESCRIBED, shortened
 
-_REFERENCES = {"logistic": "Pooled logistic regression", "boosting": "Pooled gradient boosting"}
+_REFERENCES = {
+    "logistic": "Pooled logistic regression",
+    "boosting": "Pooled gradient boosting",
+}
 _SCORE_TITLES = ("AUROC (%)", "Brier score", "Calibration slope")
 
 
@@ -68,15 +71,14 @@ def left_out_blocks(trial: TrialResult) -> list[Block]:
     table = Table(
         ("Site left out", "Rows", "Events", "Expected", *_SCORE_TITLES),
         rows,
-        f"Risks from the other sites' model and patients; events are {schema.label} = {schema.classes[rarest]}",
+        f"Risks from the other sites alone; events are {schema.label} = {schema.classes[rarest]}",
     )
     blocks = shortened(table, "row")
     blocks.append("Where the events are far from those expected, risks need recalibrating for that site.")
     unlisted = len(left_out.sites) - len(scored)
     if unlisted:
-        blocks.append(
-            f"Unlisted, with under {FEWEST_DESCRIBED} rows or no model: {counted(unlisted, 'site')}."
-        )
+        sites = counted(unlisted, "site")
+        blocks.append(f"Not listed, having under {FEWEST_DESCRIBED} rows or no model without them: {sites}.")
     return blocks
 
 

@@ -28,7 +28,10 @@ _COST_TITLES = {
 
 
 def run_report(
-    inputs: Inputs, trials: Sequence[TrialResult], command: str, plant: str | None = None
+    inputs: Inputs,
+    trials: Sequence[TrialResult],
+    command: str,
+    plant: str | None = None,
 ) -> Report:
     """Build the report.
 
@@ -143,7 +146,7 @@ def _checkpoint_table(trial: TrialResult) -> Table:
                 percent(stop.scores.learned.auroc if stop.scores else None),
                 percent(stop.scores.euclidean.auroc if stop.scores else None),
                 duration(stop.retraining.round.seconds),
-            )
+            ),
         )
     titles = ("Equals retraining", "Sites", "Patients", "AUROC", "Euclidean", "Retraining")
     return Table((plots.time_title(trial.ledger), *titles), rows, text_columns=2)
@@ -157,7 +160,7 @@ def _cost_blocks(inputs: Inputs, trial: TrialResult) -> list[Block]:
             f"{cost.clients:,.0f}",
             f"{cost.exchanges:,.0f}",
             f"{cost.messages:,.0f}",
-            byte_size(cost.bytes),
+            byte_size(cost.bytes or None) if cost.messages else "0 B",
         )
         for name, cost in trial.costs().items()
     ]
@@ -167,8 +170,13 @@ def _cost_blocks(inputs: Inputs, trial: TrialResult) -> list[Block]:
         "Retraining for each is an estimate, from the checkpoint nearest to each round that was answered. "
         "An exchange is one communication round between the server and its clients."
     )
-    titles = ("Work", "Compute", "Clients", "Exchanges", "Messages", "Bytes")
-    return [Table(titles, rows), Folded("How this was measured", [note])]
+    titles = ("Work", "Compute", "Client contacts", "Exchanges", "Messages", "Bytes")
+    speed_up = trial.speed_up
+    return [
+        Table(titles, rows),
+        f"Retraining took {speed_up:.1f} times as long as an erasure round." if speed_up else "",
+        Folded("How this was measured", [note]),
+    ]
 
 
 def _reproduce(inputs: Inputs, trial: TrialResult, command: str) -> Section:
@@ -180,7 +188,9 @@ def _reproduce(inputs: Inputs, trial: TrialResult, command: str) -> Section:
     written = table.pop("event", [])
     text = tomli_w.dumps(table)
     for number, keys in enumerate(written if isinstance(written, list) else [written], 1):
-        private = {"ids"} if events.may_quote(trial.ledger.events[number]) else {"ids", "where"}
+        private = {"ids"}
+        if not events.may_quote(trial.ledger.events[number]):
+            private.add("where")
         text += "\n[[event]]\n"
         text += tomli_w.dumps(keys | dict.fromkeys(keys.keys() & private, "(left out of this page)"))
     return reproduce_section(command, rows, Folded(f"The scenario, {scenario.name}", [Code(text)]))

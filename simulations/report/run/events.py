@@ -17,12 +17,13 @@ def event_blocks(trial: TrialResult) -> list[Block]:
     ledger = trial.ledger
     blocks: list[Block] = []
     if ledger.scenario:
-        blocks += [ledger.scenario.description, _policy(ledger.policy)]
+        blocks += [f"{ledger.days:g} days. {ledger.scenario.description}".strip(), _policy(ledger.policy)]
     if not ledger.events:
         return blocks
     logs = sorted(ledger.events.values(), key=lambda log: log.event.day)
-    titles = ("Days" if ledger.scenario else "Step", "Event", "Clients", "Rounds", "Bytes", "Compute")
-    blocks += shortened(Table(titles, list(map(_event_row, logs)), text_columns=3), "event")
+    titles = ("Days" if ledger.scenario else "Step", "Event", "Contacted", "Rounds", "Bytes", "Compute")
+    rows = [_event_row(log) for log in logs]
+    blocks += shortened(Table(titles, rows, text_columns=3), "event")
     blocks.append(_outages(trial))
     caption = "One row a client, one mark a request that it served. A client without a mark was not involved."
     blocks.append(Plot(partial(plots.contact_plot, trial), caption))
@@ -35,7 +36,7 @@ def event_blocks(trial: TrialResult) -> list[Block]:
 def _event_row(log: EventLog) -> tuple[str, ...]:
     event = log.event
     days = f"{event.day:g}" if event.until == event.day else f"{event.day:g}–{event.until:g}"
-    clients = str(min(log.clients)) if len(log.clients) == 1 else f"{len(log.clients):,}"
+    clients = str(min(log.clients)) if len(log.clients) == 1 else counted(len(log.clients), "client")
     return days, describe(log), clients, f"{log.rounds:,}", byte_size(log.bytes), duration(log.seconds)
 
 

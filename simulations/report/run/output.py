@@ -1,20 +1,16 @@
 """The JSON of `simulations.run`, and the files of its `--out`."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from pateraser_fl import InputError, Round, save_model
 from pateraser_fl.cli.csv_text import tidy_csv
 from pateraser_fl.cli.shell import json_text
 from pateraser_fl.cli.understood import understood_json
-from pateraser_fl.errors import InputError
-from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.methods.registry import method_name, method_options
-from pateraser_fl.model_file import save_model
 from pateraser_fl.scoring import HEADLINE, Scores
-from pateraser_fl.settings import Settings
 from pateraser_fl.storage.files import staged
 from simulations.experiment.clinical import RiskScores
 from simulations.experiment.measures import PairedScores, auroc_estimate, cost_of
@@ -23,9 +19,10 @@ from simulations.experiment.site_results import SiteResult
 from simulations.options.commands import RunOptions
 from simulations.options.inputs import Inputs
 from simulations.report.document import Code, Report, Section, Table
-from simulations.report.render import print_report, write_report
+from simulations.report.render import write_report
 from simulations.report.run.events import describe
 from simulations.report.run.verdict import problems
+from simulations.report.studies.output import show_study
 from simulations.scenarios.ledger import Ledger
 from simulations.scenarios.scenario_file import BUILT_IN, BUILT_IN_FOLDER, load_scenario
 
@@ -68,26 +65,13 @@ def check_inputs_survive(options: RunOptions) -> None:
 def show_built_in(as_json: bool) -> None:
     """Print what each built-in scenario does, as a table or as JSON."""
     described = {name: load_scenario(name).description for name in BUILT_IN}
-    if as_json:
-        sys.stdout.write(json_text({"scenarios": described}))
-        return
     table = Table(("Scenario", "What happens"), list(described.items()), text_columns=2)
     advice = Code(f"Run one with --scenario NAME, or copy its file from {BUILT_IN_FOLDER}")
-    print_report(Report("", [Section("Built-in scenarios", [table, advice])]))
+    report = Report("", [Section("Built-in scenarios", [table, advice])])
+    show_study(report, {"scenarios": described}, as_json)
 
 
-def setup_json(inputs: Inputs, settings: Settings) -> Json:
-    """The keys with which the JSON of a run and of an audit start."""
-    return {
-        "source": inputs.source,
-        "synthetic": inputs.synthetic,
-        "method": method_name(settings.method),
-        "method_settings": method_options(settings.method),
-        "seed": settings.seed,
-    }
-
-
-def attributes(item: object, *names: str) -> Json:
+def _attributes(item: object, *names: str) -> Json:
     """Those attributes of the item, by name."""
     return {name: getattr(item, name) for name in names}
 
@@ -98,7 +82,11 @@ def run_json(inputs: Inputs, trial: TrialResult) -> Json:
     ledger = trial.ledger
     removal = cost_of(ledger.removals)
     return {
-        **setup_json(inputs, settings),
+        "source": inputs.source,
+        "synthetic": inputs.synthetic,
+        "method": method_name(settings.method),
+        "method_settings": method_options(settings.method),
+        "seed": settings.seed,
         "rows": inputs.reading.rows_read,
         "features": settings.schema.feature_names,
         "classes": settings.schema.classes,
@@ -126,7 +114,7 @@ def run_json(inputs: Inputs, trial: TrialResult) -> Json:
         "site_results": [_site_json(trial, site) for site in trial.checks.site_results],
         "checkpoints": [
             {
-                **attributes(stop, "at", "sites", "patients", "waiting", "equals_retrain"),
+                **_attributes(stop, "at", "sites", "patients", "waiting", "equals_retrain"),
                 **_scores_json(stop.scores),
                 "retrain_seconds": stop.retraining.round.seconds,
                 "retrain_bytes": stop.retraining.round.bytes_moved or 0,
@@ -148,8 +136,8 @@ def _scenario_json(ledger: Ledger) -> Json:
         return {}
     events = [
         {
-            **attributes(log.event, "number", "kind", "day", "until", "site"),
-            **attributes(log, "patients", "rounds", "seconds"),
+            **_attributes(log.event, "number", "kind", "day", "until", "site"),
+            **_attributes(log, "patients", "rounds", "seconds"),
             "description": describe(log),
             "clients_contacted": len(log.clients),
             "bytes": log.bytes and round(log.bytes),
@@ -159,14 +147,14 @@ def _scenario_json(ledger: Ledger) -> Json:
     requests = [asdict(request) | {"shards": _names(request.shards)} for request in ledger.requests]
     rounds = [
         {
-            **attributes(logged, "day", "kind", "events"),
+            **_attributes(logged, "day", "kind", "events"),
             **_round_json(logged.round),
             "unanswered": _names(logged.round.failed),
         }
         for logged in ledger.rounds
     ]
     scenario = {
-        **attributes(ledger.scenario, "name", "title", "days"),
+        **_attributes(ledger.scenario, "name", "title", "days"),
         "policy": asdict(ledger.policy),
         "tally": asdict(ledger.tally),
         "events": events,
@@ -184,7 +172,7 @@ def _bad_data_json(ledger: Ledger) -> Json:
         checks = {stage: asdict(checks) for stage, checks in log.checks.items()}
         results["bad_data"].append(event | scores)
         results.setdefault("bad_data_checks", []).append(
-            {**event, "detected": any(log.detected_by()), **checks}
+            {**event, "detected": any(log.detected_by()), **checks},
         )
     return results
 
@@ -210,8 +198,14 @@ def _risks_json(risks: RiskScores | None) -> Json:
         return dict.fromkeys(("auroc", "auroc_interval", "brier", "calibration_slope")) | {"queries": 0}
     auroc = auroc_estimate(risks)
     return {
-        **attributes(
-            risks, "auroc", "brier", "calibration_slope", "queries", "class_queries", "class_expected"
+        **_attributes(
+            risks,
+            "auroc",
+            "brier",
+            "calibration_slope",
+            "queries",
+            "class_queries",
+            "class_expected",
         ),
         "auroc_interval": [auroc.low, auroc.high] if auroc and auroc.low is not None else None,
         "calibration": [{"risk": risk, "events": events, "rows": rows} for risk, events, rows in risks.bins],
@@ -241,18 +235,26 @@ def _site_json(trial: TrialResult, site: SiteResult) -> Json:
         "name": site.name,
         "queries": site.queries,
         "class_queries": site.class_queries or None,
-        "gain": site.gain
-        and attributes(site.gain, "mean", "low", "high") | {"verdict": trial.joining_verdict(site)},
+        "gain": None,
     }
+    if site.gain:
+        results["gain"] = _attributes(site.gain, "mean", "low", "high")
+        results["gain"]["verdict"] = trial.joining_verdict(site)
     classes = trial.settings.schema.classes
     for metric, scores in site.scores.items():
-        results[metric] = scores and {**scores.headline(), "classes": _by_class(scores, classes)}
+        results[metric] = scores and {
+            **scores.headline(),
+            "classes": _by_class(scores, classes),
+        }
     return results
 
 
 def _by_class(scores: Scores, classes: Sequence[str]) -> Json:
     return {
-        name: {"recall_at_1": scores.class_recall_at_1[label], "auroc": scores.class_auroc[label]}
+        name: {
+            "recall_at_1": scores.class_recall_at_1[label],
+            "auroc": scores.class_auroc[label],
+        }
         for label, name in enumerate(classes)
     }
 
@@ -275,4 +277,7 @@ def _site_score_lines(trial: TrialResult) -> Iterator[Json]:
 def _round_lines(trial: TrialResult) -> Iterator[Json]:
     for logged in trial.ledger.rounds:
         line = {"at": logged.day, "kind": logged.kind, **_round_json(logged.round)}
-        yield line | {"shards": " ".join(line["shards"]), "unanswered": len(logged.round.failed)}
+        yield line | {
+            "shards": " ".join(line["shards"]),
+            "unanswered": len(logged.round.failed),
+        }

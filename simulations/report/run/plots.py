@@ -51,7 +51,14 @@ def scores_plot(trial: TrialResult) -> "Figure":
             values = [
                 stop.scores and getattr(getattr(stop.scores, side), score) for stop in trial.checkpoints
             ]
-            axes.step(days, 100 * np.array(values, float), style, where="post", color=colour, label=name)
+            axes.step(
+                days,
+                100 * np.array(values, float),
+                style,
+                where="post",
+                color=colour,
+                label=name,
+            )
         low, high = axes.get_ylim()
         slack = max(0, 2 - (high - low)) / 2  # on a tighter axis, noise would look like a trend
         axes.set(ylabel=f"{SCORE_TITLES[score]} (%)", ylim=(low - slack, high + slack))
@@ -63,12 +70,20 @@ def scores_plot(trial: TrialResult) -> "Figure":
 def waiting_plot(ledger: Ledger) -> "Figure":
     """How long each completed request took, against the deadline."""
     figure, (axes,) = new_figure(3.0)
-    done = [request for request in ledger.requests if request.days is not None]
-    _scatter(
-        axes, [(request.filed, request.days) for request in done if not request.late], "On time", BLUE, "o"
+    for title, late, style in (("On time", False, (BLUE, "o")), ("Late", True, (ORANGE, "X"))):
+        waits = [
+            (request.filed, request.days)
+            for request in ledger.requests
+            if request.days is not None and request.late == late
+        ]
+        _scatter(axes, waits, title, *style)
+    axes.axhline(
+        ledger.policy.deadline_days,
+        color=INK,
+        linestyle="--",
+        linewidth=1,
+        label="Deadline",
     )
-    _scatter(axes, [(request.filed, request.days) for request in done if request.late], "Late", ORANGE, "X")
-    axes.axhline(ledger.policy.deadline_days, color=INK, linestyle="--", linewidth=1, label="Deadline")
     _mark_events(axes, ledger)
     _time_axis(axes, ledger)
     axes.set(xlabel="Day of filing", ylabel="Days to completion")
@@ -77,15 +92,17 @@ def waiting_plot(ledger: Ledger) -> "Figure":
 
 def contact_plot(trial: TrialResult) -> "Figure":
     """Each client's messages over time, with a site's clients together and the largest site on top."""
-    contacts = [("Training", 0.0, shard) for shard in trial.training.round.contacted]
+    contacts = defaultdict(list)
+    contacts["Training"] = [(0.0, shard) for shard in trial.training.round.contacted]
     for logged in trial.ledger.rounds:
-        title = _CONTACT_TITLES.get(logged.kind, "Erasure")
         for shard in logged.round.contacted:
-            contacts.append(("No reply" if shard in logged.round.failed else title, logged.day, shard))
+            title = _CONTACT_TITLES.get(logged.kind, "Erasure")
+            if shard in logged.round.failed:
+                title = "No reply"
+            contacts[title].append((logged.day, shard))
     rank = {site.name: place for place, site in enumerate(largest_first(trial))}
-    shards = sorted(
-        {shard for *_, shard in contacts}, key=lambda shard: (rank.get(shard.site, 0), shard.number)
-    )
+    shards = sorted({shard for sent in contacts.values() for _, shard in sent})
+    shards.sort(key=lambda shard: rank.get(shard.site, 0))
     row_of = {shard: row for row, shard in enumerate(shards, 1)}
     site_rows = defaultdict[str, list[int]](list)
     for shard, row in row_of.items():
@@ -93,22 +110,26 @@ def contact_plot(trial: TrialResult) -> "Figure":
 
     figure, (axes,) = new_figure(min(1.9 + 0.16 * len(shards), 5.6))
     for title, style in _CONTACT_MARKS.items():
-        _scatter(
-            axes, [(day, row_of[shard]) for kind, day, shard in contacts if kind == title], title, *style
-        )
+        marks = [(day, row_of[shard]) for day, shard in contacts[title]]
+        _scatter(axes, marks, title, *style)
     for log in trial.ledger.of_kind("offline"):
         rows = site_rows.get(str(log.event.site))
         if rows:
             days = (log.event.day, log.event.until)
             axes.fill_between(
-                days, rows[0] - 0.5, rows[-1] + 0.5, color=GREY, alpha=0.2, lw=0, label="Offline"
+                days,
+                rows[0] - 0.5,
+                rows[-1] + 0.5,
+                color=GREY,
+                alpha=0.2,
+                lw=0,
+                label="Offline",
             )
     axes.invert_yaxis()
     axes.grid(False, axis="y")
     if len(site_rows) <= _MOST_NAMED_ROWS and len(shards) <= 2 * _MOST_NAMED_ROWS:
-        axes.set_yticks(
-            [np.mean(rows) for rows in site_rows.values()], [label(site, 16) for site in site_rows]
-        )
+        middles = [np.mean(rows) for rows in site_rows.values()]
+        axes.set_yticks(middles, [label(site, 16) for site in site_rows])
         for rows in site_rows.values():
             axes.axhline(rows[-1] + 0.5, color="#c9cfd5", linewidth=0.7)
     else:
@@ -122,7 +143,14 @@ def calibration_plot(prediction: PredictionResult) -> "Figure":
     figure, (axes,) = new_figure(4.4)
     risk, events, rows = np.array(prediction.vote.bins).T
     low, high = wilson_interval(events, rows)
-    axes.plot(100 * risk, 100 * events / rows, "o-", linewidth=2, zorder=3, label="Similar patients")
+    axes.plot(
+        100 * risk,
+        100 * events / rows,
+        "o-",
+        linewidth=2,
+        zorder=3,
+        label="Similar patients",
+    )
     axes.vlines(100 * risk, 100 * low, 100 * high, color=BLUE)
     for name, reference in prediction.references.items():
         risk, events, rows = np.array(reference.bins).T
@@ -138,7 +166,14 @@ def _scatter(axes: "Axes", points: Sequence[Any], title: str, colour: str, marke
         many = len(points) > _MOST_VECTOR_MARKS
         size = 3 if many else 6
         axes.plot(
-            *np.array(points).T, marker, color=colour, label=title, ms=size, mew=0, alpha=0.8, rasterized=many
+            *np.array(points).T,
+            marker,
+            color=colour,
+            label=title,
+            ms=size,
+            mew=0,
+            alpha=0.8,
+            rasterized=many,
         )
 
 
@@ -152,7 +187,13 @@ def _mark_events(axes: "Axes", ledger: Ledger, *, named: bool = False) -> None:
     events = [log.event for log in ledger.of_kind("join", "withdraw", "offline", "bad-data")]
     for event in events:
         if event.until > event.day:
-            axes.axvspan(event.day, event.until, color=GOLD if event.fault else GREY, alpha=0.16, linewidth=0)
+            axes.axvspan(
+                event.day,
+                event.until,
+                color=GOLD if event.fault else GREY,
+                alpha=0.16,
+                linewidth=0,
+            )
         else:
             axes.axvline(event.day, color=INK, linestyle=":", linewidth=1)
         if named and len(events) <= _MOST_NAMED_EVENTS:
@@ -163,5 +204,11 @@ def _mark_events(axes: "Axes", ledger: Ledger, *, named: bool = False) -> None:
             )
             middle = (event.day + event.until) / 2
             axes.text(
-                middle, 1.02, name, transform=axes.get_xaxis_transform(), ha="center", va="bottom", size=9
+                middle,
+                1.02,
+                name,
+                transform=axes.get_xaxis_transform(),
+                ha="center",
+                va="bottom",
+                size=9,
             )

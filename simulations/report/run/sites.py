@@ -1,20 +1,20 @@
 """A run's sites, and what each gains by joining."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from pateraser_fl.scoring import FEWEST_EVENTS, Scores
+from pateraser_fl.scoring import FEWEST_EVENTS
 from simulations.experiment.measures import count_events
 from simulations.experiment.result import SiteSummary, TrialResult
-from simulations.experiment.site_results import METRICS, SiteResult, mean_gain, site_means
+from simulations.experiment.site_results import METRICS, SiteResult, mean_aurocs, mean_gain
 from simulations.report.document import Block, Bullets, Folded, Table
 from simulations.report.formats import counted, percent, plus_minus
 
 FEWEST_DESCRIBED = 5
 """A share or a condition that describes fewer patients is close to their rows, and is not shown."""
 _MOST_ROWS = 20
+_MOST_NAMES = 8
 _MOST_CLASS_COLUMNS = 4
 """More would not fit a terminal."""
 _SIZE_BANDS = (1, 25, 50, 100, 250, 1_000, 10_000, math.inf)
@@ -30,13 +30,13 @@ _HOW_GAINS_ARE_MEASURED = (
 )
 
 
-def shortened(table: Table, noun: str, most: int = _MOST_ROWS) -> list[Block]:
-    """A table of at most that many rows, each a `noun`. The whole of a longer one is folded."""
-    if len(table.rows) <= most:
+def shortened(table: Table, noun: str) -> list[Block]:
+    """The first rows of a long table, with the whole of it folded. Each row is a `noun`."""
+    if len(table.rows) <= _MOST_ROWS:
         return [table]
     return [
-        replace(table, rows=table.rows[:most]),
-        f"{counted(len(table.rows) - most, f'further {noun}')}: see the page or the JSON.",
+        replace(table, rows=table.rows[:_MOST_ROWS]),
+        f"{counted(len(table.rows) - _MOST_ROWS, f'further {noun}')}: see the page or the JSON.",
         Folded(f"All {counted(len(table.rows), noun)}", [table]),
     ]
 
@@ -49,7 +49,8 @@ def largest_first(trial: TrialResult) -> list[SiteSummary]:
 def site_blocks(trial: TrialResult) -> list[Block]:
     """Each site's size and case mix, its shards that add nothing, and the checks of the sites."""
     schema = trial.settings.schema
-    labels = [1] if len(schema.classes) == 2 else range(len(schema.classes))[:_MOST_CLASS_COLUMNS]
+    n_classes = len(schema.classes)
+    labels = [1] if n_classes == 2 else range(n_classes)[:_MOST_CLASS_COLUMNS]
     rows = []
     for site in largest_first(trial):
         shares = [site.class_rows[label] / site.rows for label in labels] + [site.missing_share]
@@ -57,7 +58,8 @@ def site_blocks(trial: TrialResult) -> list[Block]:
         rows.append((site.name, f"{site.patients:,}", *cells, f"{site.shards:,}"))
     prefix = f"{schema.label} =" if len(labels) == 1 else "Class"
     class_titles = [f"{prefix} {schema.classes[label]}" for label in labels]
-    blocks = shortened(Table(("Site", "Patients", *class_titles, "Missing", "Shards"), rows), "site")
+    titles = ("Site", "Patients", *class_titles, "Missing", "Shards")
+    blocks = shortened(Table(titles, rows), "site")
 
     method = trial.settings.method
     why = "for lack of pairs to learn from"
@@ -76,7 +78,7 @@ def site_blocks(trial: TrialResult) -> list[Block]:
 def _thin_shards(trial: TrialResult, count: str, meaning: str) -> str:
     names = [site.name for site in trial.sites if getattr(site, count)]
     shards = sum(getattr(site, count) for site in trial.sites)
-    where = ", ".join(names) if len(names) <= 8 else counted(len(names), "site")
+    where = ", ".join(names) if len(names) <= _MOST_NAMES else counted(len(names), "site")
     return f"{meaning}: {counted(shards, 'shard')}, at {where}." if names else ""
 
 
@@ -98,11 +100,15 @@ def gain_blocks(trial: TrialResult) -> list[Block]:
         for site in results
     ]
     titles = ("Site", "Joining", "Gain", *_METRIC_TITLES, "Rows", "Events")
-    each_site = Table(titles, rows, "AUROC (%) within each site, on its held-out rows", text_columns=2)
+    each_site = Table(
+        titles,
+        rows,
+        "AUROC (%) within each site, on its held-out rows",
+        text_columns=2,
+    )
     blocks: list[Block] = [each_site]
     if len(results) > _MOST_ROWS:
         blocks = [_size_table(results, patients), Folded("Each site's AUROC", blocks)]
-    blocks.append(Folded("Scores by class", [_class_table(results, trial.settings.schema.classes)]))
     return [*blocks, Folded("How this was measured", [_HOW_GAINS_ARE_MEASURED])]
 
 
@@ -111,25 +117,14 @@ def _size_table(results: list[SiteResult], patients: dict[str, int]) -> Table:
     for low, high in pairwise(_SIZE_BANDS):
         band = [site for site in results if low <= patients[site.name] < high]
         if band:
-            name = f"{low:,} or more" if high == math.inf else f"{low:,} to {high - 1:,}"
-            gain = plus_minus(mean_gain(band), signed=True, digits=1)
-            rows.insert(0, (name, gain, *_mean_cells(band, lambda scores: scores.auroc)))
+            means, compared = mean_aurocs(band)
+            rows.append(
+                (
+                    f"{low:,} or more" if high == math.inf else f"{low:,} to {high - 1:,}",
+                    plus_minus(mean_gain(band), signed=True, digits=1),
+                    *(percent(means.get(metric)) for metric in METRICS),
+                    f"{compared:,} of {len(band):,}",
+                ),
+            )
     titles = ("Patients at the site", "Gain", *_METRIC_TITLES, "Sites")
-    return Table(titles, rows, "Mean AUROC (%) within the sites")
-
-
-def _class_table(results: list[SiteResult], classes: Sequence[str]) -> Table:
-    def rows_of(label: int, name: str) -> list[tuple[str, ...]]:
-        return [
-            (name, "Recall@1", *_mean_cells(results, lambda scores: scores.class_recall_at_1[label])),
-            (name, "AUROC", *_mean_cells(results, lambda scores: scores.class_auroc[label])),
-        ]
-
-    rows = [row for label, name in enumerate(classes) for row in rows_of(label, name)]
-    titles = ("Class", "Score", *_METRIC_TITLES, "Sites")
-    return Table(titles, rows, "Mean scores (%) within the sites", text_columns=2)
-
-
-def _mean_cells(results: list[SiteResult], pick: Callable[[Scores], float | None]) -> list[str]:
-    means, compared = site_means(results, pick)
-    return [*(percent(means.get(metric)) for metric in METRICS), f"{compared:,} of {len(results):,}"]
+    return Table(titles, rows[::-1], "Mean AUROC (%) within the sites")

@@ -76,7 +76,7 @@ def problems(trial: TrialResult) -> list[str]:
         slope = prediction.vote.calibration_slope or 0
         lines.append(
             f"The predicted risks are too {'extreme' if slope < 1 else 'timid'}: their calibration slope is "
-            f"{slope:.2f}."
+            f"{slope:.2f}.",
         )
     deliveries = ledger.of_kind("bad-data")
     missed = sum(not log.detected_by() for log in deliveries)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pateraser_fl import Cohort
 from pateraser_fl.arrays import Floats
-from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.learning.curves import Curve, column_curves
 from simulations.experiment.column_effects import (
     curve_effects,
@@ -45,8 +45,11 @@ def weight_blocks(trial: TrialResult, cohort: Cohort) -> list[Block]:
         "The heaviest features. A weight is how far a difference of one standard deviation sets two patients "
         "apart; Euclidean distance gives each feature 1. It describes the metric, and is no clinical effect."
     )
-    table = Table(("Feature", "Weight"), [(name, f"{weight:.2f}") for name, weight in weights.items()])
-    return [Plot(partial(_bar_plot, weights, "Weight", 1), caption), Folded("All weights", [table])]
+    rows = [(name, f"{weight:.2f}") for name, weight in weights.items()]
+    return [
+        Plot(partial(_bar_plot, weights, "Weight", 1), caption),
+        Folded("All weights", [Table(("Feature", "Weight"), rows)]),
+    ]
 
 
 def _curve_blocks(curves: list[Curve], cohort: Cohort) -> list[Block]:
@@ -58,7 +61,7 @@ def _curve_blocks(curves: list[Curve], cohort: Cohort) -> list[Block]:
     outcome = f"{schema.label} = {classes[0]}" if len(classes) == 1 else "each class against the rest"
     blocks: list[Block] = [
         f"Each column adds to the approximate log odds of {outcome}, and patients are similar when these "
-        "parts and their sum are. They are associations, given the other columns, and not causes."
+        "parts and their sum are. They are associations, given the other columns, and not causes.",
     ]
     measurements = [curve for curve in curves if not schema.binary[curve.column]]
     if measurements:
@@ -105,7 +108,13 @@ def _curves_plot(curves: list[Curve], cohort: Cohort, classes: Sequence[str]) ->
         effects = curve_effects(curve, values)
         axes.axhline(0, color=INK, linewidth=0.7)
         for number, (name, colour) in enumerate(zip(classes, PALETTE, strict=False)):
-            axes.plot(values, effects[:, number], color=colour, linewidth=2, label=label(name))
+            axes.plot(
+                values,
+                effects[:, number],
+                color=colour,
+                linewidth=2,
+                label=label(name),
+            )
             if curve.missing is not None:
                 axes.axhline(curve.missing[number], color=colour, linestyle=":")
         axes.set_xlabel(label(cohort.schema.feature_names[curve.column], 28))
@@ -117,7 +126,10 @@ def _curves_plot(curves: list[Curve], cohort: Cohort, classes: Sequence[str]) ->
 
 
 def _bar_plot(
-    bars: dict[str, Floats] | dict[str, float], title: str, neutral: float, classes: Sequence[str] = ("",)
+    bars: dict[str, Floats] | dict[str, float],
+    title: str,
+    neutral: float,
+    classes: Sequence[str] = ("",),
 ) -> "Figure":
     """The first names, each with a bar for each class, and a line at the neutral value."""
     names = list(bars)[:_MOST_BARS]

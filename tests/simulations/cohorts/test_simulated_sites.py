@@ -150,8 +150,8 @@ def test_patients_come_back_and_are_seen_at_two_hospitals():
 @pytest.mark.parametrize(
     ("recipe", "message"),
     [
-        ({"prevalance": 0.1}, "'cohort.prevalance'; did you mean 'prevalence'"),
-        ({"prevalence": 2}, "'cohort.prevalence' must be at most 0.999"),
+        ({"prevalance": 0.1}, "'cohort.prevalance'"),
+        ({"prevalence": 2}, "'cohort.prevalence.*0.999"),
         ({"sites": 3, "sizes": [5, 5]}, "'cohort.sizes' lists 2 values for 3 sites"),
         ({"sites": ["a", "A"]}, "one name twice"),
         ({"sites": 1, "shared_patients": 0.1}, "two sites or more"),

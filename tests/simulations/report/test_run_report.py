@@ -127,7 +127,7 @@ def test_the_page_shows_the_figures_of_the_json(played):
 
 
 def test_the_command_on_the_page_gives_the_same_model(plain, tmp_path, monkeypatch, capsys):
-    command = html.unescape(re.search("<pre><code>(.*?)</code>", text_of(plain))[1])
+    command = html.unescape(re.search("<pre><code>(python .*?)</code>", text_of(plain))[1])
     monkeypatch.chdir(tmp_path)
     (tmp_path / "erased-ids.txt").write_text("patient-0003\npatient-0004\n")
     words = shlex.split(command)

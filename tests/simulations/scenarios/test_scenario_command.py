@@ -8,6 +8,7 @@ import pytest
 
 from pateraser_fl.federation.site import Site
 from pateraser_fl.settings_file import load_settings
+from simulations.cohorts.recipe import cohort_from_recipe
 from simulations.run import main
 from simulations.scenarios.scenario_file import BUILT_IN, load_scenario
 from tests.cohorts import small_cohort
@@ -72,12 +73,12 @@ def test_a_file_with_settings_of_an_earlier_release_runs(settings, method, kept,
 def test_bad_data_does_not_set_the_scale(scenario, run, tmp_path):
     fault = 'kind = "bad-data", fault = "wrong-units", site_rank = 1, share = 0.9, day = 1, found = 2'
     flags = ["--cohort", "patients=400", "--cohort", "sites=1", "--test-share", 0]
-    run(
-        "--scenario", scenario(f"checkpoints = 2\nevent = [{{ {fault} }}]"), *flags, "--out", tmp_path / "bad"
+    played = run(
+        "--scenario", scenario(f"checkpoints = 2\nevent = [{{ {fault} }}]"), *flags, "--out", tmp_path
     )
-    run(*flags, "--out", tmp_path / "clean")
-    bad, clean = (load_settings(tmp_path / one / "settings.toml").schema for one in ("bad", "clean"))
-    assert bad == clean
+    assert played["bad_data_checks"][0]["detected"]
+    clean = cohort_from_recipe({"patients": 400, "sites": 1})
+    assert load_settings(tmp_path / "settings.toml").schema == clean.schema
 
 
 def test_one_file_names_the_data_the_settings_and_the_events(scenario, tmp_path, run):
@@ -248,11 +249,10 @@ def test_the_manuals_first_scenario_runs(scenario, run):
 @pytest.mark.slow
 def test_the_manuals_scenario_on_real_sites_runs(scenario, run, real_table):
     # By country and with fewer requests, because 466 hospitals take too long for a test.
-    text = "checkpoints = 2\n" + documented_scenarios()[-1].replace("HOSPNUM", "COUNTRY").replace(
-        "1000", "20"
-    )
+    text = documented_scenarios()[-1].replace("by-hospital", "by-country").replace("1000", "20")
+    folder = real_table("stroke-trial.csv").parent
     results = run(
-        "--scenario", scenario(text), "--data", real_table("stroke-trial.csv"), "--max-queries", 100
+        "--scenario", scenario(f"checkpoints = 2\n{text}"), "--data-dir", folder, "--max-queries", 100
     )
     assert (len(results["sites"]), results["scenario"]["tally"]["filed"]) == (36, 20)
     assert results["equals_retrain"] is True

@@ -68,6 +68,7 @@ def played(table, settings=SETTINGS, detailed=True):
     return assume(False)
 
 
+@pytest.mark.slow
 @given(st.lists(any_event, min_size=3, max_size=7), policies)
 def test_any_timeline_ends_equal_to_retraining_with_nothing_pending(timeline, policy):
     run = played({"event": timeline, "policy": policy}, detailed=False)
@@ -84,6 +85,7 @@ def test_it_is_equal_at_every_checkpoint_where_nothing_waits(timeline, policy):
     assert all(one.equals_retrain for one in run.checkpoints if not one.waiting)
 
 
+@pytest.mark.slow
 @hypothesis_settings(max_examples=20)
 @given(
     st.lists(st.sampled_from(sorted(set(COHORT.ids))), min_size=1, max_size=8, unique=True),
