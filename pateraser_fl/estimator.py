@@ -8,7 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -162,7 +166,12 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return self.model_.transform(self._features(X))
 
     def kneighbors(
-        self, X: Any = None, n_neighbors: int = 5, return_distance: bool = True, *, return_ids: bool = False
+        self,
+        X: Any = None,
+        n_neighbors: int = 5,
+        return_distance: bool = True,
+        *,
+        return_ids: bool = False,
     ) -> Any:
         """The nearest training rows: (q, k) distances and (q, k) positions in the X given to `fit`.
 
@@ -223,6 +232,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
         Raises:
             TrainingError: under method "private", the patients are erased but a shard had no release left.
+                A warning comes first, when few are left.
         """
         patients = self._patients(ids)
         federation = self._federation
@@ -260,7 +270,13 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     @property
     def _names(self) -> list[str]:
-        return list(getattr(self, "feature_names_in_", (f"x{at}" for at in range(self.n_features_in_))))
+        return list(
+            getattr(
+                self,
+                "feature_names_in_",
+                (f"x{at}" for at in range(self.n_features_in_)),
+            )
+        )
 
     def _settings(self) -> Settings:
         """The parameters, checked, with a schema still to come."""

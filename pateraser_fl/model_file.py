@@ -100,7 +100,16 @@ def load_model(path: FilePath) -> SavedModel:
         return _checked(_arrays(content), path)
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+    except (
+        ValueError,
+        KeyError,
+        TypeError,
+        OSError,
+        EOFError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ):
         raise InputError(f"{path} is damaged or is no PatEraser-FL model; copy or save it again.") from None
 
 
@@ -128,7 +137,8 @@ def _checked(arrays: Arrays, path: Path) -> SavedModel:
         raise ValueError("changed since it was saved")
     schema = Schema.from_dict(facts["schema"])
     shape = (len(schema.feature_names),)
-    if {model.centre.shape, model.spread.shape} != {shape} or model.transform(model.centre[None]).ndim != 2:
+    scaling_fits = model.centre.shape == model.spread.shape == shape
+    if not scaling_fits or model.transform(model.centre[None]).ndim != 2:
         raise ValueError("not the schema's columns")
     return SavedModel(model, schema)
 

@@ -159,7 +159,8 @@ class Tree:
         """The rows within each query's radius, of which there are about `expected`."""
         points = self._single(queries)
         homes = self._homes(self._root, points, np.arange(len(points)), 1)
-        for block in _parts(np.concatenate([at for *_, at in homes]), _CELLS // (4 * expected)):
+        order = np.concatenate([at for *_, at in homes])
+        for block in _parts(order, _CELLS // (4 * expected)):
             asked, rows, _ = self._screened(points[block], squared_radii[block] / self.unit**2)
             found = self._measured(queries, block, asked, rows)
             inside = found.squared <= squared_radii[block][asked]
@@ -181,7 +182,14 @@ class Tree:
         rows[:] = np.concatenate([rows[left], rows[~left]])
         middle = start + int(left.sum())
         children = self._split(points, start, middle), self._split(points, middle, stop)
-        return _Node(start, stop, column, float(values[left].max()), float(values[~left].min()), children)
+        return _Node(
+            start,
+            stop,
+            column,
+            float(values[left].max()),
+            float(values[~left].min()),
+            children,
+        )
 
     def _homes(self, node: _Node, points: np.ndarray, at: Ints, size: int) -> Iterator[tuple[int, int, Ints]]:
         """Runs of at least `size` rows, each with the queries that fall among them."""
@@ -210,13 +218,20 @@ class Tree:
                     rough = self._rough(terms[part], node.start, node.stop)
                     hits = np.flatnonzero(rough <= bars[part])
                     asked = hits // size
-                    found.append((part[asked], hits - asked * size + node.start, rough.take(hits)))
+                    found.append(
+                        (
+                            part[asked],
+                            hits - asked * size + node.start,
+                            rough.take(hits),
+                        )
+                    )
                 return
             values = points[at, node.column].astype(np.float64)
             before = gaps[node.column, at]
             child_gaps = (values - node.left_end, node.right_start - values)
             for child, gap in zip(node.children, child_gaps, strict=True):
-                gaps[node.column, at] = now = np.maximum(before, np.maximum(gap, 0) ** 2)
+                now = np.maximum(before, np.maximum(gap, 0) ** 2)
+                gaps[node.column, at] = now
                 left_over = room - (now - before)
                 near = left_over >= 0
                 if near.any():

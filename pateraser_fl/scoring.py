@@ -150,7 +150,8 @@ def auroc_replicates(votes: Ints | Floats, labels: Ints, keys: Keys) -> tuple[fl
     counts = np.bincount(labels)
     groups = keys % JACKKNIFE_GROUPS
     present = np.flatnonzero(counts)
-    if (counts >= FEWEST_EVENTS).sum() < 2 or any(np.ptp(groups[labels == c]) == 0 for c in present):
+    in_one_group = any(np.ptp(groups[labels == c]) == 0 for c in present)
+    if in_one_group or (counts >= FEWEST_EVENTS).sum() < 2:
         return (None,) * JACKKNIFE_GROUPS
     ranks = {c: np.unique(votes[:, c], return_inverse=True)[1] for c in present}
     replicates = []

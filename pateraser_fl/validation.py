@@ -43,7 +43,7 @@ Name = Annotated[str, _Prepared(_as_text, pattern=r"\S")]
 """A name or a cell's value: text that is not blank. A number counts, as in `classes = [0, 1]`."""
 
 
-def validate(kind: type[T] | Any, value: Any, key: str = "", *, from_text: bool = False) -> T:
+def validate(kind: Any, value: Any, key: str = "", *, from_text: bool = False) -> Any:
     """Return `value` as a `kind`.
 
     Args:

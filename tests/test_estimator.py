@@ -24,7 +24,7 @@ from pateraser_fl import (
     estimator,
     load_model,
 )
-from pateraser_fl.learning.hashing import patient_keys
+from pateraser_fl.learning.determinism import patient_keys
 from tests.cohorts import digest, small_cohort, trained
 from tests.data.clinic import FEATURES, changed, clinic, read, text
 

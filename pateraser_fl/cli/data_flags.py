@@ -25,8 +25,18 @@ from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.reading import Reading, frame_cohort, read_cohort
 from pateraser_fl.data.schema import Schema
 
-_FOR_READER = {declared.name for declared in fields(ReadOptions)} - {"site_name", "shared_ids"}
-_MARKS = {"point": ".", "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
+_FOR_READER = {declared.name for declared in fields(ReadOptions)} - {
+    "site_name",
+    "shared_ids",
+}
+_MARKS = {
+    "point": ".",
+    "comma": ",",
+    "semicolon": ";",
+    "tab": "\t",
+    "\\t": "\t",
+    "space": " ",
+}
 
 
 def _items(text: str) -> list[str]:
@@ -69,8 +79,8 @@ def _data(given: Any) -> "tuple[Path, ...] | pd.DataFrame":
     return tuple(map(Path, paths))
 
 
-_FORMAT: dict[str, Any] = {"group": "file format (detected where possible)", "table": "data"}
-_PATIENTS: dict[str, Any] = {"group": "your patients", "table": "data"}
+_FORMAT: dict[str, Any] = {"group": "file format", "table": "data"}
+_PATIENTS: dict[str, Any] = {"group": "data", "table": "data"}
 _names: Callable[..., Any] = partial(list_option, parse=_items, may_be_empty=True, **_PATIENTS)
 
 
@@ -88,10 +98,15 @@ class FormatOptions(Options):
         **_FORMAT,
     )
     decimal: str | None = option(
-        "point or comma: how to read 1,234 where the file does not show it", "MARK", _mark, **_FORMAT
+        "point or comma: how to read 1,234 where the file does not show it",
+        "MARK",
+        _mark,
+        **_FORMAT,
     )
     encoding: str | None = option(
-        "of text that is neither Unicode nor Windows-1252, such as cp1250", "NAME", **_FORMAT
+        "of text that is neither Unicode nor Windows-1252, such as cp1250",
+        "NAME",
+        **_FORMAT,
     )
     sheet: str | None = option("for a workbook with several tables", "NAME", **_FORMAT)
     skip_rows: int | None = option(
@@ -126,28 +141,32 @@ class TableOptions(Options):
         **_PATIENTS,
     )
     label: str | None = option("the outcome; rows without one are left out and counted", "COL", **_PATIENTS)
-    id: str | None = option("the patient's id (default: the row number, from 1)", "COL", **_PATIENTS)
+    id: str | None = option("the patient's id (the row number, from 1)", "COL", **_PATIENTS)
     site: str | None = option(
-        "the hospital, 'unknown' where blank (default: each file is a site named after it; a lone one is "
-        "'hospital')",
+        "the hospital, 'unknown' where blank (each file is a site named after it; a lone one is 'hospital')",
         "COL",
         **_PATIENTS,
     )
     features: tuple[str, ...] = _names(
-        "use only these columns, even if they look like ids or dates", "A,B", may_be_empty=False
+        "use only these columns, even if they look like ids or dates",
+        "A,B",
+        may_be_empty=False,
     )
     drop: tuple[str, ...] = _names(
-        """leave these columns out; a name with a comma goes in quotes: '"Height, cm",notes'""", "A,B"
+        """leave these columns out; a name with a comma goes in quotes: '"Height, cm",notes'""",
+        "A,B",
     )
     categories: tuple[str, ...] = _names("columns whose numbers are codes, not amounts", "A,B")
     missing: tuple[str, ...] = _names(
-        "more marks of a missing cell: --missing=-999,chol=0; a bare 0 or 1 spares the label", "V,COL=V"
+        "more marks of a missing cell: --missing=-999,chol=0; a bare 0 or 1 spares the label",
+        "V,COL=V",
     )
     positive: tuple[str, ...] = _names(
-        "make two classes: these label values, or a test such as '>0', against the rest", "V,V"
+        "make two classes: these label values, or a test such as '>0', against the rest",
+        "V,V",
     )
     range: Mapping[str, tuple[float, float]] = dict_option(
-        "public bounds of number columns, which set their scale; method private needs them",
+        "public bounds of number columns, which may set their scale; method private needs them",
         "COL=LOW:HIGH,...",
         parse=_ranges,
         item=_range,
@@ -165,7 +184,11 @@ class DataOptions(FormatOptions, TableOptions):
         return self.data if isinstance(self.data, tuple) else ()
 
     def read(
-        self, schema: Schema | None, *, site_name: str | None = None, shared_ids: bool = False
+        self,
+        schema: Schema | None,
+        *,
+        site_name: str | None = None,
+        shared_ids: bool = False,
     ) -> Reading:
         """Read `data`, by the saved `schema` if there is one."""
         how = self.read_options(site_name=site_name, shared_ids=shared_ids)

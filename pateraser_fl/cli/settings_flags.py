@@ -12,7 +12,12 @@ from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.method import Method
-from pateraser_fl.methods.registry import CATALOGUE, load_method, method_name, method_options
+from pateraser_fl.methods.registry import (
+    CATALOGUE,
+    load_method,
+    method_name,
+    method_options,
+)
 from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import load_settings
 
@@ -33,7 +38,7 @@ class SettingsOptions(Options):
 
     shared_ids: bool = switch("one id at two sites is one patient", group="settings", table="data")
     shards: int | None = _setting(
-        "shards per site (default: the most of 1, 2, 5, 10 and 20 that leaves 2,000 patients in each)",
+        "shards per site (the most of 1, 2, 5, 10 and 20 that leaves 2,000 patients in each)",
         "K",
         at_least(1),
         table="settings",
@@ -69,7 +74,11 @@ class SettingsOptions(Options):
         """The saved settings, or else the defaults, changed by the options that were given."""
         saved = self.saved
         method = self.choose_method(saved.method if saved else Exact())
-        changes: dict[str, Any] = {"schema": schema, "method": method, "shared_ids": self.ids_are_shared}
+        changes: dict[str, Any] = {
+            "schema": schema,
+            "method": method,
+            "shared_ids": self.ids_are_shared,
+        }
         if self.shards is not None:
             changes |= {"shards": {}, "mask_levels": {}, "shards_per_site": self.shards}
         if self.seed is not None:
@@ -86,13 +95,14 @@ class MethodOptions(SettingsOptions):
     """The settings of a command that runs one method."""
 
     method: str | Method | None = _setting(
-        f"{', '.join(CATALOGUE)}, or module:Class (default: exact)",
+        f"{', '.join(CATALOGUE)}, a baseline, an unlearning method or module:Class (exact)",
         "NAME",
+        group="method",
         convert=name_or_method,
         table="settings",
     )
     set: Mapping[str, Any] = dict_option(
-        "a setting of the method; repeat it for more", group="settings", table="settings"
+        "a setting of the method; repeat it for more", group="method", table="settings"
     )
 
     def choose_method(self, saved: Method) -> Method:

@@ -10,7 +10,13 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any, NoReturn
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeRemainingColumn,
+)
 
 from pateraser_fl.errors import InputError, PatEraserError
 
@@ -24,7 +30,8 @@ class Parser(argparse.ArgumentParser):
     _intermixing = False
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, allow_abbrev=False, **options)
+        options.setdefault("allow_abbrev", False)
+        super().__init__(*args, **options)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Options may stand between a command's folder and its ids, which argparse alone refuses."""
@@ -52,7 +59,10 @@ def run_command(
     argv: Sequence[str] | None,
 ) -> int:
     """Parse, call and return the exit status. An error that the user can correct is printed as one line."""
-    for stream in (sys.stdout, sys.stderr):  # Windows redirects in a code page that lacks "−" and most names
+    for stream in (
+        sys.stdout,
+        sys.stderr,
+    ):  # Windows redirects in a code page that lacks "−" and most names
         if isinstance(stream, io.TextIOWrapper) and stream.encoding.lower() != "utf-8":
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     try:
@@ -135,7 +145,11 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty():
         yield lambda count: None
         return
-    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+    )
     with Progress(*columns, TimeRemainingColumn(), console=console(stderr=True), transient=True) as bar:
         task = bar.add_task(printable(description), total=total)
         yield lambda count: bar.advance(task, count)

@@ -1,22 +1,23 @@
-"""What the subcommands of `pateraser` share: their flags, the folder, and how they print."""
+"""What the subcommands of `pateraser` share: their flags, and how they print."""
 
 import argparse
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from rich.table import Table
 
 from pateraser_fl.cli.data_flags import FormatOptions
-from pateraser_fl.cli.shell import at_least, console, json_text, printable, stdout_kept_clean, warn
+from pateraser_fl.cli.shell import (
+    at_least,
+    console,
+    json_text,
+    printable,
+)
 from pateraser_fl.data.ids import read_ids
 from pateraser_fl.data.spelling import tidy
 from pateraser_fl.storage.files import WAIT
-
-if TYPE_CHECKING:
-    from pateraser_fl.federation.stored import StoredFederation
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 Handler: TypeAlias = Callable[[argparse.Namespace], int | None]
@@ -24,15 +25,30 @@ Handler: TypeAlias = Callable[[argparse.Namespace], int | None]
 
 
 def add_command(
-    commands: Commands, name: str, handler: Handler, summary: str, *, json: bool = True, wait: bool = True
+    commands: Commands,
+    name: str,
+    handler: Handler,
+    summary: str,
+    *,
+    json: bool = True,
+    wait: bool = True,
 ) -> argparse.ArgumentParser:
     """A command on a folder, with or without the flags `--json` and `--wait`."""
     parser: argparse.ArgumentParser = commands.add_parser(
         name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
     )
-    parser.add_argument("folder", type=Path, metavar="DIR", help="the folder that holds the stored state")
+    parser.add_argument(
+        "folder",
+        type=Path,
+        metavar="DIR",
+        help="the folder that holds the stored state",
+    )
     if json:
-        parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+        parser.add_argument(
+            "--json",
+            action="store_true",
+            help="print one JSON object, and nothing else",
+        )
     if wait:
         meaning = f"how long to queue behind another command ({WAIT:g}); 0 refuses at once"
         parser.add_argument("--wait", type=at_least(0), default=WAIT, metavar="SECONDS", help=meaning)
@@ -41,41 +57,36 @@ def add_command(
 
 
 def add_rows_flags(parser: argparse.ArgumentParser) -> None:
+    """`--data` for new rows, and the flags of their files' format."""
     parser.add_argument(
-        "--data", type=Path, nargs="+", action="extend", required=True, metavar="FILE", help="the new rows"
+        "--data",
+        type=Path,
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="FILE",
+        help="the new rows",
     )
     FormatOptions.add_flags(parser)
 
 
 def add_out_flag(parser: argparse.ArgumentParser) -> None:
+    """`--out` for an export."""
     meaning = "a folder, or FILE.npz for the model alone"
     parser.add_argument("--out", type=Path, required=True, metavar="PATH", help=meaning)
 
 
 def add_id_flags(parser: argparse.ArgumentParser, meaning: str) -> None:
+    """Patient ids as arguments, whose help is `meaning`, or in a file."""
     parser.add_argument("ids", nargs="*", metavar="ID", help=meaning)
     parser.add_argument("--ids-file", type=Path, metavar="FILE", help="further ids, one a line")
     parser.add_argument("--encoding", metavar="NAME", help="of that file, if it is not Unicode")
 
 
 def given_ids(args: argparse.Namespace, id_column: str | None) -> list[str]:
+    """The ids that `add_id_flags` took. A file's first line is passed over if it is `id_column`."""
     in_file = [] if args.ids_file is None else read_ids(args.ids_file, id_column, args.encoding)
     return [*map(tidy, args.ids), *in_file]
-
-
-def stored() -> "type[StoredFederation]":
-    """Imported late, so that `--help` and a wrong option do not wait for Flower."""
-    from pateraser_fl.federation.stored import StoredFederation
-
-    return StoredFederation
-
-
-@contextmanager
-def open_folder(args: argparse.Namespace, *, lazy: bool = False) -> "Iterator[StoredFederation]":
-    """The federation. Standard output is kept clean while it is open, so report after the block."""
-    with stdout_kept_clean(), stored().open(args.folder, wait=args.wait, lazy=lazy) as federation:
-        warn(federation.settings.method.cautions(federation.settings.schema))
-        yield federation
 
 
 def report(args: argparse.Namespace, facts: dict[str, Any], parts: Iterable[str | Table]) -> None:

@@ -24,7 +24,10 @@ def understood_json(reading: Reading) -> dict[str, Any]:
             "missing": int(counts.missing[span.start]) / counts.rows,
         }
         if column.kind == "category":
-            entry |= {"categories": list(column.categories), "other": other / counts.rows}
+            entry |= {
+                "categories": list(column.categories),
+                "other": other / counts.rows,
+            }
         columns.append(entry)
     return {
         "files": dict(reading.files),

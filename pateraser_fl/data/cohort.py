@@ -74,7 +74,8 @@ class Cohort:
     @staticmethod
     def join(parts: Sequence["Cohort"]) -> "Cohort":
         """The rows of one or more cohorts that share a schema."""
-        arrays = zip(*((part.features, part.labels, part.ids, part.sites) for part in parts), strict=True)
+        by_part = [(part.features, part.labels, part.ids, part.sites) for part in parts]
+        arrays = zip(*by_part, strict=True)
         return Cohort(parts[0].schema, *map(np.concatenate, arrays))
 
 
@@ -95,12 +96,14 @@ class RowCounts(NamedTuple):
     def of(cls, cohort: Cohort) -> "RowCounts":
         """The counts of a cohort's rows."""
         schema = cohort.schema
-        other = []
-        for column, span in schema.spans:
-            block = cohort.features[:, span]
-            other.append(np.count_nonzero(block.sum(axis=1) == 0) if column.kind == "category" else 0)
+        other = np.zeros(len(schema.columns), np.int64)
+        for at, (column, span) in enumerate(schema.spans):
+            if column.kind == "category":
+                named = cohort.features[:, span].sum(axis=1)
+                other[at] = np.count_nonzero(named == 0)
         classes = np.bincount(cohort.labels, minlength=len(schema.classes))
-        return cls(classes, np.isnan(cohort.features).sum(axis=0), np.array(other))
+        missing = np.isnan(cohort.features).sum(axis=0)
+        return cls(classes, missing, other)
 
     @classmethod
     def total(cls, parts: Iterable["RowCounts"]) -> "RowCounts":

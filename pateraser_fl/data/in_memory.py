@@ -19,7 +19,14 @@ from pateraser_fl.data.parsed import TableSet
 from pateraser_fl.data.schema import MAX_CLASSES, Column, Schema
 from pateraser_fl.data.sites import apply_site_rules, patient_numbers, site_texts
 from pateraser_fl.data.spelling import folded, shown, tidy
-from pateraser_fl.data.table import Cells, RawTable, frame_table, series_cells, text_array, unused_name
+from pateraser_fl.data.table import (
+    Cells,
+    RawTable,
+    frame_table,
+    series_cells,
+    text_array,
+    unused_name,
+)
 from pateraser_fl.errors import InputError
 
 
@@ -64,7 +71,10 @@ def memory_cohort(
         The cohort, its rows' positions in `rows`, and warnings.
     """
     n_rows = len(rows)
-    ids = as_texts(range(n_rows) if ids is None else _column(ids, n_rows, "patient_ids"), "patient_ids")
+    ids = as_texts(
+        range(n_rows) if ids is None else _column(ids, n_rows, "patient_ids"),
+        "patient_ids",
+    )
     if sites is None:
         sites = repeated(ONLY_SITE, n_rows)
     else:
@@ -126,7 +136,8 @@ def raw_features(rows: pd.DataFrame, names: Sequence[str], schema: Schema) -> tu
 
 def _raw_table(rows: pd.DataFrame, names: Sequence[str]) -> RawTable:
     """The columns without the index, in rows that messages count from 0."""
-    table = frame_table(rows.set_axis(list(names), axis=1).reset_index(drop=True), "X")
+    rows = rows.set_axis(list(names), axis=1)
+    table = frame_table(rows.reset_index(drop=True), "X")
     return replace(table, lines=np.arange(len(table)))
 
 

@@ -14,15 +14,61 @@ from pateraser_fl.arrays import Bools, Floats
 from pateraser_fl.data.spelling import lower, true_zero, unguarded
 
 MISSING = frozenset(
-    {"", "?", ".", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "null", "(null)", "\\n"}
-    | {"#n/a", "#na", "#nv", "#div/0!", "#value!", "#wert!", "#ref!", "#name?", "#num!", "#null!"}
+    {
+        "",
+        "?",
+        ".",
+        "na",
+        "n/a",
+        "n.a.",
+        "nan",
+        "-nan",
+        "nat",
+        "<na>",
+        "null",
+        "(null)",
+        "\\n",
+    }
+    | {
+        "#n/a",
+        "#na",
+        "#nv",
+        "#div/0!",
+        "#value!",
+        "#wert!",
+        "#ref!",
+        "#name?",
+        "#num!",
+        "#null!",
+    }
 )
 """Missing in any column."""
 DASHES = frozenset({"-", "--", "---", "–", "—"})
 """Missing, unless the column also has "+"."""
 NO_NUMBER = frozenset(
-    {"none", "missing", "unknown", "unk", "nd", "n.d.", "n/d", "not done", "not measured", "not recorded"}
-    | {"not available", "not applicable", "pending", "inf", "-inf", "+inf", "infinity", "-infinity", "∞"}
+    {
+        "none",
+        "missing",
+        "unknown",
+        "unk",
+        "nd",
+        "n.d.",
+        "n/d",
+        "not done",
+        "not measured",
+        "not recorded",
+    }
+    | {
+        "not available",
+        "not applicable",
+        "pending",
+        "inf",
+        "-inf",
+        "+inf",
+        "infinity",
+        "-infinity",
+        "∞",
+    }
 )
 """Missing among numbers, but a category among words."""
 

@@ -54,9 +54,11 @@ class ReadOptions:
         for option in fields(self):
             if option.default == ():
                 items = getattr(self, option.name)
-                if isinstance(items, str):
+                if items is None:
+                    items = []
+                elif isinstance(items, str):
                     items = [items]
-                object.__setattr__(self, option.name, () if items is None else tuple(map(str, items)))
+                object.__setattr__(self, option.name, tuple(map(str, items)))
         self.file_format(None)  # checks the separator, decimal mark and encoding
         if self.site_name is not None and not self.site_name.strip():
             raise InputError("The site's name is empty; give a name.")

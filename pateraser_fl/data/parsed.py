@@ -1,6 +1,7 @@
 """One column over all the files, read as numbers or as categories."""
 
 import re
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -8,8 +9,23 @@ from functools import cached_property
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints, Texts
-from pateraser_fl.data.numbers import DASHES, MISSING, NO_NUMBER, is_placeholder, number_of, parse
-from pateraser_fl.data.spelling import fold, listed, lower, plain, shown, true_zero, value_key
+from pateraser_fl.data.numbers import (
+    DASHES,
+    MISSING,
+    NO_NUMBER,
+    is_placeholder,
+    number_of,
+    parse,
+)
+from pateraser_fl.data.spelling import (
+    fold,
+    listed,
+    lower,
+    plain,
+    shown,
+    true_zero,
+    value_key,
+)
 from pateraser_fl.data.table import Cells, RawTable, text_array
 from pateraser_fl.errors import InputError
 
@@ -49,7 +65,7 @@ class TableSet:
 
     def where(self, row: int, column: str | None = None) -> str:
         """The file and line of a row, for a message."""
-        at = np.searchsorted(self._starts, row, "right") - 1
+        at = bisect(self._starts, row) - 1
         return self.tables[at].where(row - self._starts[at], column)
 
     def decimal_marks(self, table: RawTable) -> set[str]:
@@ -114,7 +130,7 @@ class ParsedColumn:
 
         # Each table's values follow those of the tables before it.
         codes = []
-        words = {}
+        words: dict[int, str] = {}
         self.units: dict[int, str] = {}
         start = 0
         for cells, numbers in zip(self._cells, self._numbers, strict=True):
@@ -233,9 +249,13 @@ class ParsedColumn:
             self._require_one_unit(hint)
         numbers = self._with_decimals_settled()
         numbers[~self.numeric | self._are_marked(numbers)] = np.nan
-        self._warn_of(self.bound & self.numeric, 'a limit, such as "> 89", and count as that number')
         self._warn_of(
-            self.no_number, 'no finite number, but "unknown", "inf" or the like, and count as missing'
+            self.bound & self.numeric,
+            'a limit, such as "> 89", and count as that number',
+        )
+        self._warn_of(
+            self.no_number,
+            'no finite number, but "unknown", "inf" or the like, and count as missing',
         )
         return numbers
 

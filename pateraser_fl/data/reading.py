@@ -112,7 +112,13 @@ def read_cohort(
     tables = [_read_file(path, options, schema) for path in files]
 
     if len(files) == 1:
-        return _read(tables, [options.site_name or ONLY_SITE], options, schema, alias=stem(files[0]))
+        return _read(
+            tables,
+            [options.site_name or ONLY_SITE],
+            options,
+            schema,
+            alias=stem(files[0]),
+        )
     site_column = schema.site_column if schema else options.site
     if options.site_name or site_column:
         names = [options.site_name or stem(path) for path in files]

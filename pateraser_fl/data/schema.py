@@ -78,6 +78,10 @@ class SiteRules:
 class Schema:
     """The columns, the classes, and the rules that turn a table into them.
 
+    The `[schema]` table of a settings file has these attributes as keys, with `id` for `id_column` and
+    `site` for `site_column`. Its table `file` has `header` (the flag `--columns`), `separator`, `decimal`,
+    `encoding`, `sheet` and `skip_rows`.
+
     Attributes:
         label, id_column, site_column: the names of the columns with those roles.
         classes: the label's values, which a cohort's `labels` index.
@@ -170,17 +174,20 @@ class Schema:
     @property
     def binary(self) -> Bools:
         """(d,) True for a declared 0/1 column or a category's indicator."""
-        return np.array([c.kind != "number" for c in self.columns for _ in c.feature_names], dtype=bool)
+        return np.array(
+            [c.kind != "number" for c in self.columns for _ in c.feature_names],
+            dtype=bool,
+        )
 
     @property
     def ranges(self) -> Floats:
         """(2, d) public lows and highs: 0 and 1 where `binary`, NaN where none is declared."""
-        bounds = [
-            (column.range or (math.nan, math.nan)) if column.kind == "number" else (0.0, 1.0)
-            for column in self.columns
-            for _ in column.feature_names
-        ]
-        return np.ascontiguousarray(np.array(bounds, dtype=np.float64).reshape(-1, 2).T)
+        bounds = np.full((2, len(self.feature_names)), np.nan)
+        for column, span in self.spans:
+            known = column.range if column.kind == "number" else (0, 1)
+            if known:
+                bounds.T[span] = known
+        return bounds
 
     @cached_property
     def scale(self) -> Scale:
@@ -208,7 +215,7 @@ class Schema:
                 centre=np.where(by_range, low / 2 + high / 2, scale.centre),
                 spread=np.where(by_range, quarter, scale.spread),
             )
-        merged = Scale(*(np.where(np.isnan(a), b, a) for a, b in zip(first, second, strict=True)))
+        merged = Scale(*map(_filled_from, first, second))
         columns = []
         for column, span in self.spans:
             centres = merged.centre[span].tolist()
@@ -284,6 +291,10 @@ class Schema:
         )
         sites = {site: _site_rules(rules, schema) for site, rules in keys.get("sites", {}).items()}
         return replace(schema, sites=sites)
+
+
+def _filled_from(values: Floats, fallback: Floats) -> Floats:
+    return np.where(np.isnan(values), fallback, values)
 
 
 def _column_table(column: Column) -> dict[str, Any]:

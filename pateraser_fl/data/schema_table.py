@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal, TypeAlias
 
-from annotated_types import Gt, Lt, MinLen
+from annotated_types import Gt, Lt
 
 from pateraser_fl.data.file_format import FileFormat
 from pateraser_fl.data.numbers import is_blank, is_number
@@ -42,8 +42,8 @@ class _SiteKeys:
 @dataclass
 class _SchemaKeys:
     label: Name
-    classes: Annotated[tuple[Name, ...], MinLen(2)]
-    columns: Annotated[tuple[_ColumnKeys, ...], MinLen(1)]
+    classes: tuple[Name, ...]
+    columns: tuple[_ColumnKeys, ...]
     positive: tuple[Name, ...] = ()
     id: Name | None = None
     site: Name | None = None
@@ -60,6 +60,8 @@ def checked_table(table: Any) -> dict[str, Any]:
     schema: _SchemaKeys = validate(_SchemaKeys, table, "schema")
 
     # What follows are the rules between keys, which their types cannot state.
+    _require(len(schema.classes) >= 2, "classes", "needs two classes or more.")
+    _require(schema.columns, "columns", "needs one [[schema.columns]] table for each feature.")
     _require_distinct(schema.classes, "classes")
     _require(
         not schema.positive or len(schema.classes) == 2,
@@ -92,7 +94,11 @@ def _check_column(column: _ColumnKeys, key: str) -> None:
     _require_distinct(column.categories, f"{key}.categories")
     for name in ("range", "spread"):
         if getattr(column, name):
-            _require(column.kind == "number", f"{key}.{name}", 'is only for kind "number"; remove it.')
+            _require(
+                column.kind == "number",
+                f"{key}.{name}",
+                'is only for kind "number"; remove it.',
+            )
     if column.range:
         low, high = column.range
         _require(low < high, f"{key}.range", "must have LOW below HIGH.")
@@ -117,7 +123,10 @@ def _check_site(rules: _SiteKeys, key: str, roles: Mapping[str, str], schema: _S
     def role_of(name: str, place: str) -> str:
         if fold(name) not in roles:
             known = [schema.label, *(column.name for column in schema.columns)]
-            raise key_error(f"schema.{place}", f"names {name!r}, which is no column; {suggest(name, known)}")
+            raise key_error(
+                f"schema.{place}",
+                f"names {name!r}, which is no column; {suggest(name, known)}",
+            )
         return roles[fold(name)]
 
     for old, new in rules.rename.items():
@@ -141,7 +150,11 @@ def _check_site(rules: _SiteKeys, key: str, roles: Mapping[str, str], schema: _S
     for name, codes in rules.recode.items():
         place = f"{key}.recode.{name}"
         role = role_of(name, place)
-        _require(role not in ("id", "site"), place, "cannot recode ids or sites; change them in the file.")
+        _require(
+            role not in ("id", "site"),
+            place,
+            "cannot recode ids or sites; change them in the file.",
+        )
         _require_distinct(codes, place)
         known = targets[fold(name)]
         for old, new in codes.items():
@@ -162,5 +175,9 @@ def _require(holds: object, key: str, problem: str) -> None:
 def _require_distinct(names: Iterable[str], key: str) -> None:
     seen = set()
     for name in names:
-        _require(fold(name) not in seen, key, f"has {name!r} twice (letter case does not count); remove one.")
+        _require(
+            fold(name) not in seen,
+            key,
+            f"has {name!r} twice (letter case does not count); remove one.",
+        )
         seen.add(fold(name))

@@ -121,7 +121,8 @@ def site_texts(cells: Cells) -> Texts:
 def rows_at(sites: Texts, site: str) -> Bools:
     """(n,) which rows are at that site, however it is spelt."""
     cells = Cells.of(sites)
-    return np.array([fold(name) == fold(site) for name in cells.values], dtype=bool)[cells.codes]
+    matches = np.array([fold(name) == fold(site) for name in cells.values], bool)
+    return matches[cells.codes]
 
 
 def _with_site_column(table: RawTable, column: str, rules: Mapping[str, SiteRules]) -> RawTable:

@@ -69,7 +69,8 @@ class Cells:
         """Those rows, without the values that only other rows held."""
         codes = self.codes[rows]
         used = np.bincount(codes, minlength=len(self.values)) > 0
-        return Cells((np.cumsum(used, dtype=np.int32) - 1)[codes], self.values[used])
+        new_code = np.cumsum(used, dtype=np.int32) - 1
+        return Cells(new_code[codes], self.values[used])
 
     def overlaid(self, other: "Cells", rows: Bools) -> "Cells":
         """A copy that holds `other`'s cells in `rows`."""

@@ -22,7 +22,12 @@ from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError
 from pateraser_fl.methods.method import Method
 from pateraser_fl.methods.private.method import Private
-from pateraser_fl.methods.registry import is_researchers, load_method, method_class, method_name
+from pateraser_fl.methods.registry import (
+    is_researchers,
+    load_method,
+    method_class,
+    method_name,
+)
 from pateraser_fl.settings import Settings
 from simulations.options.own_measures import without_repeats
 from simulations.options.shared import (
@@ -35,14 +40,18 @@ from simulations.options.shared import (
 
 RUNTIMES = ("in-process", "ray")
 _DEFAULT_METHODS = ("exact", "paper", "retrain", "average", "random")
-_SWEEP_ALIASES = {"erase_random": "erased", "training_share": "train_share", "shards_per_site": "shards"}
+_SWEEP_ALIASES = {
+    "erase_random": "erased",
+    "training_share": "train_share",
+    "shards_per_site": "shards",
+}
 
 
 @options_class
 class RunOptions(OutputOptions, ErasureOptions, MethodOptions):
     """The options of `simulations.run`."""
 
-    list_scenarios: bool = switch("describe the built-in scenarios, and exit", group="scenario")
+    list_scenarios: bool = switch("describe the built-in scenarios, and exit")
     runtime: str = option("where the clients run (in-process)", default=RUNTIMES[0], choices=RUNTIMES)
     predict: bool = switch(
         "score risks from the vote of similar patients, beside pooled logistic regression and boosting"
@@ -69,7 +78,7 @@ def _gather_methods(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     from simulations.unlearning import METHODS
 
     others = [(name, name) for name in ("exact", *METHODS, "ignore") if name not in dict(pairs)]
-    spelt_out = []
+    spelt_out: list[tuple[str, Any]] = []
     for given in pairs:
         spelt_out += others if given == ("all", "all") else [given]
     problem = "A method is named twice; name each as NAME=METHOD, or use --sweep METHOD.KEY=A,B."
@@ -101,7 +110,7 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
     methods: Mapping[str, str | Method] = list_option(
         "names as for run's --method; NAME=METHOD names one in all output, --set and --sweep; "
         "all stands for exact, the federated unlearning methods and ignore "
-        f"(default: {','.join(_DEFAULT_METHODS)})",
+        f"({','.join(_DEFAULT_METHODS)})",
         "A,B",
         lambda text: [_named_method(item) for item in comma_list(text)],
         {name: name for name in _DEFAULT_METHODS},
@@ -128,14 +137,19 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
         "KEY=A,B,C",
         parse=lambda text: [_sweep(*key_value(text))],
         item=_sweep,
-        gather=partial(without_repeats, "Two sweeps vary the same setting; give all its values in one."),
+        gather=partial(
+            without_repeats,
+            "Two sweeps vary the same setting; give all its values in one.",
+        ),
         group="comparison",
     )
     validation: bool = switch(
-        "score a share of the training patients, never the test ones", group="comparison"
+        "score a share of the training patients, never the test ones",
+        group="comparison",
     )
     audit: bool = switch(
-        "add the privacy audit's headline figures, which train many more models", group="comparison"
+        "add the privacy audit's headline figures, which train many more models",
+        group="comparison",
     )
 
     def __post_init__(self) -> None:
@@ -158,7 +172,11 @@ class AuditOptions(OutputOptions, JobsOptions, InputOptions, MethodOptions):
     """The options of `simulations.audit`."""
 
     patients: int = option(
-        "patients in each federation of the membership attack (100)", "N", at_least(20), 100, group="audit"
+        "patients in each federation of the membership attack (100)",
+        "N",
+        at_least(20),
+        100,
+        group="audit",
     )
     shadows: int | None = option(
         "federations that teach that attack; as many again score it (256; 32 for a slow method)",

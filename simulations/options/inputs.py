@@ -89,9 +89,19 @@ class Inputs:
 
     def described(self) -> list[tuple[str, str]]:
         """Where the patients and the sites come from, as names and values for a report."""
-        rows = [("Patients", f"{self.source} (synthetic)" if self.synthetic else self.source)]
+        rows = [
+            (
+                "Patients",
+                f"{self.source} (synthetic)" if self.synthetic else self.source,
+            )
+        ]
         if self.recipe:
-            rows.append(("Generated with", ", ".join(f"{key}={value}" for key, value in self.recipe.items())))
+            rows.append(
+                (
+                    "Generated with",
+                    ", ".join(f"{key}={value}" for key, value in self.recipe.items()),
+                )
+            )
         if self.split is not None:
             rows.append(("Simulated sites", f"{self.split.sites:,}, split {self.split}"))
         return rows
@@ -121,7 +131,11 @@ def load_inputs(options: InputOptions, recipe: Mapping[str, Any] | None = None) 
         settings = replace(settings, shared_ids=True)
     if split is not None:
         _check_one_table(reading.cohort, settings)
-        settings = replace(settings, shared_ids=True, shards=settings.shards if split == saved_split else {})
+        settings = replace(
+            settings,
+            shared_ids=True,
+            shards=settings.shards if split == saved_split else {},
+        )
     source = dataset or ", ".join(path.name for path in options.files) or "DataFrame"
     inputs = Inputs(
         reading,
@@ -175,7 +189,8 @@ def _check_one_table(cohort: Cohort, settings: Settings) -> None:
     """Simulated sites share ids, which would merge two hospitals' different patients of one id."""
     if settings.shared_ids or len(set(cohort.sites)) == 1:
         return
-    if len(set(zip(cohort.sites, cohort.ids, strict=True))) > len(set(cohort.ids)):
+    patients = set(zip(cohort.sites, cohort.ids, strict=True))
+    if len(patients) > len(set(cohort.ids)):
         raise InputError(
             "--sites deals out one table, but an id occurs at two of this input's sites; give one file, "
             "or add --shared-ids if an id is the same patient everywhere."
@@ -192,14 +207,20 @@ def _read_dataset(options: InputOptions, name: str, recipe: Mapping[str, Any]) -
     else:
         reading = load_dataset(name, options.data_dir, saved)
     own = reading.cohort.schema
-    if saved is not None and (saved.feature_names, saved.classes) != (own.feature_names, own.classes):
+    if saved is not None and (saved.feature_names, saved.classes) != (
+        own.feature_names,
+        own.classes,
+    ):
         raise InputError(f"The saved settings are not for data set {name}; add their --data or --dataset.")
     cohort = replace(reading.cohort, schema=options.with_ranges(saved or own))
     return replace(reading, cohort=cohort)
 
 
 def random_patients(
-    cohort: Cohort, settings: Settings, count: int, besides: list[PatientRef] | None = None
+    cohort: Cohort,
+    settings: Settings,
+    count: int,
+    besides: list[PatientRef] | None = None,
 ) -> list[PatientRef]:
     """`count` training patients, chosen by hash: the same for every method, and none of those `besides`."""
     if not count:

@@ -37,7 +37,7 @@ from simulations.options.own_measures import named_measure, without_repeats
 DEFAULT_TEST_SHARE = 0.2
 """The paper's split: four fifths of the patients train."""
 
-_NAMED_DATA = "named data, simulated sites and scoring"
+_NAMED_DATA = "simulation"
 _input = partial(option, group=_NAMED_DATA)
 _erasure = partial(option, group="erasure")
 
@@ -106,14 +106,14 @@ class JobsOptions(Options):
     """How many trials run at once, and where."""
 
     jobs: int = option(
-        "run N trials at once, with the same results but disturbed times (1)",
+        "trials at once; results stay the same, times do not (1)",
         "N",
         at_least(1),
         1,
         group="jobs",
     )
     jobs_on: str = option(
-        "where they run: in joblib's processes (the default), or on Ray, local or at $RAY_ADDRESS",
+        "where they run; Ray is local or at $RAY_ADDRESS (joblib)",
         default="joblib",
         choices=("joblib", "ray"),
         group="jobs",
@@ -134,18 +134,16 @@ class JobsOptions(Options):
 class DataDirOptions(Options):
     """Where the public tables are."""
 
-    data_dir: Path | None = _input(
-        f"the folder of the public tables (default: ${DATA_VARIABLE})", "DIR", Path
-    )
+    data_dir: Path | None = _input(f"the folder of the public tables (${DATA_VARIABLE})", "DIR", Path)
 
 
 @options_class
 class InputOptions(DataDirOptions, SettingsOptions, DataOptions):
     """The patients, their sites and the settings: what `load_inputs` takes."""
 
-    dataset: str | None = _input(f"{', '.join(DATASETS)} (default: {GENERATED})", "NAME", table="data")
+    dataset: str | None = _input(f"{', '.join(DATASETS)} ({GENERATED})", "NAME", table="data")
     cohort: Mapping[str, Any] = _table_option(
-        f"configure the generated hospitals ({', '.join(COHORT_KEYS)}); repeat it for more", group=_NAMED_DATA
+        f"of the generated hospitals: {', '.join(COHORT_KEYS)}", group=_NAMED_DATA
     )
     sites: int | None = _input("deal the patients to N simulated sites", "N", at_least(1), table="data")
     split: str | None = _input("how: iid (the default), dirichlet:ALPHA or sizes:A,B,C", "RULE", table="data")
@@ -156,7 +154,10 @@ class InputOptions(DataDirOptions, SettingsOptions, DataOptions):
         table="settings",
     )
     max_queries: int | None = _input(
-        "score only N held-out rows (default: all; 5,000 in an audit)", "N", at_least(1), table="settings"
+        "score only N held-out rows (all; 5,000 in an audit)",
+        "N",
+        at_least(1),
+        table="settings",
     )
 
     def choose_settings(self, schema: Schema) -> Settings:
@@ -170,7 +171,9 @@ class ErasureOptions(InputOptions):
     """What is forgotten: patients, sites, or what a scenario says; and what is measured of it."""
 
     erase: tuple[str, ...] = list_option(
-        "one request for each, in order; SITE:ID where a bare id is ambiguous", "ID,ID", group="erasure"
+        "one request for each, in order; SITE:ID where a bare id is ambiguous",
+        "ID,ID",
+        group="erasure",
     )
     erase_file: Path | None = _erasure("the same from a file, one id a line", "FILE", Path)
     erase_random: int | None = _erasure(
@@ -185,7 +188,10 @@ class ErasureOptions(InputOptions):
         group="erasure",
     )
     withdraw: tuple[str, ...] = list_option(
-        "then withdraw that site; repeat it for more", "SITE", lambda text: [text], group="erasure"
+        "then withdraw that site; repeat it for more",
+        "SITE",
+        lambda text: [text],
+        group="erasure",
     )
     plant: PlantKind | None = _erasure(
         "put a signal in the rows that will be forgotten, and measure what is left",
@@ -203,13 +209,13 @@ class ErasureOptions(InputOptions):
         group="erasure",
     )
     scenario: str | None = option(
-        "a timeline of events: a TOML file, or year-of-requests, site-withdraws, outage, bad-data",
+        "play a timeline instead: a TOML file, or year-of-requests, site-withdraws, outage, bad-data",
         "FILE_OR_NAME",
-        group="scenario",
+        group="erasure",
     )
     policy: Mapping[str, Any] = _table_option(
-        "change the scenario's policy (batch, batch_days, unreachable, deadline_days); repeat it for more",
-        group="scenario",
+        "change the scenario's policy (batch, batch_days, unreachable, deadline_days)",
+        group="erasure",
     )
 
     def __post_init__(self) -> None:

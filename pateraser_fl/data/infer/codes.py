@@ -34,7 +34,9 @@ def are_dates(parsed: ParsedColumn) -> bool:
     if names.DATE.search(name) and low > 3000:
         return True
     if low >= 19000101 and high <= 21001231 and _are_whole(values):
-        return set(values // 100 % 100) <= set(range(1, 13)) and set(values % 100) <= set(range(1, 32))
+        months = set(values // 100 % 100)
+        days = set(values % 100)
+        return months <= set(range(1, 13)) and days <= set(range(1, 32))
     if not names.EVENT.search(name) or names.names_amount(parsed.name):
         return False
     return low >= 25569 and high <= 55153  # 1970 to 2050
@@ -81,7 +83,8 @@ def are_codes(parsed: ParsedColumn) -> bool:
     only_slips = parsed.rows(padded) < 0.05 * parsed.rows(parsed.numeric)
     if only_slips or names.names_amount(parsed.name):
         return False
-    return widths[parsed.numeric].min() < widths[padded].max() or widths[padded].min() >= 5
+    unequal = widths[parsed.numeric].min() < widths[padded].max()
+    return unequal or widths[padded].min() >= 5
 
 
 def find_doubt(parsed: ParsedColumn, patients: Ints) -> Doubt | None:
@@ -135,7 +138,8 @@ def _are_serial(values: Floats, ranks: Ints, pairs: int) -> bool:
     in_order = together and (recur or steps.min() >= 0)
     if not _are_long(values):  # a table may be sorted by age or by year, but then values repeat
         no_years = low > 2100 or (low >= 1000 and len(values) > 120)
-        return in_order and (no_years or len(values) == len(ranks) or (recur and low in (1, 1001)))
+        counted_from_start = recur and low in (1, 1001)
+        return in_order and (no_years or counted_from_start or len(values) == len(ranks))
     owned = recur and high - low > 20 * pairs  # values that recur although far apart belong to someone
     inner = values[len(values) // 10 : -len(values) // 10]
     two_series = np.diff(inner).max() > np.ptp(inner) / 2

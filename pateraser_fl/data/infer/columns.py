@@ -131,7 +131,7 @@ def _share_placeholders(table_set: TableSet, columns: list[Column], parsed: dict
 
     It joins `table_set.missing`, and leaves those columns' categories.
     """
-    placeholders = set()
+    placeholders: set[str] = set()
     for column in columns:
         cells = parsed[column.name]
         if not column.categories and cells.stand_ins.any():
@@ -142,6 +142,9 @@ def _share_placeholders(table_set: TableSet, columns: list[Column], parsed: dict
         own = sorted(placeholders.intersection(parsed[column.name].texts))
         rest = tuple(name for name in column.categories if name not in own)
         if own and rest:
-            table_set.missing = (*table_set.missing, *(f"{column.name}={text}" for text in own))
+            table_set.missing = (
+                *table_set.missing,
+                *(f"{column.name}={text}" for text in own),
+            )
             columns[at] = replace(column, categories=rest)
             parsed[column.name] = ParsedColumn(table_set, column.name)

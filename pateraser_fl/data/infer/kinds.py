@@ -133,7 +133,7 @@ def _are_numbers(parsed: ParsedColumn) -> bool:
         return False
     few = len(parsed.distinct) <= FEW_VALUES
     if few and len(parsed.units) > 1:
-        units = {parsed.units.get(at) for at in np.flatnonzero(parsed.numeric)}
+        units = {parsed.units.get(at) for at in np.flatnonzero(parsed.numeric).tolist()}
         if len(units) > 1:  # "1 month", "2 years"
             return False
     if not parsed.words.any():

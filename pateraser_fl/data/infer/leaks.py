@@ -59,6 +59,7 @@ def _is_follow_up(name: str, values: Floats, labels: Ints) -> bool:
         late = values[~in_class]
         if len(late) < _MIN_ROWS:
             continue
+        # The Mann-Whitney statistic.
         auroc = (ranks[~in_class].mean() - (len(late) + 1) / 2) / len(early)
         if auroc >= 0.6 and names.MAYBE_FOLLOW_UP.search(name):
             return True

@@ -1,7 +1,7 @@
 """Text with separators: CSV, TSV, ARFF and their kin. The standard library's `csv` is the one parser.
 
 The separator is chosen here, with the help of the expected column names. `csv.Sniffer` and CleverCSV do not
-know those, and misread tables with titles, footnotes or decimal commas.
+know those. Both misread tables with long titles or aligned columns, and the first also decimal commas.
 """
 
 import csv
@@ -28,7 +28,8 @@ _SEPARATORS = {
     " ": "spaces",
 }
 _NO_TABLE = re.compile(
-    r'\s*(<([?!]|(html|head|meta|body|table)\b)|\[\s*\{|\{\s*")|([^\x01-\x08]*[\x01-\x08]){5}', re.IGNORECASE
+    r'\s*(<([?!]|(html|head|meta|body|table)\b)|\[\s*\{|\{\s*")|([^\x01-\x08]*[\x01-\x08]){5}',
+    re.IGNORECASE,
 )
 """The start of markup, of JSON, or of binary data, which is full of control characters."""
 _ARFF_HEAD = re.compile(r"(?im)(\s*%.*\n)*\s*@relation\s(?s:.*?)^[ \t]*@data\b.*")

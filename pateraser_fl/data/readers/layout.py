@@ -5,7 +5,16 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from itertools import chain, count, cycle, groupby, islice, pairwise, takewhile, zip_longest
+from itertools import (
+    chain,
+    count,
+    cycle,
+    groupby,
+    islice,
+    pairwise,
+    takewhile,
+    zip_longest,
+)
 from operator import getitem
 from typing import TypeAlias, TypeVar
 
@@ -281,12 +290,15 @@ def _header_position(head: list[Row], found: list[int], sizes: list[int]) -> int
     if most:  # comment lines may describe each column above the header proper
         candidates = [at for at in candidates if not head[at][1][0].startswith("#")] or candidates
     widest = max(sizes[at] for at in candidates)
-    position = next(at for at in candidates if sizes[at] >= max(0.6 * widest, min(widest, 3)))
+    wide_enough = max(0.6 * widest, min(widest, 3))
+    position = next(at for at in candidates if sizes[at] >= wide_enough)
 
     # Export details such as "Outcome,death" may name a column too; an empty line sets the table off.
     for at in candidates:
         if most and position < at < min(len(head) - 1, 10):
-            (line_above, _), (line, cells), (line_below, cells_below) = head[at - 1 : at + 2]
+            line_above, _ = head[at - 1]
+            line, cells = head[at]
+            line_below, cells_below = head[at + 1]
             set_off = line_above + 1 < line == line_below - 1
             names_over_numbers = _has_number(cells_below) and not _has_number(cells)
             if set_off and names_over_numbers and cells != head[position][1]:

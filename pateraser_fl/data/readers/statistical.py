@@ -29,7 +29,10 @@ _TRANSPORT_RECORD = 80
 
 def program_of(content: bytes) -> str | None:
     """The statistics program whose files start like this, if any."""
-    return next((name for name, (start, _) in _PROGRAMS.items() if re.match(start, content)), None)
+    for program, (start, _) in _PROGRAMS.items():
+        if re.match(start, content):
+            return program
+    return None
 
 
 def read_statistical(
@@ -39,7 +42,11 @@ def read_statistical(
     expected: ExpectedNames,
     encoding: str | None,
 ) -> RawTable:
-    """The table, with declared missing codes as missing, and value labels in place of codes."""
+    """The table, with declared missing codes as missing, and value labels in place of codes.
+
+    Labels are used if each code has one. Where `expected` names the codes, or the labels, those are used,
+    and a marker may be either. An id column keeps its codes unless the labels are ids, such as P017.
+    """
     import pyreadstat
 
     read = getattr(pyreadstat, _PROGRAMS[program][1])
@@ -49,7 +56,12 @@ def read_statistical(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about repeated names, which it numbers
             frame, about = read(io.BytesIO(content), encoding=encoding)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError) as error:
+    except (
+        pyreadstat.ReadstatError,
+        pyreadstat.PyreadstatError,
+        ValueError,
+        OverflowError,
+    ) as error:
         cause = "its text is not UTF-8" if isinstance(error, UnicodeError) else error
         raise InputError(
             f"{source} is no readable {program} file ({cause}); copy it again, or give --encoding."

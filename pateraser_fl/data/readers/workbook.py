@@ -15,7 +15,13 @@ from datetime import date, datetime, time
 from typing import Any
 
 from pateraser_fl.data.numbers import cell_text
-from pateraser_fl.data.readers.layout import HEAD_ROWS, ExpectedNames, Row, build_table, filled
+from pateraser_fl.data.readers.layout import (
+    HEAD_ROWS,
+    ExpectedNames,
+    Row,
+    build_table,
+    filled,
+)
 from pateraser_fl.data.readers.text import ZIP
 from pateraser_fl.data.spelling import fold, listed, shown
 from pateraser_fl.data.table import RawTable
