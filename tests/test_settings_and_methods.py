@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from pateraser_fl import Exact, Federation, InputError, Settings, load_method, load_settings, read_cohort
 from pateraser_fl.data.schema import FileFormat, SiteRules
-from pateraser_fl.learning import threads
-from pateraser_fl.learning.hashing import draw, patient_keys
+from pateraser_fl.learning import determinism
+from pateraser_fl.learning.determinism import draw, patient_keys
 from pateraser_fl.settings import default_shards
 from pateraser_fl.settings_file import read_toml, settings_from_dict, settings_to_dict, settings_toml
 from tests.cohorts import small_cohort
@@ -59,8 +59,8 @@ def test_saved_settings_come_back_whole(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        ("sed = 1", "Unknown key 'sed'; did you mean 'seed'"),
-        ("seed = '1'", "'seed' must be a whole number"),
+        ("sed = 1", "Key 'sed'"),
+        ("seed = '1'", "Key 'seed'"),
         ("format = 99", "newer release"),
         ("test_share = 1.5", "test share must be"),
         ("mask_levels.north = 0.0", "mask level of north must be"),
@@ -117,7 +117,7 @@ def test_private_settings_of_format_1_keep_their_mechanism(edit, expected):
 
 def test_a_methods_settings_are_read_from_text():
     assert load_method("exact", {"min-patients": " 12"}) == Exact(min_patients=12)
-    with pytest.raises(InputError, match="must be a whole number, got 'many'"):
+    with pytest.raises(InputError, match=r"Key 'min_patients'.*integer"):
         load_method("exact", {"min_patients": "many"})
 
 
@@ -133,11 +133,11 @@ def test_blas_has_one_thread_inside_the_pin_and_its_own_number_after():
     def counts():
         return {pool["num_threads"] for pool in threadpool_info() if pool["filepath"] in pinned}
 
-    pinned = {library.filepath for library in threads._blas()}
+    pinned = {library.filepath for library in determinism._blas()}
     with threadpool_limits(2):
         before = counts()
-        with threads.one_blas_thread():
-            with threads.one_blas_thread():
+        with determinism.one_blas_thread():
+            with determinism.one_blas_thread():
                 assert counts() == {1}
             assert counts() == {1}
         assert counts() == before

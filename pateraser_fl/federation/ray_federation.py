@@ -12,21 +12,19 @@ import numpy as np
 from pateraser_fl.arrays import Ints, Keys
 from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.readers.files import site_names
-from pateraser_fl.data.spelling import fold
 from pateraser_fl.errors import InputError, StorageError, UnsupportedError
 from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.federation.federation import Federation, require_sites
 from pateraser_fl.federation.patients import PatientRef, Places, at_sites, locate
 from pateraser_fl.federation.privacy import public_settings
 from pateraser_fl.federation.runtimes.ray_runtime import require_ray
-from pateraser_fl.federation.runtimes.site_host import LoadedSite, NeedsOneTableError, SiteFile
+from pateraser_fl.federation.runtimes.site_host import NeedsOneTableError, SiteFile
 from pateraser_fl.federation.site import Site, SiteOpener
-from pateraser_fl.learning.scaling import coarse_scale
 from pateraser_fl.learning.update import Update
-from pateraser_fl.methods.registry import method_name, require
+from pateraser_fl.methods.registry import method_name
 from pateraser_fl.settings import Settings
-from pateraser_fl.storage.memory import MemorySiteStore, MemoryStores
-from pateraser_fl.storage.records import Filing, SiteChange, Ticket, new_ticket
+from pateraser_fl.storage.records import SiteChange, Ticket
+from pateraser_fl.storage.stores import SiteStore, Stores
 
 if TYPE_CHECKING:
     from pateraser_fl.federation.runtimes.site_actors import SiteActors
@@ -39,78 +37,88 @@ def _needs_rows(*_: Any, **__: Any) -> NoReturn:
 class RayFederation(Federation):
     """Train, erase, withdraw and score sites that together outgrow one machine.
 
+    It takes no new rows or sites. The stores in this process hold each site's requests and the keys of its
+    erased patients, but no row. So they outlive an actor, and tell its successor whom to leave out. While a
+    site's actor is lost, its requests stay pending, and must name the patient as `SITE:ID`.
+
+    Attributes:
+        actors: the sites' actors.
+        loaded: what each of them told of its file.
+
     Example:
         with RayFederation.from_files(["bern.csv", "basel.csv"], settings) as federation:
             federation.train()
-            federation.erase("bern:P017")
-
-    The stores in this process hold each site's requests and the keys of its erased patients, but no row.
-    So they outlive an actor, and tell its successor whom to leave out.
-
-    Attributes:
-        loaded: what each site's actor told of its file.
+            if federation.erase("bern:P017").pending:  # the actor was lost
+                federation.restart_site("bern")
+                federation.run_pending()
+            with federation.from_scratch() as fresh:
+                fresh.train()
+                assert fresh.model.sha256 == federation.model.sha256
     """
 
-    def __init__(
-        self, settings: Settings, stores: MemoryStores, actors: "SiteActors", loaded: dict[str, LoadedSite]
-    ) -> None:
+    def __init__(self, settings: Settings, stores: Stores, actors: "SiteActors") -> None:
         self.actors = actors
-        self.loaded = loaded
+        self.loaded = {name: actor.loaded for name, actor in actors.by_site.items()}
         self._session = ExitStack()
         super().__init__(settings, stores, actors)
 
     @classmethod
     def from_files(
-        cls, files: Sequence[str | PathLike[str]], settings: Settings, options: ReadOptions | None = None
+        cls,
+        files: Sequence[str | PathLike[str]],
+        settings: Settings,
+        options: ReadOptions | None = None,
     ) -> Self:
         """Start Ray, or join the cluster at `RAY_ADDRESS`, and have an actor read each file until `close`.
 
-        Sites are named as `read_cohort` names them, and the files are read by `settings.schema`. If
-        that lacks its scale, each actor first sends a summary of its columns, and those are pooled.
+        Args:
+            files: one for each site. Sites are named as `read_cohort` names them.
+            settings: their schema reads the files. If it lacks its scale, each actor first sends a summary
+                of its columns, and those are pooled.
+            options: how to read the files.
         """
         settings = public_settings(settings)
-        sources = _site_files([Path(file) for file in files], settings, options or ReadOptions())
-        settings.method.check(settings.task())
+        sources = _site_files(list(map(Path, files)), settings, options or ReadOptions())
+        settings.check_method()
         require_ray()
-        from pateraser_fl.federation.runtimes.ray_session import ray_session
-        from pateraser_fl.federation.runtimes.site_actors import SiteActors, in_turns, start_actors
+        from pateraser_fl.federation.runtimes import ray_session, site_actors
 
         with ExitStack() as stack:
-            stack.enter_context(ray_session())
-            actors = SiteActors(new_ticket())
-            stores = MemoryStores()
-            loaded = dict[str, LoadedSite]()
-            started = start_actors(sources)
-            width = len(settings.schema.feature_names)
+            stack.enter_context(ray_session.ray_session())
+            started = site_actors.start_actors(sources)
             for actor in started:
                 stack.callback(actor.end)
             schema = settings.schema
-            if settings.method.uses_scale and not schema.scale.is_complete:
-                sent = in_turns(one.start("summarise", one.file, schema) for one in started)
-                summaries, class_counts = zip(*sent, strict=True)
-                scale = coarse_scale(summaries, np.sum(class_counts, axis=0), schema.binary)
-                settings = replace(settings, schema=schema.with_scale(scale))
-            empty = MemorySiteStore(width)
-            calls = (one.start("load", actors.copy, one.file, settings, empty, None) for one in started)
-            for actor, site in zip(started, in_turns(calls), strict=True):
-                if fold(site.name) in map(fold, loaded):
-                    raise NeedsOneTableError(f"site {site.name} has rows in several files")
-                loaded[site.name] = site
-                actors.by_site[site.name] = actor
-                stores.sites[site.name] = MemorySiteStore(width)
-            shards = {**settings.shards, **{name: site.shards for name, site in loaded.items()}}
+            if settings.lacks_scale:
+                settings = replace(
+                    settings, schema=schema.with_scale(site_actors.pooled_scale(started, schema))
+                )
+
+            # Each actor reads its file, and chooses its site's number of shards and mask level.
+            actors = site_actors.SiteActors()
+            stores = Stores()
+            width = len(schema.feature_names)
+            actors.load(dict.fromkeys(started, SiteStore(width)), settings)
+            shards = dict(settings.shards)
             levels = dict(settings.mask_levels)
-            levels |= {name: site.mask_level for name, site in loaded.items() if site.mask_level is not None}
+            for name, actor in actors.by_site.items():
+                stores.sites[name] = SiteStore(width)
+                shards[name] = actor.loaded.shards
+                if actor.loaded.mask_level is not None:
+                    levels[name] = actor.loaded.mask_level
             settings = replace(
-                settings, shards=dict(sorted(shards.items())), mask_levels=dict(sorted(levels.items()))
+                settings,
+                shards=dict(sorted(shards.items())),
+                mask_levels=dict(sorted(levels.items())),
             )
             settings.require_memory()
-            federation = cls(settings, stores, actors, loaded)
+            federation = cls(settings, stores, actors)
             federation._session = stack.pop_all()
         return federation
 
     @property
     def open_site(self) -> "_ActorOpener":
+        """Gives a `Site` by its name, which asks its actor for whatever needs the rows."""
         return _ActorOpener(self.stores, self.settings, self.coordinator.task, self.actors)
 
     def locate(self, *patients: PatientRef, distinct: bool = False) -> Places:
@@ -125,49 +133,45 @@ class RayFederation(Federation):
         return locate(named, replace(self.open_site, by_hash=True), distinct=distinct)
 
     def file_erasure(self, *patients: PatientRef) -> Ticket:
-        require(self.settings.method, "erase")
-        changes = {
-            name: SiteChange(erasing=slots, erased=np.concatenate(list(slots.values())))
-            for name, slots in self.locate(*patients).items()
-        }
+        """File one request, in the stores here and at the patients' actors."""
+        self.settings.require("erase")
+        changes = {}
+        for name, slots in self.locate(*patients).items():
+            changes[name] = SiteChange(erasing=slots, erased=np.concatenate(list(slots.values())))
         ticket = self._file("erase", changes)
         for name, change in changes.items():
             with suppress(StorageError):  # a lost actor's successor gets the request from the store here
-                self.actors.at(name, Site.file, Filing(ticket.id, "erase", ticket.filed, {}), change)
+                self.actors.at(name, Site.file, ticket, change)
         return ticket
 
     def run_pending(self, tickets: Collection[str] | None = None, *, leave_out: bool = False) -> Round:
+        """One round. A request that is done is closed in the stores here too."""
         outcome = super().run_pending(tickets, leave_out=leave_out)
         for receipt in outcome.receipts:
-            for shard in receipt.shards if receipt.kind == "erase" else ():
-                if shard.site in self.actors.by_site:
-                    self.stores.open_site(shard.site).close_requests(shard.number, [receipt.ticket])
+            for site, number in receipt.shards:
+                if receipt.kind == "erase" and site in self.actors.by_site:
+                    self.stores.open_site(site).close_requests(number, [receipt.ticket])
         return replace(outcome, pending=tuple(map(self._explained, outcome.pending)))
 
     def restart_site(self, name: str) -> None:
         """Give a site a new actor, which reads the file without the patients who have asked to be erased.
 
-        `run_pending` then completes what waited for the site.
+        `run_pending` then completes what waited for the site. It refuses a file that has changed, and a
+        method that kept something of its own at the site, such as `private`.
         """
-        from pateraser_fl.federation.runtimes.site_actors import start_actors
-
         require_sites([name], self.sites)
         old = self.actors.by_site[name]
         method = self.settings.method
-        if old.remembers or method.overrides("partition"):
+        if old.remembers or not method.partitions_by_hash:
             raise UnsupportedError(
                 f"Method {method_name(method)} kept more at site {name} than its file can give back; "
                 "withdraw the site."
             )
-        old.end()
-        (actor,) = start_actors([old.file])
         with ExitStack() as stack:
+            actor = old.successor()
             stack.callback(actor.end)
-            store = self.stores.open_site(name)
-            checksum = self.loaded[name].checksum
-            actor.start("load", self.actors.copy, actor.file, self.settings, store, checksum)()
+            self.actors.load({actor: self.stores.open_site(name)}, self.settings)
             self._session.push(stack.pop_all())
-        self.actors.by_site[name] = actor
 
     def from_scratch(self) -> "RayFederation":
         """An untrained federation on the same actors, which read their files again without the erased.
@@ -175,21 +179,14 @@ class RayFederation(Federation):
         Its model is the check against retraining. Close it to free its copy of the rows, or call
         `actors.close()` first where there is no room for two copies and this federation is finished.
         """
-        from pateraser_fl.federation.runtimes.site_actors import SiteActors, in_turns
-
-        fresh = SiteActors(new_ticket(), dict(self.actors.by_site))
-        stores = MemoryStores()
-        stores.sites = {
-            name: cast(MemorySiteStore, self.stores.open_site(name)).only_erased() for name in fresh.by_site
-        }
-        calls = (
-            one.start(
-                "load", fresh.copy, one.file, self.settings, stores.sites[name], self.loaded[name].checksum
-            )
-            for name, one in fresh.by_site.items()
-        )
-        federation = RayFederation(self.settings, stores, fresh, {one.name: one for one in in_turns(calls)})
-        federation._session.callback(fresh.close)
+        actors = type(self.actors)()
+        stores = Stores()
+        by_actor = {}
+        for name, actor in self.actors.by_site.items():
+            by_actor[actor] = stores.sites[name] = self.stores.open_site(name).only_erased()
+        actors.load(by_actor, self.settings)
+        federation = RayFederation(self.settings, stores, actors)
+        federation._session.callback(actors.close)
         return federation
 
     create = take_in = remove = _join = _needs_rows
@@ -200,9 +197,8 @@ class RayFederation(Federation):
 
     def _delete_site(self, name: str) -> None:
         super()._delete_site(name)
-        if (actor := self.actors.by_site.pop(name, None)) is not None:
-            with suppress(StorageError):
-                actor.start("drop", self.actors.copy)()
+        if name in self.actors.by_site:
+            self.actors.by_site.pop(name).drop(self.actors.copy)
 
     def _can_answer(self, site: str) -> bool:
         return not self.actors.by_site[site].lost
@@ -221,12 +217,13 @@ def _site_files(paths: list[Path], settings: Settings, options: ReadOptions) -> 
     schema = settings.schema
     if not paths or len({path.resolve() for path in paths}) < len(paths):
         raise InputError("Name each site's file once.")
-    if method.pools_sites or method.overrides("prepare"):
+    if method.needs_all_rows:
         raise NeedsOneTableError(f"method {method_name(method)} learns from all sites' rows at once")
     if schema.id_column is None and (schema.site_column or settings.shared_ids):
         raise NeedsOneTableError("without an id column, rows are numbered through all the files")
     options = replace(options, shared_ids=settings.shared_ids)
-    names = [None] * len(paths) if schema.site_column or len(paths) == 1 else site_names(paths)
+    needs_names = len(paths) > 1 and not schema.site_column
+    names = site_names(paths) if needs_names else [None] * len(paths)
     return [
         SiteFile(path, Path(path.anchor).absolute(), replace(options, site_name=name))
         for path, name in zip(paths, names, strict=True)

@@ -10,8 +10,8 @@ from pateraser_fl.federation.site import SiteOpener
 from pateraser_fl.federation.strategy import aggregate
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.shard import ShardId
-from pateraser_fl.storage.memory import MemorySiteStore, MemoryStores
 from pateraser_fl.storage.records import UpdateTable
+from pateraser_fl.storage.stores import SiteStore, Stores
 
 
 def replay_updates(open_site: SiteOpener, shards: list[ShardId]) -> UpdateTable:
@@ -38,10 +38,10 @@ def replay(open_site: SiteOpener, shards: list[ShardId]) -> Model | None:
 def _to_copies(open_site: SiteOpener, shards: list[ShardId]) -> Traffic:
     """Nodes on the same rows, so that the real ones get no message and keep their memory to themselves."""
     method = open_site.settings.method
-    copies = MemoryStores()
+    copies = Stores()
     for name in open_site.stores.site_names():
         site = open_site(name)
-        store = copies.sites[name] = MemorySiteStore(site.task.n_columns)
+        store = copies.sites[name] = SiteStore(site.task.n_columns)
         for number in range(site.n_shards):
             shard = site.shard(number)
             memory = shard.memory  # rounds that follow the updates may need what `local_update` left

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pateraser_fl.arrays import Arrays, Bools, Floats, Ints
-from pateraser_fl.learning.determinism import shard_by_hash  # noqa: F401 (moved; goes soon)
 from pateraser_fl.learning.model import Model, standardise
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.scaling import Scale

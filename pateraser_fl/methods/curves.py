@@ -144,8 +144,8 @@ def _waves() -> tuple[Floats, Floats]:
 def curves_matrix(discriminant: Discriminant, numbers: Bools, curvature: Floats) -> Floats:
     """The map to a patient's point: [Σ g_j, each curve g_j, a floor times each column].
 
-    It starts from the basis of `expand`, on which `discriminant` has its slopes. The (d,) `curvature` raises a
-    column's floor, so that the vote can tell the two ends of a U apart.
+    It starts from the basis of `expand`, on which `discriminant` has its slopes. The (d,) `curvature` raises
+    a column's floor, so that the vote can tell the two ends of a U apart.
     """
     directions = discriminant.directions
     n_columns = len(numbers)

@@ -201,9 +201,6 @@ class Method(ABC):
             )
         return tuple(caveats)
 
-    def overrides(self, piece: str) -> bool:  # moved; goes soon
-        return getattr(type(self), piece) is not getattr(Method, piece)
-
 
 def metric_shapes(task: Task) -> Shapes:
     """The shapes of M_k, R_k, λ, the vote and the class counts, where both matrices are d × d."""

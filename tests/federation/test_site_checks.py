@@ -93,6 +93,7 @@ def test_noise_small_sites_and_a_lone_site_are_called_unchecked():
 @pytest.mark.skipif(
     find_table("stroke-by-country") is None, reason="needs the stroke trial in PATERASER_DATA"
 )
+@pytest.mark.slow
 def test_on_the_stroke_trial_only_the_spoiled_countries_are_flagged():
     cohort = load_dataset("stroke-by-country").cohort
     bad = spoiled(spoiled(cohort, "ITAL", "inverted"), "SWIT", 1 / 7.5, "RSBP")

@@ -1,9 +1,9 @@
 """In a module of its own, so that a Ray actor can import it."""
 
-from pateraser_fl.storage.memory import MemorySiteStore
+from pateraser_fl.storage.stores import SiteStore
 
 
-class WatchedStore(MemorySiteStore):
+class WatchedStore(SiteStore):
     """Notes the slot of each read of rows."""
 
     def __init__(self, store):

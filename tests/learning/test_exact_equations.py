@@ -8,11 +8,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pateraser_fl import Exact, Updates
-from pateraser_fl.learning import discriminant, mask
-from pateraser_fl.learning.contrast import evidence_metric, fixed_metric
-from pateraser_fl.learning.discriminant import pooled_discriminant
-from pateraser_fl.learning.local_metric import local_update, recovered_sums
-from pateraser_fl.learning.pooling import pool
+from pateraser_fl.methods.exact import aggregation as discriminant
+from pateraser_fl.methods.exact import local as mask
+from pateraser_fl.methods.exact.aggregation import evidence_metric, fixed_metric, pool, pooled_discriminant
+from pateraser_fl.methods.exact.local import local_update, recovered_sums
 from tests.cohorts import cohort_of, shard_of, small_cohort
 
 UNMASKED = Exact(mask=0)
@@ -133,7 +132,7 @@ def test_a_shard_counts_as_far_as_its_patients_outweigh_its_mask():
         for at in range(200)
     ]
     pooled = pool(Updates.stack([large, *tiny]), Exact().bounds(task))
-    with_equal_weights = 201 * np.square(Exact().bounds(task).deviations().cross) / (3000 / 4) ** 2
+    with_equal_weights = 201 * np.square(Exact().bounds(task).noise.cross) / (3000 / 4) ** 2
     assert pooled.difference_noise < with_equal_weights / 2
 
 

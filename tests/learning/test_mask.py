@@ -7,9 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pateraser_fl import Curves, Exact, ShardId
-from pateraser_fl.learning import mask
-from pateraser_fl.learning.local_metric import recovered_sums
-from pateraser_fl.learning.mask import Sums, masked, summed_rows, true_sums
+from pateraser_fl.methods.exact import local as mask
+from pateraser_fl.methods.exact.local import Sums, masked, recovered_sums, summed_rows, true_sums
 from tests.cohorts import shard_of, small_cohort
 
 both_methods = pytest.mark.parametrize("method", [Exact(), Curves()], ids=["exact", "curves"])
@@ -63,7 +62,7 @@ def test_blocks_keep_a_patients_rows_together(monkeypatch):
 def test_no_patient_moves_a_sum_by_more_than_its_noise_at_level_1(method, classes):
     shard, task = visits(classes)
     rows = shard.rows
-    deviations = method.bounds(task).deviations()
+    deviations = method.bounds(task).noise
     largest = np.zeros(len(deviations))
     for key in np.unique(rows.keys):
         own = sums_of(method, rows.take(rows.keys == key), task)
@@ -80,7 +79,7 @@ def test_the_noise_has_the_stated_deviations():
     bounds = Exact().bounds(task)
     zeros = Sums(*(0 * part for part in sums_of(Exact(), shard.rows, task)))
     drawn = [masked(zeros, bounds, 2.0, b"%d" % number) for number in range(600)]
-    stated = bounds.deviations()
+    stated = bounds.noise
     stated = stated._replace(products=stated.products * np.where(np.eye(4), 1, 0.5**0.5))
     for draws, deviation in zip(zip(*drawn, strict=True), stated, strict=True):
         assert_allclose(np.std(draws, axis=0) / deviation, 2, rtol=0.12)

@@ -11,7 +11,7 @@ from scipy import integrate, linalg, special, stats
 from pateraser_fl.cli.main import main as pateraser
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.stored import StoredFederation
-from pateraser_fl.learning.hashing import normal_draws
+from pateraser_fl.learning.determinism import normal_draws
 from pateraser_fl.learning.shard import Shard
 from pateraser_fl.methods.private import method as method_module
 from pateraser_fl.methods.private.correlated import coefficients, correlated_draw, sensitivity

@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pateraser_fl import InputError, load_model
-from pateraser_fl.learning.curves import KNOTS, WaveBasis, column_curves, curves_matrix, expand
-from pateraser_fl.learning.discriminant import Discriminant
-from pateraser_fl.methods.curves import Curves
-from pateraser_fl.methods.exact import UNCLEAR, Exact
+from pateraser_fl.learning.curves import KNOTS, column_curves, expand
+from pateraser_fl.methods.curves import Curves, WaveBasis, curves_matrix
+from pateraser_fl.methods.exact.aggregation import Discriminant
+from pateraser_fl.methods.exact.method import UNCLEAR, Exact
 from pateraser_fl.methods.registry import load_method
 from pateraser_fl.model_file import save_model
 from tests.cohorts import cohort_of, digest, retrained_digest, small_cohort, trained, without
@@ -27,7 +27,8 @@ def ward():
 
 
 def test_the_curves_are_the_log_odds_that_made_the_labels_in_the_columns_own_units():
-    pulse, lab, smoker = column_curves(trained(ward(), method=Curves()).model)
+    federation = trained(ward(), method=Curves(), shards={"site": 2}, mask_levels={"site": 2.0})
+    pulse, lab, smoker = column_curves(federation.model)
     at = np.interp([55, 80, 105], pulse.values, pulse.effects[:, 0])
     assert at == pytest.approx([25 / 15, 0, 25 / 15], abs=0.35)
     assert lab.missing[0] == pytest.approx(1, abs=0.25)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from pateraser_fl.errors import InputError, TrainingError
 from pateraser_fl.learning.update import Update, Updates
 from pateraser_fl.methods.curves import Curves
-from pateraser_fl.methods.exact import DROWNED, UNCLEAR, Exact
+from pateraser_fl.methods.exact.method import DROWNED, UNCLEAR, Exact
 from pateraser_fl.methods.registry import load_method
 from simulations.experiment.measures import score_federation
 from tests.cohorts import cohort_of, digest, retrained_digest, shard_of, small_cohort, trained, without
@@ -124,6 +124,7 @@ def test_a_very_rare_third_class_does_not_drown_the_other_two():
     assert weights[0] > 5 * np.median(weights)
 
 
+@pytest.mark.slow
 def test_many_tiny_unmasked_shards_learn_and_better_by_gradient_than_by_the_mean():
     features = normal(4000, 62)
     features[:, 1] = features[:, 0] + features[:, 1] / 3  # only the pooled covariance can part these two

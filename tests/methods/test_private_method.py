@@ -12,7 +12,7 @@ from pateraser_fl.cli.main import main as pateraser
 from pateraser_fl.errors import InputError, UnsupportedError
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.stored import StoredFederation
-from pateraser_fl.learning.hashing import normal_draws
+from pateraser_fl.learning.determinism import normal_draws
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import Shard, ShardId
 from pateraser_fl.methods.exact import Exact
@@ -306,6 +306,7 @@ def test_given_the_same_noise_erasure_equals_retraining_bit_for_bit(aggregation)
     assert not np.allclose(federation.model.matrix, np.eye(4))
 
 
+@pytest.mark.slow
 def test_with_secret_noise_erasure_equals_retraining_in_distribution():
     cohort, before, erased, fresh = ranged(20, sites=("north",)), [], [], []
     cohort.features[:3, 1] = 90
@@ -357,6 +358,7 @@ def test_a_number_without_a_range_is_refused_by_name():
         private(replace(cohort, schema=cohort.schema.with_ranges({"age": (0, 110)})))
 
 
+@pytest.mark.slow
 def test_on_cardio_epsilon_1_costs_less_than_a_point_of_auroc(real_table):
     cohort = load_dataset("cardio", real_table("cardio.csv").parent).cohort
     ranges = {"age": (10950, 25550), "height": (140, 200), "weight": (40, 150), "ap_hi": (80, 200)}

@@ -33,9 +33,9 @@ class ControlApi:
     authority: Path
 
     def nodes(self) -> list[RegisteredNode]:
-        reply = control_pb2.ListNodesResponse.FromString(
-            self._post("list-nodes", control_pb2.ListNodesRequest())
-        )
+        """The nodes that are registered."""
+        data = self._post("list-nodes", control_pb2.ListNodesRequest())
+        reply = control_pb2.ListNodesResponse.FromString(data)
         return [
             RegisteredNode(node.node_id, node.name, node.public_key, node.status == NodeStatus.ONLINE)
             for node in reply.nodes_info
@@ -43,6 +43,7 @@ class ControlApi:
         ]
 
     def answers(self) -> bool:
+        """Whether the SuperLink is up."""
         try:
             self.nodes()
         except ControlError:
@@ -50,9 +51,11 @@ class ControlApi:
         return True
 
     def register(self, name: str, public_key: bytes) -> None:
+        """Let the node with that key connect, under that name."""
         self._post("register-node", control_pb2.RegisterNodeRequest(name=name, public_key=public_key))
 
     def unregister(self, node: RegisteredNode) -> None:
+        """Refuse that node from now on."""
         self._post("unregister-node", control_pb2.UnregisterNodeRequest(node_id=node.id))
 
     def _post(self, call: str, request: Any) -> bytes:

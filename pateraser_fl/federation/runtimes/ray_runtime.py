@@ -21,7 +21,6 @@ from pateraser_fl.federation.runtimes.flower_internals import run_id_restored
 from pateraser_fl.federation.site import Site, SiteOpener
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.methods.registry import is_researchers
-from pateraser_fl.storage.memory import MemoryStores
 
 _POLL_SECONDS = 0.1
 
@@ -58,7 +57,7 @@ class RayRuntime:
         from pateraser_fl.federation.runtimes.ray_session import ray_session
         from pateraser_fl.federation.runtimes.ray_stores import lent_to_ray
 
-        if not isinstance(open_site.stores, MemoryStores):
+        if open_site.stores.on_disk:
             raise InputError("Ray runs federations that are held in memory; leave out the stores.")
         self.close()
         with ExitStack() as stack:

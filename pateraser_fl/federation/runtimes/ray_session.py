@@ -9,7 +9,9 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import psutil
 import ray
@@ -68,6 +70,14 @@ def loopback_cluster(nodes: int) -> Iterator[None]:
             _end(scratch)
 
 
+def fetched(reference: Any) -> Any:
+    """A call's result, or its own exception. A copy, since Ray's arrays point into memory that it frees."""
+    try:
+        return deepcopy(ray.get(reference))
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+
+
 def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
     parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER else "/tmp"
     return tempfile.TemporaryDirectory(None, "ray", parent, True)
@@ -107,7 +117,8 @@ def _end(scratch: str, before_shutdown: Callable[[], None] = lambda: None) -> No
     servers = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
-            servers += [child] if any(scratch in word for word in child.cmdline()) else []
+            if any(scratch in word for word in child.cmdline()):
+                servers.append(child)
     workers = descendants(server.pid for server in servers)
     try:
         before_shutdown()

@@ -5,21 +5,20 @@ So no rows travel with the `ClientApp`, and the machines of a cluster need no sh
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from copy import deepcopy
 from functools import partial
 from typing import Any, cast
 
 import ray
 
-from pateraser_fl.storage.memory import MemoryStores
-from pateraser_fl.storage.stores import SiteStore
+from pateraser_fl.federation.runtimes.ray_session import fetched
+from pateraser_fl.storage.stores import SiteStore, Stores
 
 
 @contextmanager
-def lent_to_ray(stores: MemoryStores) -> Iterator[MemoryStores]:
+def lent_to_ray(stores: Stores) -> Iterator[Stores]:
     """Move the sites' stores to an actor, and back on leaving. Yields stores that hold only the way there."""
     keeper = ray.remote(num_cpus=0)(_Keeper).remote(stores.sites)
-    remote = MemoryStores()
+    remote = Stores()
     remote.sites = {name: cast(SiteStore, _RemoteStore(keeper, name)) for name in stores.sites}
     stores.sites = dict(remote.sites)
     try:
@@ -28,7 +27,7 @@ def lent_to_ray(stores: MemoryStores) -> Iterator[MemoryStores]:
         with suppress(ray.exceptions.RayError):  # if Ray has died, so have the rows
             for name, store in stores.sites.items():
                 if isinstance(store, _RemoteStore):
-                    stores.sites[name] = _fetch(keeper.hand_back.remote(name))
+                    stores.sites[name] = fetched(keeper.hand_back.remote(name))
 
 
 class _Keeper:
@@ -58,9 +57,4 @@ class _RemoteStore:
         return partial(self._call, method)
 
     def _call(self, method: str, *args: Any, **options: Any) -> Any:
-        return _fetch(self._keeper.call.remote(self._site, method, *args, **options))
-
-
-def _fetch(reference: Any) -> Any:
-    """A copy, since Ray's arrays are read-only and point into memory that goes when Ray ends."""
-    return deepcopy(ray.get(reference))
+        return fetched(self._keeper.call.remote(self._site, method, *args, **options))

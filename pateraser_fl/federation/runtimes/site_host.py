@@ -25,7 +25,7 @@ from pateraser_fl.federation.site import Site
 from pateraser_fl.learning.scaling import Summary, site_summary
 from pateraser_fl.methods.registry import is_researchers
 from pateraser_fl.settings import Settings
-from pateraser_fl.storage.memory import MemorySiteStore
+from pateraser_fl.storage.stores import SiteStore
 
 
 class NeedsOneTableError(InputError):
@@ -41,6 +41,7 @@ class SiteFile:
     options: ReadOptions
 
     def read(self, schema: Schema) -> Reading:
+        """Read the file by that schema."""
         with chdir(self.folder):
             return read_cohort(self.path, self.options, schema)
 
@@ -77,9 +78,17 @@ class SiteHost:
         return site_summary(cohort.features, schema.binary), class_counts
 
     def load(
-        self, copy: str, file: SiteFile, settings: Settings, store: MemorySiteStore, checksum: int | None
+        self,
+        copy: str,
+        file: SiteFile,
+        settings: Settings,
+        store: SiteStore,
+        earlier: LoadedSite | None,
     ) -> LoadedSite:
-        """Fill a store that has no rows from the file, without the patients whom it lists as erased."""
+        """Fill a store that has no rows from the file, without the patients whom it lists as erased.
+
+        The file must be as it was at an `earlier` reading.
+        """
         self.drop(copy)
         reading = file.read(settings.schema)
         settings = settings.with_sites(reading.cohort)
@@ -89,10 +98,10 @@ class SiteHost:
             names = [name, *(other for other, _ in others)]
             raise NeedsOneTableError(f"{file.path} holds several sites ({listed(names, 3)})")
         keys = rows.table[-1]
-        found = 0
+        checksum = 0
         for array in (cohort.features, cohort.labels, keys):
-            found = zlib.crc32(np.ascontiguousarray(array).data, found)
-        if checksum not in (None, found):
+            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+        if earlier and earlier.checksum != checksum:
             raise InputError(f"{file.path} has changed since it was first read; put it back as it was.")
         if store.has_erased():
             rows = replace(rows, positions=rows.positions[~store.erased(rows.keys)])
@@ -105,7 +114,7 @@ class SiteHost:
         self._copies[copy] = site, app, defaultdict(RecordDict)
         patients = 1 + np.count_nonzero(np.diff(np.sort(keys)))
         level = settings.mask_levels.get(name)
-        return LoadedSite(name, site.n_shards, level, int(patients), reading.without_rows(), found)
+        return LoadedSite(name, site.n_shards, level, int(patients), reading.without_rows(), checksum)
 
     def deliver(self, copy: str, shard: int, sent: bytes) -> tuple[bytes, bool]:
         """The `ClientApp`'s reply to a message, and whether the method now keeps anything for that shard."""
@@ -120,7 +129,7 @@ class SiteHost:
         return function(self._copies[copy][0], *arguments)
 
     def drop(self, copy: str) -> None:
-        if (dropped := self._copies.pop(copy, None)) is not None:
-            vars(
-                dropped[0].store
-            ).clear()  # the app refers to itself, so the rows would wait for the collector
+        """Free that copy of the rows."""
+        if copy in self._copies:
+            site, _, _ = self._copies.pop(copy)
+            vars(site.store).clear()  # the app refers to itself, so the rows would wait for the collector

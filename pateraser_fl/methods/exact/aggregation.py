@@ -352,7 +352,7 @@ def fixed_metric(directions: Floats, contrast: Literal["fixed", "off"]) -> Float
 
 
 def symmetric_root(squared: Floats) -> Floats:
-    """The symmetric root of a positive definite matrix, scaled so that its square has the trace of the identity."""
+    """The symmetric root of a (d, d) matrix, scaled so that its square has the identity's trace."""
     values, vectors = np.linalg.eigh(squared)
     matrix = (vectors * np.sqrt(values / values.mean())) @ vectors.T
     return (matrix + matrix.T) / 2

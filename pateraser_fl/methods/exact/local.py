@@ -123,9 +123,6 @@ class Bounds(NamedTuple):
         )
         return Bounds(numbers, shares, contrasts, outcomes, length, squares_length, noise)
 
-    def deviations(self) -> Sums:  # moved; goes soon
-        return self.noise
-
 
 def grid_codes(features: Floats, scale: Scale) -> Codes:
     """(d, n) whole numbers for (n, d) raw rows: standardised, clipped to ±3, in steps of 1/8192.

@@ -5,7 +5,8 @@ import pytest
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.common.serde import message_from_proto, message_to_proto
 
-from pateraser_fl.federation.runtimes.flower_internals import act_as_server, from_bytes, give_id, to_bytes
+from pateraser_fl.federation.runtimes.flower_internals import MESSAGE_ID, act_as_server
+from pateraser_fl.federation.runtimes.in_process import from_bytes, to_bytes
 
 
 def messages():
@@ -17,7 +18,8 @@ def messages():
         "nothing": ArrayRecord(),
     }
     sent = Message(RecordDict(records), 7, "train.step", group_id="2")
-    give_id(sent, "name")
+    vars(sent.metadata)[MESSAGE_ID] = "name"
+    assert sent.metadata.message_id == "name"
     return {
         "full": sent,
         "empty": Message(RecordDict(), reply_to=sent),

@@ -24,7 +24,12 @@ from tests.cohorts import digest, retrained_digest, small_cohort, trained, witho
 from tests.federation.watched_store import WatchedStore
 
 pytestmark = pytest.mark.xdist_group("ray")
-needs_ray = pytest.mark.skipif(find_spec("ray") is None, reason='needs Ray: pip install ".[ray]"')
+
+
+def needs_ray(test):
+    installed = pytest.mark.skipif(find_spec("ray") is None, reason='needs Ray: pip install ".[ray]"')
+    return pytest.mark.slow(installed(test))
+
 
 RUN = ["--shards", "1", "--erase", "P00007", "--max-queries", "50", "--json"]
 CLUSTER = """

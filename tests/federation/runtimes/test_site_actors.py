@@ -24,13 +24,13 @@ from pateraser_fl import (
 )
 from pateraser_fl.children import kill
 from pateraser_fl.settings_file import settings_toml
-from pateraser_fl.storage.migration import without_scale
+from pateraser_fl.storage.versions import without_scale
 from simulations.hospitals import Hospital, generate_cohort
 from simulations.run import main
 from tests.cohorts import digest, retrained_digest, without
 
 ray = pytest.importorskip("ray", reason='needs Ray: pip install ".[ray]"')
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.slow]
 
 OPENED = []
 sys.addaudithook(lambda event, given: event == "open" and OPENED and OPENED.append(str(given[0])))

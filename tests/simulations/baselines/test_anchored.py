@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from pateraser_fl.errors import InputError, TrainingError
+from pateraser_fl import InputError, TrainingError, Updates
 from simulations.baselines.anchored import (
     Anchored,
     choose_anchors,
@@ -99,7 +99,7 @@ def test_equation_14_minimises_the_summed_objectives_and_the_mean_does_not():
     def summed(metric):
         return sum(w * objective(metric, *own) for w, *own in zip(weights, stacked, ridges, strict=True))
 
-    joint = gradient_weighted(metrics, stacked, ridges, weights)
+    joint = gradient_weighted(Updates(metric=metrics, scatter=stacked, ridge=ridges), weights)
     assert np.abs(gradient(summed, joint)).max() < 1e-5
     assert np.abs(gradient(summed, np.average(metrics, axis=0, weights=weights))).max() > 0.1
 
@@ -109,12 +109,16 @@ def test_equation_14_equals_a_loop_for_metrics_that_are_not_minimisers():
     metrics = np.random.default_rng(0).normal(size=stacked.shape)
     each = [w * (r + ridge * np.eye(4)) for w, r, ridge in zip(weights, stacked, ridges, strict=True)]
     expected = np.linalg.inv(sum(each)) @ sum(h @ m for h, m in zip(each, metrics, strict=True))
-    assert_allclose(gradient_weighted(metrics, stacked, ridges, weights), expected, atol=1e-10)
+    assert_allclose(
+        gradient_weighted(Updates(metric=metrics, scatter=stacked, ridge=ridges), weights),
+        expected,
+        atol=1e-10,
+    )
 
 
 def test_a_vote_counts_the_rows_outside_the_largest_class():
     counts = np.array([[10.0, 3, 2], [4, 4, 0], [7, 1, 0]])
-    assert vote_weights(counts, np.array([True, True, False])).tolist() == [5, 4, 0]
+    assert vote_weights(Updates(class_counts=counts, votes=[True, True, False])).tolist() == [5, 4, 0]
 
 
 def test_the_metric_stretches_the_column_that_separates_the_classes():

@@ -11,7 +11,7 @@ from scipy.stats import chisquare
 from sklearn.linear_model import Ridge
 
 from pateraser_fl import load_method
-from pateraser_fl.learning.hashing import patient_keys
+from pateraser_fl.learning.determinism import patient_keys
 from simulations.unlearning.clients import client_codes
 from simulations.unlearning.fats import Fats
 from simulations.unlearning.fedosd import orthogonal, unlearning_slope

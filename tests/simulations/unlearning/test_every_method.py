@@ -76,7 +76,8 @@ def test_a_method_gets_through_a_life_of_requests(name):
 
 @pytest.mark.parametrize(
     ("name", "learner"),
-    [(name, one) for name in NETWORKS for one in ("linear", TORCH) if (name, one) != ("not", "linear")],
+    [(name, "linear") for name in NETWORKS if name != "not"]
+    + [pytest.param(name, TORCH, marks=pytest.mark.slow) for name in NETWORKS],
 )
 def test_a_method_forgets_a_site_with_another_learner(name, learner):
     if learner == TORCH and not find_spec("torch"):
@@ -111,7 +112,13 @@ def test_the_server_keeps_nothing_under_a_withdrawn_clients_name(name):
     assert not kept()
 
 
-@pytest.mark.parametrize("name", sorted(CATALOGUE))
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("exact", "ignore", "pga", "sifu") else pytest.param(name, marks=pytest.mark.slow)
+        for name in sorted(CATALOGUE)
+    ],
+)
 def test_after_a_receipt_the_row_is_nowhere_at_the_site(tmp_path, name):
     method = quick(name) if name in METHODS else load_method(name)
     if "store" in method.refuses:

@@ -34,6 +34,7 @@ def test_the_history_keeping_example_takes_out_all_that_a_site_added():
     assert south.any() and "history" in " ".join(receipt.notes)
 
 
+@pytest.mark.slow
 def test_the_pytorch_example_equals_retraining_and_its_model_loads(tmp_path, capsys):
     pytest.importorskip("torch")
     (command,) = re.findall(r"^python -m simulations.run (.*residual:make.*)$", PAGE, re.M)

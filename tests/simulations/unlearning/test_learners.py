@@ -14,7 +14,7 @@ from tests.cohorts import digest, retrained_digest, small_cohort, trained, witho
 
 NETS = "tests.simulations.unlearning.nets:"
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs the extra torch")
-LEARNERS = ["mlp", "linear", pytest.param(NETS + "small", marks=needs_torch)]
+LEARNERS = ["mlp", "linear", pytest.param(NETS + "small", marks=[needs_torch, pytest.mark.slow])]
 COHORT = small_cohort(90, classes=3)
 
 
@@ -65,6 +65,7 @@ def test_an_encoder_gives_back_its_weights_and_probabilities(case):
     np.testing.assert_allclose((encoder.probabilities(points) * targets).sum(axis=1), true_probability(*case))
 
 
+@pytest.mark.slow
 @needs_torch
 def test_a_module_with_dropout_equals_its_retraining_and_can_be_saved(tmp_path):
     import torch
@@ -80,6 +81,7 @@ def test_a_module_with_dropout_equals_its_retraining_and_can_be_saved(tmp_path):
     assert np.array_equal(loaded.transform(COHORT.features), federation.model.transform(COHORT.features))
 
 
+@pytest.mark.slow
 @needs_torch
 @pytest.mark.parametrize(
     ("factory", "words"), [("absent", "Cannot import"), ("wrong_width", r"from \(n, 4\)"), ("flat", "shape")]
@@ -89,7 +91,9 @@ def test_a_bad_factory_is_refused_before_training(factory, words):
         trained(COHORT, method=FedAvg(learner=NETS + factory))
 
 
-@pytest.mark.parametrize("learner", ["linear", pytest.param(NETS + "linear", marks=needs_torch)])
+@pytest.mark.parametrize(
+    "learner", ["linear", pytest.param(NETS + "linear", marks=[needs_torch, pytest.mark.slow])]
+)
 def test_not_refuses_a_single_layer(learner):
     with pytest.raises(UnsupportedError, match="Method not cannot use learner"):
         trained(COHORT, method=load_method("not", {"learner": learner}))

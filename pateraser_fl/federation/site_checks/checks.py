@@ -11,9 +11,9 @@ from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import fold, listed
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import site_spellings
-from pateraser_fl.learning import discordance
-from pateraser_fl.learning.discordance import FEWEST_ROWS, Finding
-from pateraser_fl.learning.profiles import Profiles, profiles_of_rows, profiles_of_updates
+from pateraser_fl.federation.site_checks import discordance
+from pateraser_fl.federation.site_checks.discordance import FEWEST_ROWS, Finding
+from pateraser_fl.federation.site_checks.profiles import Profiles, profiles_of_rows, profiles_of_updates
 from pateraser_fl.methods.exact import Exact
 
 CHECKS = ("outcome rate", "scale", "direction")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints
-from pateraser_fl.learning.profiles import Profiles
+from pateraser_fl.federation.site_checks.profiles import Profiles
 from pateraser_fl.learning.scaling import TAIL
 
 FEWEST_ROWS = 20

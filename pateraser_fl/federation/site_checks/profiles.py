@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints
-from pateraser_fl.learning.local_metric import between_scatter, recovered_sums
-from pateraser_fl.learning.mask import Bounds, Sums
 from pateraser_fl.learning.model import CLIP, standardise
 from pateraser_fl.learning.scaling import Scale, local_scaling
 from pateraser_fl.learning.update import Updates
+from pateraser_fl.methods.exact.local import Bounds, Sums, between_scatter, recovered_sums
 
 _DOUBT = 3.0
 """A masked variance is moved towards that of the scale by this many deviations of its noise."""
@@ -57,8 +56,8 @@ def profiles_of_updates(updates: Updates, group_of: Ints, bounds: Bounds, scale:
 
     plain = slice(len(scale.centre))
     sums = Sums(*map(total, recovered_sums(updates, bounds)))
-    level = np.sqrt(total(np.square(updates.extra["mask"])))[:, None]
-    noise = bounds.deviations()
+    level = np.sqrt(total(np.square(updates.mask)))[:, None]
+    noise = bounds.noise
     class_counts = total(updates.class_counts).clip(0)
     patients = np.maximum(sums.patients, 1)[:, None]
 
