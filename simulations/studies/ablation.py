@@ -39,7 +39,10 @@ class AdamSolver(Anchored):
 
     def local_update(self, shard: Shard, task: Task) -> Update | None:
         update = super().local_update(shard, task)
-        return update and replace(update, metric=Paper().submodel(update.scatter, shard, task))
+        if update is None:
+            return None
+        metric = Paper().submodel(update.scatter, shard, task)
+        return Update.of(**{**update.arrays, "metric": metric})
 
     def joined(self, updates: Updates, weights: Floats) -> Floats:
         matrix, _ = Paper().joined(updates.metric, weights[:, None, None] * updates.scatter)

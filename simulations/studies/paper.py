@@ -13,7 +13,7 @@ import numpy as np
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.federation.patients import PatientRef
-from pateraser_fl.learning.hashing import draw
+from pateraser_fl.learning.determinism import draw
 from pateraser_fl.methods.method import Method
 from pateraser_fl.methods.registry import load_method
 from pateraser_fl.scoring import score

@@ -14,7 +14,7 @@ from pateraser_fl.arrays import repeated
 from pateraser_fl.cli.shell import comma_list
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
 from pateraser_fl.data.reading import ReadOptions, read_cohort
-from pateraser_fl.learning.hashing import draw
+from pateraser_fl.learning.determinism import draw
 from pateraser_fl.methods.curves import Curves
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.method import Method

@@ -235,7 +235,7 @@ def test_the_audit_joins_the_tables_at_the_swept_batch_size(data, capsys, monkey
         ("--sweep train_share=0.5 --sweep test_share=0.5", "same setting"),
         ("--sweep train_share=80", "below 1"),
         ("--sweep seed=1,2", "--seeds"),
-        ("--sweep steps=1,many", "whole number"),
+        ("--sweep steps=1,many", "'steps'"),
         ("--sweep erased=1,5000", "ask for fewer"),
         ("--plant backdoor --sweep erased=0,10", "With erased=0: --plant has no rows"),
         ("--sweep split=iid", "--sites N"),

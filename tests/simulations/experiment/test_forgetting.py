@@ -84,6 +84,7 @@ def test_a_condition_erases_its_training_patients_in_one_round_and_keeps_the_tes
     assert 0 < exact.matching_accuracy_unlearned <= 1
 
 
+@pytest.mark.slow
 def test_shared_work_changes_no_figure_and_no_bill():
     names = ["continue", "pga", "puf"]
     together = by_method(methods=["fedavg", *names], withdraw="b")

@@ -102,6 +102,7 @@ def test_an_own_method_plays_a_scenario(as_json, data, method):
     assert (found["method"], found["equals_retrain"]) == (method.split()[0], True)
 
 
+@pytest.mark.slow
 def test_an_own_method_is_audited(as_json, data):
     effort = ["--patients", 20, "--shadows", 32, "--erasures", 20, "--batches", 2]
     assert as_json(audit.main, *data, "--method", "trimmed:Trimmed", *effort)["method"] == "trimmed:Trimmed"

@@ -99,6 +99,7 @@ def test_a_planted_column_has_the_scale_of_its_noise(kind):
     assert scale.is_complete and set(scale.centre[4:]) == {0} and set(scale.spread[4:]) == {1}
 
 
+@pytest.mark.slow
 def test_a_simulation_of_private_says_that_it_has_no_guarantee(run, as_json, tmp_path):
     flags = ["--cohort", "patients=400", "--method", "private", "--erase-random", 1]
     ran = run(*flags, "--out", tmp_path / "run")

@@ -68,6 +68,7 @@ def test_the_reproduction_sets_published_figures_beside_measured_ones(data_dir, 
     assert batches.values("clients")[0] == 1 < batches.values("clients")[1]
 
 
+@pytest.mark.slow
 def test_a_score_is_that_of_a_plain_search_on_the_seeds_split(data_dir, capsys):
     flags = ("--only", "scores", "--data-dir", data_dir, "--seeds", 1, "--max-queries", 80)
     results = as_records(run_json(paper, capsys, "--datasets", "diabetes", *flags)["records"])
@@ -81,6 +82,7 @@ def test_a_score_is_that_of_a_plain_search_on_the_seeds_split(data_dir, capsys):
     assert (record["queries"], record["recall_at_1"]) == (80, np.mean(found == queries.labels[:80]))
 
 
+@pytest.mark.slow
 def test_without_the_tables_it_runs_the_synthetic_set_and_says_where_to_get_them(monkeypatch, capsys):
     monkeypatch.setattr(
         paper_study, "load_dataset", lambda *_: type("Read", (), {"cohort": small_cohort(600)})

@@ -66,6 +66,7 @@ def test_shuffled_labels_score_as_chance_does():
     assert found.values[0] == pytest.approx(0.5, abs=0.06)
 
 
+@pytest.mark.slow
 def test_predicted_risks_are_set_beside_the_better_reference():
     case = Case("u-shaped", 2, predict=True, max_queries=200)
     both, logistic = measured(
