@@ -132,7 +132,12 @@ class Attacker:
     ) -> Recovery:
         """That attack's score on the `scored` patients of that series."""
         clues = self.clues(seen, name, scored)
-        recovery = self._decoder.recovery(name, clues, self._scales[name], truth[scored])
+        recovery = self._decoder.recovery(
+            name,
+            clues,
+            self._scales[name],
+            truth[scored],
+        )
         if name == _REGRESSION:
             return replace(recovery, arrays=self.arrays)
         return recovery

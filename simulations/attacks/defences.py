@@ -47,7 +47,11 @@ class PrivateDefence:
     auroc: float | None = None
 
 
-def tiny_shards(attacks: ErasureAttacks, auroc: float | None, max_queries: int) -> list[TinyShard]:
+def tiny_shards(
+    attacks: ErasureAttacks,
+    auroc: float | None,
+    max_queries: int,
+) -> list[TinyShard]:
     """Attack made-up shards of each tiny size. `auroc` is the audited federation's, on `max_queries` rows."""
     target = attacks.target
     method = target.settings.method
@@ -95,7 +99,11 @@ def private_defence(attacks: ErasureAttacks, private: Method, max_queries: int) 
     return PrivateDefence(options, privacy, model.notes, defended.measure(), auroc)
 
 
-def _attack_shards(attacks: ErasureAttacks, pool: Rows, size: int) -> tuple[list[Clue], Floats, Floats]:
+def _attack_shards(
+    attacks: ErasureAttacks,
+    pool: Rows,
+    size: int,
+) -> tuple[list[Clue], Floats, Floats]:
     """Attack what shards of `size` random patients would send, were there no `min_patients`.
 
     Returns each patient's clue and true row, and for each shard the presence scores of its patients,

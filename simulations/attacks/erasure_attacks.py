@@ -132,7 +132,12 @@ class ErasureAttacks:
         self.strangers = one_row_each(target.held_out.take(~theirs))
         self.known = Population(target.held_out.take(theirs), settings)
         self.decoder = Decoder(self.known, settings.schema)
-        self.server = CuriousServer(self.known, self.decoder, settings.method, target.task)
+        self.server = CuriousServer(
+            self.known,
+            self.decoder,
+            settings.method,
+            target.task,
+        )
         self._outsider = Outsider(self.known, self.decoder, target.model)
         self._widths = layer_widths(target.model)
         self._random = np.random.default_rng(settings.seed)
@@ -159,13 +164,26 @@ class ErasureAttacks:
         if sizes.max() < _UNEQUAL * largest_small or among.sum() < _FEWEST_ROUNDS:
             return None
         rounds = np.clip(self.erasures // 2, _FEWEST_ROUNDS, among.sum())
-        exposure = self._score(self._teach(), self._play(1, 0, rounds, among))
+        exposure = self._score(
+            self._teach(),
+            self._play(
+                1,
+                0,
+                rounds,
+                among,
+            ),
+        )
         return SmallSites(len(small), largest_small, exposure)
 
     def _teach(self) -> _Series:
         """Play the series of single requests from which the attackers learn, unless that is done."""
         if self._single is None:
-            single = self._play(1, self.shadow_erasures, self.erasures, ~self.target.shadow)
+            single = self._play(
+                1,
+                self.shadow_erasures,
+                self.erasures,
+                ~self.target.shadow,
+            )
             rows = single.truth[single.shadow]
             for party, seen in single.seen.items():
                 self._attackers[party] = Attacker(
@@ -259,7 +277,14 @@ class ErasureAttacks:
         """Add a view, and return its position. Once a regression is taught, only its arrays are read."""
         attacker = self._attackers.get(view.party)
         names = attacker.arrays if attacker else view.after
-        observed.features.append(view_features(view, names, self.target.task.n_columns, self._widths))
+        observed.features.append(
+            view_features(
+                view,
+                names,
+                self.target.task.n_columns,
+                self._widths,
+            )
+        )
         if not self.own:
             view = replace(view, before={}, after={})
         observed.views.append(view)

@@ -139,7 +139,15 @@ def audit_mask(
         for offset in range(seeds)
     ]
     with progress("Attacking the mask", len(tasks)) as advance:
-        sizes, known, figures = zip(*parallel_map(run, tasks, workers, advance), strict=True)
+        sizes, known, figures = zip(
+            *parallel_map(
+                run,
+                tasks,
+                workers,
+                advance,
+            ),
+            strict=True,
+        )
     masked = _best(figures[:seeds])
     unmasked = _best(figures[-seeds:])
     return MaskAudit(
@@ -289,7 +297,15 @@ class _WatchedShard:
             "class_sums": [self._class_mean(update, label) for update in updates],
         }
         for attack, clues in attempts.items():
-            self._add_gains("lone_patient", _recovery(decoder, attack, clues, patients.take(lone)))
+            self._add_gains(
+                "lone_patient",
+                _recovery(
+                    decoder,
+                    attack,
+                    clues,
+                    patients.take(lone),
+                ),
+            )
 
     def _adding_and_erasing(self) -> None:
         """Each request for a row that the party knows draws a new mask over the same unknown patients."""

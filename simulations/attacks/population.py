@@ -114,7 +114,11 @@ def sample_patients(cohort: Cohort, settings: Settings, count: int) -> Rows:
     )
 
 
-def simulated_sites(rows: Rows, settings: Settings, patients_a_shard: float) -> tuple[Cohort, Settings]:
+def simulated_sites(
+    rows: Rows,
+    settings: Settings,
+    patients_a_shard: float,
+) -> tuple[Cohort, Settings]:
     """Those rows as a federation of their own, with no more sites or shards than the audited one has.
 
     Its sites are of unequal size, named "1" for the largest and so on, and keep a real site's patients

@@ -61,7 +61,12 @@ class CuriousServer:
         self.reads_scatter = bool(self.reader) or shapes >= scatter.items()
 
         levels = np.linspace(0, 1, _GRID)
-        self._grid = np.quantile(known.points, levels, axis=0, method="nearest").T
+        self._grid = np.quantile(
+            known.points,
+            levels,
+            axis=0,
+            method="nearest",
+        ).T
         self._anchors: dict[Hashable, Floats] = {}
 
     def clues(self, shard: ShardRound) -> dict[str, Clue]:

@@ -66,7 +66,7 @@ class SumsReader:
 
         # The noise's deviation in each entry. Those below the diagonal of Σ φφᵀ only repeat others.
         pilot = list(islice(self._sums_of_each(self.known), _PILOT_ROWS))
-        noise = Sums(*map(np.full_like, pilot[0], self.bounds.deviations()))
+        noise = Sums(*map(np.full_like, pilot[0], self.bounds.noise))
         noise.products[np.triu_indices_from(noise.products, 1)] /= np.sqrt(2)
         deviations = _flat(noise._replace(products=np.triu(noise.products)))
         distinct = np.flatnonzero(deviations)

@@ -20,7 +20,11 @@ def runs_of(series: Iterable[Hashable]) -> list[list[int]]:
     return list(runs.values())
 
 
-def smooth(changes: Floats, drift: Floats, noise: float) -> tuple[Floats, Floats]:
+def smooth(
+    changes: Floats,
+    drift: Floats,
+    noise: float,
+) -> tuple[Floats, Floats]:
     """A Wiener filter for releases that each have fresh noise of a known size.
 
     It takes out of each change what all the others tell about the noise of its two releases.
@@ -71,7 +75,11 @@ def without_shared_noise(changes: Floats, series: Sequence[Hashable]) -> Floats:
     return result
 
 
-def _noise_from_the_past(changes: Floats, drift: Floats, noise: float) -> tuple[Floats, Floats]:
+def _noise_from_the_past(
+    changes: Floats,
+    drift: Floats,
+    noise: float,
+) -> tuple[Floats, Floats]:
     """The Kalman filter's mean and variance for the noise of the release that precedes each change."""
     mean = np.zeros(changes.shape)
     variance = np.full(changes.shape, noise)

@@ -80,19 +80,25 @@ def unchecked(audit: Audit, method: Method) -> list[str]:
     lines = [f"Not attacked: {gap}." for gap in gaps]
 
     # An attack that fails even without a mask says nothing about the mask.
+    untried = []
+    blind = []
     for answer in audit.mask.answers if audit.mask else ():
-        asked = f"{NAMES[answer.case]}: {NAMES[answer.secret]}"
+        asked = f"{NAMES[answer.case]}, {NAMES[answer.secret]}"
         if answer.masked is None:
-            lines.append(f"Not attacked under the mask, for lack of such patients or updates: {asked}.")
+            untried.append(asked)
         elif not answer.succeeds(answer.masked) and not answer.succeeds(answer.unmasked):
-            lines.append(f"Unchecked under the mask, for want of a clear success with mask=0: {asked}.")
+            blind.append(asked)
+    if untried:
+        lines.append(f"Not attacked under the mask, for lack of patients or updates: {'; '.join(untried)}.")
+    if blind:
+        lines.append(f"Unchecked under the mask, with no clear success at mask=0: {'; '.join(blind)}.")
     return [*lines, schema_remark(None)]
 
 
 def _membership(event: str, measured: Membership) -> Iterator[Finding]:
     def evidence(group: Group) -> str:
         aucs = ", ".join(f"{stage} {getattr(group, stage).auc:.2f}" for stage in STAGES)
-        return f"AUC on {NAMES[group.name]}, among {measured.patients:,}: {aucs}"
+        return f"AUC on {NAMES[group.name]} in federations of {measured.patients:,}: {aucs}"
 
     verdict = measured.verdict
     yield Finding(
@@ -178,10 +184,13 @@ def _worse_at(small: SmallSites, overall: Exposure) -> Iterator[Finding]:
 
 def _under_the_mask(audit: MaskAudit) -> Finding:
     attack = f"The mask, over {audit.erasures:,} erasures at one shard of {audit.patients:,}"
-    values, outcome, who = audit.answers[:3]
+    by_server = [answer for answer in audit.answers if answer.case == "server"]
+    values = by_server[0]
     if values.masked is None:
         return Finding(0, attack, "not attacked", "a shard of that size gave no model")
-    successes = sum(answer.succeeds(answer.masked) for answer in audit.answers)
+    tried = [answer for answer in audit.answers if answer.masked]
+    successes = sum(answer.succeeds(answer.masked) for answer in tried)
+    figures = [f"{NAMES[answer.secret]} {score_text(answer, answer.masked)}" for answer in by_server]
     gravity = _SINGLED_OUT if successes else 0
     if values.succeeds(values.masked):
         gravity = _REBUILT + 2 * values.masked.figure.mean
@@ -191,10 +200,8 @@ def _under_the_mask(audit: MaskAudit) -> Finding:
     return Finding(
         gravity,
         attack,
-        f"{successes} of {len(audit.answers)} attacks succeed",
-        f"a server that watches gains {score_text(values, values.masked)} points of the values and "
-        f"{score_text(outcome, outcome.masked)} of the outcome; its AUC on a row that it knows is "
-        f"{score_text(who, who.masked)}",
+        f"{successes} of {len(tried)} attacks succeed",
+        f"a watching server's points over guessing: {', '.join(figures)}",
         (remedy,),
     )
 

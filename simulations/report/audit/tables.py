@@ -88,7 +88,7 @@ def attempts_table(single: Exposure) -> Table:
     for party, attempts in single.attempts.items():
         for recovery in attempts:
             attack = " on ".join([recovery.attack, *recovery.arrays[:1]])
-            if recovery in reported:
+            if any(recovery is best for best in reported):
                 attack += " *"
             rows.append((NAMES[party], attack, *_recovery_cells(recovery)))
     return Table(
@@ -154,7 +154,11 @@ def tiny_table(shards: Sequence[TinyShard]) -> Table:
     )
 
 
-def _exposure_row(name: str, exposure: Exposure, auroc: float | None) -> tuple[str, ...]:
+def _exposure_row(
+    name: str,
+    exposure: Exposure,
+    auroc: float | None,
+) -> tuple[str, ...]:
     return (
         name,
         auc_text(exposure.outsider),

@@ -94,13 +94,14 @@ def test_an_attack_that_also_fails_without_the_mask_checks_nothing(default):
     failed = replace(first.masked, figure=replace(first.masked.figure, low=-0.01))
     blind = replace(default, answers=(replace(first, masked=failed, unmasked=failed), *others))
     assert mask_unchecked(blind) == [
-        "Unchecked under the mask, for want of a clear success with mask=0: server: values."
+        "Unchecked under the mask, with no clear success at mask=0: server, values."
     ]
 
 
 def test_a_shard_that_gives_no_model_is_not_attacked():
     silent = attacked(Exact(min_patients=1000))
-    assert len(mask_unchecked(silent)) == len(silent.answers)
+    (line,) = mask_unchecked(silent)
+    assert line.startswith("Not attacked") and len(line.split(";")) == len(silent.answers)
     assert findings(Audit(None, silent))[0].result == "not attacked"
 
 
