@@ -15,6 +15,7 @@ from pateraser_fl.settings import POOLED
 from simulations.baselines.anchored import Anchored
 from simulations.cohorts.conditions import matching_rows
 from simulations.experiment.deletion import Deletion
+from simulations.experiment.evaluator import Evaluator
 from simulations.experiment.shared_work import sharing
 from simulations.experiment.trial import Trial, play_trial
 from simulations.report.run.events import describe
@@ -277,3 +278,12 @@ def test_a_method_that_cannot_share_its_training_is_not_copied(monkeypatch):
     monkeypatch.delattr("simulations.experiment.evaluator.deepcopy")
     with sharing({}):
         assert play(*erasures(NORTH, [1])).equals_retrain
+
+
+def test_the_last_checkpoints_scores_are_not_measured_again(monkeypatch):
+    calls, score = [], Evaluator.score
+    monkeypatch.setattr(Evaluator, "score", lambda *given: calls.append(1) or score(*given))
+    trial = Trial({}, COHORT, replace(SETTINGS, test_share=0.3), requests=NORTH[:2])
+    result = play_trial(trial, detailed=True)
+    assert result.scores is not None
+    assert len(calls) == len(result.checkpoints) == 3
