@@ -11,7 +11,7 @@ from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.reading import Reading
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.patients import Patient, PatientRef
-from pateraser_fl.learning.hashing import draw
+from pateraser_fl.learning.determinism import draw
 from pateraser_fl.methods.method import Method
 from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import read_toml, settings_toml
