@@ -271,4 +271,5 @@ class Settings:
             [method_name(method), method.version, method_options(method)],
             [self.seed, self.shared_ids, float(self.test_share), self.validation],
         ]
-        return hashlib.sha256(json.dumps(agreed, sort_keys=True, default=str).encode()).hexdigest()[:16]
+        text = json.dumps(agreed, sort_keys=True, default=str)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -107,7 +107,8 @@ class Model:
         do not match in name or shape are at distance 1.
         """
         if self.is_linear and other.is_linear:
-            mine, theirs = (w / (np.trace(w) or 1.0) for w in (self.mahalanobis, other.mahalanobis))
+            mine = _unit_trace(self.mahalanobis)
+            theirs = _unit_trace(other.mahalanobis)
             return float(np.linalg.norm(mine - theirs))
         first = self.to_arrays()
         second = other.to_arrays()
@@ -120,7 +121,7 @@ class Model:
             theirs = np.concatenate([second[name].ravel() for name in names])
             size = max(np.linalg.norm(mine), np.linalg.norm(theirs)) or 1.0
             gaps.append(np.linalg.norm(mine - theirs) / size)
-        return float(np.hypot(*gaps))
+        return float(np.hypot(gaps[0], gaps[1]))
 
     @property
     def sha256(self) -> str:
@@ -154,7 +155,9 @@ class Model:
 
 def is_finite(model: Model) -> bool:
     """Whether every learned value is a finite number."""
-    return all(np.isfinite(array).all() for name, array in model.to_arrays().items() if name != "clip")
+    arrays = model.to_arrays()
+    del arrays["clip"]
+    return all(np.isfinite(array).all() for array in arrays.values())
 
 
 def declared(model: Model) -> Model:
@@ -188,6 +191,10 @@ def declared(model: Model) -> Model:
     if not np.allclose(points, model.transform(probe), rtol=1e-5, atol=1e-6, equal_nan=True):
         raise InputError(f"Encoder {name} depends on state outside its arrays; {advice}")
     return rebuilt
+
+
+def _unit_trace(matrix: Floats) -> Floats:
+    return matrix / (np.trace(matrix) or 1.0)
 
 
 def _under(prefix: str, arrays: Arrays) -> Arrays:

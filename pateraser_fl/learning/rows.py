@@ -42,7 +42,9 @@ class Rows:
         order = np.argsort(keys) if among is None else among[np.argsort(keys[among])]
         same = keys[order[1:]] == keys[order[:-1]]
         if same.any():
-            if (ids[order[1:][same]] != ids[order[:-1][same]]).any():
+            later = ids[order[1:][same]]
+            earlier = ids[order[:-1][same]]
+            if (later != earlier).any():
                 raise InputError("Two patient ids share one 64-bit key; choose another seed.")
 
             # A patient's rows are ordered by their content.

@@ -42,7 +42,7 @@ class _NamedArrays:
     @property
     def votes(self) -> Any:
         """The array `votes`: as booleans, to select shards by, if it holds only 0 and 1."""
-        votes = self.arrays.get("votes")
+        votes: Any = self.arrays.get("votes")
         flags = votes != 0
         return flags if np.array_equal(flags, votes) else votes
 

@@ -89,16 +89,18 @@ class WaveBasis:
 
     def groups(self) -> Ints:
         """(m,) a number for each set of slopes with one ridge: a column, its waves, or its indicator."""
-        own = len(self.numbers) + np.arange(self.n_numbers)
-        return np.r_[np.arange(len(self.numbers)), np.tile(own, self.n_waves), own + self.n_numbers]
+        columns = np.arange(len(self.numbers))
+        own = len(columns) + np.arange(self.n_numbers)
+        return np.r_[columns, np.tile(own, self.n_waves), own + self.n_numbers]
 
     def features(self, points: Floats) -> Floats:
         """The (n, m) basis of (n, d) standardised rows, NaN for missing."""
         basis = expand(points, self.numbers, KNOTS)
         plain, hinges, missing = self._parts(basis.T, len(KNOTS))
-        mixture = _waves()[0][:, : self.n_waves]
+        mixture = self._mixture
         waves = np.tensordot(mixture[2:], hinges, (0, 0))
-        waves += mixture[1, :, None, None] * plain[self.numbers] + mixture[0, :, None, None]
+        constant, trend = mixture[:2, :, None, None]
+        waves += trend * plain[self.numbers] + constant
         return np.vstack([plain, *waves, missing]).T
 
     def hinge_slopes(self, slopes: Floats, is_evident: Bools) -> Floats:
@@ -108,9 +110,13 @@ class WaveBasis:
         """
         plain, waves, _ = self._parts(slopes.copy(), self.n_waves)
         _, _, missing = self._parts(slopes * is_evident[:, None], self.n_waves)
-        _, trend, *hinges = np.tensordot(_waves()[0][:, : self.n_waves], waves, 1)
+        _, trend, *hinges = np.tensordot(self._mixture, waves, 1)
         plain[self.numbers] += trend
         return np.vstack([plain, *hinges, missing])
+
+    @property
+    def _mixture(self) -> Floats:
+        return _waves()[0][:, : self.n_waves]
 
     def _parts(self, rows: Floats, n_functions: int) -> tuple[Floats, Floats, Floats]:
         """Split an array with a row for each feature into columns, their functions, and indicators."""
@@ -150,7 +156,8 @@ def curves_matrix(discriminant: Discriminant, numbers: Bools, curvature: Floats)
     directions = discriminant.directions
     n_columns = len(numbers)
     floors = column_floor(directions[:n_columns], discriminant.chance) + _BOTH_ENDS * curvature
-    columns = np.r_[np.arange(n_columns), np.tile(np.flatnonzero(numbers), len(KNOTS) + 1)]
+    added = np.tile(np.flatnonzero(numbers), len(KNOTS) + 1)
+    columns = np.r_[np.arange(n_columns), added]  # the column of each function
 
     # A 0/1 column needs one dimension.
     flags = np.flatnonzero(~numbers)

@@ -24,7 +24,8 @@ def choose_anchors(labels: Ints, keys: Keys, per_class: int) -> Ints:
     for label in np.flatnonzero(np.bincount(labels)):
         members = np.flatnonzero(labels == label)
         own = keys[members]
-        chosen.append(members[np.r_[True, own[1:] != own[:-1]]][:per_class])
+        first_rows = np.r_[True, own[1:] != own[:-1]]
+        chosen.append(members[first_rows][:per_class])
     return np.concatenate(chosen)
 
 
@@ -51,7 +52,8 @@ def pair_scatter(
     if not (positive.any() and negative.any()):
         return None
     weights = _class_balanced(positive, own) - _class_balanced(negative, own)
-    scatter = (points.T * weights.sum(axis=0)) @ points + (centres.T * weights.sum(axis=1)) @ centres
+    scatter = (points.T * weights.sum(axis=0)) @ points
+    scatter += (centres.T * weights.sum(axis=1)) @ centres
     scatter -= 2 * centres.T @ (weights @ points)
     return (scatter + scatter.T) / 2
 

@@ -35,14 +35,17 @@ def _signed_pairs(points: Floats, labels: Ints, groups: Ints) -> tuple[Ints, Flo
     from scipy.sparse import csc_array
 
     def sums(codes: Ints) -> Floats:
-        return csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1))) @ points
+        members = csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))
+        return members @ points
 
     cells = groups * (labels.max() + 1) + labels
     in_cell = np.bincount(cells)[cells]
     in_group = np.bincount(groups)[groups]
     by_cell = sums(cells)
     by_group = sums(groups)
-    scatter = (points.T * (2 * in_cell - in_group)) @ points - 2 * by_cell.T @ by_cell + by_group.T @ by_group
+    scatter = (points.T * (2 * in_cell - in_group)) @ points
+    scatter -= 2 * by_cell.T @ by_cell
+    scatter += by_group.T @ by_group
     partners = np.array([(in_cell - 1).sum(), (in_group - in_cell).sum()])
     return partners, (scatter + scatter.T) / 2
 

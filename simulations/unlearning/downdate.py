@@ -12,7 +12,8 @@ from simulations.unlearning.clients import FORGET, TRAIN, client_code
 
 def sums_of(rows: Rows, task: Task) -> Floats:
     """The upper triangle of ZᵀZ, then the number of rows. Z is the standardised rows and one-hot classes."""
-    table = np.hstack([task.standardise(rows.features), np.eye(task.n_classes)[rows.labels]])
+    classes = np.eye(task.n_classes)[rows.labels]
+    table = np.hstack([task.standardise(rows.features), classes])
     products = table.T @ table
     return np.r_[products[np.triu_indices(len(products))], len(rows)]
 
@@ -28,7 +29,8 @@ def discriminant(sums: Floats, task: Task, ridge: float) -> Floats:
     if np.count_nonzero(means[d:]) < 2:
         raise TrainingError("The shards that can train hold fewer than two classes; add patients.")
     covariance = moments - np.outer(means, means)
-    return np.linalg.solve(covariance[:d, :d] + ridge * np.eye(d), covariance[:d, d:])
+    hessian = covariance[:d, :d] + ridge * np.eye(d)
+    return np.linalg.solve(hessian, covariance[:d, d:])
 
 
 @dataclass(frozen=True, kw_only=True)

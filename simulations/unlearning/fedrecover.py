@@ -58,7 +58,8 @@ class FedRecover(Continue):
         memory = clients.server.memory
         weights = self.start(clients)
         history = take_rounds(memory, client_codes(change.withdrawn))
-        limit = self.tolerance * max((np.abs(past.updates.vectors).max() for past in history), default=0)
+        largest = [np.abs(past.updates.vectors).max() for past in history]
+        limit = self.tolerance * max(largest, default=0)
         known: dict[int, deque[tuple[Floats, Floats]]] = defaultdict(lambda: deque(maxlen=self.pairs))
         for at, (number, stored_weights, stored) in enumerate(history):
             shift = weights - stored_weights

@@ -112,7 +112,8 @@ class Learner(ABC):
         embedding, backward = self.embed(weights, points, True)
         proxies = self.proxies(weights)
         slope = softmax(logits_of(embedding, proxies)) - targets
-        by_row = (slope[:, :, None] * (embedding[:, None] - proxies)).reshape(len(points), -1)
+        gaps = embedding[:, None] - proxies
+        by_row = (slope[:, :, None] * gaps).reshape(len(points), -1)
         pull = slope @ proxies
         gradient = np.concatenate([*backward(pull, False), by_row.sum(axis=0)])
         fisher = np.concatenate([*backward(pull, True), (by_row * by_row).sum(axis=0)])

@@ -80,7 +80,8 @@ class Sifu(Continue):
         seed = [clients.server.task.seed, self.draw, *map(int, codes[leaving])]
         noise = np.random.default_rng(seed).normal(0, self.sigma, len(weights))
         weights = memory["models"][last] + noise
-        bounds = np.vstack([bounds[: last + 1], np.r_[0, bounds[last, 1:]]])
+        covered = np.r_[0, bounds[last, 1:]]  # the noisy model holds nothing of those who have left
+        bounds = np.vstack([bounds[: last + 1], covered])
         memory["codes"] = codes[~leaving]
         memory["bounds"] = bounds[:, ~leaving]
         memory["models"] = np.vstack([memory["models"][: last + 1], weights])

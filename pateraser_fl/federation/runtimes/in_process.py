@@ -211,7 +211,7 @@ class InProcessGrid(ExchangeGrid):
         if shard in runtime.offline or shard.site in runtime.offline:
             return Exchange(shard, sent, None)
         context = Context(self._run.run_id, node, {}, self._states[node], {})
-        reply: Message | None = self._app(from_bytes(sent), context)
+        reply: Any = self._app(from_bytes(sent), context)
         if runtime.intercept is not None:
             reply = runtime.intercept(shard, reply)
         return Exchange(shard, sent, None if reply is None else to_bytes(reply))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import ray
 from flwr.app import Message
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -114,7 +115,7 @@ def pooled_scale(actors: list[SiteActor], schema: Schema) -> Scale:
     """The scale of all the actors' files, from a summary of each."""
     answers = _in_turns(actor.start("summarise", actor.file, schema) for actor in actors)
     summaries, class_counts = zip(*answers, strict=True)
-    return coarse_scale(summaries, sum(class_counts), schema.binary)
+    return coarse_scale(summaries, np.sum(class_counts, axis=0), schema.binary)
 
 
 def _in_turns(calls: Iterable[Callable[[], Any]]) -> Iterator[Any]:

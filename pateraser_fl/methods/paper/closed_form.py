@@ -32,4 +32,5 @@ def gradient_weighted(updates: Updates, weights: Floats) -> Floats:
     identity = np.eye(updates.scatter.shape[1])
     hessians = updates.scatter + updates.ridge[:, None, None] * identity
     hessians *= weights[:, None, None]
-    return np.linalg.solve(hessians.sum(axis=0), (hessians @ updates.metric).sum(axis=0))
+    pulls = hessians @ updates.metric
+    return np.linalg.solve(hessians.sum(axis=0), pulls.sum(axis=0))

@@ -53,7 +53,9 @@ def combine(metrics: Floats, scatters: Floats) -> tuple[Floats, int]:
     """
     mean = metrics.mean(axis=0)
     values, vectors = np.linalg.eigh(scatters.sum(axis=0))
-    firm = np.abs(values) * MAX_CONDITION > np.linalg.norm(np.abs(scatters).sum(axis=0))
+    terms = np.linalg.norm(np.abs(scatters).sum(axis=0))
+    firm = np.abs(values) * MAX_CONDITION > terms
     pull = (scatters @ (metrics - mean)).sum(axis=0)
     basis = vectors[:, firm]
-    return mean + (basis / values[firm]) @ (basis.T @ pull), int(np.count_nonzero(~firm))
+    matrix = mean + (basis / values[firm]) @ (basis.T @ pull)
+    return matrix, int(np.count_nonzero(~firm))

@@ -19,7 +19,8 @@ _VALUES_AT_ONCE = 2**17
 
 def coefficients(releases: int) -> Floats:
     """f(0) = 1 and f(k) = f(k − 1)(1 − 1/(2k)): the weight in a release of the draw k releases before it."""
-    return np.cumprod(np.r_[1.0, 1 - 0.5 / np.arange(1, releases)], dtype=np.float64)
+    factors = 1 - 0.5 / np.arange(1, releases)
+    return np.cumprod(np.r_[1.0, factors], dtype=np.float64)
 
 
 def sensitivity(releases: int) -> float:

@@ -149,7 +149,8 @@ class Private(Method):
         return (INFERRED_SCHEMA,) if schema.inferred else ()
 
     def check(self, task: Task) -> None:
-        lacking = [task.names[at] for at in np.flatnonzero(np.isnan(task.ranges).any(axis=0))]
+        unbounded = np.flatnonzero(np.isnan(task.ranges).any(axis=0))
+        lacking = [task.names[column] for column in unbounded]
         if lacking:
             raise InputError(
                 f"Method private needs a public range for {_first_few(lacking, 12)}; give "
@@ -295,6 +296,7 @@ def _first_few(names: list[str], count: int) -> str:
 
 def _digest(rows: Rows) -> bytes:
     digest = blake2b(digest_size=32)
-    for array in (rows.keys, rows.labels, np.where(np.isnan(rows.features), np.nan, rows.features)):
+    features = np.where(np.isnan(rows.features), np.nan, rows.features)  # NaN has many bit patterns
+    for array in (rows.keys, rows.labels, features):
         digest.update(array.tobytes())
     return digest.digest()

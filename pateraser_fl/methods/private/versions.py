@@ -54,5 +54,8 @@ def _counts(memory: Arrays) -> dict[int, int]:
 
 def _hashes(memory: Arrays, keys: Keys) -> list[int]:
     salt = memory["salt"].tobytes()
-    digests = (blake2b(key.to_bytes(8, "little"), digest_size=8, key=salt).digest() for key in keys.tolist())
-    return [int.from_bytes(digest, "little") for digest in digests]
+    hashes = []
+    for key in keys.tolist():
+        digest = blake2b(key.to_bytes(8, "little"), digest_size=8, key=salt).digest()
+        hashes.append(int.from_bytes(digest, "little"))
+    return hashes

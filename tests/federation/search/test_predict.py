@@ -10,7 +10,8 @@ import pytest
 
 from pateraser_fl import InputError, ShardId, StoredFederation, TrainingError
 from pateraser_fl.cli.main import main
-from pateraser_fl.federation.messages import Header
+from pateraser_fl.federation import client
+from pateraser_fl.federation.messages import Header, pack, unpack
 from pateraser_fl.federation.search import node, predict
 from pateraser_fl.federation.search.predict import predict_rows
 from pateraser_fl.prediction import predict_risks
@@ -66,8 +67,13 @@ def test_a_patient_stops_voting_once_their_erasure_is_filed():
 
 
 def test_a_site_with_malformed_counts_is_named_and_left_out(monkeypatch):
-    federation, counted = opted_in(COHORT), node._counted
-    monkeypatch.setattr(node, "_counted", lambda site, *rest: counted(site, *rest) - (site.name == "east"))
+    federation, count = opted_in(COHORT), node.HANDLERS[node.VOTERS]
+
+    def miscount(site, *rest):
+        counts = unpack(count(site, *rest)[node.COUNTS])[node.COUNTS]
+        return {node.COUNTS: pack({node.COUNTS: counts - (site.name == "east")})}
+
+    monkeypatch.setitem(client._HANDLERS, node.VOTERS, miscount)
     found = predict_rows(federation, QUERIES)
     assert list(found.failed) == [ShardId("east", 0)]
     assert (found.votes.sum(axis=1) >= 50).all()
