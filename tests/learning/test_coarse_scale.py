@@ -30,6 +30,38 @@ def test_neither_typos_nor_the_largest_site_in_wrong_units_set_the_scale():
     assert listed(cohort.observed_scale()) == listed(sound)
 
 
+def test_two_small_sites_do_not_outvote_a_large_one():
+    cohort = small_cohort(3000, ("adults",) * 23 + ("children", "infants"))
+    cohort.features[cohort.sites != "adults", 1] /= 10
+    assert cohort.observed_scale().centre[1] == pytest.approx(50, abs=3)
+
+
+@pytest.mark.parametrize(("n", "share", "n_sites"), [(150, 1.0, 1), (3000, 0.02, 1), (3000, 0.02, 100)])
+def test_five_typos_spoil_neither_a_small_table_nor_a_column_that_is_mostly_zero(n, share, n_sites):
+    cohort = small_cohort(n, [f"site-{number}" for number in range(n_sites)])
+    random = np.random.default_rng(0)
+    cohort.features[:, 0] = (random.random(n) < share) * random.uniform(500, 1500, n)
+    cohort.features[:5, 0] = 1e7
+    assert 50 < cohort.observed_scale().spread[0] < 500
+
+
+@pytest.mark.parametrize("others", [0, np.nan])
+@pytest.mark.parametrize("site", ["north", "of this patient alone"])
+def test_the_scale_does_not_hold_the_value_of_one_patient(others, site):
+    cohort = small_cohort(1000)
+    cohort.sites[0] = site
+    cohort.features[:, 0] = others
+    cohort.features[0, 0] = 480
+    scale = cohort.observed_scale()
+    assert (scale.centre[0], scale.spread[0]) == (0, 1)
+
+
+def test_a_range_far_wider_than_the_rows_does_not_set_the_scale():
+    cohort = small_cohort()
+    wide = replace(cohort, schema=cohort.schema.with_ranges({"age": (0, 1000)}))
+    assert listed(trained(wide).settings.schema.scale) == listed(cohort.observed_scale())
+
+
 def test_what_is_declared_outranks_the_rows():
     cohort = small_cohort()
     table = Schema.of_numbers(cohort.schema.feature_names, "01", ["smoker"], {"age": (20, 100)}).to_dict()
@@ -69,7 +101,7 @@ def test_the_scale_survives_its_table():
     ids=str,
 )
 def test_a_wrong_scale_is_refused_by_its_key(column, key):
-    with pytest.raises(InputError, match=rf"columns\[x\].{key}"):
+    with pytest.raises(InputError, match=rf"columns\[(x|1)\].{key}"):
         Schema.from_dict({"label": "y", "classes": ["0", "1"], "columns": [{"name": "x", **column}]})
 
 
@@ -77,9 +109,15 @@ def test_a_wrong_scale_is_refused_by_its_key(column, key):
     ("patients", "shards", "level"), [(100, 1, 1), (1000, 1, 1.5), (3900, 1, 2), (4000, 2, 2), (11_000, 5, 2)]
 )
 def test_shards_and_level_follow_a_sites_size_at_set_up(patients, shards, level):
-    cohort = cohort_of(np.arange(patients)[:, None], np.arange(patients) % 2)
+    cohort = cohort_of(np.arange(patients)[:, None], np.arange(patients) % 4 == 0)
     settings = Settings(cohort.schema).with_sites(cohort)
     assert (settings.shards, settings.mask_levels) == ({"site": shards}, {"site": level})
+
+
+@pytest.mark.parametrize(("one_in", "level"), [(2, 3), (4, 2), (40, 1)])
+def test_even_classes_are_masked_more_and_a_rare_one_less(one_in, level):
+    cohort = cohort_of(np.arange(2000)[:, None], np.arange(2000) % one_in == 0)
+    assert Settings(cohort.schema).with_sites(cohort).mask_levels == {"site": level}
 
 
 def test_the_level_and_the_scale_stay_when_most_patients_leave():
@@ -88,5 +126,5 @@ def test_the_level_and_the_scale_stay_when_most_patients_leave():
     settings = federation.settings
     federation.erase(*cohort.ids[100:])
     (update,) = federation.coordinator.state.updates.values()
-    assert update.extra["mask"] == 2
+    assert update.extra["mask"] == settings.mask_levels["north"] > 1
     assert settings.with_sites(without(cohort, *cohort.ids[100:])) is settings
