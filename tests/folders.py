@@ -1,13 +1,32 @@
 """Federation folders for tests: making them, running commands on them, and searching their bytes."""
 
 import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from pateraser_fl import Settings
+from pateraser_fl import Settings, Update, read_cohort
 from pateraser_fl.cli.main import main
 from pateraser_fl.federation.stored import StoredFederation
+
+FORMAT_1 = Path(__file__).with_name("storage") / "format-1"
+
+
+def fixture_patients(federation):
+    """The 60 patients of the committed folders."""
+    return read_cohort(FORMAT_1 / "patients.csv", schema=federation.settings.schema).cohort
+
+
+def sql(folder, script):
+    with closing(sqlite3.connect(Path(folder, "federation.db"))) as connection:
+        connection.executescript(script)
+
+
+def lose_rows(folder, site):
+    sql(folder, f"DELETE FROM records WHERE name GLOB 'site/{site}/rows/*'")
 
 
 def make_folder(folder, cohort, **settings):
@@ -45,6 +64,10 @@ class Command:
         lines = [line for line in self._capsys.readouterr().err.splitlines() if "warning:" not in line]
         assert len(lines) == 1 and lines[0].startswith("error: ")
         return lines[0]
+
+
+def shifted(update, shift):
+    return Update.from_arrays(update.arrays | {"metric": update.arrays["metric"] + shift})
 
 
 def contents(folder):

@@ -46,7 +46,7 @@ def coordinate(config: Config, nodes: SuperNodes) -> None:
         needed = {shard for ticket in state.tickets.values() for shard in ticket.waiting}
         upgrading = action != "check" and (folder.needs_upgrade or coordinator.settings.lacks_scale)
         if checking or upgrading or coordinator.settings.method.has_rounds:
-            needed = state.shards
+            needed = set(state.shards)
         link = nodes.link(state.shards, needed, wait, timeout)
         if upgrading:
             coordinator = folder.upgrade(with_agreed_scale(coordinator.settings, state, link))

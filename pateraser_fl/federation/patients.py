@@ -132,7 +132,7 @@ def resolved(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[Pati
     """One or more references. A line of a file of ids is taken as written if a patient has that id."""
     if not patients:
         raise InputError("Name at least one patient.")
-    meant = []
+    meant: list[PatientRef] = []
     for patient in patients:
         if isinstance(patient, ListedId):
             known = standing(patient.as_written, open_site)

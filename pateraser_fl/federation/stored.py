@@ -102,7 +102,8 @@ class StoredFederation(Federation):
     def open_without(cls, folder: str | PathLike[str], damaged_site: str, *, wait: float = WAIT) -> Self:
         """As `open`, after giving up a site whose records are damaged. `run_pending` ends its withdrawal."""
         with ExitStack() as on_error:
-            federation = on_error.enter_context(cls.open(folder, wait=wait))
+            federation = cls.open(folder, wait=wait)
+            on_error.push(federation)
             stores = federation.stores
             require_sites([damaged_site], stores.site_names())
             if federation._can_answer(damaged_site):

@@ -173,7 +173,7 @@ class Database:
         found = self.execute("SELECT body FROM records WHERE name = ?", name)
         if not found:
             raise self.damaged(f"record {name} is missing")
-        return found[0][0]  # type: ignore[no-any-return]
+        return found[0][0]
 
     def unseal(self, name: object, body: object) -> str:
         """The JSON at the end of a record, once its checksum has passed."""

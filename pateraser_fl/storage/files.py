@@ -80,6 +80,7 @@ def is_read_only(folder: Path) -> bool:
 @contextmanager
 def locked(folder: Path, wait: float = WAIT) -> Iterator[None]:
     """Keep other commands out of a folder. The lock ends with the process, however that ends."""
+    keep_private(folder / LOCK)
     lock = FileLock(folder / LOCK, mode=0o600, thread_local=False)
     with explained(folder):
         try:

@@ -197,8 +197,8 @@ class _FolderMigration:
         self.journal = None
         if (folder / "journal.db").exists() or coordinator.values.get("members", {}).get("edition"):
             self.journal = _OldStore.read(folder / "journal.db")
-        self.noted = self.journal.values if self.journal else {"late": None}
-        self.filing = self.noted.get("filing")
+        self.noted: dict[str, Any] = self.journal.values if self.journal else {"late": None}
+        self.filing: Any = self.noted.get("filing")
 
     def run(self) -> None:
         stores = self.stores

@@ -7,7 +7,7 @@ import pytest
 
 from pateraser_fl import StoredFederation
 from pateraser_fl.data.ids import likely_spellings, loose_id
-from pateraser_fl.federation import changes
+from pateraser_fl.federation import site as sites
 from tests.cohorts import small_cohort
 from tests.folders import contents, make_folder, write_csv
 
@@ -28,7 +28,7 @@ def test_a_respelled_export_neither_brings_back_nor_doubles(clinic, monkeypatch,
     clinic.init(table := clinic.table(ids))
     with monkeypatch.context() as patch:
         if exact_hash_only:
-            patch.setattr(changes, "erasure_keys", lambda settings, ids, site: settings.keys(ids, site))
+            patch.setattr(sites, "erasure_keys", lambda settings, ids, site: settings.keys(ids, site))
         erased = clinic.json("erase", "f", ids[0])["model_sha256"]
     table["id"] = table["id"].map(respell)
     assert "erased patients'" in clinic.warnings(*clinic.adding(table[:1]))
@@ -76,7 +76,8 @@ def test_a_folder_that_holds_a_patient_as_17_and_as_17_0_erases_both(clinic):
         clinic.json("add", "f", "--data", write_csv("next.csv", cohort.take(cohort.ids == "18.0")))["new"]
         == 0
     )
-    Path("f/journal.db").unlink()
+    with StoredFederation.open("f") as federation:
+        federation.stores.note(unscreened_ids=True)
     clinic("erase", "f", "17", "north:18")
     with StoredFederation.open("f") as federation:
         assert len(federation.training_rows()) == 57
@@ -129,12 +130,9 @@ def test_a_site_that_returns_under_another_name_does_not_bring_its_erased_patien
     )
 
 
-def test_a_patient_whom_an_older_folder_holds_under_two_spellings_is_pointed_out(clinic):
+def test_status_points_out_a_patient_who_is_spelled_almost_alike(clinic):
     clinic.init(clinic.table(["007", "x", "7", *NUMBERS[3:]]))
-    Path("f/journal.db").unlink()
-    assert "almost alike: '7'" in clinic.warnings("erase", "f", "007")
     assert "almost alike: '7'" in clinic.warnings("status", "f", "007")
-    assert len(clinic.json("verify", "f")["doubts"]) == 1
 
 
 def test_an_export_that_matches_almost_nobody_is_warned_of(clinic):

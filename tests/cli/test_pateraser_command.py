@@ -14,7 +14,7 @@ from pateraser_fl import Cohort, Exact, load_model
 from pateraser_fl.cli.main import main
 from pateraser_fl.federation.stored import StoredFederation
 from tests.cohorts import small_cohort, without
-from tests.folders import Command, contents, write_csv
+from tests.folders import Command, contents, lose_rows, write_csv
 
 COHORT = small_cohort(120)
 FLAGS = ("--label", "outcome", "--id", "id", "--shards", "2")
@@ -42,6 +42,7 @@ def fresh(run, tmp_path):
     return digest
 
 
+@pytest.mark.slow
 def test_init_and_erase_in_separate_processes_equal_init_without_the_patient(run, fresh):
     before = run.json("status", "f")["model_sha256"]
     words = [sys.executable, "-m", "pateraser_fl.cli.main", "erase", "f", "patient-0007", "--json"]
@@ -146,9 +147,21 @@ def test_a_site_joins_only_when_asked_and_withdraws_without_a_message(run, fresh
     assert (joined["joined"], joined["model_sha256"]) == (["west"], fresh(both))
     left = run.json("withdraw", "f", "north")
     assert (left["contacted"], left["model_sha256"]) == ([], fresh(both.take(both.sites != "north")))
-    shutil.rmtree(next(tmp_path.glob("f/sites/south-*")))
+    lose_rows("f", "south")
     left = run.json("withdraw", "f", "south", "--damaged")
     assert left["model_sha256"] == fresh(both.take(both.sites == "west"))
+
+
+def test_a_site_far_outside_the_scale_joins_only_when_that_is_meant(run, tmp_path):
+    west = small_cohort(40, ["west"], first_id=500)
+    words = (
+        "add",
+        "f",
+        "--data",
+        write_csv(tmp_path / "west.csv", replace(west, features=west.features * [1, 12, 1, 1])),
+    )
+    assert "far outside the federation's scale: age" in run.error(*words, "--new-site")
+    assert run.json(*words, "--new-site", "--outside-scale")["joined"] == ["west"]
 
 
 def test_without_a_site_column_a_file_goes_to_the_site_of_its_name_or_the_one_given(run, tmp_path):

@@ -90,11 +90,14 @@ class Consortium:
         (store,) = (self.root / name).glob("*.db")
         return partial(store.write_bytes, store.read_bytes())
 
+    def secret(self, name):
+        return HospitalFolder(self.root / name).store.facts()["secret"]
+
     def update_bytes(self, shard):
         """The first row of R_k in a shard's current update."""
         site, number = shard.split("/")
         update = CoordinatorFolder(self.folder).store.load().updates[ShardId(site, int(number))]
-        return update.scatter[0].tobytes()
+        return update.arrays["scatter"][0].tobytes()
 
     def in_process(self, *erased, sites=tuple(SHARDS)):
         """The digest of a fresh training in one process, on the hospitals' files without those patients."""

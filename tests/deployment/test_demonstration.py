@@ -19,6 +19,7 @@ from simulations.studies import deployment as study
 pytestmark = pytest.mark.xdist_group("demonstration")
 
 
+@pytest.mark.slow
 def test_it_trains_erases_at_one_node_and_stops_everything(tmp_path, monkeypatch, capsys):
     others, started, run = set(descendants([os.getpid()])), set(), study._run
 
@@ -35,6 +36,7 @@ def test_it_trains_erases_at_one_node_and_stops_everything(tmp_path, monkeypatch
     assert sorted(path.name for path in tmp_path.iterdir()) == ["city", "coordinator", "county", "university"]
 
 
+@pytest.mark.slow
 def test_a_failure_stops_everything(monkeypatch, capsys):
     others, started = set(descendants([os.getpid()])), set()
 
@@ -49,6 +51,7 @@ def test_a_failure_stops_everything(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+@pytest.mark.slow
 def test_a_signal_stops_everything_and_removes_the_folders(tmp_path, how):
     scratch = tmp_path / "scratch"
     scratch.mkdir()

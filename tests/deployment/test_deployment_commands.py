@@ -21,7 +21,6 @@ from pateraser_fl.cli import coordinator_commands
 from pateraser_fl.deployment import proxy
 from pateraser_fl.deployment.addresses import Address, free_ports
 from pateraser_fl.deployment.flower_app import flower_app
-from pateraser_fl.deployment.hospital import HospitalFolder
 from pateraser_fl.deployment.proxy import proxy_configuration
 from pateraser_fl.deployment.superlink import FOLDER_VARIABLE
 from tests.cohorts import small_cohort
@@ -121,12 +120,12 @@ def test_adding_an_old_export_brings_an_erased_patient_back_only_when_told(conso
 
 def test_a_new_version_of_the_method_is_never_mixed_with_the_old(consortium, link, monkeypatch):
     monkeypatch.setattr(Exact, "version", Exact.version + 1)
-    secret, link.down = HospitalFolder(consortium.root / "north").secret, {"south"}
+    secret, link.down = consortium.secret("north"), {"south"}
     outcome = consortium.coordinator("upgrade", "--json").json
     assert [one["waiting"] for one in outcome["pending"]] == [["south/0"]] and not outcome["model_sha256"]
     link.down = set()
     assert consortium.in_process() in succeeded(consortium.coordinator("resume")).out
-    assert HospitalFolder(consortium.root / "north").secret == secret
+    assert consortium.secret("north") == secret
 
 
 def test_a_node_cannot_answer_for_another_shard(consortium, link):
@@ -246,6 +245,7 @@ def test_the_bundle_holds_no_data_or_results(tmp_path):
     assert bundled() == {"pyproject.toml", *planted}
 
 
+@pytest.mark.slow
 def test_without_nginx_a_public_superlink_starts_only_when_told_to(tmp_path, monkeypatch):
     port, public = free_ports(2)
     consortium, watched = Consortium(tmp_path, "--port", port, "--address", f"localhost:{public}"), []

@@ -14,7 +14,7 @@ from pateraser_fl.deployment.coordinator import CoordinatorFolder
 from pateraser_fl.deployment.hospital import HospitalFolder
 from pateraser_fl.deployment.invitation import Invitation
 from pateraser_fl.federation.messages import ERASE
-from pateraser_fl.storage.migration import with_stored_scale
+from pateraser_fl.storage.versions import with_stored_scale
 from tests.deployment.consortium import Consortium, refused, succeeded
 from tests.deployment.stand_in import StandIn
 from tests.folders import found_in, value_bytes
@@ -63,7 +63,7 @@ def test_it_keeps_its_model_until_an_erasure_which_nobody_has_to_prepare(consort
     assert consortium.status()["model_sha256"] == consortium.in_process(ERASED, "patient-0007")
     assert scales(consortium) == {np.concatenate(expected).tobytes()} and expected.is_complete
     assert needles and not found_in(consortium.root, needles)
-    assert len({HospitalFolder(consortium.root / name).secret for name in ("north", "south")}) == 2
+    assert len({consortium.secret(name) for name in ("north", "south")}) == 2
 
     link.messages()
     consortium.erase("south", "patient-0009")

@@ -57,7 +57,7 @@ def state_of_ended_node(consortium, monkeypatch, *lines):
     ended = SimpleNamespace(running=False, new_lines=lambda: lines, log="node-0.log")
     monkeypatch.setattr(supernodes, "Process", lambda *_: ended)
     node = supernodes.Node(HospitalFolder(consortium.root / "south"), ShardId("south", 0))
-    node.tend()
+    node.refresh()
     return node.state
 
 

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from pateraser_fl import Exact, Settings
+from pateraser_fl.deployment.hospital import HospitalFolder
 from pateraser_fl.settings_file import settings_toml
 from tests.cohorts import small_cohort
 from tests.deployment.consortium import Consortium, refused, succeeded, write_table
 from tests.deployment.stand_in import StandIn
+from tests.storage.faults import needs_fork, start
 
 FIRST, SECOND = "patient-0001", "patient-0003"
 PRIVATE = ("--method", "private", "--releases", 2, "--range", "marker=-9:9,age=0:120,noise=-9:9")
@@ -69,6 +71,24 @@ def test_an_erasure_can_be_repeated_and_followed(consortium, link):
     succeeded(consortium.coordinator("erase", *both["requests"]))
     assert south(consortium, "status", FIRST)["status"] == "erased"
     assert south(consortium, "erase", FIRST, SECOND)["request"] is None
+
+
+@needs_fork
+def test_a_hospitals_store_serves_several_processes_at_once(consortium):
+    leaving = [f"patient-{number:04d}" for number in range(0, 48, 2)]
+
+    def node(patients):
+        folder = HospitalFolder(consortium.root / "north")
+        for patient in patients:
+            with folder.filing() as federation:
+                ticket = federation.file_erasure(patient)
+            folder.site().train(ticket.shards[0].number, [ticket.id])
+
+    early = HospitalFolder(consortium.root / "north").site()
+    before = set(early.training_rows().ids)
+    waits = [start(lambda part=part: node(leaving[part::4])) for part in range(4)]
+    assert [wait()[0] for wait in waits] == [0] * 4
+    assert {*early.shard(0).rows.ids, *early.shard(1).rows.ids} == before - set(leaving)
 
 
 def test_an_absent_patient_is_kept_out(consortium):

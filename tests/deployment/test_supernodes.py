@@ -24,7 +24,7 @@ from pateraser_fl.offline import SWITCHES
 from tests.cohorts import small_cohort
 from tests.deployment.consortium import Consortium, files_holding, succeeded
 
-pytestmark = pytest.mark.xdist_group("supernodes")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("supernodes")]
 
 PROJECT = Path(__file__).parents[2]
 PATIENCE = 600
@@ -123,8 +123,8 @@ def story(tmp_path_factory):
         if address:
             seen.direct, seen.proxied = statuses(consortium, port), statuses(consortium, public)
 
-        store = HospitalFolder(root / "south").store
-        agreed = store.settings()
+        store = HospitalFolder(root / "south").stores
+        agreed = store.stored_settings.readable()
         store.save_settings(replace(agreed, seed=1))
         seen.refused = consortium.coordinator("train", "--json")
         store.save_settings(agreed)

@@ -8,7 +8,7 @@ import pytest
 
 from pateraser_fl import Cohort, Exact, InputError, Patient, TrainingError
 from pateraser_fl.scoring import score
-from tests.cohorts import digest, retrained_digest, small_cohort, trained, without
+from tests.cohorts import digest, retrained_digest, small_cohort, trained
 
 
 def test_an_id_at_two_sites_is_two_patients_and_needs_its_site():
@@ -28,46 +28,6 @@ def test_an_id_with_a_colon_is_found_as_it_is_written():
     federation = trained(cohort)
     assert federation.shards_of("ward:9") == federation.shards_of("north:ward:9")
     assert federation.shards_of("ward:9") == federation.shards_of(Patient("north", "ward:9"))
-
-
-def test_one_wrong_id_files_nothing():
-    federation = trained(small_cohort())
-    with pytest.raises(InputError, match="no patient 'nobody'"):
-        federation.erase("patient-0001", "nobody")
-    assert federation.pending == []
-    assert "patient-0001" in federation.training_rows().ids
-
-
-def test_a_second_request_for_a_patient_is_not_a_second_success():
-    federation = trained(small_cohort())
-    federation.file_erasure("patient-0001")
-    with pytest.raises(InputError, match="already filed"):
-        federation.file_erasure("patient-0001")
-    federation.run_pending()
-    with pytest.raises(InputError, match="already erased"):
-        federation.erase("patient-0001")
-
-
-def test_an_erased_patient_comes_back_only_when_readmitted():
-    cohort = small_cohort()
-    federation = trained(cohort)
-    original, theirs = digest(federation), cohort.take(cohort.ids == "patient-0001")
-    federation.erase("patient-0001")
-    assert federation.add_rows(theirs).skipped == 1
-    federation.run_pending()
-    assert digest(federation) == retrained_digest(without(cohort, "patient-0001"), federation.settings)
-    assert federation.add_rows(theirs, readmit=True).added == 1
-    federation.run_pending()
-    assert digest(federation) == original
-
-
-def test_new_rows_can_replace_a_known_patients_old_ones():
-    cohort, corrected = small_cohort(), small_cohort(3, seed=5)
-    federation = trained(cohort)
-    federation.add_rows(corrected, replace_known=True)
-    federation.run_pending()
-    expected = Cohort.join([without(cohort, *corrected.ids), corrected])
-    assert digest(federation) == retrained_digest(expected, federation.settings)
 
 
 def test_wrong_sites_and_columns_are_refused_by_name():

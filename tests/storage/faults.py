@@ -100,7 +100,29 @@ def forked(work):
     return start(work)()
 
 
-def interrupted(folder, fault, work, every=1):
+def without_write_access(folder, work):
+    """What `work` prints, in the folder's parent, as a user who may only read the folder."""
+
+    def as_reader():
+        os.chdir(folder.parent)
+        if os.geteuid() == 0:  # root may write anything, so become nobody, who sees only this folder
+            os.chroot(".")
+            os.setuid(65534)
+        work()
+
+    paths = [folder, *folder.rglob("*")]
+    folder.parent.chmod(0o755)
+    for path in paths:
+        path.chmod(0o555)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pateraser_fl.cli.main.version", lambda _: "0")
+        printed = forked(as_reader)[1]
+    for path in paths:
+        path.chmod(0o700)
+    return printed
+
+
+def interrupted(folder, fault, work, every=1, at_least=20):
     """A copy of the folder with what `work` printed, for a fault at each write until it gets through."""
     copy = folder.with_name("copy")
     for step in itertools.count(0, every):
@@ -109,6 +131,6 @@ def interrupted(folder, fault, work, every=1):
             shutil.copytree(folder, copy)
         status, printed = forked(lambda step=step: fault(step) or work(copy))
         if status == 0:
-            assert step >= 20, "the fault was never staged"
+            assert step >= at_least, "the fault was never staged"
             return
         yield copy, status, printed

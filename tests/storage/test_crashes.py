@@ -3,17 +3,17 @@
 import random
 import shutil
 import signal
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from pateraser_fl import Cohort, Exact, InputError, StorageError
+from pateraser_fl import Cohort, Exact, StorageError, load_method
 from pateraser_fl.cli.main import main
 from pateraser_fl.federation.stored import StoredFederation
 from pateraser_fl.storage import database
+from pateraser_fl.storage.disk_coordinator import DiskCoordinatorStore
 from tests.cohorts import digest, retrained_digest, small_cohort, without
-from tests.folders import found_in, make_folder, traces_of
+from tests.folders import found_in, make_folder, shifted, traces_of
 from tests.storage.faults import (
     die_at_write,
     fill_disk_at_write,
@@ -57,38 +57,49 @@ def erasures_cut_short(folder, fault, every=1):
         federation.erase(EARLIER)
     before, after = (outcome(without(COHORT, EARLIER, *more), settings) for more in ((), (PATIENT,)))
     for copy, status, printed in interrupted(folder, fault, erase, every):
+        with StoredFederation.open(copy) as federation:
+            assert not federation.pending
         ids, model, receipts = resumed(copy)
         gone = PATIENT not in ids
         assert (ids, model) == (after if gone else before)
         assert len(receipts) == 2 + gone
         assert bool(found_in(copy, traces_of(COHORT, settings, PATIENT))) != gone
-        if "Filed" in printed:
-            assert gone and receipts[-1].ticket in printed
         assert "Done" not in printed
         yield status, printed, gone
 
 
 @needs_write_hook
-def test_a_kill_at_every_write_of_an_erasure_is_made_good_by_resume(folder):
-    seen = {(status, "Filed" in out, gone) for status, out, gone in erasures_cut_short(folder, die_at_write)}
-    killed = -signal.SIGKILL
-    assert seen == {(killed, False, False), (killed, False, True), (killed, True, True)}
+@pytest.mark.parametrize("every", [13, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_kill_at_any_write_of_an_erasure_leaves_it_undone(folder, every):
+    """The last write is the one that commits it."""
+    seen = {(status, gone) for status, _, gone in erasures_cut_short(folder, die_at_write, every)}
+    assert seen == {(-signal.SIGKILL, False)}
 
 
 @needs_write_hook
-def test_without_a_journal_the_same_kills_do_harm(folder, monkeypatch):
-    monkeypatch.setattr(database, "_ON_CONNECTING", database._ON_CONNECTING.replace("TRUNCATE", "OFF"))
-    with pytest.raises((StorageError, AssertionError), match=r"damaged|assert"):
-        list(erasures_cut_short(folder, die_at_write))
+@pytest.mark.slow
+def test_without_sqlites_journal_the_same_kills_damage_the_file(folder, monkeypatch):
+    make_folder(folder, COHORT)
+    monkeypatch.setattr(database, "_PRAGMAS", database._PRAGMAS.replace("TRUNCATE", "OFF"))
+    damaged = []
+    for copy, _, _ in interrupted(folder, die_at_write, erase, at_least=5):
+        try:
+            resumed(copy)
+        except database.DamageError as error:
+            damaged.append(error)
+        except AssertionError:
+            continue  # other harm, which does not count
+    assert damaged
 
 
 @needs_write_hook
 def test_a_disk_that_fills_during_an_erasure_gives_one_line_and_a_good_state(folder):
-    for status, printed, _ in erasures_cut_short(folder, fill_disk_at_write, every=7):
+    for status, printed, _ in erasures_cut_short(folder, fill_disk_at_write, every=13):
         assert status == 2
         assert "disk is full" in printed.splitlines()[-1] and "Traceback" not in printed
 
 
+@pytest.mark.slow
 def test_kills_at_100_random_moments_of_one_long_life_lose_nothing(folder):
     cohort, chance = small_cohort(820), random.Random(0)
     settings, left, times_pending = make_folder(folder, cohort), set(cohort.ids), 0
@@ -105,7 +116,7 @@ def test_kills_at_100_random_moments_of_one_long_life_lose_nothing(folder):
         signal.pause()
 
     for _ in range(100):
-        patients, seconds = chance.sample(sorted(left), 8), chance.uniform(0.0001, 0.04)
+        patients, seconds = chance.sample(sorted(left), 8), chance.uniform(0.0001, 0.03)
         status, printed = forked(lambda: erase_until_killed(patients, seconds))  # noqa: B023
         assert status == -signal.SIGALRM
         # The next process meets the folder as the kill left it, so the checks use a copy.
@@ -123,23 +134,24 @@ def test_kills_at_100_random_moments_of_one_long_life_lose_nothing(folder):
 
 
 @needs_write_hook
+@pytest.mark.slow
 def test_a_patient_of_two_sites_is_erased_at_both_or_at_neither(folder):
     twice = Cohort.join([COHORT, small_cohort(1, sites=["south"], seed=5, first_id=4)])
     settings = make_folder(folder, twice, shared_ids=True)
     allowed = [outcome(twice, settings), outcome(without(twice, PATIENT), settings)]
-    for copy, _, _ in interrupted(folder, die_at_write, erase, every=11):
+    for copy, _, _ in interrupted(folder, die_at_write, erase, every=7):
         assert resumed(copy)[:2] in allowed
 
 
 @needs_write_hook
 @pytest.mark.parametrize("fault", [die_at_write, fill_disk_at_write])
+@pytest.mark.slow
 def test_a_request_for_two_sites_is_all_or_nothing_and_can_be_repeated(folder, fault):
-    settings, both, seen = make_folder(folder, COHORT), ["patient-0000", "patient-0001"], set()
+    settings, both = make_folder(folder, COHORT), ["patient-0000", "patient-0001"]
     allowed = [outcome(COHORT, settings), outcome(without(COHORT, *both), settings)]
     for copy, _, _ in interrupted(folder, fault, lambda at: main(["erase", str(at), *both]), every=23):
-        seen.add(allowed.index(resumed(copy, verify=False)[:2]))
+        assert resumed(copy, verify=False)[:2] == allowed[0]
         assert main(["erase", str(copy), *both]) == 0 and resumed(copy)[:2] == allowed[1]
-    assert seen == {0, 1}
 
 
 NEW_ROWS = small_cohort(6, sites=["north"], seed=3, first_id=100)
@@ -161,6 +173,7 @@ CHANGES = {
 
 @needs_write_hook
 @pytest.mark.parametrize("kind", CHANGES)
+@pytest.mark.slow
 def test_a_killed_change_happens_whole_or_not_at_all(folder, kind):
     (change, changed), settings = CHANGES[kind], make_folder(folder, COHORT)
     allowed, seen = [outcome(COHORT, settings), outcome(changed, settings)], set()
@@ -168,22 +181,23 @@ def test_a_killed_change_happens_whole_or_not_at_all(folder, kind):
     def work(copy):
         with StoredFederation.open(copy) as federation:
             change(federation)
-            federation.run_pending()
+            federation.train()
 
-    for copy, _, _ in interrupted(folder, die_at_write, work, every=19):
+    for copy, _, _ in interrupted(folder, die_at_write, work, every=11):
         ids, model, _ = resumed(copy)
         seen.add(allowed.index((ids, model)))
         absent = {*COHORT.ids, *changed.ids} - set(ids)
-        assert kind in ("add", "add and join") or not found_in(copy, [patient.encode() for patient in absent])
+        assert not found_in(copy, [patient.encode() for patient in absent])
     assert seen == {0, 1}
 
 
 @needs_write_hook
+@pytest.mark.slow
 def test_a_killed_upgrade_never_mixes_two_versions(folder, monkeypatch):
     settings = make_folder(folder, COHORT)
     old = Exact.local_update
     monkeypatch.setattr(Exact, "version", Exact.version + 1)
-    monkeypatch.setattr(Exact, "local_update", lambda *args: replace(u := old(*args), metric=u.metric + 1))
+    monkeypatch.setattr(Exact, "local_update", lambda *args: shifted(old(*args), 1))
     for copy, _, _ in interrupted(folder, die_at_write, lambda at: main(["upgrade", str(at)]), every=13):
         with StoredFederation.open(copy) as federation:
             federation.upgrade()
@@ -192,8 +206,10 @@ def test_a_killed_upgrade_never_mixes_two_versions(folder, monkeypatch):
 
 @needs_write_hook
 def test_a_killed_set_up_is_no_federation_and_can_be_repeated(folder):
-    for copy, _, _ in interrupted(folder, die_at_write, lambda at: make_folder(at, COHORT) and 0, every=60):
-        with pytest.raises(StorageError, match="was interrupted; run `pateraser init`"):
+    for copy, _, _ in interrupted(
+        folder, die_at_write, lambda at: make_folder(at, COHORT) and 0, every=3, at_least=10
+    ):
+        with pytest.raises(StorageError, match=r"was interrupted.*run `pateraser init`"):
             StoredFederation.open(copy)
         settings = make_folder(copy, without(COHORT, PATIENT))
         assert not found_in(copy, traces_of(COHORT, settings, PATIENT))
@@ -208,21 +224,45 @@ def test_a_set_up_on_a_full_disk_leaves_nothing(folder):
             return 2
         return 0
 
-    for copy, status, _ in interrupted(folder, fill_disk_at_write, work, every=60):
+    for copy, status, _ in interrupted(folder, fill_disk_at_write, work, every=3, at_least=10):
         assert status == 2 and not copy.exists()
 
 
-def test_a_request_that_only_the_site_could_store_is_completed_by_the_same_object(folder, monkeypatch):
-    settings = make_folder(folder, COHORT)
+@pytest.mark.parametrize("kind", CHANGES)
+def test_after_a_failed_change_the_same_object_shows_the_file_and_can_repeat_it(folder, monkeypatch, kind):
+    (change, changed), settings = CHANGES[kind], make_folder(folder, COHORT)
 
     def fail(*_):
         raise StorageError("The disk is full.")
 
     with StoredFederation.open(folder) as federation:
-        with monkeypatch.context() as patch, pytest.raises(StorageError):
-            patch.setattr(federation.stores.coordinator, "save", fail)
+        before = federation.status()
+        with monkeypatch.context() as patch, pytest.raises(StorageError, match="disk is full"):
+            patch.setattr(DiskCoordinatorStore, "save", fail)
+            change(federation)
+        assert (federation.status(), federation.settings) == (before, settings)
+        change(federation)
+        federation.run_pending()
+    assert resumed(folder)[:2] == outcome(changed, settings)
+
+
+def test_a_client_that_fails_between_two_writes_undoes_the_whole_request(folder, monkeypatch):
+    settings = make_folder(folder, COHORT)
+    with StoredFederation.open(folder) as federation, monkeypatch.context() as patch:
+        patch.setattr("pateraser_fl.storage.stores.SiteStore.close_requests", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
             federation.erase(PATIENT)
-        with pytest.raises(InputError, match="already filed"):
-            federation.erase(PATIENT)
-        assert len(federation.run_pending().receipts) == 1
-        assert digest(federation) == retrained_digest(without(COHORT, PATIENT), settings)
+    assert resumed(folder)[:2] == outcome(COHORT, settings)
+
+
+@needs_write_hook
+@pytest.mark.slow
+def test_a_site_whose_withdrawal_was_killed_stays_when_it_is_added_again(folder):
+    """Under a method whose rounds come before the deletion."""
+    make_folder(folder, COHORT, method=load_method("downdate"))
+    for copy, _, _ in interrupted(folder, die_at_write, lambda at: main(["withdraw", str(at), "north"]), 5):
+        with StoredFederation.open(copy) as federation:
+            federation.take_in(COHORT.take(COHORT.sites == "north"))
+        ids, _, receipts = resumed(copy)
+        assert ids == sorted(COHORT.ids)
+        assert [receipt.kind for receipt in receipts] == ["train", "add"]

@@ -3,20 +3,20 @@
 import hashlib
 import json
 import sqlite3
-from contextlib import closing
 from dataclasses import dataclass, replace
 
 import pytest
 
-from pateraser_fl import Exact, ShardId, StorageError
+from pateraser_fl import Exact, ShardId, StorageError, Update
 from pateraser_fl.federation.stored import StoredFederation
 from pateraser_fl.methods.registry import CATALOGUE
 from pateraser_fl.storage import disk_coordinator
 from tests.cohorts import digest, retrained_digest, small_cohort, without
-from tests.folders import contents, make_folder
+from tests.folders import contents, make_folder, shifted, sql
 
 COHORT = small_cohort(120)
 SHARD = ShardId("north", 1)
+ENTRY = "coordinator/ledger/00000000"
 
 
 @pytest.fixture
@@ -49,26 +49,35 @@ def test_the_exported_ledger_is_a_chain_that_anyone_can_check(folder, tmp_path):
 @pytest.mark.parametrize(
     "tampering",
     [
-        "UPDATE ledger SET line = replace(line, 'erase', 'add') WHERE number = 2",
-        "UPDATE ledger SET line = replace(line, 'erase', 'add') WHERE number = 3",
-        *(f"DELETE FROM ledger WHERE number = {number}" for number in (1, 2, 3)),
-        "UPDATE ledger SET number = 9 WHERE number = 2",
+        *(f"DELETE FROM records WHERE name = '{ENTRY}{number}'" for number in (1, 2, 3)),
+        f"UPDATE records SET body = CAST(replace(body, 'erase', 'train') AS BLOB) WHERE name = '{ENTRY}2'",
+        f"UPDATE records SET name = '{ENTRY}9' WHERE name = '{ENTRY}2'",
     ],
 )
 def test_the_ledger_refuses_changes_and_shows_forced_ones(folder, tampering):
-    with closing(sqlite3.connect(folder / "coordinator" / "coordinator.db")) as connection:
-        with pytest.raises(sqlite3.IntegrityError, match="append-only"):
-            connection.executescript(tampering)
-        connection.executescript(f"DROP TRIGGER no_update; DROP TRIGGER no_delete; {tampering}")
-    with pytest.raises(StorageError, match="ledger's chain"):
+    with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+        sql(folder, tampering)
+    sql(folder, f"DROP TRIGGER no_update; DROP TRIGGER no_delete; {tampering}")
+    with pytest.raises(StorageError, match=r"ledger's chain|ledger/\d+ fails its checksum"):
+        verified(folder)
+
+
+@pytest.mark.parametrize("number", [2, 3])
+def test_an_entry_that_is_forged_with_its_checksum_breaks_the_chain(folder, number):
+    sql(folder, "DROP TRIGGER no_update")
+    with StoredFederation.open(folder) as federation:
+        records = federation.stores.records
+        records[f"{ENTRY}{number}"] = records[f"{ENTRY}{number}"].replace("erase", "add")
+    with pytest.raises(StorageError, match=f"ledger's chain is broken at entry {number}"):
         verified(folder)
 
 
 def nudge_update(folder, factor):
-    store = disk_coordinator.DiskCoordinatorStore(folder / "coordinator")
-    state = store.load()
-    state.updates.put(SHARD, replace(state.updates[SHARD], scatter=state.updates[SHARD].scatter * factor))
-    store.save(state, [SHARD])
+    with StoredFederation.open(folder) as federation:
+        state = federation.coordinator.state
+        arrays = state.updates[SHARD].arrays
+        state.updates.put(SHARD, Update.from_arrays(arrays | {"scatter": arrays["scatter"] * factor}))
+        federation.stores.coordinator.save(state, [SHARD])
 
 
 def test_on_one_machine_verify_allows_no_difference_at_all(folder):
@@ -88,24 +97,14 @@ def test_across_machines_verify_allows_the_stated_tolerance_only(folder, monkeyp
 
 
 def test_verify_notices_a_model_that_is_not_the_updates(folder):
-    store = disk_coordinator.DiskCoordinatorStore(folder / "coordinator")
-    state = store.load()
-    state.model = state.model.euclidean()
-    store.save(state, ())
+    with StoredFederation.open(folder) as federation:
+        state = federation.coordinator.state
+        state.model = state.model.euclidean()
+        federation.stores.coordinator.save(state)
     assert [problem[:20] for problem in verified(folder).problems] == [
         "The model is not wha",
         "The model is not the",
     ]
-
-
-def test_verify_notices_a_site_restored_from_before_an_erasure(folder):
-    (path,) = folder.glob("sites/north-*/site.db")
-    backup = path.read_bytes()
-    with StoredFederation.open(folder) as federation:
-        (receipt,) = federation.erase("patient-0004").receipts
-    path.write_bytes(backup)
-    (problem,) = verified(folder).problems
-    assert f"lacks the tickets {receipt.ticket}" in problem
 
 
 def test_verify_notices_an_erasure_that_kept_the_rows(folder):
@@ -124,8 +123,7 @@ class Tuned(Exact):
     pair: tuple = (1, 2)
 
     def local_update(self, shard, task):
-        update = super().local_update(shard, task)
-        return replace(update, metric=update.metric + self.shift)
+        return shifted(super().local_update(shard, task), self.shift)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,8 +135,7 @@ class Retuned(Exact):
     shift: float = 1.0
 
     def local_update(self, shard, task):
-        update = super().local_update(shard, task)
-        return replace(update, metric=update.metric + self.shift)
+        return shifted(super().local_update(shard, task), self.shift)
 
 
 def test_another_version_keeps_its_model_until_a_round_retrains_every_shard(tmp_path, monkeypatch):

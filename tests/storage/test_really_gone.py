@@ -9,7 +9,8 @@ import pytest
 from pateraser_fl import Cohort, InputError, ReadOptions, Settings, load_method, read_cohort
 from pateraser_fl.federation.stored import StoredFederation
 from pateraser_fl.storage import database
-from pateraser_fl.storage.database import Database
+from pateraser_fl.storage.database import Database, Records
+from pateraser_fl.storage.disk_site import ERASED_GROUPS
 from tests.cohorts import digest, retrained_digest, small_cohort, without
 from tests.folders import contents, found_in, make_folder, traces_of, value_bytes
 
@@ -58,11 +59,12 @@ def test_an_erased_anchor_leaves_no_key_in_its_shards_memory(tmp_path, falls_sil
 
 
 def test_without_wiping_the_byte_search_still_finds_them(tmp_path, monkeypatch):
-    lax = database._ON_CONNECTING.replace("secure_delete = ON", "secure_delete = OFF")
-    monkeypatch.setattr(database, "_ON_CONNECTING", lax.replace("TRUNCATE", "PERSIST"))
+    lax = database._PRAGMAS.replace("secure_delete = ON", "secure_delete = OFF")
+    monkeypatch.setattr(database, "_PRAGMAS", lax.replace("TRUNCATE", "PERSIST"))
     assert found_in(tmp_path / "f", erased_traces(tmp_path / "f")[0])
 
 
+@pytest.mark.slow
 def test_nothing_is_left_after_many_additions_replacements_and_erasures(tmp_path):
     folder, cohort, chance = tmp_path / "f", small_cohort(150), np.random.default_rng(0)
     settings, traces = make_folder(folder, cohort, shards_per_site=6), set()
@@ -85,10 +87,12 @@ def test_nothing_is_left_after_many_additions_replacements_and_erasures(tmp_path
 
 def test_a_patients_content_never_lies_in_a_b_tree_page(tmp_path):
     """Those are the pages in which SQLite leaves stale copies, whatever `secure_delete` says."""
+    (tmp_path / "test.db").touch()
     store = Database(tmp_path / "test.db")
-    with store.creating():
+    with store.transaction():
+        store.create()
         for size in range(0, 9000, 97):
-            store.put(f"record/{size}", "marked", {"values": np.full(size, ord("m"), np.uint8)})
+            Records(store)[f"record/{size}"] = ["marked", np.full(size, ord("m"), np.uint8)]
     content = store.path.read_bytes()
     pages = [content[start : start + 4096] for start in range(0, len(content), 4096)]
     leaves = [page for page in pages if page[0] == 0x0D]
@@ -106,12 +110,13 @@ def test_a_withdrawn_site_leaves_no_patient_and_no_update(tmp_path):
     assert old and not found_in(folder, old | {one.encode() for one in COHORT.ids[COHORT.sites == "north"]})
 
 
-def test_the_coordinators_file_never_holds_an_id_or_a_key(tmp_path):
+def test_the_coordinators_records_never_hold_an_id_or_a_key(tmp_path):
     settings = make_folder(tmp_path / "f", COHORT)
     with StoredFederation.open(tmp_path / "f") as federation:
         federation.file_erasure(PATIENT)
     needles = [b"patient-", *(key.tobytes() for key in settings.row_keys(COHORT))]
-    assert not found_in(tmp_path / "f" / "coordinator", needles)
+    held = b"".join(_records(tmp_path / "f" / "federation.db", "coordinator/").values())
+    assert b"why_no_model" in held and not any(needle in held for needle in needles)
 
 
 def test_the_remembered_hash_keeps_the_patient_out_and_differs_between_stores(tmp_path):
@@ -122,12 +127,12 @@ def test_the_remembered_hash_keeps_the_patient_out_and_differs_between_stores(tm
             assert federation.add_rows(COHORT).skipped == 1
             with pytest.raises(InputError, match="already erased"):
                 federation.erase(PATIENT)
-            records = federation.stores.open_site("north").database.group("erased")
-        remembered += [int(one) for record in records for one in record.arrays.get("hashes", ())]
+            records = federation.stores.records
+            remembered += [one for group in range(ERASED_GROUPS) for one in records[f"erased/{group}"]]
     assert len(set(remembered)) == 2
 
 
-@pytest.fixture(params=["synthetic", "heart"])
+@pytest.fixture(params=["synthetic", pytest.param("heart", marks=pytest.mark.slow)])
 def large_cohort(request, real_table):
     if request.param == "synthetic":
         return small_cohort(40_000, sites=["north"]), 4
@@ -138,19 +143,19 @@ def test_an_erasure_reads_one_shards_rows_and_writes_a_part_of_them(tmp_path, la
     (cohort, shards), folder, read = large_cohort, tmp_path / "f", []
     settings = Settings(cohort.schema, shards_per_site=shards)
     StoredFederation.init(folder, cohort, settings).close()
-    (path,) = folder.glob("sites/*/site.db")
-    old_bytes, old_records, decode = contents(folder)[path], _row_records(path), Database._decode
-    monkeypatch.setattr(Database, "_decode", lambda *args: read.append(args[1]) or decode(*args))
+    path = folder / "federation.db"
+    old_bytes, old_records, unseal = contents(folder)[path], _records(path, "site/*/rows/"), Database.unseal
+    monkeypatch.setattr(Database, "unseal", lambda *args: read.append(args[1]) or unseal(*args))
     with StoredFederation.open(folder) as federation:
         (shard,) = federation.erase(cohort.ids[7]).contacted
-    own = sorted(name for name in old_records if name.startswith(f"rows/{shard.number}/"))
-    assert [name for name in read if name.startswith("rows/")] == own
-    (changed,) = (name for name, body in _row_records(path).items() if body != old_records[name])
+    own = sorted(name for name in old_records if f"/rows/{shard.number}/" in name)
+    assert sorted(name for name in read if "/rows/" in name) == own
+    (changed,) = (name for name, body in _records(path, "site/*/rows/").items() if body != old_records[name])
     assert changed in own and len(own) > 1
     old, new = (np.frombuffer(one, np.uint8).reshape(-1, 4096) for one in (old_bytes, path.read_bytes()))
     assert (old != new[: len(old)]).any(axis=1).sum() + len(new) - len(old) < len(old) / shards
 
 
-def _row_records(path):
+def _records(path, start):
     with closing(sqlite3.connect(path)) as connection:
-        return dict(connection.execute("SELECT name, body FROM records WHERE name LIKE 'rows/%'"))
+        return dict(connection.execute("SELECT name, body FROM records WHERE name GLOB ?", [f"{start}*"]))

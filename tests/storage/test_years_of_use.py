@@ -2,19 +2,17 @@
 
 import itertools
 import random
-import shutil
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from pateraser_fl import StorageError, load_settings
 from pateraser_fl.cli.main import main
-from pateraser_fl.storage.database import Database
+from pateraser_fl.storage.database import Records
 from tests.cohorts import retrained_digest, small_cohort
-from tests.folders import Command, write_csv
+from tests.folders import Command, lose_rows, write_csv
 
 SITES = ("north", "south", "west")
 PEOPLE = small_cohort(96, SITES)
@@ -31,8 +29,10 @@ SPELLINGS = (
 class Hospitals:
     """`known` is the truth: by patient, "stored" or "erased"; anyone else is absent."""
 
+    failures = 0
+
     def __init__(self, run, seed):
-        self.run, self.chance, self.backups = run, random.Random(seed), {}
+        self.run, self.chance = run, random.Random(seed)
         self.known, self.sites = dict.fromkeys(PEOPLE.ids[:60], "stored"), set(SITES)
         flags = ("--label", "outcome", "--id", "id", "--site", "site", "--shards", 2, "--opt-in")
         run("init", "f", "--data", write_csv("all.csv", self.rows(self.known)), *flags)
@@ -49,17 +49,16 @@ class Hospitals:
         return retrained_digest(self.rows(id_ for id_ in known if known[id_] == "stored"), self.settings)
 
     def attempt(self, words, after, sites=None):
-        """Run a change, often on a disk that fills. It happens whole or not at all, and can be repeated."""
-        with full_disk(self.chance.choice([None, self.chance.randrange(9)])):
+        """Run a change, often on a disk that fills. That changes nothing, and it can be repeated."""
+        before = self.run.json("status", "f")
+        with full_disk(self.chance.choice([None, self.chance.randrange(16)])):
             status = main([*map(str, words)])
         printed = self.run._capsys.readouterr()
         if status:
-            assert "Done" not in printed.out or "Pending" in printed.out
-            now = self.run.json("resume", "f")["model_sha256"]
-            assert now in (self.digest(self.known), self.digest(after)), printed
-            listed = {site["name"] for site in self.run.json("status", "f")["sites"]}
-            if now != self.digest(after) or listed != (sites or listed) or words[0] == "erase":
-                self.run(*words)
+            assert (status, printed.out) == (2, "") and "disk is full" in printed.err
+            assert self.run.json("status", "f") == before
+            self.failures += 1
+            self.run(*words)
         self.known, self.sites = after, sites or self.sites
 
     def erase(self):
@@ -86,78 +85,55 @@ class Hospitals:
         self.attempt([*words, *["--respelled", "same"] * bool(status)], after, set(SITES))
         self.run("opt-in", "f", "--all")
 
-    def withdraw(self, site=None):
+    def without_site(self, site):
+        theirs = set(PEOPLE.ids[PEOPLE.sites == site])
+        return {id_: state for id_, state in self.known.items() if state == "erased" or id_ not in theirs}
+
+    def withdraw(self):
         if len(self.sites) == len(SITES):
-            site = site or self.chance.choice(sorted(self.sites))
-            theirs = set(PEOPLE.ids[PEOPLE.sites == site])
-            after = {
-                id_: state for id_, state in self.known.items() if state == "erased" or id_ not in theirs
-            }
-            self.attempt(["withdraw", "f", site], after, self.sites - {site})
+            site = self.chance.choice(SITES)
+            self.attempt(["withdraw", "f", site], self.without_site(site), self.sites - {site})
 
-    def back_up(self):
-        for place in (Path("f/coordinator"), *Path("f/sites").iterdir()):
-            self.backups[place] = shutil.copytree(place, f"backup-{self.chance.random()}")
-
-    def restore(self):
-        place = self.chance.choice(sorted(place for place in self.backups if place.exists()))
-        newer = shutil.move(place, f"newer-{self.chance.random()}")
-        shutil.copytree(self.backups[place], place)
-        verified = main(["verify", "f"]) == 0
-        self.run._capsys.readouterr()
-        self.check_search()
-        if verified:
-            return  # nothing that matters had changed, as the checks that follow must show
-        self.run.error("export", "f", "--out", "out")
-        if place.name == "coordinator":
-            self.run("resume", "f")
-        elif len(self.sites) == len(SITES) and self.chance.random() < 0.5:
-            site = place.name.split("-")[0]
-            self.run("withdraw", "f", site)
-            theirs = set(PEOPLE.ids[PEOPLE.sites == site])
-            self.known = {id_: own for id_, own in self.known.items() if own == "erased" or id_ not in theirs}
+    def damage(self):
+        if len(self.sites) == len(SITES):
+            site = self.chance.choice(SITES)
+            lose_rows("f", site)
+            assert "NOT VERIFIED" in self.run("verify", "f", status=1)
+            self.run.error("export", "f", "--out", "out")
             self.sites.remove(site)
-        else:
-            shutil.rmtree(place)
-            shutil.move(newer, place)
-
-    def check_search(self):
-        main(["similar", "f", "--data", "query.csv", "--site-name", "north", "-k", "200", "--json"])
-        printed = self.run._capsys.readouterr().out
-        assert not [id_ for id_ in self.having("erased") if f'"{id_}"' in printed]
-        return printed
+            self.known = self.without_site(site)
+            self.run("withdraw", "f", site, "--damaged")
 
     def check(self):
         assert self.run.json("verify", "f")["model_sha256"] == self.digest(self.known)
-        assert self.check_search().count('"distance"') == len(self.having("stored"))
+        found = self.run.json("similar", "f", "--data", "query.csv", "--site-name", "north", "-k", 200)
+        assert sorted(match["id"] for match in found["queries"][0]["matches"]) == self.having("stored")
 
 
 @contextmanager
 def full_disk(after):
-    """Every write transaction fails once that many have succeeded; None for a disk that stays free."""
-    session, count = Database.session, itertools.count()
+    """Every write of a record fails once that many have succeeded; None for a disk that stays free."""
+    put, count = Records.__setitem__, itertools.count()
 
-    @contextmanager
-    def failing(database, *, write=False):
-        outermost = database._connection is None
-        with session(database, write=write) as connection:
-            yield connection
-            if write and outermost and connection.total_changes and next(count) >= after:
-                raise StorageError("The disk is full.")
+    def failing(*arguments):
+        if next(count) >= after:
+            raise StorageError("The disk is full.")
+        put(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
         if after is not None:
-            patch.setattr(Database, "session", failing)
+            patch.setattr(Records, "__setitem__", failing)
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_no_erased_patient_returns_and_every_verdict_is_true(capsys, tmp_path, monkeypatch, seed):
     monkeypatch.chdir(tmp_path)
     write_csv("query.csv", PEOPLE.take(np.array([0])))
     hospitals = Hospitals(Command(capsys), seed)
-    hospitals.back_up()
-    steps = ["erase"] * 5 + ["add"] * 4 + ["restore"] * 4 + ["remove", "withdraw", "back_up"] * 2
+    steps = ["erase"] * 5 + ["add"] * 4 + ["remove", "withdraw", "damage"] * 2
     for step in hospitals.chance.sample(steps, len(steps)):
         getattr(hospitals, step)()
         hospitals.check()
+    assert hospitals.failures

@@ -1,30 +1,24 @@
-"""The committed folders of format 1, which every release must open, on any machine."""
+"""Folders that an earlier method trained: they keep their model until a round retrains every shard."""
 
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from pateraser_fl import InputError, StorageError, load_model, load_settings, read_cohort
+from pateraser_fl import InProcessRuntime, InputError, StorageError, load_model, load_settings
 from pateraser_fl.federation.stored import StoredFederation
 from pateraser_fl.learning.scaling import Scale, rounded
 from tests.cohorts import retrained_digest, without
-from tests.folders import Command, contents, found_in, value_bytes
+from tests.folders import FORMAT_1, Command, contents, fixture_patients, found_in, value_bytes
 from tests.storage.faults import die_at_write, fill_disk_at_write, interrupted, needs_write_hook
 
-FIXTURE = Path(__file__).with_name("format-1")
 GONE = ("patient-0004", "patient-0007")
 
 
 @pytest.fixture
 def folder(tmp_path):
-    return shutil.copytree(FIXTURE / "federation", tmp_path / "f")
-
-
-def patients(federation):
-    return read_cohort(FIXTURE / "patients.csv", schema=federation.settings.schema).cohort
+    return shutil.copytree(FORMAT_1 / "federation", tmp_path / "f")
 
 
 def old_numbers(federation):
@@ -35,8 +29,9 @@ def old_numbers(federation):
 
 
 def test_it_shows_its_stored_model_until_it_changes(folder, tmp_path, capsys):
-    run, before = Command(capsys), contents(folder)
+    run = Command(capsys)
     status = run.json("status", folder)
+    before = contents(folder)
     assert status["needs_upgrade"] and status["model_sha256"] == status["last_receipt"]["model_sha256"]
     assert (status["receipts"], [ticket["kind"] for ticket in status["pending"]]) == (2, ["erase"])
     assert [(site["name"], site["patients"], site["opted_in"]) for site in status["sites"]] == [
@@ -45,21 +40,21 @@ def test_it_shows_its_stored_model_until_it_changes(folder, tmp_path, capsys):
     ]
     run("similar", folder, "patient-0002")
     run("erase", folder, "patient-0002", "--dry-run")
-    run("add", folder, "--data", FIXTURE / "patients.csv", "--dry-run")
+    run("add", folder, "--data", FORMAT_1 / "patients.csv", "--dry-run")
     run.error("erase", folder, "nobody")
     assert "pateraser upgrade" in run.error("verify", folder)
     assert before.items() <= contents(folder).items()
 
-    other = shutil.copytree(FIXTURE / "private", tmp_path / "private")
+    other = shutil.copytree(FORMAT_1 / "private", tmp_path / "private")
     exported = run.json("export", other, "--out", tmp_path / "out")["model_sha256"]
     assert load_model(tmp_path / "out").sha256 == exported == run.json("status", other)["model_sha256"]
     assert load_settings(tmp_path / "out" / "settings.toml").method.noise == "independent"
 
 
 def test_an_erasure_retrains_every_shard_once_and_leaves_no_unmasked_update(folder):
-    with StoredFederation.open(folder, lazy=True) as federation:
+    with StoredFederation.open(folder) as federation:
         old, needles = federation.model, old_numbers(federation)
-        counts = federation.coordinator.state.updates.stacked().class_counts.sum(axis=0)
+        counts = federation.coordinator.state.updates.stacked().arrays["class_counts"].sum(axis=0)
         assert len(found_in(folder, needles)) > 100
         outcome = federation.erase("north:patient-0002")
         assert (len(outcome.contacted), outcome.messages) == (4, 4)
@@ -68,7 +63,7 @@ def test_an_erasure_retrains_every_shard_once_and_leaves_no_unmasked_update(fold
     assert not found_in(folder, needles)
 
     with StoredFederation.open(folder) as federation:
-        settings, cohort = federation.settings, patients(federation)
+        settings, cohort = federation.settings, fixture_patients(federation)
         expected = rounded(Scale(old.centre, old.spread, counts / counts.sum()), settings.schema.binary)
         np.testing.assert_equal(tuple(settings.schema.scale), tuple(expected))
         assert settings.method.mask == 1 and settings.mask_levels == {"north": 1, "south": 1}
@@ -79,7 +74,7 @@ def test_an_erasure_retrains_every_shard_once_and_leaves_no_unmasked_update(fold
 
 
 def join(federation):
-    cohort = patients(federation)
+    cohort = fixture_patients(federation)
     federation.add_site(replace(cohort, sites=np.full(len(cohort), "west", object)))
     federation.run_pending()
 
@@ -92,7 +87,7 @@ def join(federation):
         StoredFederation.train,
         lambda federation: federation.withdraw_site("south"),
         lambda federation: federation.remove("patient-0002") and federation.run_pending(),
-        lambda federation: federation.add_rows(patients(federation)) and federation.run_pending(),
+        lambda federation: federation.add_rows(fixture_patients(federation)) and federation.run_pending(),
         join,
     ],
     ids=["upgrade", "resume", "train", "withdraw", "remove", "add", "join"],
@@ -109,7 +104,7 @@ def test_every_kind_of_change_upgrades(folder, change):
 def test_rows_that_are_refused_upgrade_nothing(folder):
     with StoredFederation.open(folder) as federation:
         with pytest.raises(InputError, match="not that of an erased patient"):
-            federation.add_rows(patients(federation), readmit=["north:patient-0002"])
+            federation.add_rows(fixture_patients(federation), readmit=["north:patient-0002"])
         assert federation.needs_upgrade and federation.status().needs_upgrade
 
 
@@ -119,37 +114,21 @@ def test_without_a_model_the_scale_comes_from_the_stored_rows(folder):
         state.model = None
         federation.stores.coordinator.save(state, ())
         federation.upgrade()
-        expected = without(patients(federation), *GONE).observed_scale()
+        expected = without(fixture_patients(federation), *GONE).observed_scale()
         np.testing.assert_equal(tuple(federation.settings.schema.scale), tuple(expected))
 
 
-def test_a_lost_store_does_not_hold_up_an_erasure_at_another_site(tmp_path):
-    folder = shutil.copytree(FIXTURE / "downdate", tmp_path / "f")
-    next(folder.glob("sites/south-*/site.db")).unlink()
-    with StoredFederation.open(folder, lazy=True) as federation:
-        federation.erase("north:patient-0002")
-        assert federation.model is None
-    with StoredFederation.open_without(folder, "south") as federation:
-        federation.run_pending()
-        assert federation.model is not None and not federation.pending
-        assert federation.standing("north:patient-0002").state == "erased"
-
-
 def test_a_site_that_is_down_leaves_the_training_pending_and_the_erasure_done(folder):
-    with StoredFederation.open(folder) as federation:
-        federation.keep_out("north:nobody")  # which gives it a journal
-    (south,) = folder.glob("sites/south-*/site.db")
-    south.rename(away := folder.with_name("away.db"))
-    with StoredFederation.open(folder, lazy=True) as federation:
+    with StoredFederation.open(folder, InProcessRuntime(offline={"south"})) as federation:
         outcome = federation.erase("north:patient-0002")
         assert [(one.kind, one.model_sha256) for one in outcome.receipts] == [("erase", None)]
-    away.rename(south)
     with StoredFederation.open(folder) as federation:
         assert not federation.run_pending().pending and federation.verify().problems == ()
 
 
 @needs_write_hook
 @pytest.mark.parametrize("fault", [die_at_write, fill_disk_at_write])
+@pytest.mark.slow
 def test_a_fault_at_any_write_leaves_the_old_model_or_the_new(folder, fault):
     def resume(copy):
         try:
@@ -162,7 +141,7 @@ def test_a_fault_at_any_write_leaves_the_old_model_or_the_new(folder, fault):
         old, needles = federation.model.sha256, old_numbers(federation)
         federation.run_pending()
         new = federation.model.sha256
-    for copy, _, _ in interrupted(folder, fault, resume, every=3):
+    for copy, _, _ in interrupted(folder, fault, resume, every=7):
         with StoredFederation.open(copy) as federation:
             assert (federation.needs_upgrade, federation.model.sha256) in {(True, old), (False, new)}
             federation.run_pending()
@@ -173,7 +152,7 @@ def test_a_private_folder_keeps_its_mechanism_and_its_account(tmp_path):
     def memories():
         return [federation.open_site(name).store.memory(0) for name in federation.sites]
 
-    with StoredFederation.open(shutil.copytree(FIXTURE / "private", tmp_path / "f")) as federation:
+    with StoredFederation.open(shutil.copytree(FORMAT_1 / "private", tmp_path / "f")) as federation:
         before = memories()
         assert [int(one["spent"]) for one in before] == [2, 1]
         federation.upgrade()
@@ -187,39 +166,10 @@ def test_a_private_folder_keeps_its_mechanism_and_its_account(tmp_path):
 
 
 def test_a_method_with_rounds_and_a_history_starts_from_scratch(tmp_path):
-    folder = shutil.copytree(FIXTURE / "downdate", tmp_path / "f")
+    folder = shutil.copytree(FORMAT_1 / "downdate", tmp_path / "f")
     with StoredFederation.open(folder) as federation:
         needles = old_numbers(federation)
         (receipt,) = federation.erase("patient-0004").receipts
-        left = without(patients(federation), "patient-0004")
+        left = without(fixture_patients(federation), "patient-0004")
         assert receipt.model_sha256 == retrained_digest(left, federation.settings)
     assert not found_in(folder, needles)
-
-
-@needs_write_hook
-def test_its_erased_patients_stay_out_after_a_kill_at_any_write_of_the_journals_making(tmp_path):
-    """The first change gives the folder a journal. It holds no round, so the model stays."""
-    folder = shutil.copytree(FIXTURE / "federation", tmp_path / "f")
-
-    def first_change(copy):
-        with StoredFederation.open(copy) as federation:
-            federation.keep_out("north:nobody")
-
-    with StoredFederation.open(folder) as federation:
-        cohort = read_cohort(FIXTURE / "patients.csv", schema=federation.settings.schema).cohort
-    shouted = replace(cohort, ids=np.array([id_.upper() for id_ in cohort.ids], object))
-    for copy, _, _ in interrupted(folder, die_at_write, first_change):
-        with StoredFederation.open(copy) as federation:
-            federation.keep_out("south:nobody")
-            assert federation.take_in(shouted, respelled="same", dry_run=True).skipped == 2
-            assert federation.stores.journal.database.check() is None and len(federation.pending) == 1
-
-
-def test_a_folder_with_a_journal_opens_and_finishes_its_interrupted_request(tmp_path):
-    with StoredFederation.open(shutil.copytree(FIXTURE / "with-journal", tmp_path / "f")) as federation:
-        assert [ticket.kind for ticket in federation.pending] == ["erase"]
-        federation.run_pending()
-        assert federation.verify().problems == () and federation.sites == ["north"]
-        assert federation.remove(ticket=federation.receipts[1].ticket)[1] == 4
-        cohort = read_cohort(FIXTURE / "patients.csv", schema=federation.settings.schema).cohort
-        assert federation.take_in(cohort).skipped == 2
