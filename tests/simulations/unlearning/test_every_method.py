@@ -119,7 +119,7 @@ def test_the_server_keeps_nothing_under_a_withdrawn_clients_name(name):
         for name in sorted(CATALOGUE)
     ],
 )
-def test_after_a_receipt_the_row_is_nowhere_at_the_site(tmp_path, name):
+def test_after_a_receipt_the_row_is_nowhere_in_the_folder(tmp_path, name):
     method = quick(name) if name in METHODS else load_method(name)
     if "store" in method.refuses:
         pytest.skip("it is never stored")
@@ -127,12 +127,12 @@ def test_after_a_receipt_the_row_is_nowhere_at_the_site(tmp_path, name):
     cohort = replace(COHORT, schema=replace(COHORT.schema, columns=(*columns, COHORT.schema.columns[3])))
     folder, patient = tmp_path / "f", "patient-0005"
     traces = traces_of(cohort, make_folder(folder, cohort, method=method, shards_per_site=1), patient)
-    assert found_in(folder / "sites", traces) == traces
+    assert found_in(folder, traces) == traces
     with StoredFederation.open(folder) as federation:
         (receipt,) = (
             federation.withdraw_site("b") if name in SITES_ONLY else federation.erase(patient)
         ).receipts
-    assert bool(found_in(folder / "sites", traces)) is (name == "ignore")
+    assert bool(found_in(folder, traces)) is (name == "ignore")
     assert ("keeps the rows" in " ".join(receipt.notes)) is (name == "ignore")
     assert ("history" in " ".join(receipt.notes)) is (name in (*SITES_ONLY, "pga"))
 
