@@ -121,9 +121,13 @@ def pool(updates: Updates, bounds: Bounds) -> Pooled:
     patients = np.maximum(updates.class_counts.sum(axis=1), 1)
     shares, precisions = _expected_precisions(updates, patients, bounds)
 
+    # Centring brings in the noise of the column sums, as far as a shard's classes stray from the schema's.
+    imbalance = counts.outcomes / counts.centring[:, None]
+    cross_variances = np.square(levels[:, None] * np.hypot(noise.cross, imbalance * noise.columns))
+    curved_variances = np.square(levels[:, None] * np.hypot(noise.cross_squares, imbalance * noise.squares))
+
     # Σ H_k M_k, over Σ w_k.
     sent = updates.by_shard(class_differences)
-    cross_variances = np.square(levels[:, None] * noise.cross)
     weights = votes[:, None] * _reliability(_TYPICAL_VARIANCE * precisions, cross_variances)
     squared_weights = np.square(weights)
     totals = np.maximum(_over_shards(weights, precisions), _LEAST_PRECISION)
@@ -160,7 +164,7 @@ def pool(updates: Updates, bounds: Bounds) -> Pooled:
         covariance_noise=float(np.sqrt(np.square(product_weights) @ product_variances)),
         mean_noise=float(np.linalg.norm(product_weights * levels) * noise.columns),
         curvatures=np.einsum("kc,kcq->qc", weights, curved) / totals,
-        curvature_noise=np.square(levels) @ squared_weights * np.square(noise.cross_squares) / squared_totals,
+        curvature_noise=_over_shards(squared_weights, curved_variances) / squared_totals,
         mean_slopes=np.einsum("kc,kmc->mc", weights * patients[:, None], updates.metric) / totals,
     )
 
