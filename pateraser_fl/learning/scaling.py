@@ -127,57 +127,51 @@ def local_scaling(features: Floats, binary: Bools) -> Summary:
     A constant column has that value and spread 0, and an empty one has 0 and 0.
     """
     summary = np.zeros((3, features.shape[1]))
-    if len(features) and binary.any():
-        summary[:, binary] = _binary_summary(features, binary)
-    if len(features) and not binary.all():
+    if len(features):
+        summary[:, binary] = _binary_summary(features[:, binary])
         summary[:, ~binary] = _numeric_summary(np.ascontiguousarray(features.T[~binary]))
     return Summary(*summary)
 
 
-def _binary_summary(features: Floats, binary: Bools) -> Summary:
-    with np.errstate(over="ignore", invalid="ignore"):  # in the other columns
-        ones = (np.ones(len(features)) @ features)[binary]
-    observed, gaps = np.full(len(ones), float(len(features))), ~((ones >= 0) & (ones <= len(features)))
-    if gaps.any():
-        columns = features.T[np.flatnonzero(binary)[gaps]]
-        observed[gaps], ones[gaps] = (columns == columns).sum(axis=1), (columns == 1).sum(axis=1)
-    return Summary(
-        observed, ones / np.maximum(observed, 1), np.where((ones > 0) & (ones < observed), BINARY_SPREAD, 0.0)
-    )
+def _binary_summary(columns: Floats) -> Summary:
+    observed = np.count_nonzero(~np.isnan(columns), axis=0).astype(np.float64)
+    ones = np.count_nonzero(columns == 1, axis=0)
+    varies = (ones > 0) & (ones < observed)
+    return Summary(observed, ones / np.maximum(observed, 1), BINARY_SPREAD * varies)
 
 
 def _numeric_summary(columns: Floats) -> Summary:
     """Overwrites the (q, n) columns."""
     columns.sort(axis=1)
-    missing = np.isnan(columns) if np.isnan(columns[:, -1]).any() else None
+    missing = np.isnan(columns)
+    observed = np.count_nonzero(~missing, axis=1)
+    columns[missing] = 0
+    each = np.arange(len(columns))
+    last = np.maximum(observed - 1, 0)
+    least = columns[each, 0]
+    most = columns[each, last]
 
-    def zero_missing() -> None:
-        if missing is not None:
-            np.copyto(columns, 0.0, where=missing)
-
-    observed = np.full(len(columns), columns.shape[1]) - (0 if missing is None else missing.sum(axis=1))
-    zero_missing()
-    last, each = np.maximum(observed - 1, 0), np.arange(len(columns))
-    least, most = columns[:, 0].copy(), columns[each, last]
-
+    # The two percentiles, in halves so that no difference overflows.
     position = np.array([[TAIL], [1 - TAIL]]) * last
     below = position.astype(np.int64)
-    under, over = columns[each, below], columns[each, np.minimum(below + 1, last)]
-    low, high = 2 * (under / 2 + (position - below) * (over / 2 - under / 2))
-    whole = low == high
-    low, high = np.where(whole, least, low), np.where(whole, most, high)
-    columns.clip(low[:, None], high[:, None], out=columns)
+    under = columns[each, below] / 2
+    over = columns[each, np.minimum(below + 1, last)] / 2
+    bounds = 2 * (under + (position - below) * (over - under))
+    bounds = np.where(bounds[0] == bounds[1], [least, most], bounds)
+    columns.clip(*bounds[:, :, None], out=columns)
 
     # Working in a power of two near the column's size is exact, and keeps squares from overflowing.
-    unit = np.ldexp(1.0, np.maximum(np.frexp(np.maximum(np.abs(low), np.abs(high)))[1] - 1, -1022))
+    _, exponent = np.frexp(np.abs(bounds).max(axis=0))
+    unit = np.ldexp(1.0, np.maximum(exponent - 1, -1022))
     columns *= (1 / unit)[:, None]
-    zero_missing()
+    columns[missing] = 0
     mean = columns.sum(axis=1) / (last + 1)
     columns -= mean[:, None]
-    zero_missing()
+    columns[missing] = 0
     deviation = np.sqrt(np.square(columns, out=columns).sum(axis=1) / (last + 1))
     with np.errstate(over="ignore"):
-        centre, spread = (mean * unit).clip(least, most), np.minimum(deviation * unit, _LARGEST)
+        centre = (mean * unit).clip(least, most)
+        spread = np.minimum(deviation * unit, _LARGEST)
     return Summary(observed.astype(np.float64), centre, np.where(least < most, spread, 0.0))
 
 
@@ -189,7 +183,9 @@ def pooled_scaling(
     Medians weighted by count keep one site's outliers or wrong units out of the result.
     """
     centre, spread = np.zeros((2, len(binary)))
-    counts, own, numeric = observed.T[~binary], centres.T[~binary], ~binary
+    numeric = ~binary
+    counts = observed.T[numeric]
+    own = centres.T[numeric]
     centre[numeric] = _weighted_median(own, counts)
     with np.errstate(over="ignore"):
         reach = np.minimum(np.hypot(spreads.T[numeric], own - centre[numeric, None]), _LARGEST)
@@ -198,7 +194,8 @@ def pooled_scaling(
     with np.errstate(over="ignore", invalid="ignore"):  # in the other columns
         ones = np.einsum("kd,kd->d", observed, centres)
     mean = (ones / np.maximum(np.ones(len(observed)) @ observed, 1))[binary]
-    centre[binary], spread[binary] = mean, BINARY_SPREAD * ((mean > 0) & (mean < 1))
+    centre[binary] = mean
+    spread[binary] = BINARY_SPREAD * ((mean > 0) & (mean < 1))
     return centre, spread
 
 

@@ -53,7 +53,8 @@ def has_enough_rows(profiles: Profiles) -> Bools:
 
 def outcome_rates(profiles: Profiles) -> list[Finding]:
     """The groups in which the odds of a class are far from the usual ones."""
-    counts, found = profiles.class_counts, []
+    counts = profiles.class_counts
+    found = []
     rows = counts.sum(axis=1)
     classes = range(counts.shape[1])[-profiles.precision.shape[1] :]
     for number in classes:
@@ -71,13 +72,15 @@ def outcome_rates(profiles: Profiles) -> list[Finding]:
 
 def scales(profiles: Profiles, numeric: Bools) -> list[Finding]:
     """The groups in which a measurement has another centre or spread, as it has in other units."""
-    found, tests = [], 2 * int(numeric.sum())
+    found = []
+    tests = 2 * int(numeric.sum())
     for column in np.flatnonzero(numeric).tolist():
         known = np.flatnonzero(profiles.observed[:, column] >= FEWEST_ROWS / 2)
-        rows, centre, spread = (
-            one[known, column] for one in (profiles.observed, profiles.centre, profiles.spread)
-        )
-        if len(known) < 2 or not (varies := np.flatnonzero(spread > 0)).size:
+        rows = profiles.observed[known, column]
+        centre = profiles.centre[known, column]
+        spread = profiles.spread[known, column]
+        varies = np.flatnonzero(spread > 0)
+        if len(known) < 2 or not len(varies):
             continue
         usual_spread = _usual(spread, rows)
         unit = _median(spread[varies], rows[varies])
@@ -107,7 +110,8 @@ def directions(profiles: Profiles) -> list[Finding] | None:
     A bad group also spoils what the others are compared with, so the worst is set aside, and the rest are
     judged again. Of two groups that disagree, both are named.
     """
-    trusted, found = np.ones(len(profiles.precision), bool), list[Finding]()
+    trusted = np.ones(len(profiles.precision), bool)
+    found: list[Finding] = []
     z = _z(profiles.precision.size)
     while trusted.sum() > 1:
         own, error, usual = _separations(profiles, trusted)
@@ -119,10 +123,12 @@ def directions(profiles: Profiles) -> list[Finding] | None:
             break
         # Where a bad group cancels the others, `usual` is small, and so is a good group's shortfall.
         shortfall = np.where(failing, usual - np.maximum(own, -usual), 0.0)
-        for at in (
-            np.flatnonzero(failing.any(axis=1)) if trusted.sum() == 2 else [shortfall.max(axis=1).argmax()]
-        ):
-            number, trusted[at] = int(shortfall[at].argmax()), False
+        suspects = np.flatnonzero(failing.any(axis=1))
+        if trusted.sum() > 2:
+            suspects = shortfall.max(axis=1).argmax(keepdims=True)
+        trusted[suspects] = False
+        for at in suspects:
+            number = int(shortfall[at].argmax())
             opposed = own[at, number] + 2 * error[at, number] < 0
             shown = own[at, number] if opposed else max(own[at, number], 0.0)
             found.append(Finding(int(at), "direction", number, (shown,), (usual[at, number],)))
@@ -162,7 +168,8 @@ def _far(
 ) -> tuple[Ints, Floats]:
     """The positions of the values that stand out, and the usual value that each was compared with."""
     usual = _usual(values, rows)
-    gaps, scatter = np.abs(values - usual), 0.0
+    gaps = np.abs(values - usual)
+    scatter = 0.0
     if len(values) == 2:
         errors = np.hypot(errors, errors[::-1])
     else:
