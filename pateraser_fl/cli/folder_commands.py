@@ -44,7 +44,11 @@ class _FolderPatients(PatientCommands):
         with open_folder(args) as federation, federation.transaction():
             yield federation
 
-    def read_rows(self, args: Namespace, federation: Federation) -> tuple[Cohort, dict[str, Any]]:
+    def read_rows(
+        self,
+        args: Namespace,
+        federation: Federation,
+    ) -> tuple[Cohort, dict[str, Any]]:
         settings = federation.settings
         sites = federation.sites
         site = args.site_name
@@ -61,7 +65,11 @@ class _FolderPatients(PatientCommands):
         return cohort, {"outside_scale": args.outside_scale}
 
     def complete(
-        self, output: Output, federation: Any, ticket: Ticket | None, patients: Sequence[PatientRef] = ()
+        self,
+        output: Output,
+        federation: Any,
+        ticket: Ticket | None,
+        patients: Sequence[PatientRef] = (),
     ) -> None:
         flags = vars(output.args)
         waits = flags.get("defer") or flags.get("dry_run")

@@ -36,11 +36,19 @@ class _HospitalPatients(PatientCommands):
         self._folder = _open(args)
         return self._folder.filing()
 
-    def read_rows(self, args: Namespace, federation: Federation) -> tuple[Cohort, dict[str, Any]]:
+    def read_rows(
+        self,
+        args: Namespace,
+        federation: Federation,
+    ) -> tuple[Cohort, dict[str, Any]]:
         return _read(args, federation.settings.schema, self._folder.name).cohort, {}
 
     def complete(
-        self, output: Output, federation: Any, ticket: Ticket | None, patients: Sequence[PatientRef] = ()
+        self,
+        output: Output,
+        federation: Any,
+        ticket: Ticket | None,
+        patients: Sequence[PatientRef] = (),
     ) -> None:
         notices = [Notice(ticket.shards, ticket.id)] if ticket and ticket.shards else []
         if patients:

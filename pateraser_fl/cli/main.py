@@ -41,7 +41,12 @@ def build_parser() -> Parser:
 def _adder(commands: Commands, group: str, wait: bool = False) -> _AddCommand:
     """Command NAME runs the function NAME in GROUP_commands. That is imported late, so `--help` is quick."""
 
-    def add(name: str, summary: str, function: str = "", json: bool = True) -> argparse.ArgumentParser:
+    def add(
+        name: str,
+        summary: str,
+        function: str = "",
+        json: bool = True,
+    ) -> argparse.ArgumentParser:
         def run(args: argparse.Namespace) -> Any:
             return pkgutil.resolve_name(f"pateraser_fl.cli.{group}_commands:{function or name}")(args)
 

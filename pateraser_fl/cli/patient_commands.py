@@ -37,12 +37,20 @@ class PatientCommands(ABC):
         """The federation, for a block that is one transaction."""
 
     @abstractmethod
-    def read_rows(self, args: Namespace, federation: Federation) -> tuple[Cohort, dict[str, Any]]:
+    def read_rows(
+        self,
+        args: Namespace,
+        federation: Federation,
+    ) -> tuple[Cohort, dict[str, Any]]:
         """The rows to add, and further options of `take_in`."""
 
     @abstractmethod
     def complete(
-        self, output: Output, federation: Any, ticket: Ticket | None, patients: Sequence[PatientRef] = ()
+        self,
+        output: Output,
+        federation: Any,
+        ticket: Ticket | None,
+        patients: Sequence[PatientRef] = (),
     ) -> None:
         """Carry out a new request, or say who must. `patients` are those that an erasure named."""
 

@@ -146,7 +146,11 @@ def _new_rows(args: Namespace, federation: StoredFederation) -> Encoded:
     return rows
 
 
-def _finish(output: Output, answer: Search | Prediction, records: list[dict[str, Any]]) -> int:
+def _finish(
+    output: Output,
+    answer: Search | Prediction,
+    records: list[dict[str, Any]],
+) -> int:
     """Write the records for `--out`, and report the sites that took part. It fails if one of them did."""
     failed = {str(shard): reason for shard, reason in answer.failed.items()}
     warn([f"Shard {shard} was not searched: {reason}." for shard, reason in failed.items()])

@@ -79,12 +79,15 @@ def _hold_round(
     for shard, progress in outcome.progress.items():
         catch_up(coordinator, shard, progress)
     checks = folder.checks()
-    behind = {shard: link.nodes[shard] for shard, cause in outcome.causes.items() if cause == Cause.BEHIND}
+    behind = {}
+    disowned = []
+    for shard, cause in outcome.causes.items():
+        if cause == Cause.BEHIND:
+            behind[shard] = link.nodes[shard]
+        elif cause == Cause.NOT_FILED:  # the refusal names the ticket that the node does not know
+            disowned += [one.id for one in outcome.pending if one.id in outcome.failed[shard]]
     if behind:
         checks = checks.after_asking(coordinator, replace(link, nodes=behind), everyone=False)
-    # Such a refusal names the ticket that the node does not know.
-    refusals = [outcome.failed[shard] for shard, cause in outcome.causes.items() if cause == Cause.NOT_FILED]
-    disowned = [one.id for one in outcome.pending if any(one.id in refusal for refusal in refusals)]
     folder.save_checks(replace(checks, disowned=disowned))
     return outcome.receipts
 

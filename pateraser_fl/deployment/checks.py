@@ -31,7 +31,13 @@ class StoreChecks:
     awaited: list[str] = field(default_factory=list)
     disowned: list[str] = field(default_factory=list)
 
-    def after_asking(self, coordinator: Coordinator, link: Link, *, everyone: bool = True) -> "StoreChecks":
+    def after_asking(
+        self,
+        coordinator: Coordinator,
+        link: Link,
+        *,
+        everyone: bool = True,
+    ) -> "StoreChecks":
         """Ask the link's nodes for their tickets, and file again what either side has lost."""
         completed = coordinator.state.completed()
         headers = [

@@ -54,7 +54,13 @@ class CoordinatorFolder(Folder):
                 raise InputError("The proxy and the SuperLink cannot share a port; give another port to one.")
 
     @classmethod
-    def create(cls, path: Path, settings: Settings, port: int, address: Address | None = None) -> Self:
+    def create(
+        cls,
+        path: Path,
+        settings: Settings,
+        port: int,
+        address: Address | None = None,
+    ) -> Self:
         """Without an `address`, only nodes on this machine can connect."""
         settings = replace(public_settings(settings), mask_levels={})  # each hospital fixes its own
         require_deployable(settings)

@@ -19,7 +19,12 @@ CONNECTION = "connection.toml"
 class Folder:
     """A `database` with the certificates, logs and Flower files beside it, for that `role`'s commands."""
 
-    def __init__(self, path: str | os.PathLike[str], role: str, database: str) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        role: str,
+        database: str,
+    ) -> None:
         self.path = Path(path).absolute()
         if not (self.path / database).exists():
             raise InputError(

@@ -110,7 +110,8 @@ class HospitalFolder(Folder):
             with creating_store(path / _DATABASE, settings) as stores:
                 store = stores.create_site(name, settings)
                 _make_secret(store)
-                Site(name, store, settings, settings.task()).set_up(settings.select_by_store(cohort)[name])
+                site = Site(name, store, settings, settings.task())
+                site.set_up(settings.select_by_store(cohort)[name])
                 stores.enlist({name: store})
         return cls(path)
 
@@ -148,7 +149,8 @@ class HospitalFolder(Folder):
         """The requests that the coordinator has not had carried out yet, oldest first."""
         shards: dict[tuple[Kind, str], list[ShardId]] = {}
         for request in sorted(self.store.requests(), key=lambda one: (one.filed, one.shard)):
-            shards.setdefault((request.kind, request.ticket), []).append(ShardId(self.name, request.shard))
+            named = shards.setdefault((request.kind, request.ticket), [])
+            named.append(ShardId(self.name, request.shard))
         return {Notice(tuple(named), ticket): kind for (kind, ticket), named in shards.items()}
 
     def open_erasures(self, patients: Sequence[PatientRef]) -> list[Notice]:

@@ -88,7 +88,11 @@ def require_deployable(settings: Settings) -> None:
 
 
 @contextmanager
-def read_table(path: Path, kinds: Mapping[str, Any], meant: str) -> Iterator[dict[str, Any]]:
+def read_table(
+    path: Path,
+    kinds: Mapping[str, Any],
+    meant: str,
+) -> Iterator[dict[str, Any]]:
     """A TOML file with those keys and perhaps a `format`. An error, also in the block, names the file."""
     table = read_toml(path)
     try:

@@ -25,7 +25,13 @@ class ProcessError(PatEraserError):
 class Process:
     """A program whose output goes to a file. It has its own session, so Ctrl-C reaches only its parent."""
 
-    def __init__(self, name: str, command: Sequence[str], environment: Mapping[str, str], log: Path) -> None:
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        log: Path,
+    ) -> None:
         self.name = name
         self.log = log
         log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

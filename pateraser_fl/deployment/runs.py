@@ -18,7 +18,12 @@ from pateraser_fl.storage.files import locked
 _NOT_RUNNING = "the SuperLink is not running"
 
 
-def run_pending(folder: CoordinatorFolder, limits: RoundLimits, *, check: bool = False) -> dict[str, str]:
+def run_pending(
+    folder: CoordinatorFolder,
+    limits: RoundLimits,
+    *,
+    check: bool = False,
+) -> dict[str, str]:
     """One run for all that is pending. The folder's store then shows what is done.
 
     With `check`, it first compares every store with the coordinator's, and returns as `check_stores` does.
@@ -44,7 +49,11 @@ def run_pending(folder: CoordinatorFolder, limits: RoundLimits, *, check: bool =
     return _unchecked_since(folder, count) if check else {}
 
 
-def check_stores(folder: CoordinatorFolder, limits: RoundLimits, queue: float = 0) -> dict[str, str]:
+def check_stores(
+    folder: CoordinatorFolder,
+    limits: RoundLimits,
+    queue: float = 0,
+) -> dict[str, str]:
     """Compare every store with the coordinator's, after at most `queue` seconds behind another command.
 
     Returns why, for each shard that could not be asked. `folder.checks()` then has what the others said.

@@ -85,7 +85,12 @@ class Coordinator:
         self._caveats = settings.method.caveats
 
     def file(
-        self, ticket: str, kind: Kind, shards: Iterable[ShardId], filed: float | None = None, **facts: Any
+        self,
+        ticket: str,
+        kind: Kind,
+        shards: Iterable[ShardId],
+        filed: float | None = None,
+        **facts: Any,
     ) -> Ticket:
         """Note that those shards must send a new update; see `CoordinatorState.file`."""
         named = set(shards)
@@ -177,7 +182,11 @@ class Coordinator:
         )
 
     def evaluate(
-        self, link: Link, model: Model, sites: Sequence[str], max_queries: int | None = None
+        self,
+        link: Link,
+        model: Model,
+        sites: Sequence[str],
+        max_queries: int | None = None,
     ) -> dict[str, Scores | None]:
         """Each site's scores on its own held-out patients. A site that does not answer is absent."""
         if not self.settings.simulated:
@@ -201,7 +210,10 @@ class Coordinator:
         self._store.save(self.state, shards)
 
     def _learn(
-        self, due: list[Ticket], traffic: Traffic, completed: Mapping[ShardId, tuple[str, ...]]
+        self,
+        due: list[Ticket],
+        traffic: Traffic,
+        completed: Mapping[ShardId, tuple[str, ...]],
     ) -> list[Model]:
         """Run the method's rounds, once for each ticket. Returns the models that they traced."""
         state = self.state

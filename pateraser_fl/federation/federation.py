@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -138,7 +139,7 @@ class Federation:
     @property
     def silent_shards(self) -> list[ShardId]:
         """The shards that answered without an update, having too few patients."""
-        return sorted(shard for shard, update in self.coordinator.state.updates.items() if update is None)
+        return self.coordinator.state.silent_shards
 
     @property
     def pending(self) -> list[Ticket]:
@@ -177,7 +178,12 @@ class Federation:
         self.require_model()
         return outcome
 
-    def run_pending(self, tickets: Collection[str] | None = None, *, leave_out: bool = False) -> Round:
+    def run_pending(
+        self,
+        tickets: Collection[str] | None = None,
+        *,
+        leave_out: bool = False,
+    ) -> Round:
         """One round for the pending requests.
 
         Args:
@@ -204,8 +210,10 @@ class Federation:
     def file_erasure(self, *patients: PatientRef) -> Ticket:
         """File one request, for one patient or many. If any id is wrong, nothing is filed."""
         self.settings.require("erase")
-        places = self.locate(*patients)
-        return self._file("erase", {name: self.open_site(name).plan_erasure(places[name]) for name in places})
+        changes = {}
+        for name, found in self.locate(*patients).items():
+            changes[name] = self.open_site(name).plan_erasure(found)
+        return self._file("erase", changes)
 
     def locate(self, *patients: PatientRef, distinct: bool = False) -> Places:
         """Those patients' keys, by site and slot. If they must be `distinct`, naming one twice is refused."""
@@ -266,16 +274,21 @@ class Federation:
             if known.state == "stored":
                 spelled = "" if known.exact else f" under the id {known.stored_as!r}"
                 raise InputError(f"Patient {str(given)!r} has rows{spelled}; erase them the usual way.")
+        by_site = defaultdict(list)
+        for site, id_ in placed:
+            by_site[site].append(id_)
         with self.transaction():
-            for site in {patient.site for patient in placed}:
-                keys = erasure_keys(
-                    settings, [patient.id for patient in placed if patient.site == site], site
-                )
+            for site, ids in by_site.items():
+                keys = erasure_keys(settings, ids, site)
                 name = ANYWHERE if settings.shared_ids else settings.store_name(site)
                 self.stores.open_site(name).set_erased(keys, True)
                 self._erasures_repeated(site)
 
-    def remove(self, *patients: PatientRef, ticket: str | None = None) -> tuple[Ticket, int]:
+    def remove(
+        self,
+        *patients: PatientRef,
+        ticket: str | None = None,
+    ) -> tuple[Ticket, int]:
         """Take out bad rows: those patients', or those that the addition with that `ticket` brought.
 
         Unlike an erasure, this keeps nobody out, so corrected rows can be added again. Rows that the bad ones
@@ -417,7 +430,10 @@ class Federation:
         return self._join(Site.held_out_rows)
 
     def evaluate_sites(
-        self, model: Model | None = None, sites: Sequence[str] | None = None, max_queries: int | None = None
+        self,
+        model: Model | None = None,
+        sites: Sequence[str] | None = None,
+        max_queries: int | None = None,
     ) -> dict[str, Scores | None]:
         """A Flower `evaluate` round: each site scores a model on its own patients and returns only scores.
 
@@ -452,7 +468,11 @@ class Federation:
         return self.__dict__ | {"_link": None}  # a copy connects anew
 
     def _file(
-        self, kind: Kind, changes: Mapping[str, SiteChange], name: str = "", notes: tuple[str, ...] = ()
+        self,
+        kind: Kind,
+        changes: Mapping[str, SiteChange],
+        name: str = "",
+        notes: tuple[str, ...] = (),
     ) -> Ticket:
         shards = [shard for site, change in changes.items() for shard in change.shards(site)]
         with self.transaction():

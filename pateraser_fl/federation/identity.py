@@ -32,12 +32,22 @@ class ErasedIds:
     open_site: SiteOpener
     origin: str
 
-    def among(self, ids: Iterable[str], *, loosely: bool = False) -> set[str]:
+    def among(
+        self,
+        ids: Iterable[str],
+        *,
+        loosely: bool = False,
+    ) -> set[str]:
         """Those of the ids that are an erased patient's."""
         owners, keys = self._spelled(ids, loosely)
         return set(owners[self._listed(keys)])
 
-    def pending(self, ids: Iterable[str], *, loosely: bool = False) -> set[str]:
+    def pending(
+        self,
+        ids: Iterable[str],
+        *,
+        loosely: bool = False,
+    ) -> set[str]:
         """Those whose erasure is filed, and has not reached the client."""
         sites = self.open_site.holding(self.origin)
         filed = {key for site in sites for key in site.being_erased().tolist()}
@@ -51,7 +61,11 @@ class ErasedIds:
         for store in self.open_site.erased_lists(self.origin):
             store.set_erased(keys, False)
 
-    def _spelled(self, ids: Iterable[str], loosely: bool) -> tuple[np.ndarray, Keys]:
+    def _spelled(
+        self,
+        ids: Iterable[str],
+        loosely: bool,
+    ) -> tuple[np.ndarray, Keys]:
         """The key of each spelling to try, with the id that it stands for.
 
         The first release kept only the hash of an id as it was written, so likely spellings are tried too.

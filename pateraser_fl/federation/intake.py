@@ -130,7 +130,13 @@ class Intake:
                 screening.readmit(ids)
 
 
-def at_known_sites(cohort: Cohort, present: list[str], former: Iterable[str], *, join: bool) -> Cohort:
+def at_known_sites(
+    cohort: Cohort,
+    present: list[str],
+    former: Iterable[str],
+    *,
+    join: bool,
+) -> Cohort:
     """The cohort with each site spelled as it is or was in the federation, whatever its case.
 
     An unknown site is refused unless it may `join`: a misspelt name would bring its erased patients back.
@@ -190,7 +196,11 @@ def _named_patients(
     return named
 
 
-def _as_exported(named: set[Patient], origin: str, ids: list[str]) -> dict[str, Patient]:
+def _as_exported(
+    named: set[Patient],
+    origin: str,
+    ids: list[str],
+) -> dict[str, Patient]:
     """How the export spells each patient named at that site: as named if it can, or else loosely."""
     here = {patient.id: patient for patient in named if patient.site == origin}
     found = {id_: here.pop(id_) for id_ in here.keys() & ids}

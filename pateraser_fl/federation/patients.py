@@ -49,7 +49,12 @@ class Standing(NamedTuple):
     stores: tuple[str, ...] = ()
 
 
-def locate(patients: Sequence[PatientRef], open_site: SiteOpener, *, distinct: bool = False) -> Places:
+def locate(
+    patients: Sequence[PatientRef],
+    open_site: SiteOpener,
+    *,
+    distinct: bool = False,
+) -> Places:
     """Where those patients' rows are. Raises `InputError` if one is unknown, erased or ambiguous.
 
     A patient who is named twice counts once, or is refused if they must be `distinct`.
@@ -74,7 +79,7 @@ def find(patients: Sequence[PatientRef], open_site: SiteOpener) -> tuple[Places,
 
     The first search is the quick one: `SITE:ID` reads only that site's store.
     """
-    places: Places = {}
+    parts: dict[str, dict[int, list[Keys]]] = {}
     found: dict[PatientRef, Patient] = {}
     for thorough in (False, True):
         missing = [patient for patient in patients if patient not in found]
@@ -85,15 +90,19 @@ def find(patients: Sequence[PatientRef], open_site: SiteOpener) -> tuple[Places,
                 if site.n_shards not in candidates:
                     candidates[site.n_shards] = site.candidates(keys)
                 for slot, at in site.find(keys, candidates[site.n_shards]).items():
-                    slots = places.setdefault(site.name, {})
-                    slots[slot] = np.concatenate([slots[slot], keys[at]]) if slot in slots else keys[at]
-                    for id_, reference in map(spellings.__getitem__, at.tolist()):
+                    slots = parts.setdefault(site.name, {})
+                    slots.setdefault(slot, []).append(keys[at])
+                    for position in at.tolist():
+                        id_, reference = spellings[position]
                         patient = Patient(origin, clean_id(id_))
                         if found.setdefault(reference, patient) != patient:
                             raise InputError(
                                 f"Id {str(reference)!r} names more than one patient; write SITE:ID, or set "
                                 "up with --shared-ids if an id is the same patient at every site."
                             )
+    places = {}
+    for name, slots in parts.items():
+        places[name] = {slot: np.concatenate(keys) for slot, keys in slots.items()}
     return places, found
 
 
@@ -144,7 +153,11 @@ def resolved(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[Pati
     return meant
 
 
-def at_sites(patients: Sequence[PatientRef], settings: Settings, likely: Sequence[str]) -> list[Patient]:
+def at_sites(
+    patients: Sequence[PatientRef],
+    settings: Settings,
+    likely: Sequence[str],
+) -> list[Patient]:
     """References to patients who may have no rows, each with its site, which may have withdrawn.
 
     A bare id is at the one `likely` site.
@@ -205,11 +218,16 @@ def _with_site(patient: PatientRef) -> list[Patient]:
     readings = []
     for cut in range(1, len(parts)):
         site = ":".join(parts[:cut])
-        readings += [Patient(spelling, ":".join(parts[cut:])) for spelling in {site, tidy(site)}]
+        id_ = ":".join(parts[cut:])
+        readings += [Patient(spelling, id_) for spelling in {site, tidy(site)}]
     return readings
 
 
-def _like(ids: Iterable[str], origin: str, open_site: SiteOpener) -> list[str]:
+def _like(
+    ids: Iterable[str],
+    origin: str,
+    open_site: SiteOpener,
+) -> list[str]:
     forms = set(map(loose_id, ids))
     return [id_ for site in open_site.holding(origin) for id_ in site.ids_like(forms, origin)]
 

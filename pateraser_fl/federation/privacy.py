@@ -87,12 +87,16 @@ def require_few_sites(
         )
 
 
-def ended_accounts(method: Method, state: CoordinatorState, receipts: Iterable[Receipt]) -> list[ShardId]:
+def ended_accounts(
+    method: Method,
+    state: CoordinatorState,
+    receipts: Iterable[Receipt],
+) -> list[ShardId]:
     """The shards that carried out those requests and may send no more updates."""
     if not isinstance(method, Private):
         return []
-    shards = {shard for receipt in receipts for shard in receipt.shards}
-    return sorted(shard for shard in shards if shard in state.updates and state.updates[shard] is None)
+    asked = {shard for receipt in receipts for shard in receipt.shards}
+    return sorted(asked.intersection(state.silent_shards))
 
 
 def account_notices(method: Method, updates: Mapping[ShardId, Update | None]) -> list[str]:
@@ -131,9 +135,8 @@ def _protecting(settings: Settings) -> Private | None:
 
 
 def _withdrawn_sites(state: CoordinatorState) -> set[str]:
-    asked = [receipt.shards for receipt in state.receipts]
-    asked += [ticket.shards for ticket in state.tickets.values()]
-    return {shard.site for shards in asked for shard in shards} - {shard.site for shard in state.shards}
+    ever = {shard.site for ticket in state.history() for shard in ticket.shards}
+    return ever - {shard.site for shard in state.shards}
 
 
 def _has_held(site: Site, keys: Keys) -> Bools:

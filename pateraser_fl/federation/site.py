@@ -87,7 +87,11 @@ class Site:
         slots = self.slots_by_hash(keys)
         return {slot: (slots == slot).nonzero()[0] for slot in sorted(set(slots.tolist()))}
 
-    def find(self, keys: Keys, candidates: Mapping[int, Ints] | None = None) -> dict[int, Ints]:
+    def find(
+        self,
+        keys: Keys,
+        candidates: Mapping[int, Ints] | None = None,
+    ) -> dict[int, Ints]:
         """The `candidates` that are really there. Patients whose erasure is filed are not found."""
         found = {}
         for slot, at in (candidates or self.candidates(keys)).items():
@@ -106,7 +110,8 @@ class Site:
         """The id of each stored row whose patient could be from that site."""
         ids = []
         for rows in (self.training_rows(), self.held_out_rows()):
-            ids += (rows.ids if self.settings.shared_ids else rows.ids[rows.sites == origin]).tolist()
+            own = (rows.sites == origin) | self.settings.shared_ids
+            ids += rows.ids[own].tolist()
         return ids
 
     def plan_erasure(self, found: Mapping[int, Keys]) -> SiteChange:
@@ -117,7 +122,8 @@ class Site:
             at = rows.keys.searchsorted(keys)
             origins = rows.sites[at]
             for origin in set(origins):
-                erased.append(erasure_keys(self.settings, rows.ids[at[origins == origin]], origin))
+                ids = rows.ids[at[origins == origin]]
+                erased.append(erasure_keys(self.settings, ids, origin))
         return SiteChange(erasing=found, erased=np.concatenate(erased))
 
     def plan_addition(self, rows: Rows, replace_known: bool) -> tuple[SiteChange, Rows]:
@@ -175,7 +181,12 @@ class Site:
         """The patients whose erasure is filed but has not reached the client."""
         return np.concatenate([NOBODY, *(request.keys for request in self.store.requests(shard))])
 
-    def train(self, number: int, tickets: Collection[str], completed: Collection[str] = ()) -> Update | None:
+    def train(
+        self,
+        number: int,
+        tickets: Collection[str],
+        completed: Collection[str] = (),
+    ) -> Update | None:
         """Carry out those tickets and train the shard from scratch. A repeated ticket changes nothing.
 
         A `completed` ticket that is open here was undone by a restored backup, and is carried out again.
@@ -193,9 +204,13 @@ class Site:
                 shard = replace(shard, occasion="repeat")
             elif undone:
                 shard = replace(shard, occasion="restored")
-            gone = shard.rows.belongs_to(np.concatenate([NOBODY, *map(requests.__getitem__, due)]))
+            gone = _named_by(requests, due, shard.rows)
             if gone.any():
-                shard = replace(shard, rows=shard.rows.take(~gone), removed=shard.rows.take(gone))
+                shard = replace(
+                    shard,
+                    rows=shard.rows.take(~gone),
+                    removed=shard.rows.take(gone),
+                )
 
             had_memory = bool(shard.memory)
             update = self._local_update(shard)
@@ -210,7 +225,12 @@ class Site:
         return update
 
     @contextmanager
-    def lent(self, number: int, tickets: Collection[str], leaving: bool) -> Iterator[Shard]:
+    def lent(
+        self,
+        number: int,
+        tickets: Collection[str],
+        leaving: bool,
+    ) -> Iterator[Shard]:
         """A shard for one message of a method's own rounds. Only its memory is saved afterwards.
 
         Its `removed` rows are those that the tickets erase, or all if the site is `leaving`.
@@ -226,7 +246,7 @@ class Site:
             if leaving:
                 shard = replace(shard, rows=Rows.empty(self.task.n_columns), removed=rows)
             elif requests:
-                gone = rows.belongs_to(np.concatenate([NOBODY, *map(requests.__getitem__, tickets)]))
+                gone = _named_by(requests, tickets, rows)
                 removed = rows.take(gone) if gone.any() else None
                 shard = replace(shard, rows=self.current_rows(number), removed=removed)
             had_memory = bool(shard.memory)
@@ -321,11 +341,22 @@ def lacking(tickets: Sequence[str]) -> str:
     return f"was restored from an older backup: it lacks the tickets {', '.join(tickets[:10])}{more}"
 
 
+def _named_by(
+    requests: Mapping[str, Keys],
+    tickets: Collection[str],
+    rows: Rows,
+) -> Bools:
+    """Which rows are of the patients whom those tickets erase."""
+    keys = [requests[ticket] for ticket in tickets]
+    return rows.belongs_to(np.concatenate([NOBODY, *keys]))
+
+
 def _same_record(old: Rows, new: Rows) -> Bools:
     """Which old rows are of a patient for whom the same hospital has new rows."""
     same = np.zeros(len(old), bool)
     for origin in set(new.sites):
-        same |= (old.sites == origin) & old.belongs_to(new.keys[new.sites == origin])
+        keys = new.keys[new.sites == origin]
+        same |= (old.sites == origin) & old.belongs_to(keys)
     return same
 
 

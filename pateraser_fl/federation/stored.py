@@ -81,7 +81,13 @@ class StoredFederation(Federation):
         return federation
 
     @classmethod
-    def open(cls, folder: str | PathLike[str], runtime: Runtime | None = None, *, wait: float = WAIT) -> Self:
+    def open(
+        cls,
+        folder: str | PathLike[str],
+        runtime: Runtime | None = None,
+        *,
+        wait: float = WAIT,
+    ) -> Self:
         """Open a federation. One of an earlier format is migrated, in memory if the folder is read-only.
 
         Args:
@@ -99,7 +105,13 @@ class StoredFederation(Federation):
         return federation
 
     @classmethod
-    def open_without(cls, folder: str | PathLike[str], damaged_site: str, *, wait: float = WAIT) -> Self:
+    def open_without(
+        cls,
+        folder: str | PathLike[str],
+        damaged_site: str,
+        *,
+        wait: float = WAIT,
+    ) -> Self:
         """As `open`, after giving up a site whose records are damaged. `run_pending` ends its withdrawal."""
         with ExitStack() as on_error:
             federation = cls.open(folder, wait=wait)
@@ -147,14 +159,24 @@ class StoredFederation(Federation):
         """Why, for each site whose records cannot be used. This reads them all."""
         return list(filter(None, map(self._problem, self.stores.sites)))
 
-    def run_pending(self, tickets: Collection[str] | None = None, *, leave_out: bool = False) -> Round:
+    def run_pending(
+        self,
+        tickets: Collection[str] | None = None,
+        *,
+        leave_out: bool = False,
+    ) -> Round:
         with self.transaction():
             if self.needs_upgrade:
                 return self._upgrade_with(tickets, leave_out)
             return super().run_pending(tickets, leave_out=leave_out)
 
     def take_in(
-        self, cohort: Cohort, *, replace_known: bool = True, outside_scale: bool = False, **options: Any
+        self,
+        cohort: Cohort,
+        *,
+        replace_known: bool = True,
+        outside_scale: bool = False,
+        **options: Any,
     ) -> Addition:
         """As `Federation.take_in`, but by default a known patient's new rows replace their old ones.
 
@@ -220,7 +242,12 @@ class StoredFederation(Federation):
         """The k other patients nearest to each row of a stored patient, at the sites that have opted in."""
         return similar_to_patient(self, patient, k)
 
-    def similar_to_rows(self, rows: Any, k: int = 10, options: ReadOptions | None = None) -> Search:
+    def similar_to_rows(
+        self,
+        rows: Any,
+        k: int = 10,
+        options: ReadOptions | None = None,
+    ) -> Search:
         """The same for new rows: a file's path or a DataFrame, or an array of the encoded columns."""
         return similar_to_rows(self, transform_ready(rows, self.settings.schema, options), k)
 

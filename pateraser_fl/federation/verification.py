@@ -94,7 +94,12 @@ class _Comparison:
     tolerance: float
     largest_allowed: float = 0.0
 
-    def __call__(self, stored: Update | Model | None, fresh: Update | Model | None, foreign: bool) -> str:
+    def __call__(
+        self,
+        stored: Update | Model | None,
+        fresh: Update | Model | None,
+        foreign: bool,
+    ) -> str:
         """How the two differ, or nothing if they may count as equal."""
         if stored is None or fresh is None:
             return "" if stored is fresh else "one of the two is absent"

@@ -48,7 +48,13 @@ class Database:
         in_memory: start empty in memory, and use `path` only in messages.
     """
 
-    def __init__(self, path: Path, wait: float = WAIT, *, in_memory: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        wait: float = WAIT,
+        *,
+        in_memory: bool = False,
+    ) -> None:
         self.path = path.absolute()
         self.read_only = False
         self._lock = threading.RLock()
@@ -228,8 +234,9 @@ class Records:
         return self._decoded(name, self.database.body(name))
 
     def __setitem__(self, name: str, value: Any) -> None:
+        name = self.prefix + name
         body = _encoded(value)
-        self.database.execute(_PUT, self.prefix + name, body + _checksum(self.prefix + name, body))
+        self.database.execute(_PUT, name, body + _checksum(name, body))
 
     def __delitem__(self, name: str) -> None:
         self.database.execute("DELETE FROM records WHERE name = ?", self.prefix + name)
@@ -296,7 +303,8 @@ def _array_in(body: bytes, item: dict[str, Any]) -> Any:
     if _ARRAY not in item:
         return item
     dtype, shape, offset = item[_ARRAY]
-    return np.frombuffer(body, dtype, math.prod(shape), offset).reshape(shape).copy()
+    flat = np.frombuffer(body, dtype, math.prod(shape), offset)
+    return flat.reshape(shape).copy()
 
 
 def _checksum(name: str, content: bytes | memoryview) -> bytes:

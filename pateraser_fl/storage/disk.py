@@ -39,7 +39,12 @@ class DiskStores(Stores):
         database.create()
         settings.write(database)
         records = Records(database)
-        records["facts"] = {"sites": [], "unusable": {}, "lost_erasures": [], "unscreened_ids": False}
+        records["facts"] = {
+            "sites": [],
+            "unusable": {},
+            "lost_erasures": [],
+            "unscreened_ids": False,
+        }
         records["erased/secrets"] = {}
         for group in range(ERASED_GROUPS):
             records[f"erased/{group}"] = []

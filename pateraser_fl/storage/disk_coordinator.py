@@ -82,8 +82,10 @@ class DiskCoordinatorStore(CoordinatorStore):
             for name in self._saved.keys() - parts.keys():
                 del self.records[name]
             for receipt in state.receipts[len(self.ledger) :]:
-                entry = {key: value for key, value in vars(receipt).items() if key != "notes" or value}
-                self.append_line(json.dumps(entry | {"previous": self.ledger_head}))
+                entry = vars(receipt) | {"previous": self.ledger_head}
+                if not receipt.notes:
+                    del entry["notes"]
+                self.append_line(json.dumps(entry))
             self.records["state"] = {
                 "round": state.round,
                 "why_no_model": state.why_no_model,
@@ -93,7 +95,12 @@ class DiskCoordinatorStore(CoordinatorStore):
             }
         self._saved = parts
 
-    def put_update(self, shard: ShardId, arrays: dict[str, Any] | None, machine: str) -> None:
+    def put_update(
+        self,
+        shard: ShardId,
+        arrays: dict[str, Any] | None,
+        machine: str,
+    ) -> None:
         """Write a shard's update, None if it is silent, with the machine that computed it."""
         self.records[_update_name(shard)] = {"shard": shard, "machine": machine, "arrays": arrays}
 

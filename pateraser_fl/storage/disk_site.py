@@ -4,10 +4,11 @@ import secrets
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 
-from pateraser_fl.arrays import Bools, Keys
+from pateraser_fl.arrays import Bools, Ints, Keys
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.storage.database import Database, Records, record_name
 from pateraser_fl.storage.stores import UNASSIGNED, SiteStore
@@ -77,7 +78,12 @@ class DiskSiteStore(SiteStore):
         self._last_read = (head["edition"], rows)
         return rows
 
-    def put_rows(self, slot: int, rows: Rows, changed: Keys | None = None) -> None:
+    def put_rows(
+        self,
+        slot: int,
+        rows: Rows,
+        changed: Keys | None = None,
+    ) -> None:
         if changed is None:
             bits = (rows.features.nbytes // _CHUNK_BYTES).bit_length()
             rewritten: Collection[int] = range(2**bits)
@@ -85,9 +91,10 @@ class DiskSiteStore(SiteStore):
         else:
             bits = self.records[f"slot/{slot}"]["bits"]
             rewritten = set(_chunk_numbers(changed, bits).tolist())
-        starts = _chunk_numbers(rows.keys, bits).searchsorted(np.arange(2**bits + 1, dtype=np.uint64))
+        numbers = _chunk_numbers(rows.keys, bits)
         for number in rewritten:
-            self.records[f"rows/{slot}/{number}"] = _chunk(rows, slice(starts[number], starts[number + 1]))
+            start, end = numbers.searchsorted([number, number + 1])
+            self.records[f"rows/{slot}/{number}"] = _chunk(rows, slice(start, end))
         edition = secrets.token_hex(8)
         self.records[f"slot/{slot}"] = {
             "rows": len(rows),
@@ -137,26 +144,31 @@ class DiskSiteStore(SiteStore):
             self._erased[group] = sorted(old | named if add else old - named)
 
 
-def joined_chunks(chunks: Collection[dict[str, np.ndarray]], n_columns: int) -> Rows:
+def joined_chunks(chunks: Collection[dict[str, Any]], n_columns: int) -> Rows:
     """The rows of chunks that are in order. A chunk is empty, or has the fields of `Rows`."""
-    parts = [vars(Rows.empty(n_columns))]
-    for chunk in filter(None, chunks):
-        shape = chunk["keys"].shape
-        texts = {name: np.broadcast_to(np.array(chunk[name], object), shape) for name in ("ids", "sites")}
-        parts.append(chunk | texts)
-    return Rows(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+    parts = {name: [array] for name, array in vars(Rows.empty(n_columns)).items()}
+    for chunk in chunks:
+        for name, values in chunk.items():
+            if isinstance(values, list):
+                texts = np.array(values, object)
+                values = np.broadcast_to(texts, len(chunk["keys"]))
+            parts[name].append(values)
+    return Rows(**{name: np.concatenate(arrays) for name, arrays in parts.items()})
 
 
-def _chunk(rows: Rows, at: slice) -> dict[str, object]:
+def _chunk(rows: Rows, at: slice) -> dict[str, Any]:
     sites = rows.sites[at].tolist()
     if not sites:
         return {}
     chunk = {name: array[at] for name, array in vars(rows).items()}
-    return chunk | {"ids": rows.ids[at].tolist(), "sites": sites[:1] if len(set(sites)) == 1 else sites}
+    chunk["ids"] = chunk["ids"].tolist()
+    chunk["sites"] = sites[:1] if len(set(sites)) == 1 else sites
+    return chunk
 
 
-def _chunk_numbers(keys: Keys, bits: int) -> Keys:
-    return keys >> np.uint64(64 - bits) if bits else np.zeros_like(keys)
+def _chunk_numbers(keys: Keys, bits: int) -> Ints:
+    top_half = (keys >> np.uint64(32)).astype(np.int64)
+    return top_half >> (32 - bits)
 
 
 def _hashes(keys: Keys, secret: str) -> list[int]:

@@ -36,7 +36,12 @@ def open_folder(folder: Path, wait: float, held: ExitStack) -> DiskStores:
 
 
 @contextmanager
-def creating_folder(folder: Path, settings: Settings, wait: float, held: ExitStack) -> Iterator[DiskStores]:
+def creating_folder(
+    folder: Path,
+    settings: Settings,
+    wait: float,
+    held: ExitStack,
+) -> Iterator[DiskStores]:
     """New stores for the block to fill, in one transaction. After an error, nothing is left in the folder.
 
     Otherwise it stays locked until `held` is closed.

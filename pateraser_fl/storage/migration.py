@@ -24,12 +24,13 @@ import numpy as np
 
 from pateraser_fl.arrays import NOBODY, Arrays
 from pateraser_fl.errors import StorageError
+from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.storage import files
 from pateraser_fl.storage.database import FORMAT, PAGE, DamageError, Database
 from pateraser_fl.storage.disk import DiskStores
 from pateraser_fl.storage.disk_site import DiskSiteStore, joined_chunks
-from pateraser_fl.storage.records import CoordinatorState, SiteChange, Ticket, new_ticket
+from pateraser_fl.storage.records import CoordinatorState, SiteChange, new_ticket
 from pateraser_fl.storage.stores import ANYWHERE, UNASSIGNED
 from pateraser_fl.storage.versions import StoredSettings
 
@@ -177,7 +178,7 @@ class _OldStore:
     def names(self, start: str) -> list[str]:
         return [name for name in self.values if name.startswith(start)]
 
-    def rows(self, names: list[str], n_columns: int) -> Any:
+    def rows(self, names: list[str], n_columns: int) -> Rows:
         return joined_chunks([self.value(name) | self.arrays[name] for name in names], n_columns)
 
     def erased_list(self, prefix: str = "") -> tuple[str, list[int]]:
@@ -202,7 +203,7 @@ class _FolderMigration:
 
     def run(self) -> None:
         stores = self.stores
-        outdated = list(self.state.updates)
+        outdated = set(self.state.updates)
         members = self._members()
         self._follow(members)
         for number in range(self.noted.get("lists", 0)):
@@ -210,15 +211,19 @@ class _FolderMigration:
             stores.open_site(ANYWHERE).add_hashes(*self.journal.erased_list(f"list-{number}/"))
         stores.note(sites=sorted(members), unscreened_ids="late" in self.noted)
 
-        filed = {name: list(filter(None, [self._last_ticket(name)])) for name in members}
-        taken_up = {name: _take_up_site(stores, self.state, name, filed[name]) for name in members}
-        if self.filing:
+        filed = {}
+        taken_up = {}
+        for name in members:
+            last = self._last_ticket(name)
+            filed[name] = [last] if last else []
+            taken_up[name] = _take_up_site(stores, self.state, name, filed[name])
+        if self.filing and self.filing["ticket"] in self.state.tickets:
             self._finish_filing(taken_up, filed)
         if self.journal is None and stores.stored_settings.table["shared_ids"]:
             self._erase_everywhere()
         stores.records[_FILED] = filed
         stores.note(lost_erasures=self._lost_erasures())
-        stores.coordinator.save(self.state, [shard for shard in outdated if shard not in self.state.updates])
+        stores.coordinator.save(self.state, outdated - self.state.updates.keys())
 
     def _members(self) -> dict[str, str]:
         """The sites, each with the ticket under which it joined; empty for the first ones.
@@ -243,8 +248,8 @@ class _FolderMigration:
     def _follow(self, members: dict[str, str]) -> None:
         """File the withdrawals and the joins of which the coordinator has not heard."""
         state = self.state
-        filed_at = {"": -math.inf} | {one.ticket: one.filed for one in state.receipts}
-        filed_at |= {one.id: one.filed for one in state.tickets.values()}
+        filed_at = {ticket.id: ticket.filed for ticket in state.history()}
+        filed_at[""] = -math.inf
         for ticket in list(state.tickets.values()):
             if ticket.site in members and filed_at.get(members[ticket.site], math.inf) > ticket.filed:
                 state.tickets[ticket.id] = replace(ticket, leaving=False)  # it has joined again since
@@ -253,9 +258,10 @@ class _FolderMigration:
                 state.drop_site(name)
                 if not any(ticket.site == name for ticket in state.tickets.values()):
                     state.file(new_ticket(), "withdraw", (), time.time(), site=name)
-        if self.filing and self.filing["ticket"] not in filed_at:
-            filing = self.filing
-            state.file(filing["ticket"], filing["kind"], (), filing["filed"], notes=tuple(filing["notes"]))
+        filing = self.filing
+        if filing and filing["ticket"] not in filed_at:
+            notes = tuple(filing["notes"])
+            state.file(filing["ticket"], filing["kind"], (), filing["filed"], notes=notes)
 
         stored = self.coordinator.settings
         table: dict[str, Any] = dict(stored.table)
@@ -272,13 +278,16 @@ class _FolderMigration:
     def _last_ticket(self, site: str) -> str:
         return str(self.noted.get(f"last/{site.encode('utf-8', 'surrogatepass').hex()}", ""))
 
-    def _finish_filing(self, taken_up: dict[str, list[str] | None], filed: dict[str, list[str]]) -> None:
+    def _finish_filing(
+        self,
+        taken_up: dict[str, list[str] | None],
+        filed: dict[str, list[str]],
+    ) -> None:
         """Hand the request that the journal holds to the sites that it has not reached."""
         journal = self.journal
         assert journal is not None
-        filing = self.filing
-        ticket = Ticket(filing["ticket"], filing["kind"], (), (), filing["filed"])
-        for number, (name, erasing, with_rows, with_memory) in enumerate(filing["sites"]):
+        ticket = self.state.tickets[self.filing["ticket"]]
+        for number, (name, erasing, with_rows, with_memory) in enumerate(self.filing["sites"]):
             start = f"filing/{number}"
             keys = journal.named_arrays(start)
             rows = {}
@@ -307,36 +316,35 @@ class _FolderMigration:
         for request in [one for store in usable for one in store.requests() if one.kind == "erase"]:
             for store in usable:
                 keys = request.keys[~store.erased(request.keys)]
-                found = {slot: keys[store.rows(slot).holds(keys)] for slot in store.slots()}
-                found = {slot: held for slot, held in found.items() if len(held)}
-                change = SiteChange(found, erased=np.concatenate([NOBODY, *found.values()]))
-                # Another of the ticket's requests may have reached that shard before.
-                for slot in found.keys() & range(store.facts()["shards"]):
-                    earlier = [one.keys for one in store.requests(slot) if one.ticket == request.ticket]
-                    found[slot] = np.concatenate([found[slot], *earlier])
-                shards = change.shards(store.name)
-                store.apply(self.state.file(request.ticket, "erase", shards, request.filed), change)
+                for slot in store.slots():
+                    held = keys[store.rows(slot).holds(keys)]
+                    if len(held):
+                        earlier = [one.keys for one in store.requests(slot) if one.ticket == request.ticket]
+                        change = SiteChange({slot: np.concatenate([held, *earlier])}, erased=held)
+                        ticket = self.state.file(
+                            request.ticket, "erase", change.shards(store.name), request.filed
+                        )
+                        store.apply(ticket, change)
 
     def _lost_erasures(self) -> list[str]:
         """The sites that erased patients, whose own list is gone, and of whom the journal may not know."""
-        history = [(one.ticket, one.kind, one.shards) for one in self.state.receipts]
-        history += [(one.id, one.kind, one.shards) for one in self.state.tickets.values()]
-        position = {ticket: number for number, (ticket, _, _) in enumerate(history)}
-        last_erasure = {
-            shard.site: position[ticket]
-            for ticket, kind, shards in history
-            if kind == "erase"
-            for shard in shards
-        }
+        history = self.state.history()
+        position = {}
+        last_erasure = {}
+        for number, ticket in enumerate(history):
+            position[ticket.id] = number
+            if ticket.kind == "erase":
+                last_erasure |= {shard.site: number for shard in ticket.shards}
         # A journal that came late copied the lists of all the sites that were still there.
-        withdrawals = sum(kind == "withdraw" for _, kind, _ in history)
-        copied = "late" in self.noted and withdrawals <= len(self.noted.get("members", {}).get("left", ()))
+        copied = False
+        if self.journal and "late" in self.noted:
+            withdrawals = sum(ticket.kind == "withdraw" for ticket in history)
+            copied = withdrawals <= len(self.noted["members"]["left"])
+        usable = self.stores.sites.keys() - self.stores.facts["unusable"]
         lost = []
-        for name, number in sorted(last_erasure.items()):
+        for name in sorted(last_erasure.keys() - usable):
             last = self._last_ticket(name)
-            if name in self.stores.sites and name not in self.stores.facts["unusable"]:
-                continue
-            known = position.get(last, math.inf) >= number if last else copied and self.journal is not None
+            known = position.get(last, math.inf) >= last_erasure[name] if last else copied
             if not known:
                 lost.append(name)
         return lost
@@ -429,7 +437,11 @@ def _site_records(old: _OldStore) -> dict[str, Any]:
     """A site's records as format 2 names them, but with each slot's rows in one. Nothing is written."""
     old.erased_list()
     n_shards = old.value("site")["shards"]
-    facts = {"shards": n_shards, "searchable": old.value("searchable"), "lacks": old.values.get("lacks", [])}
+    facts = {
+        "shards": n_shards,
+        "searchable": old.value("searchable"),
+        "lacks": old.values.get("lacks", []),
+    }
     if "mask-secret" in old.values:
         facts["secret"] = old.arrays["mask-secret"]["secret"].tobytes().hex()
     records: dict[str, Any] = {"facts": facts}
@@ -445,7 +457,9 @@ def _site_records(old: _OldStore) -> dict[str, Any]:
             ticket: (ticket, kind, slot, old.arrays[name][ticket], filed)
             for ticket, kind, filed in old.value(name)
         }
-    return records | {name: old.values[name] or ("recover", 0.0) for name in old.names("closed/")}
+    for name in old.names("closed/"):
+        records[name] = old.values[name] or ("recover", 0.0)
+    return records
 
 
 def _put_site(store: DiskSiteStore, old: _OldStore, records: dict[str, Any]) -> None:

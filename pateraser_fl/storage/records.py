@@ -188,18 +188,32 @@ class CoordinatorState:
         """The model's digest; None if there is no model."""
         return None if self.model is None else self.model.sha256
 
+    @property
+    def silent_shards(self) -> list[ShardId]:
+        """The shards that answered without an update, in order."""
+        return sorted(shard for shard, update in self.updates.items() if update is None)
+
     def shards_at(self, site: str) -> list[ShardId]:
         """That site's shards, in order."""
         return sorted(shard for shard in self.shards if shard.site == site)
 
-    def file(self, name: str, kind: Kind, shards: Iterable[ShardId], filed: float, **facts: Any) -> Ticket:
+    def file(
+        self,
+        name: str,
+        kind: Kind,
+        shards: Iterable[ShardId],
+        filed: float,
+        **facts: Any,
+    ) -> Ticket:
         """Add a ticket, with `facts` as its further fields. If it is pending already, add those shards."""
         old = self.tickets.get(name) or Ticket(name, kind, (), (), filed, **facts)
         new = set(shards).difference(old.shards)
         if kind in TRAINING:
             self.shards |= new
         self.tickets[name] = replace(
-            old, shards=tuple(sorted(new.union(old.shards))), waiting=tuple(sorted(new.union(old.waiting)))
+            old,
+            shards=tuple(sorted(new.union(old.shards))),
+            waiting=tuple(sorted(new.union(old.waiting))),
         )
         return self.tickets[name]
 
@@ -212,17 +226,21 @@ class CoordinatorState:
                 self.updates.drop(shard)
         for name, old in self.tickets.items():
             waiting = tuple(shard for shard in old.waiting if shard.site != site)
-            self.tickets[name] = replace(old, waiting=waiting, leaving=old.leaving and old.site != site)
+            leaving = old.leaving and old.site != site
+            self.tickets[name] = replace(old, waiting=waiting, leaving=leaving)
+
+    def history(self) -> list[Ticket]:
+        """Every ticket: those with a receipt in the ledger's order, then those that are pending."""
+        done = [Ticket(one.ticket, one.kind, one.shards, (), one.filed) for one in self.receipts]
+        return [*done, *self.tickets.values()]
 
     def completed(self) -> dict[ShardId, tuple[str, ...]]:
         """By shard, the tickets that it has carried out since it joined."""
-        history = [(one.ticket, one.kind, one.shards, tuple[ShardId, ...]()) for one in self.receipts]
-        history += [(one.id, one.kind, one.shards, one.waiting) for one in self.tickets.values()]
         done: dict[ShardId, list[str]] = {}
-        for ticket, kind, shards, waiting in history:
-            for shard in shards:
-                if kind == "join":
+        for ticket in self.history():
+            for shard in ticket.shards:
+                if ticket.kind == "join":
                     done[shard] = []
-                elif kind != "train" and shard not in waiting:
-                    done.setdefault(shard, []).append(ticket)
+                elif ticket.kind != "train" and shard not in ticket.waiting:
+                    done.setdefault(shard, []).append(ticket.id)
         return {shard: tuple(dict.fromkeys(done.get(shard, ()))) for shard in self.shards}

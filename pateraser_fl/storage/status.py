@@ -62,7 +62,7 @@ def status_of(stores: DiskStores, state: CoordinatorState, problems: list[str]) 
         pending=tuple(state.tickets.values()),
         notes=(state.why_no_model,) if state.model is None else state.model.notes,
         sites=tuple(map(_site_status, stores.sites.values())),
-        silent_shards=tuple(sorted(shard for shard, update in state.updates.items() if update is None)),
+        silent_shards=tuple(state.silent_shards),
         receipts=len(state.receipts),
         last_receipt=state.receipts[-1] if state.receipts else None,
         ledger_sha256=stores.coordinator.ledger_head,

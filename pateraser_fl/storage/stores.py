@@ -50,7 +50,12 @@ class SiteStore:
         """The rows of one slot."""
         return self.records[f"rows/{slot}"] or self._empty
 
-    def put_rows(self, slot: int, rows: Rows, changed: Keys | None = None) -> None:
+    def put_rows(
+        self,
+        slot: int,
+        rows: Rows,
+        changed: Keys | None = None,
+    ) -> None:
         """Replace a slot's rows. `changed`, if given, names the only patients whose rows differ."""
         self.records[f"rows/{slot}"] = rows
 
@@ -79,16 +84,31 @@ class SiteStore:
                 rows = self.rows(slot)
                 self.replace_rows(slot, rows.take(~rows.belongs_to(keys)), keys)
 
-    def replace_rows(self, slot: int, rows: Rows, changed: Keys | None = None) -> None:
+    def replace_rows(
+        self,
+        slot: int,
+        rows: Rows,
+        changed: Keys | None = None,
+    ) -> None:
         """As `put_rows`, and forget the fingerprints of the delivered rows that have gone."""
         deliveries = self.records[f"deliveries/{slot}"]
         self.put_rows(slot, rows, changed)
         if deliveries:
             left = rows.fingerprints()
-            kept = {ticket: marks[_among(marks, left)] for ticket, marks in deliveries.items()}
-            self.records[f"deliveries/{slot}"] = {name: marks for name, marks in kept.items() if len(marks)}
+            kept = {}
+            for ticket, marks in deliveries.items():
+                present = _among(marks, left)
+                if present.any():
+                    kept[ticket] = marks[present]
+            self.records[f"deliveries/{slot}"] = kept
 
-    def note_delivery(self, slot: int, ticket: str, rows: Rows, known: Keys = NOBODY) -> None:
+    def note_delivery(
+        self,
+        slot: int,
+        ticket: str,
+        rows: Rows,
+        known: Keys = NOBODY,
+    ) -> None:
         """Remember the rows that a ticket brought, but those with `known` fingerprints, for `remove`."""
         new = np.setdiff1d(rows.fingerprints(), known)
         if len(new):
@@ -96,7 +116,8 @@ class SiteStore:
 
     def delivered(self, slot: int, ticket: str) -> Bools:
         """Which of a slot's rows that ticket brought."""
-        return _among(self.rows(slot).fingerprints(), self.records[f"deliveries/{slot}"].get(ticket, NOBODY))
+        marks = self.records[f"deliveries/{slot}"].get(ticket, NOBODY)
+        return _among(self.rows(slot).fingerprints(), marks)
 
     def requests(self, shard: int | None = None) -> list[Request]:
         """The open requests of one shard or of all, oldest first within a shard."""
