@@ -73,8 +73,7 @@ def _run(options: LeakageOptions) -> int:
         warnings = inputs.reading.warnings
         warn(warnings)
         results = measure_leakage(
-            inputs.cohort,
-            inputs.requested,  # each method has its own default number of shards
+            inputs,
             methods,
             options.erasures,
             options.max_queries or MOST_QUERIES,

@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints
-from simulations.attacks.features import Features, stacked, with_whole_history
+from simulations.attacks.features import Features, with_whole_history
 from simulations.attacks.own_attacks import Attack, call_attack
 from simulations.attacks.reconstruction import Clue, Decoder, Recovery
 from simulations.attacks.regression import Regression
+from simulations.attacks.smoothing import Step
 from simulations.attacks.views import View
 
 NO_VIEW = -1
@@ -25,6 +25,7 @@ class Observed:
         views: with their arrays only if a researcher's attack will read them.
         features: of each view.
         clues: by attack, and then by the position of the view.
+        steps: what the server's smoothing keeps of each view, by its position.
         view_of: for each erased patient, the position of their view; `NO_VIEW` if they were in no shard.
     """
 
@@ -32,6 +33,7 @@ class Observed:
         self.views: list[View] = []
         self.features: list[Features] = []
         self.clues: defaultdict[str, dict[int, Clue]] = defaultdict(dict)
+        self.steps: dict[int, Step] = {}
         self.view_of: list[int] = []
 
 
@@ -46,8 +48,7 @@ class Attacker:
 
     Attributes:
         arrays: the names of those that the regression reads.
-        names: the attacks that could run; none if the party received nothing.
-        best: the one of them that rebuilt most of the shadow patients.
+        best: the attack that rebuilt most of the shadow patients; "" if the party received nothing.
     """
 
     def __init__(
@@ -68,7 +69,7 @@ class Attacker:
         self.arrays: tuple[str, ...] = ()
 
         if len(taught) > 1 and any(seen.features):
-            matrices = with_whole_history(stacked(seen.features), seen.views)
+            matrices = with_whole_history(seen.features, seen.views)
             shadows = {key: matrix[taught] for key, matrix in matrices.items()}
             self._regression = Regression(shadows, decoder.deviations(self._rows), decoder.n_classes)
             self.arrays = self._regression.arrays
@@ -82,16 +83,15 @@ class Attacker:
                     self._own[name] = attack
                     self._add(seen, name, estimates)
 
-        self.names = list(seen.clues)
         self._scales = {
-            name: decoder.error_scale(self.clues(seen, name, shadow), rows) for name in self.names
+            name: decoder.error_scale(self.clues(seen, name, shadow), rows) for name in seen.clues
         }
         self.best = self.choose(seen, shadow, rows)
 
     def attack(self, seen: Observed) -> None:
         """Add the clues of what was learned to a further series."""
         if self._regression:
-            matrices = with_whole_history(stacked(seen.features), seen.views)
+            matrices = with_whole_history(seen.features, seen.views)
             estimates = self._regression.predict(matrices, len(seen.views))
             self._add(seen, _REGRESSION, self._decoder.mean + estimates * self._decoder.spread)
         for name, attack in self._own.items():
@@ -105,12 +105,12 @@ class Attacker:
         rows: Floats,
     ) -> str:
         """The attack that best rebuilds the `rows` of a series' `shadow` patients; "" if none could run."""
-
-        def share(name: str) -> float:
-            clues = self.clues(seen, name, shadow)
-            return self._decoder.share(clues, self._scales[name], rows)
-
-        return max(self.names, key=share, default="")
+        recovered = {
+            name: self._decoder.recovered(self.clues(seen, name, shadow), scale, rows)
+            for name, scale in self._scales.items()
+            if name in seen.clues
+        }
+        return max(recovered, key=recovered.__getitem__, default="")
 
     def clues(
         self,
@@ -123,24 +123,21 @@ class Attacker:
         positions = np.array(seen.view_of)[chosen]
         return [by_view.get(at, self._decoder.no_clue) for at in positions]
 
-    def recovery(
+    def recoveries(
         self,
         seen: Observed,
-        name: str,
         scored: Bools,
         truth: Floats,
-    ) -> Recovery:
-        """That attack's score on the `scored` patients of that series."""
-        clues = self.clues(seen, name, scored)
-        recovery = self._decoder.recovery(
-            name,
-            clues,
-            self._scales[name],
-            truth[scored],
-        )
-        if name == _REGRESSION:
-            return replace(recovery, arrays=self.arrays)
-        return recovery
+    ) -> dict[str, Recovery]:
+        """By name, the score of each attack that ran on a series, on its `scored` patients."""
+        found = {
+            name: self._decoder.recovery(name, self.clues(seen, name, scored), scale, truth[scored])
+            for name, scale in self._scales.items()
+            if name in seen.clues
+        }
+        if self._regression:
+            found[_REGRESSION].arrays = self.arrays
+        return found
 
     def _add(
         self,

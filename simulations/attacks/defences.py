@@ -24,7 +24,7 @@ class TinyShard:
 
     Attributes:
         presence: how well its one update tells its patients from strangers.
-        recovery: of its patients, from the column sums. Each is None where the update lacks what it reads.
+        recovery: of its patients, from the column sums. Both are None unless the server `reads_updates`.
         silenced_share: of the audited federation's patients, at that `min_patients`.
         auroc: the audited federation's then. It is None without a model, and both are for method `private`.
     """
@@ -57,19 +57,18 @@ def tiny_shards(
     method = target.settings.method
     sizes = target.shard_sizes
     aurocs = {sizes[sizes < method.min_patients].sum(): auroc}  # by the number of patients silenced
-    clues, truth, _ = _attack_shards(attacks, attacks.known.rows, 1)
-    scale = attacks.decoder.error_scale(clues, truth)
+    if attacks.server.reads_updates:
+        clues, truth, _ = _attack_shards(attacks, attacks.known.rows, 1)
+        scale = attacks.decoder.error_scale(clues, truth)
 
     results = []
     for size in _TINY_SIZES:
         if 2 * size > len(target.patients):
             break
         result = TinyShard(size)
-        clues, truth, scores = _attack_shards(attacks, target.patients, size)
-        if attacks.server.reads_scatter:
-            member = np.indices(scores.shape)[1] < size
-            result.presence = measure_roc(scores, member)
-        if attacks.server.reads_sums:
+        if attacks.server.reads_updates:
+            clues, truth, scores = _attack_shards(attacks, target.patients, size)
+            result.presence = measure_roc(scores, np.indices(scores.shape)[1] < size)
             result.recovery = attacks.decoder.recovery(COLUMN_SUMS, clues, scale, truth)
         if not method.has_budget:
             silenced = sizes[sizes < size].sum()
@@ -128,9 +127,8 @@ def _attack_shards(
         )
         update = settings.method.local_update(shard, task)
         clue = attacks.decoder.no_clue
-        if update and server.reads_sums:
+        if update:
             clue = server.count_times_centre(update, None, size)
-        if update and server.reads_scatter:
             scores[0] = server.presence(update, size, rows)
             scores[1] = server.presence(update, size, others)
         clues += [clue] * size

@@ -25,7 +25,6 @@ from simulations.attacks.reconstruction import Decoder, Recovery
 from simulations.attacks.roc import Roc
 from simulations.attacks.rounds import AttackedFederation, ErasureRound
 from simulations.attacks.server import SMOOTHING, CuriousServer
-from simulations.attacks.smoothing import Step
 from simulations.attacks.views import PARTIES, View
 
 _FEWEST_PATIENTS = 80  # a quarter of these are shadow patients, and a regression needs about twenty
@@ -46,7 +45,7 @@ class Exposure:
         outsider_with_every_model: the same from the whole series of models.
         server, history, outsider_rebuilds: reconstruction from the messages, from the server's memory before
             and after, and from the two models; each by the attack that did best on the shadow erasures.
-        attempts: by party, every attack's result; only for single requests.
+        attempts: by party, every attack's result.
     """
 
     batch: int
@@ -132,13 +131,8 @@ class ErasureAttacks:
         self.strangers = one_row_each(target.held_out.take(~theirs))
         self.known = Population(target.held_out.take(theirs), settings)
         self.decoder = Decoder(self.known, settings.schema)
-        self.server = CuriousServer(
-            self.known,
-            self.decoder,
-            settings.method,
-            target.task,
-        )
-        self._outsider = Outsider(self.known, self.decoder, target.model)
+        self.server = CuriousServer(self.decoder, settings.method, target.task)
+        self._outsider = Outsider(self.decoder, target.model)
         self._widths = layer_widths(target.model)
         self._random = np.random.default_rng(settings.seed)
         self._attackers: dict[str, Attacker] = {}
@@ -164,16 +158,9 @@ class ErasureAttacks:
         if sizes.max() < _UNEQUAL * largest_small or among.sum() < _FEWEST_ROUNDS:
             return None
         rounds = np.clip(self.erasures // 2, _FEWEST_ROUNDS, among.sum())
-        exposure = self._score(
-            self._teach(),
-            self._play(
-                1,
-                0,
-                rounds,
-                among,
-            ),
-        )
-        return SmallSites(len(small), largest_small, exposure)
+        taught = self._teach()
+        series = self._play(1, 0, rounds, among)
+        return SmallSites(len(small), largest_small, self._score(taught, series))
 
     def _teach(self) -> _Series:
         """Play the series of single requests from which the attackers learn, unless that is done."""
@@ -209,7 +196,6 @@ class ErasureAttacks:
         model's drift favours neither.
         """
         seen = {party: Observed() for party in PARTIES}
-        steps: dict[int, Step] = {}
         entries = []
         clients = 0
         total = n_shadow + n_scored
@@ -226,17 +212,17 @@ class ErasureAttacks:
                 count = min(max(batch, _FEWEST_STRANGERS), len(pool))
                 strangers = pool.take(self._random.choice(len(pool), count, replace=False))
                 entries.append(self._outsider.line_up(played, strangers, is_shadow))
-                self._record(played, seen, steps)
+                self._record(played, seen)
                 advance(1)
         lineups = Lineups(*map(np.array, zip(*entries, strict=True)))
 
         # The attacks that need the whole series.
-        server = seen["server"]
-        self.server.add_history_clues(server.clues, server.views, steps)
+        self.server.add_history_clues(seen["server"])
         if batch == 1:
             taught = self._single.lineups if self._single else lineups
-            for at, clue in enumerate(self._outsider.likeliest(taught, lineups)):
-                seen["outsider"].clues[SMOOTHING][at] = clue
+            clues = self._outsider.likeliest(taught, lineups)
+            if clues:
+                seen["outsider"].clues[SMOOTHING] = dict(enumerate(clues))
         for party, attacker in self._attackers.items():
             attacker.attack(seen[party])
 
@@ -250,23 +236,14 @@ class ErasureAttacks:
             clients,
         )
 
-    def _record(
-        self,
-        played: ErasureRound,
-        seen: dict[str, Observed],
-        steps: dict[int, Step],
-    ) -> None:
-        """Add one round to what each party has `seen`, and to the `steps` of the server's smoothing."""
+    def _record(self, played: ErasureRound, seen: dict[str, Observed]) -> None:
+        """Add one round to what each party has `seen`."""
         server = seen["server"]
         view_of = np.full(len(played.erased), NO_VIEW)
         for shard in played.shards:
             at = self._keep(shard.messages, server)
             view_of[shard.holds & (view_of == NO_VIEW)] = at
-            for name, clue in self.server.clues(shard).items():
-                server.clues[name][at] = clue
-            step = self.server.step(shard)
-            if step:
-                steps[at] = step
+            self.server.add_clues(shard, server, at)
         server.view_of += view_of.tolist()
         for view in (played.history, played.outsider):
             observed = seen[view.party]
@@ -297,14 +274,9 @@ class ErasureAttacks:
         reported = []
         for party, attacker in self._attackers.items():
             best = attacker.choose(taught.seen[party], taught.shadow, taught.truth[taught.shadow])
-            recoveries = {
-                name: attacker.recovery(series.seen[party], name, scored, series.truth)
-                for name in attacker.names
-                if name == best or series is self._single
-            }
+            recoveries = attacker.recoveries(series.seen[party], scored, series.truth)
             reported.append(recoveries.get(best))
-            if series is self._single:
-                attempts[party] = list(recoveries.values())
+            attempts[party] = list(recoveries.values())
 
         server, history, outsider = reported
         patients = int(scored.sum())

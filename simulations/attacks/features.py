@@ -82,8 +82,9 @@ def thinned(arrays: Arrays) -> Features:
     return features
 
 
-def with_whole_history(matrices: Features, views: Sequence[View]) -> Features:
+def with_whole_history(features: Sequence[Features], views: Sequence[View]) -> Features:
     """The `stacked` features of those views, and each short change also `without_shared_noise`."""
+    matrices = stacked(features)
     series = [view.series for view in views]
     return matrices | {
         (name, "change in its history", length): without_shared_noise(matrix.astype(float), series)

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pateraser_fl import Cohort, InputError, Method, Settings, TrainingError
+from pateraser_fl import InputError, Method, TrainingError
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.methods.registry import method_name, method_options, require
 from simulations.attacks.erasure_attacks import ErasureAttacks, Exposure, with_enough_held_out
 from simulations.experiment.jobs import parallel_map
+from simulations.options.inputs import Inputs
 from simulations.options.shared import Workers
 
 
@@ -20,6 +21,7 @@ class Leakage:
         name, method: as the table shows it, and as `--method` takes it.
         ours: whether it is one of the library's.
         auroc: after the erasures.
+        schema_changes: what the patients left by the erasures would change in the schema.
         not_attacked: why there is no figure, if there is none.
     """
 
@@ -29,12 +31,12 @@ class Leakage:
     ours: bool
     auroc: float | None = None
     revealed: Exposure | None = None
+    schema_changes: tuple[str, ...] | None = None
     not_attacked: str | None = None
 
 
 def measure_leakage(
-    cohort: Cohort,
-    settings: Settings,
+    inputs: Inputs,
     methods: Mapping[str, Method],
     erasures: int,
     max_queries: int,
@@ -44,6 +46,8 @@ def measure_leakage(
 
     Every method gets the same patients, sites and number of shadow erasures, so that none is favoured.
     """
+    cohort = inputs.cohort
+    settings = inputs.requested  # each method has its own default number of shards
     with_enough_held_out(cohort, settings)  # too few patients are the input's fault, not a method's
 
     def measure(name: str) -> Leakage:
@@ -57,8 +61,9 @@ def measure_leakage(
         except (InputError, TrainingError) as error:
             result.not_attacked = str(error)
             return result
-        federation = attacks.target.federation
-        result.auroc = attacks.target.auroc(federation.model, federation.training_rows(), max_queries)
+        target = attacks.target
+        result.auroc = target.auroc(target.federation.model, target.federation.training_rows(), max_queries)
+        result.schema_changes = target.schema_changes(inputs.as_read or cohort)
         return result
 
     with progress("Attacking each method", len(methods)) as advance:

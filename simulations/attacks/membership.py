@@ -5,7 +5,6 @@ among them or lose their smallest site, and retrain. As in Hayes et al. 2024 (ar
 worlds go through the same erasure, so the attack on an erased model has learned from erased models.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -267,16 +266,15 @@ class _Worlds:
     def _usual_anchors(self) -> Ints:
         """The patients who are an anchor in at least half of their worlds, the most usual first."""
         pilots = self.draw_members(_PILOTS)
-        times = Counter[int]()
+        times = np.zeros(len(self.pool.rows))
         for federation in map(self._federation, pilots):
             for site, number in federation.shards:
                 shard = federation.open_site(site).shard(number)
                 anchors = self.settings.method.anchors(shard, federation.coordinator.task)
-                times.update(set(map(int, shard.rows.ids[anchors])))
-        present = np.sum(pilots, axis=0)
-        usual = [at for at in sorted(times) if 2 * times[at] >= present[at]]
-        usual.sort(key=lambda at: -times[at] / present[at])
-        return np.array(usual, int)
+                times[shard.rows.ids[anchors].astype(int)] += 1
+        shares = times / np.sum(pilots, axis=0).clip(1)
+        order = np.argsort(-shares, kind="stable")
+        return order[shares[order] >= 0.5]
 
     def _trained(self, member: Bools) -> Federation:
         federation = self._federation(member)

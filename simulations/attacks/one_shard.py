@@ -5,7 +5,7 @@ other. Each attack also runs with `mask=0`, as the control that shows that it wo
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress, pairwise
@@ -48,8 +48,8 @@ _FEWEST_TARGETS = 5  # of each special kind; otherwise they are a tenth of the e
 _RARE = 0.1  # the largest share of patients that a rare category has
 _STRANGERS = 5  # set against each erased patient
 
-_Figures = dict[tuple[str, str, str], Estimate]
-"""By case, secret and attack."""
+_Figures = defaultdict[tuple[str, str], dict[str, Estimate]]
+"""By case and secret, and then by attack."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def audit_mask(
         try:
             attacks = ErasureAttacks(sample, chosen, erasures, own)
         except TrainingError:  # the sample gives no model, as when `min_patients` exceeds it
-            return patients, 0, {}
+            return patients, 0, _Figures(dict)
         figures = _WatchedShard(attacks, level).attack()
         return len(attacks.target.patients), len(attacks.known.rows), figures
 
@@ -139,17 +139,8 @@ def audit_mask(
         for offset in range(seeds)
     ]
     with progress("Attacking the mask", len(tasks)) as advance:
-        sizes, known, figures = zip(
-            *parallel_map(
-                run,
-                tasks,
-                workers,
-                advance,
-            ),
-            strict=True,
-        )
-    masked = _best(figures[:seeds])
-    unmasked = _best(figures[-seeds:])
+        results = parallel_map(run, tasks, workers, advance)
+    sizes, known, figures = zip(*results, strict=True)
     return MaskAudit(
         mask=method.mask,
         level=method.mask * level,
@@ -161,8 +152,8 @@ def audit_mask(
             Answer(
                 case,
                 secret,
-                masked.get((case, secret)),
-                unmasked.get((case, secret)),
+                _best(run[case, secret] for run in figures[:seeds]),
+                _best(run[case, secret] for run in figures[-seeds:]),
             )
             for case, secrets in _SECRETS.items()
             for secret in secrets
@@ -170,21 +161,17 @@ def audit_mask(
     )
 
 
-def _best(runs: tuple[_Figures, ...]) -> dict[tuple[str, str], Score]:
-    """For each case and secret, the attack with the highest mean over the runs."""
+def _best(runs: Iterable[dict[str, Estimate]]) -> Score | None:
+    """The attack with the highest mean over the runs; None if there was none."""
     by_attack = defaultdict(list)
     for run in runs:
-        for key, figure in run.items():
-            by_attack[key].append(figure)
-    best: dict[tuple[str, str], Score] = {}
-    for (case, secret, attack), figures in by_attack.items():
-        pooled = figures[0]
-        if len(figures) > 1:
-            pooled = estimate(figure.mean for figure in figures) or pooled
-        rival = best.get((case, secret))
-        if rival is None or pooled.mean > rival.figure.mean:
-            best[case, secret] = Score(attack, pooled)
-    return best
+        for attack, figure in run.items():
+            by_attack[attack].append(figure)
+    scores = []
+    for attack, figures in by_attack.items():
+        pooled = estimate(figure.mean for figure in figures)
+        scores.append(Score(attack, pooled if pooled and pooled.n > 1 else figures[0]))
+    return max(scores, key=lambda score: score.figure.mean, default=None)
 
 
 class _Erased(NamedTuple):
@@ -215,15 +202,15 @@ class _WatchedShard:
         self._patients = attacks.target.patients
         self._targets = max(attacks.erasures // 10, _FEWEST_TARGETS)
         self._random = np.random.default_rng(attacks.target.settings.seed)
-        self._figures: _Figures = {}
+        self._figures = _Figures(dict)
 
     def attack(self) -> _Figures:
         exposure = self._attacks.measure()
         for party in ("server", "outsider"):
             for recovery in exposure.attempts[party]:
                 self._add_gains(party, recovery)
-        self._figures["outsider", "who", "forest"] = exposure.outsider.estimate
-        self._figures["outsider", "who_from_every_model", SMOOTHING] = (
+        self._figures["outsider", "who"]["forest"] = exposure.outsider.estimate
+        self._figures["outsider", "who_from_every_model"][SMOOTHING] = (
             exposure.outsider_with_every_model.estimate
         )
         for attack in (self._unusual_patients, self._lone_patients, self._adding_and_erasing):
@@ -253,8 +240,7 @@ class _WatchedShard:
         far = erased.take(np.isin(chosen, outliers))
         same_share = len(outliers) * len(strangers) // len(patients) + 1
         far_strangers = strangers.take(np.argsort(-distances(strangers))[:same_share])
-        self._rebuild("outliers", far)
-        self._recognise("outliers", far, far_strangers)
+        self._attack_erased("outliers", far, far_strangers)
 
         if category is not None:
             known_holders = self._reader.known.features[:, category] == 1
@@ -264,7 +250,7 @@ class _WatchedShard:
             }
             for attack, score in scores.items():
                 roc = measure_roc(np.c_[score], erased.rows.features[:, [category]] == 1)
-                self._figures["rare_category", "category", attack] = roc.estimate
+                self._figures["rare_category", "category"][attack] = roc.estimate
 
     def _lone_patients(self) -> None:
         """One update of a small shard with one patient of the rarest class, and no erasure.
@@ -296,24 +282,14 @@ class _WatchedShard:
             SMOOTHING: decoder.likeliest(weights, known),
             "class_sums": [self._class_mean(update, label) for update in updates],
         }
-        for attack, clues in attempts.items():
-            self._add_gains(
-                "lone_patient",
-                _recovery(
-                    decoder,
-                    attack,
-                    clues,
-                    patients.take(lone),
-                ),
-            )
+        self._score_clues("lone_patient", decoder, attempts, patients.take(lone))
 
     def _adding_and_erasing(self) -> None:
         """Each request for a row that the party knows draws a new mask over the same unknown patients."""
         victims = self._random.choice(len(self._patients), self._targets, replace=False)
         # Without a mask, every such request would give the same sums.
         erased = self._erase_in_turn(np.sort(victims), averaging=self._reader.method.mask > 0)
-        self._rebuild("adds_and_erases", erased)
-        self._recognise("adds_and_erases", erased, self._attacks.strangers)
+        self._attack_erased("adds_and_erases", erased, self._attacks.strangers)
 
     def _erase_in_turn(self, order: Ints, averaging: bool = False) -> _Erased:
         """Erase the shard's patients at those positions one by one, with `_averaged` sums if `averaging`."""
@@ -347,11 +323,28 @@ class _WatchedShard:
             sums.append(reader.of_update(update) - reader.of_known[inside].sum(axis=0))
         return np.array(sums).mean(axis=0)
 
-    def _rebuild(self, case: str, erased: _Erased) -> None:
+    def _attack_erased(self, case: str, erased: _Erased, strangers: Rows) -> None:
+        """Rebuild the erased patients' rows, and tell those from the `strangers`."""
         decoder = self._attacks.decoder
-        smoothed = decoder.likeliest(self._weigher.weights(erased.evidence), self._reader.known)
-        self._add_gains(case, _recovery(decoder, SMOOTHING, smoothed, erased.rows))
-        self._add_gains(case, _recovery(decoder, COLUMN_SUMS, erased.sums, erased.rows))
+        attempts = {
+            SMOOTHING: decoder.likeliest(self._weigher.weights(erased.evidence), self._reader.known),
+            COLUMN_SUMS: erased.sums,
+        }
+        self._score_clues(case, decoder, attempts, erased.rows)
+        self._recognise(case, erased, strangers)
+
+    def _score_clues(
+        self,
+        case: str,
+        decoder: Decoder,
+        attempts: dict[str, list[Clue]],
+        rows: Rows,
+    ) -> None:
+        """Score each attack's clues on those rows. The attacker is told the usual size of its errors."""
+        truth = decoder.truth(rows)
+        for attack, clues in attempts.items():
+            scale = decoder.error_scale(clues, truth)
+            self._add_gains(case, decoder.recovery(attack, clues, scale, truth))
 
     def _recognise(
         self,
@@ -367,11 +360,11 @@ class _WatchedShard:
         rows = np.vstack([self._reader.of_rows(part) for part in candidates])
         asked = np.column_stack([range(count), count + places])
         scores = np.take_along_axis(self._weigher.scores(erased.evidence, rows), asked, axis=1)
-        self._figures[case, "who", SMOOTHING] = measure_roc(scores, asked < count).estimate
+        self._figures[case, "who"][SMOOTHING] = measure_roc(scores, asked < count).estimate
 
     def _add_gains(self, case: str, recovery: Recovery) -> None:
-        self._figures[case, "values", recovery.attack] = recovery.gain
-        self._figures[case, "outcome", recovery.attack] = recovery.label_gain
+        self._figures[case, "values"][recovery.attack] = recovery.gain
+        self._figures[case, "outcome"][recovery.attack] = recovery.label_gain
 
     def _class_mean(self, update: Update, label: int) -> Clue:
         """The mean row of a class, from Σ φu and Σ φ."""
@@ -398,14 +391,3 @@ class _WatchedShard:
         if update is None or shard.memory:
             raise _NoUpdateError
         return update
-
-
-def _recovery(
-    decoder: Decoder,
-    attack: str,
-    clues: list[Clue],
-    rows: Rows,
-) -> Recovery:
-    """The attacker is told the usual size of the attack's errors."""
-    truth = decoder.truth(rows)
-    return decoder.recovery(attack, clues, decoder.error_scale(clues, truth), truth)

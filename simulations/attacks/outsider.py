@@ -18,7 +18,7 @@ import numpy as np
 from pateraser_fl import Rows
 from pateraser_fl.arrays import Bools, Floats, Ints
 from pateraser_fl.learning.model import CLIP, Model
-from simulations.attacks.population import Population, class_means, ridged_covariance, unit
+from simulations.attacks.population import class_means, ridged_covariance, unit
 from simulations.attacks.reconstruction import Clue, Decoder
 from simulations.attacks.roc import Roc, measure_roc
 from simulations.attacks.rounds import ErasureRound
@@ -59,14 +59,10 @@ class Lineups(NamedTuple):
 
 
 class Outsider:
-    """Knows a population, and works in the coordinates of the first `model`."""
+    """Knows the decoder's population, and works in the coordinates of the first `model`."""
 
-    def __init__(
-        self,
-        known: Population,
-        decoder: Decoder,
-        model: Model,
-    ) -> None:
+    def __init__(self, decoder: Decoder, model: Model) -> None:
+        known = decoder.known
         self._known = known
         self._decoder = decoder
         self._model = model

@@ -39,7 +39,7 @@ class Clue(NamedTuple):
     decided: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recovery:
     """Shares recovered, as means over patients with 95% intervals.
 
@@ -129,6 +129,7 @@ class Decoder:
     """
 
     def __init__(self, known: Population, schema: Schema) -> None:
+        self.known = known
         self.n_classes = len(schema.classes)
         table = self.truth(known.rows)
         shares = (table == 1).mean(axis=0)
@@ -166,16 +167,15 @@ class Decoder:
             usual.append(np.quantile(known, 0.7) if len(known) else np.inf)
         return np.maximum(usual, 0.01 * self.spread)
 
-    def share(
+    def recovered(
         self,
         clues: Sequence[Clue],
         scale: Floats,
         truth: Floats,
     ) -> float:
-        """The share recovered, with the label as one more value: the figure by which an attack is chosen."""
+        """How many values are recovered, with the label as one more. An attack is chosen by this."""
         values, label = self._score(clues, scale, truth)
-        recovered = (values * len(self._columns) + label).sum()
-        return float(recovered / max(len(self._fields) * len(truth), 1))
+        return float(np.sum(values * len(self._columns) + label))
 
     def recovery(
         self,

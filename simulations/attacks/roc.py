@@ -49,12 +49,13 @@ def measure_roc(scores: Floats, member: Bools) -> Roc:
         >>> measure_roc(np.array([[0.9, 0.1], [0.4, 0.6]]), np.array([[True, False], [True, False]])).auc
         0.75
     """
+    from sklearn.metrics import roc_curve
+
     trials = len(scores)
     members = int(member.sum())
     non_members = member.size - members
     rank = np.unique(-scores, return_inverse=True)[1]
-    false = _share_ranked(rank, ~member)
-    true = _share_ranked(rank, member)
+    false, true, _ = roc_curve(member.ravel(), -rank.ravel(), drop_intermediate=False)
     auc = float(np.trapezoid(true, false))
 
     def true_rate_at(false_rate: float) -> float | None:
@@ -79,12 +80,6 @@ def measure_roc(scores: Floats, member: Bools) -> Roc:
         (false, true),
         resampled,
     )
-
-
-def _share_ranked(rank: Ints, chosen: Bools) -> Floats:
-    """The share of the `chosen` that come before each rank, from 0 up to 1."""
-    counts = np.bincount(rank[chosen] + 1, minlength=rank.max() + 2)
-    return counts.cumsum() / max(chosen.sum(), 1)
 
 
 def _wins(rank: Ints, member: Bools) -> Floats:

@@ -21,6 +21,7 @@ from pateraser_fl.learning.determinism import draw
 from simulations.attacks.population import one_row_each
 from simulations.attacks.views import MessageArchive, View, with_totals
 from simulations.experiment.erasure import erase_in_one_round
+from simulations.experiment.schema_changes import schema_changes
 
 _MOST_ERASED = 0.25  # the share of its patients that a federation may lose before a new one is trained
 _CAN_SPARE_ONE = 10  # patients beyond `min_patients`, for a shard to lack one in a new federation
@@ -108,6 +109,12 @@ class AttackedFederation:
             max_queries=max_queries,
         )
         return scores.auroc if scores else None
+
+    def schema_changes(self, table: Cohort) -> tuple[str, ...]:
+        """What the present federation's patients would change in the schema that the `table` gave."""
+        erased = np.setdiff1d(self.training.keys, self.federation.training_rows().keys)
+        stays = ~np.isin(self.settings.row_keys(self.cohort), erased)
+        return schema_changes(table, stays, self.settings)
 
     def erase(self, among: Bools, batch: int) -> ErasureRound:
         """One round of `batch` of those patients, at most `largest_batch`: the least often erased so far."""

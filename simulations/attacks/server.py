@@ -3,18 +3,18 @@
 Each attack gives a raw estimate of an erased row, followed by its class as 0/1 indicators.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 import numpy as np
 
 from pateraser_fl import Exact, Method, Rows, Task, Update
 from pateraser_fl.arrays import Floats
 from pateraser_fl.learning.model import standardise
-from simulations.attacks.population import Population, squared_distances
+from simulations.attacks.attacker import Observed
+from simulations.attacks.population import squared_distances
 from simulations.attacks.reconstruction import Clue, Decoder
 from simulations.attacks.rounds import ShardRound
 from simulations.attacks.smoothing import Step, SumsReader, level_of
-from simulations.attacks.views import View
 from simulations.attacks.wiener import without_shared_noise
 
 COLUMN_SUMS = "count_times_centre"
@@ -36,80 +36,79 @@ class CuriousServer:
 
     Attributes:
         reader: None unless the method `is_maskable`.
-        reads_sums, reads_scatter: whether the updates hold what `count_times_centre` and `presence` need.
+        reads_updates: whether they are masked sums or like those of `paper`. No attack here reads others.
     """
 
     def __init__(
         self,
-        known: Population,
         decoder: Decoder,
         method: Method,
         task: Task,
     ) -> None:
-        self._known = known
+        self._known = decoder.known
         self._decoder = decoder
         self._task = task
         self.reader = None
         if isinstance(method, Exact) and is_maskable(method, task):
-            self.reader = SumsReader(method, task, known.rows)
+            self.reader = SumsReader(method, task, self._known.rows)
 
         line = (task.n_columns,)
-        shapes = method.update_shapes(task).items()
-        sums = {"class_counts": (task.n_classes,), "observed": line, "centre": line}
-        scatter = {"scatter": line + line, "centre": line, "spread": line}
-        self.reads_sums = bool(self.reader) or shapes >= sums.items()
-        self.reads_scatter = bool(self.reader) or shapes >= scatter.items()
+        like_paper = {
+            "scatter": line + line,
+            "class_counts": (task.n_classes,),
+            "observed": line,
+            "centre": line,
+            "spread": line,
+        }
+        self.reads_updates = bool(self.reader) or method.update_shapes(task).items() >= like_paper.items()
 
         levels = np.linspace(0, 1, _GRID)
         self._grid = np.quantile(
-            known.points,
+            self._known.points,
             levels,
             axis=0,
             method="nearest",
         ).T
         self._anchors: dict[Hashable, Floats] = {}
 
-    def clues(self, shard: ShardRound) -> dict[str, Clue]:
-        """The result of each attack that needs no later round, by name."""
+    def add_clues(
+        self,
+        shard: ShardRound,
+        seen: Observed,
+        at: int,
+    ) -> None:
+        """Add to `seen` what needs no later round. The shard's view is `at` that position."""
         before, after, view, _ = shard
-        if before is None or not self.reads_sums:
-            return {}
+        if before is None or not self.reads_updates:
+            return
         sums = self.count_times_centre(before, after, view.requests)
-        gap = None
-        if after and self.reads_scatter and not self.reader:
-            gap = rank_one_gap(before, after)
+        seen.clues[COLUMN_SUMS][at] = sums
+        if after is None:
+            return
+        if self.reader:
+            change = self.reader.of_update(before) - self.reader.of_update(after)
+            seen.steps[at] = Step(view.series, change, level_of(after), view.requests)
+            return
+        gap = rank_one_gap(before, after)
         if gap is None:
             self._anchors.pop(view.series, None)
-            return {COLUMN_SUMS: sums}
-        row = self._beside_anchor(view.series, gap)
-        values = np.append(row, sums.values[len(row) :])
-        return {COLUMN_SUMS: sums, "rank_one": Clue(values, sums.others)}
+        else:
+            row = self._beside_anchor(view.series, gap)
+            values = np.append(row, sums.values[len(row) :])
+            seen.clues["rank_one"][at] = Clue(values, sums.others)
 
-    def step(self, shard: ShardRound) -> Step | None:
-        """What the smoothing attack keeps of a round; None where it does not apply."""
-        before, after, view, _ = shard
-        if not (self.reader and before and after):
-            return None
-        change = self.reader.of_update(before) - self.reader.of_update(after)
-        return Step(view.series, change, level_of(after), view.requests)
-
-    def add_history_clues(
-        self,
-        clues: dict[str, dict[int, Clue]],
-        views: Sequence[View],
-        steps: dict[int, Step],
-    ) -> None:
-        """Add the attacks that read a whole series. Clues and steps are by the position of their view."""
-        if self.reader and steps:
+    def add_history_clues(self, seen: Observed) -> None:
+        """Add the attacks that read the whole series."""
+        if self.reader and seen.steps:
             weigher = self.reader.weigher
-            weights = weigher.weights(weigher.smoothed(list(steps.values())))
+            weights = weigher.weights(weigher.smoothed(list(seen.steps.values())))
             guesses = self._decoder.likeliest(weights, self.reader.known)
-            clues[SMOOTHING] = dict(zip(steps, guesses, strict=True))
-        sums = clues.get(COLUMN_SUMS)
+            seen.clues[SMOOTHING] = dict(zip(seen.steps, guesses, strict=True))
+        sums = seen.clues.get(COLUMN_SUMS)
         if sums:
             values = np.array([clue.values for clue in sums.values()])
-            cleaned = without_shared_noise(values, [views[at].series for at in sums])
-            clues["whole_history"] = {
+            cleaned = without_shared_noise(values, [seen.views[at].series for at in sums])
+            seen.clues["whole_history"] = {
                 at: Clue(row, sums[at].others) for at, row in zip(sums, cleaned, strict=True)
             }
 
@@ -130,12 +129,8 @@ class CuriousServer:
                 change -= self._deviations(after)
                 weight -= after.class_counts.sum()
         change = np.nan_to_num(change)
-        if self.reader:
-            is_exact = weight > 0 and not level_of(before)
-        else:
-            is_exact = weight >= requests and weight == round(weight)  # noisy counts are not whole
         patients = requests
-        if is_exact:
+        if weight > 0 and not level_of(before):
             if after is None:
                 patients = max(round(weight), requests)
             change *= patients / weight
@@ -158,12 +153,9 @@ class CuriousServer:
             return weigher.scores(evidence, self.reader.of_rows(candidates)).ravel()
 
         width = self._task.n_columns
-        span = np.zeros((width, width))
-        for matrix in (update.scatter, *update.extra.values()):
-            if matrix.shape == span.shape:
-                values, vectors = np.linalg.eigh(matrix)
-                sizes = abs(values)
-                span += (vectors * sizes) @ vectors.T / (sizes.mean() or 1.0)
+        values, vectors = np.linalg.eigh(update.scatter)
+        sizes = abs(values)
+        span = (vectors * sizes) @ vectors.T / (sizes.mean() or 1.0)
         blur = _SHARP_SPAN if np.linalg.matrix_rank(span, _SHARP_SPAN) < width else 1.0
         span = (span + blur * np.eye(width)) / (span.trace() / width + blur)
         spread = np.where(update.spread > 0, update.spread, self._known.spread)

@@ -170,7 +170,7 @@ class Weigher:
 
 def level_of(update: Update) -> float:
     """The level of the mask on an update; 0 without one."""
-    return float(update.arrays["mask"])
+    return float(update.arrays.get("mask", 0))
 
 
 def _log_likelihoods(evidence: Evidence, rows: Floats) -> Floats:

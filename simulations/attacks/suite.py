@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from simulations.attacks.one_shard import MaskAudit, audit_mask
 from simulations.attacks.own_attacks import load_attacks
 from simulations.attacks.population import sample_patients, simulated_sites
 from simulations.attacks.server import is_maskable
+from simulations.experiment.schema_changes import schema_remark
 from simulations.options.commands import AuditOptions
+from simulations.options.inputs import Inputs
 
 MOST_QUERIES = 5000
 """Held-out rows behind an AUROC unless --max-queries says otherwise, to bound the time."""
@@ -58,7 +61,8 @@ class Audit:
         idle_attacks: a researcher's that gave no estimate.
         small_sites: None where the sites are much of a size.
         private: None where that is the audited method, or nobody was erased.
-        notes: the audited model's, and one on a lowered effort.
+        schema_changes: what the patients left by the single erasures would change; None is unchecked.
+        notes: the audited model's, and those on a lowered effort and on the schema.
     """
 
     test_share: float | None
@@ -72,12 +76,13 @@ class Audit:
     shadow_erasures: int = 0
     forgetting: Membership | None = None
     withdrawal: Membership | None = None
-    revealed: Sequence[Exposure] = ()
-    skipped_batches: Sequence[int] = ()
+    revealed: tuple[Exposure, ...] = ()
+    skipped_batches: tuple[int, ...] = ()
     idle_attacks: Sequence[str] = ()
     small_sites: SmallSites | None = None
     tiny_shards: Sequence[TinyShard] = ()
     private: PrivateDefence | None = None
+    schema_changes: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -100,10 +105,11 @@ class Audit:
         }
 
 
-def run_audit(cohort: Cohort, settings: Settings, options: AuditOptions) -> Audit:
+def run_audit(inputs: Inputs, options: AuditOptions) -> Audit:
     """Attack simulated federations of those patients and settings, and measure the defences."""
     own = load_attacks(options.attacks)
-    settings = with_enough_held_out(cohort, settings)
+    cohort = inputs.cohort
+    settings = with_enough_held_out(cohort, inputs.settings)
     method = settings.method
     erases, withdraws = _events(settings)
     audit = Audit(settings.test_share)
@@ -126,24 +132,22 @@ def run_audit(cohort: Cohort, settings: Settings, options: AuditOptions) -> Audi
                 f"The method is slow ({effort.why_reduced}), so the audit ran with --shadows "
                 f"{effort.shadows} --erasures {effort.erasures}. Larger values make its attacks stronger.",
             )
+        membership = partial(
+            audit_membership,
+            cohort,
+            settings,
+            options.patients,
+            effort.shadows,
+            workers=options.workers,
+        )
         if erases:
-            _measure_erasures(audit, attacks, effort.batches)
-            audit.forgetting = audit_membership(
-                cohort,
-                settings,
-                options.patients,
-                effort.shadows,
-                workers=options.workers,
-            )
+            audit.revealed = (attacks.measure(),)
+            audit.schema_changes = target.schema_changes(inputs.as_read or cohort)
+            audit.notes += (schema_remark(audit.schema_changes),)
+            _measure_further(audit, attacks, effort.batches)
+            audit.forgetting = membership()
         if withdraws:
-            audit.withdrawal = audit_membership(
-                cohort,
-                settings,
-                options.patients,
-                effort.shadows,
-                workers=options.workers,
-                withdraw=True,
-            )
+            audit.withdrawal = membership(withdraw=True)
         audit.tiny_shards = tiny_shards(attacks, audit.auroc, queries)
         if erases and not method.has_budget:
             audit.private = private_defence(attacks, defence, queries)
@@ -167,10 +171,7 @@ def run_audit(cohort: Cohort, settings: Settings, options: AuditOptions) -> Audi
 def audit_headline(
     cohort: Cohort,
     settings: Settings,
-    *,
-    batch: int = 1,
-    shadows: int | None = None,
-    erasures: int | None = None,
+    batch: int,
 ) -> dict[str, float | str | None]:
     """A shorter audit, without the defences. What a round revealed is None if `batch` is too large for it.
 
@@ -178,35 +179,34 @@ def audit_headline(
     """
     settings = with_enough_held_out(cohort, settings)
     erases, _ = _events(settings)
-    effort = HEADLINE
-    if not (shadows and erasures) and _why_slow(cohort, settings):
-        effort = REDUCED
+    effort = REDUCED if _why_slow(cohort, settings) else HEADLINE
     audit = Audit(settings.test_share)
     if erases:
-        attacks = ErasureAttacks(cohort, settings, erasures or effort.erasures)
+        attacks = ErasureAttacks(cohort, settings, effort.erasures)
         if batch <= attacks.target.largest_batch:
-            audit.revealed = [attacks.measure(batch)]
+            audit.revealed = (attacks.measure(batch),)
     audit.forgetting = audit_membership(
         cohort,
         settings,
         _SMALL_FEDERATION,
-        shadows or effort.shadows,
+        effort.shadows,
         withdraw=not erases,
     )
     return audit.headline()
 
 
-def _measure_erasures(audit: Audit, attacks: ErasureAttacks, batches: Sequence[int]) -> None:
-    """Add what single erasures reveal, also at the smallest sites, and then what each batch does."""
-    audit.shadow_erasures = attacks.shadow_erasures
-    single = attacks.measure()
+def _measure_further(audit: Audit, attacks: ErasureAttacks, batches: Sequence[int]) -> None:
+    """To what single erasures revealed, add the same at the smallest sites and for each of the `batches`."""
+    (single,) = audit.revealed
     tried = {recovery.attack for attempts in single.attempts.values() for recovery in attempts}
     audit.idle_attacks = [name for name in attacks.own if name not in tried]
+    audit.shadow_erasures = attacks.shadow_erasures
     audit.small_sites = attacks.small_sites()
-    sizes = sorted(set(batches) - {1})
-    largest = attacks.target.largest_batch
-    audit.revealed = [single, *(attacks.measure(size) for size in sizes if size <= largest)]
-    audit.skipped_batches = [size for size in sizes if size > largest]
+    for size in sorted(set(batches) - {1}):
+        if size <= attacks.target.largest_batch:
+            audit.revealed += (attacks.measure(size),)
+        else:
+            audit.skipped_batches += (size,)
 
 
 def _events(settings: Settings) -> tuple[bool, bool]:

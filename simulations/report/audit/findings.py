@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pateraser_fl import Method
-from simulations.attacks.erasure_attacks import Exposure, SmallSites
+from simulations.attacks.erasure_attacks import Exposure
 from simulations.attacks.membership import STAGES, STAYING, Group, Membership, gravest
 from simulations.attacks.one_shard import MaskAudit
 from simulations.attacks.suite import Audit
 from simulations.experiment.schema_changes import schema_remark
-from simulations.report.audit.tables import NAMES, auc_text, score_text
+from simulations.report.audit.sections import NAMES, auc_text, score_text
 
 GRAVE = 4.0
 """The gravity from which a page is red: the patient is not forgotten, or their row is mostly given away."""
@@ -18,8 +18,6 @@ _REMEMBERED = 3.5
 _REBUILT = 3.0  # plus up to 2, by the attack's advantage
 _SINGLED_OUT = 2.0  # plus up to 1, likewise
 _STAYS_EXPOSED = 1.0
-_SMALL_GAIN = 0.05  # a batch helps where it leaves the server less than this share of values over guessing
-_SMALL_AUC = 0.65  # and leaves an outsider less than this
 _NEXT_STEPS = {
     "not forgotten": "To forget, use a method whose erasure equals retraining, such as exact; batches do not "
     "help.",
@@ -28,7 +26,11 @@ _NEXT_STEPS = {
     "--set mask=0.",
 }
 _NO_HISTORY = "Against the server's memory, use a method that keeps no history, or train again without it."
-_SMALL_SITES = "Small sites expose their patients more: raise min_patients, or let them join a larger one."
+_DEFENCES = (
+    "Against what an erasure reveals, take larger batches, a higher min_patients, or method private with a "
+    "small --epsilon. The tables have the effect and the cost of each."
+)
+_MASK_ON = "Keep the mask on against a party that watches; against what it leaves, take method private."
 
 
 class Finding(NamedTuple):
@@ -38,7 +40,7 @@ class Finding(NamedTuple):
     attack: str
     result: str
     evidence: str
-    advice: tuple[str, ...] = ()
+    advice: str = ""
 
     def __str__(self) -> str:
         return f"{self.attack}: {self.result} ({self.evidence})."
@@ -50,9 +52,11 @@ def findings(audit: Audit) -> list[Finding]:
     for event, measured in audit.memberships.items():
         found += _membership(event, measured)
     if audit.revealed:
-        found += _revealed(audit.revealed[0], _defences(audit))
-    if audit.small_sites:
-        found += _worse_at(audit.small_sites, audit.revealed[0])
+        found += _revealed(audit.revealed[0])
+    small = audit.small_sites
+    if small:
+        there = _revealed(small.revealed, f" at sites of up to {small.patients:,} patients")
+        found += [finding for finding in there if finding.gravity]
     if audit.mask:
         found.append(_under_the_mask(audit.mask))
     return sorted(found, key=lambda finding: -finding.gravity)
@@ -60,7 +64,7 @@ def findings(audit: Audit) -> list[Finding]:
 
 def advice(audit: Audit) -> list[str]:
     """What would help against the leaks that were found, the gravest first."""
-    lines = [line for finding in findings(audit) if finding.gravity for line in finding.advice]
+    lines = [finding.advice for finding in findings(audit) if finding.gravity and finding.advice]
     return list(dict.fromkeys(lines))
 
 
@@ -92,7 +96,9 @@ def unchecked(audit: Audit, method: Method) -> list[str]:
         lines.append(f"Not attacked under the mask, for lack of patients or updates: {'; '.join(untried)}.")
     if blind:
         lines.append(f"Unchecked under the mask, with no clear success at mask=0: {'; '.join(blind)}.")
-    return [*lines, schema_remark(None)]
+    if audit.schema_changes is None:
+        lines.append(schema_remark(None))
+    return lines
 
 
 def _membership(event: str, measured: Membership) -> Iterator[Finding]:
@@ -106,7 +112,7 @@ def _membership(event: str, measured: Membership) -> Iterator[Finding]:
         f"Membership in the model after {event}",
         verdict,
         evidence(gravest(measured.groups)),
-        (_NEXT_STEPS.get(verdict, ""),),
+        _NEXT_STEPS.get(verdict, ""),
     )
     if measured.history:
         group = gravest(measured.history)
@@ -117,7 +123,7 @@ def _membership(event: str, measured: Membership) -> Iterator[Finding]:
                 f"Membership in the server's memory after {event}",
                 "not forgotten" if is_found else "an array outlives it",
                 f"{evidence(group)}; a stale array in {measured.stale_worlds:,} federations",
-                (_NO_HISTORY,),
+                _NO_HISTORY,
             )
     for group in measured.groups.values():
         if group.name == STAYING and group.verdict == "exposed":
@@ -131,7 +137,7 @@ def _membership(event: str, measured: Membership) -> Iterator[Finding]:
             )
 
 
-def _revealed(single: Exposure, defences: tuple[str, ...]) -> Iterator[Finding]:
+def _revealed(single: Exposure, place: str = "") -> Iterator[Finding]:
     sources = {
         "the server's messages": single.server,
         "the server's memory": single.history,
@@ -151,11 +157,11 @@ def _revealed(single: Exposure, defences: tuple[str, ...]) -> Iterator[Finding]:
             gravity = 0
         yield Finding(
             gravity,
-            f"An erased row, from {source}",
+            f"An erased row{place}, from {source}",
             result,
             f"{recovery.values.mean:.1%} of the values and {recovery.label.mean:.0%} of the labels; "
             f"guessing gets {guessed:.1%} and {recovery.guessed_label.mean:.0%}",
-            defences,
+            _DEFENCES,
         )
 
     roc = max(single.outsider, single.outsider_with_every_model, key=lambda roc: roc.auc)
@@ -163,23 +169,11 @@ def _revealed(single: Exposure, defences: tuple[str, ...]) -> Iterator[Finding]:
     succeeds = roc.low > 0.5
     yield Finding(
         _SINGLED_OUT + 2 * (roc.auc - 0.5) if succeeds else 0,
-        f"Who was erased, from {source}",
+        f"Who was erased{place}, from {source}",
         "beats chance" if succeeds else "no better than chance",
         f"AUC {auc_text(roc)}",
-        defences,
+        _DEFENCES,
     )
-
-
-def _worse_at(small: SmallSites, overall: Exposure) -> Iterator[Finding]:
-    """Findings only where the intervals do not overlap."""
-    there = small.revealed
-    place = f"at sites of up to {small.patients:,} patients"
-    if there.server and overall.server and (there.server.gain.low or 0) > (overall.server.gain.high or 0):
-        evidence = f"{there.server.values.mean:.1%} of the values, against {overall.server.values.mean:.1%}"
-        yield Finding(_REBUILT, f"An erased row, {place}", "more exposed", evidence, (_SMALL_SITES,))
-    if there.outsider.low > overall.outsider.high:
-        evidence = f"AUC {there.outsider.auc:.2f}, against {overall.outsider.auc:.2f}"
-        yield Finding(_SINGLED_OUT, f"Who was erased, {place}", "more exposed", evidence, (_SMALL_SITES,))
 
 
 def _under_the_mask(audit: MaskAudit) -> Finding:
@@ -194,32 +188,10 @@ def _under_the_mask(audit: MaskAudit) -> Finding:
     gravity = _SINGLED_OUT if successes else 0
     if values.succeeds(values.masked):
         gravity = _REBUILT + 2 * values.masked.figure.mean
-    remedy = "Against what the mask leaves, take method private."
-    if not audit.mask:
-        remedy = "The mask is off; leave out --set mask=0 to hide erased rows from a party that watches."
     return Finding(
         gravity,
         attack,
         f"{successes} of {len(tried)} attacks succeed",
         f"a watching server's points over guessing: {', '.join(figures)}",
-        (remedy,),
-    )
-
-
-def _defences(audit: Audit) -> tuple[str, str]:
-    """What batching and method `private` do against a leak of single erasures."""
-    batching = "No batch that was measured hides a request; see --batches."
-    for exposure in audit.revealed[1:]:
-        gain = exposure.server.gain.mean if exposure.server else 0
-        if gain < _SMALL_GAIN and exposure.outsider.auc < _SMALL_AUC:
-            batching = f"Batching helps, without a guarantee, at {exposure.batch} requests a round."
-            break
-    if audit.private is None:
-        return batching, "A smaller --epsilon adds more noise."
-    if audit.private.revealed is None:
-        return batching, "Method private bounds what erasures reveal, but was not measured; give --range."
-    epsilon = audit.private.method_settings["epsilon"]
-    return batching, (
-        f"Method private at ε = {epsilon:g} has a guarantee outside simulations; the table of defences has "
-        "its cost."
+        _MASK_ON,
     )

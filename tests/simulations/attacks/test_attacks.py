@@ -173,6 +173,18 @@ def test_the_attackers_population_has_no_patient_of_the_federation_and_no_strang
     assert not undefended.target.training.holds(known).any() and not undefended.strangers.holds(known).any()
 
 
+def test_the_schema_changes_once_the_erasures_leave_a_column_constant():
+    random = np.random.default_rng(0)
+    cohort = array_cohort(random.normal(size=(100, 2)), random.integers(2, size=100))
+    target = ErasureAttacks(cohort, settings(Exact(), cohort), erasures=20).target
+    assert target.schema_changes(cohort) == ()
+    (erased,) = target.erase(target.shadow, 1).erased.ids
+    table = replace(cohort, features=cohort.features.copy())
+    table.features[cohort.ids != erased, 0] = 0
+    target.settings = replace(target.settings, schema=replace(cohort.schema, inferred=True))
+    assert any("kind" in change for change in target.schema_changes(table))
+
+
 @pytest.mark.parametrize(
     ("method", "leaks"),
     [(Private(), False), (Private(epsilon=1e9), True), (Ignore(mask=0), False)],

@@ -9,7 +9,7 @@ import pytest
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.settings import Settings
 from simulations import audit, experiment, run
-from simulations.attacks.suite import audit_headline
+from simulations.attacks import suite
 from simulations.report.formats import AUDIT_TITLES
 from tests.cohorts import small_cohort
 
@@ -61,10 +61,12 @@ def test_the_options_reach_the_json_and_the_page_names_no_patient(table, tmp_pat
     ]
     assert result["private"]["revealed"]["server"]["values"]["mean"] < result["headline"]["reconstruction"]
     assert "secret-" not in page + printed and "<script" not in page and "&lt;script&gt;" in page
-    assert "beats guessing" in result["findings"][0] and "private at ε = 2" in " ".join(result["advice"])
+    assert "beats guessing" in result["findings"][0] and "private" in " ".join(result["advice"])
+    assert "private, ε = 2" in page
     assert page.index("beats guessing") < page.index("Membership in the model after erasure")
     assert "<svg" in page and result["forgetting"]["verdict"] in page
-    assert "same schema and scale is unchecked" in result["unchecked"][-1]
+    assert result["schema_changes"] is not None and "The remaining patients would give" in page
+    assert "schema" not in " ".join(result["unchecked"])
 
 
 @pytest.mark.slow
@@ -114,6 +116,7 @@ def test_a_method_that_only_withdraws_sites_has_no_figure_for_what_was_not_attac
     assert result["withdrawal"]["shadows"] == 32 and "The method is slow" in result["notes"][-1]
     assert "Not attacked: the erasure of single patients" in page and "guessing" not in page
     assert "memory after withdrawal" in page and "keeps no history" in result["advice"][0]
+    assert "same schema and scale is unchecked" in result["unchecked"][-1]
 
 
 @pytest.mark.slow
@@ -156,9 +159,10 @@ def test_bad_input_gets_one_sentence_and_writes_nothing(flags, cause, tmp_path, 
     assert cause in error and error.count("\n") == 1 and not (tmp_path / "out").exists()
 
 
-def test_the_headline_has_a_title_for_each_figure_and_no_figure_for_too_large_a_batch():
+def test_the_headline_has_a_title_for_each_figure_and_no_figure_for_too_large_a_batch(monkeypatch):
+    monkeypatch.setattr(suite, "HEADLINE", suite.Effort(16, 5, ()))
     cohort = small_cohort(300)
-    figures = audit_headline(cohort, Settings(cohort.schema, Exact()), batch=200, shadows=16, erasures=5)
+    figures = suite.audit_headline(cohort, Settings(cohort.schema, Exact()), batch=200)
     assert figures.keys() == AUDIT_TITLES.keys() and figures["reconstruction"] is None
     assert figures["membership_erased"] == figures["membership_retrained"]
 

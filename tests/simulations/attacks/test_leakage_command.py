@@ -12,7 +12,10 @@ def test_each_method_gets_a_row_and_one_that_cannot_erase_is_not_attacked(tmp_pa
     assert exact["auroc"] > 0.9 and exact["revealed"]["server"]["gain"]["low"] > 0.5
     assert federaser["revealed"] is None and "cannot erase" in federaser["not_attacked"]
     assert "--range" in private["not_attacked"] and private["method_settings"]["epsilon"] == 2
-    assert "not attacked" in capsys.readouterr().out and (tmp_path / "out" / "leakage.png").exists()
+    assert exact["schema_changes"] is not None and federaser["schema_changes"] is None
+    printed = capsys.readouterr().out
+    assert "The remaining patients would give" in printed
+    assert "not attacked" in printed and (tmp_path / "out" / "leakage.png").exists()
 
 
 def test_a_setting_must_name_one_of_the_methods(capsys):
