@@ -7,7 +7,7 @@ from pateraser_fl.cli.options import options_class, switch
 from pateraser_fl.cli.shell import warn
 from simulations.experiment.grid import run_grid
 from simulations.options.commands import StudyOptions
-from simulations.report.studies.output import deliver
+from simulations.report.output import deliver_study
 from simulations.report.studies.paper import ablation_report
 from simulations.studies.ablation import departures, readings
 from simulations.studies.paper import load_cohorts, method_trials
@@ -34,7 +34,7 @@ def _run(options: _Options) -> int:
     trials = list(method_trials(cohorts, methods, seeds, queries))
     records = run_grid(trials, "Scoring methods", workers=options.workers)
     report = ablation_report(records, notes, options.readings)
-    deliver(options, report, records, {"seeds": seeds, "max_queries": queries}, notes)
+    deliver_study(options, report, records, {"seeds": seeds, "max_queries": queries}, notes)
     return 0
 
 

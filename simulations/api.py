@@ -1,6 +1,5 @@
 """`compare` and `audit`, which `simulations.experiment` exports and the commands of those names call."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,28 +7,26 @@ from typing import Any
 
 import pandas as pd
 
+from pateraser_fl import InputError, TrainingError
 from pateraser_fl.cli.csv_text import tidy_csv
 from pateraser_fl.cli.shell import json_text, warn
 from pateraser_fl.cli.understood import understood_json
-from pateraser_fl.errors import InputError, TrainingError
 from simulations.attacks.suite import run_audit
 from simulations.experiment.grid import run_grid
 from simulations.experiment.records import Models
 from simulations.experiment.resume import FinishedTrials
-from simulations.experiment.trial import Trial, run_trial
+from simulations.experiment.trial import run_trial
 from simulations.options.commands import AuditOptions, CompareOptions
 from simulations.options.inputs import Inputs, load_inputs
 from simulations.report.audit.output import AuditResult
 from simulations.report.comparison.document import comparison_report
-from simulations.report.comparison.plots import PLOT_NAMES
-from simulations.report.document import Plot, Report
+from simulations.report.comparison.plots import PLOT_FILES
+from simulations.report.document import Report
 from simulations.report.render import notebook_html, plain_text, write_report
 from simulations.report.reproduce import reproducing_call
 from simulations.scenarios.inputs import load_scenario_inputs
 from simulations.studies.comparison import comparison_trials
 from simulations.studies.entries import Entries
-
-__all__ = ["AuditResult", "Comparison", "Models", "audit", "compare"]
 
 
 def compare(data: Any = None, **keywords: Any) -> "Comparison":
@@ -65,7 +62,7 @@ def run_comparison(options: CompareOptions, command: str) -> "Comparison":
     records = run_grid(trials, "Comparing", keep_going=True, finished=finished, workers=options.workers)
 
     resumed = len(finished.found) if finished else 0
-    result = Comparison(inputs, trials, Entries(trials, records), command, options.jobs, resumed)
+    result = Comparison(inputs, Entries(trials, records), command, options.jobs, resumed)
     if options.out:
         result.write(options.out)
     return result
@@ -76,7 +73,6 @@ class Comparison:
     """What `compare` returns. It shows its tables when it is printed, or displayed in a notebook."""
 
     inputs: Inputs
-    _trials: Sequence[Trial]
     _entries: Entries
     _command: str
     _jobs: int
@@ -116,7 +112,7 @@ class Comparison:
             seed = self._entries.seeds[0]
         found = [
             (trial, record)
-            for trial, record in zip(self._trials, self._entries.records, strict=True)
+            for trial, record in zip(self._entries.trials, self._entries.records, strict=True)
             if method in (None, record["method"])
             and seed == record["seed"]
             and sweep.items() <= record["sweep"].items()
@@ -135,7 +131,7 @@ class Comparison:
         """The object that `--json` prints."""
         inputs = self.inputs
         entries = self._entries
-        trial = entries.first_trial
+        trial = entries.trials[0]
         return {
             "source": inputs.source,
             "synthetic": inputs.synthetic,
@@ -160,11 +156,7 @@ class Comparison:
             "results.csv": tidy_csv(self._entries.run_rows()),
             "summary.csv": tidy_csv(self._entries.summary_rows()),
         }
-        write_report(Path(folder), self.report, results)
-        drawn = {block.name for block in self.report.blocks() if isinstance(block, Plot)}
-        for name in set(PLOT_NAMES) - drawn:
-            for ending in ("png", "pdf"):
-                Path(folder, f"{name}.{ending}").unlink(missing_ok=True)
+        write_report(Path(folder), self.report, results, PLOT_FILES)
 
     def __repr__(self) -> str:
         return plain_text(self.report)
@@ -188,7 +180,7 @@ def run_audit_options(options: AuditOptions, command: str) -> AuditResult:
     """`audit` with ready options. `command` is what its page gives for repeating it."""
     inputs = load_inputs(options).with_cautions()
     warn(inputs.reading.warnings)
-    result = AuditResult(inputs, run_audit(inputs.cohort, inputs.settings, options), command)
+    result = AuditResult(inputs, run_audit(inputs, options), command)
     if options.out is not None:
         result.write(options.out)
     return result

@@ -14,8 +14,8 @@ from pateraser_fl.cli.shell import progress, warn
 from pateraser_fl.errors import InputError, suggest
 from simulations.cohorts.datasets import DATA_VARIABLE, find_table, load_dataset
 from simulations.options.shared import DataDirOptions, JsonOptions
+from simulations.report.output import show
 from simulations.report.studies.measurements import speed_report
-from simulations.report.studies.output import show_study
 from simulations.studies.speed import ratios, scale, unlearning
 from simulations.studies.speed.timing import HEART_SHAPE, Ratio, Workload, generated_table
 
@@ -86,7 +86,7 @@ def _run(options: _Options) -> int:
         "machine": machine,
         "ratios": [asdict(ratio) | {"ratio": ratio.value} for ratio in measured],
     }
-    show_study(speed_report(measured, table, machine), json, options.json)
+    show(options, speed_report(measured, table, machine), json)
     return 0
 
 

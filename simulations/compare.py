@@ -4,12 +4,11 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
-from pateraser_fl.cli.shell import console, json_text, stdout_kept_clean
-from pateraser_fl.cli.understood import print_understood
+from pateraser_fl.cli.shell import stdout_kept_clean
 from simulations.api import run_comparison
 from simulations.cohorts.datasets import DATASETS
 from simulations.options.commands import CompareOptions
-from simulations.report.render import print_report
+from simulations.report.output import show
 from simulations.report.reproduce import reproducing_command
 
 _PROG = "python -m simulations.compare"
@@ -23,15 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(command: str, options: CompareOptions) -> int:
     with stdout_kept_clean():
         result = run_comparison(options, command)
-    if options.json:
-        sys.stdout.write(json_text(result.json()))
-    else:
-        terminal = console()
-        if result.inputs.source not in DATASETS:
-            print_understood(result.inputs.reading, terminal)
-        print_report(result.report, terminal)
-        if options.out is not None:
-            terminal.print(f"\nThe tables, plots and report.html are in {options.out}")
+    table = None if result.inputs.source in DATASETS else result.inputs.reading
+    show(options, result.report, result.json(), table)
     statuses = set(result.runs["status"])
     return int("failed" in statuses or "ok" not in statuses)
 

@@ -8,7 +8,7 @@ from pateraser_fl.cli.options import option, options_class
 from pateraser_fl.cli.shell import warn
 from simulations.experiment.grid import run_grid
 from simulations.options.commands import StudyOptions
-from simulations.report.studies.output import deliver
+from simulations.report.output import deliver_study
 from simulations.report.studies.paper import paper_report
 from simulations.studies.paper import QUICK, PaperPlan, load_cohorts, scoring_trials, timing_trials
 from simulations.studies.published import DATASETS
@@ -42,7 +42,7 @@ def _run(options: _Options) -> int:
     parts = [part for name, part in _PARTS.items() if options.only in (None, name)]
     trials = [trial for part in parts for trial in part(cohorts, plan)]
     records = run_grid(trials, "Measuring", workers=options.workers)
-    deliver(options, paper_report(records, notes), records, asdict(plan), notes)
+    deliver_study(options, paper_report(records, notes), records, asdict(plan), notes)
     return 0
 
 

@@ -10,8 +10,8 @@ from pateraser_fl.errors import InputError, suggest
 from simulations.cohorts.datasets import DATA_VARIABLE
 from simulations.experiment.grid import run_grid
 from simulations.options.shared import DataDirOptions, JobsOptions, JsonOptions
+from simulations.report.output import show
 from simulations.report.studies.measurements import quality_report
-from simulations.report.studies.output import show_study
 from simulations.studies.quality import GROUPS, CheckResult, is_at_hand, quality_trials
 
 _SEEDS = 5
@@ -55,7 +55,7 @@ def _run(options: _Options) -> int:
         "skipped": skipped,
         "checks": [{"group": name} | asdict(result) for name in groups for result in groups[name]],
     }
-    show_study(quality_report(groups), json, options.json)
+    show(options, quality_report(groups), json)
     return 0
 
 

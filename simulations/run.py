@@ -6,21 +6,20 @@ from dataclasses import replace
 from functools import partial
 
 from pateraser_fl import InProcessRuntime, RayRuntime, load_method
-from pateraser_fl.cli.shell import console, json_text, stdout_kept_clean, warn
-from pateraser_fl.cli.understood import print_understood
+from pateraser_fl.cli.shell import stdout_kept_clean, warn
 from pateraser_fl.federation.runtimes.site_host import NeedsOneTableError
 from simulations.cohorts.datasets import GENERATED
-from simulations.experiment.deletion import Deletion
 from simulations.experiment.result import TrialResult
 from simulations.experiment.trial import Trial, forgetting, play_trial
 from simulations.options.commands import RunOptions
 from simulations.options.inputs import Inputs, random_patients
-from simulations.report.render import print_report
+from simulations.report.output import show
 from simulations.report.reproduce import reproducing_command
 from simulations.report.run.document import run_report
 from simulations.report.run.output import check_inputs_survive, run_json, show_built_in, write_run
 from simulations.scenarios.inputs import load_scenario_inputs
 from simulations.scenarios.scenario import Scenario
+from simulations.studies.comparison import common_trial
 from simulations.studies.site_files import run_site_files
 
 _PROG = "python -m simulations.run"
@@ -44,15 +43,7 @@ def _run(command: str, options: RunOptions) -> int:
     report = run_report(inputs, trials, command, options.plant)
     if options.out:
         write_run(options.out, report, inputs, trial)
-    if options.json:
-        sys.stdout.write(json_text(run_json(inputs, trial)))
-    else:
-        terminal = console()
-        if options.files:
-            print_understood(inputs.reading, terminal)
-        print_report(report, terminal)
-        if options.out:
-            terminal.print(f"\nReport: {options.out / 'report.html'}", soft_wrap=True)
+    show(options, report, run_json(inputs, trial), inputs.reading if options.files else None)
     return int(trial.broke_guarantee)
 
 
@@ -86,21 +77,13 @@ def _trial(options: RunOptions, inputs: Inputs, scenario: Scenario | None) -> Tr
         count = _DEMONSTRATED_ERASURES
     requests = options.listed_patients(settings.schema.id_column)
     requests += random_patients(inputs.cohort, settings, count, requests)
-    deletion = Deletion(options.erase_where, options.withdraw, options.plant)
-    judged = deletion or options.measures or (settings.method.approximate and not scenario)
-    assert inputs.as_read is not None
-    return Trial(
-        labels={},
-        cohort=inputs.as_read,
+    trial = common_trial(options, inputs, scenario)
+    judged = trial.deletion or options.measures or (settings.method.approximate and not scenario)
+    return replace(
+        trial,
         settings=settings,
         measures=[forgetting] if judged else [],
-        split=inputs.split,
         requests=requests,
-        batch=options.batch or 1,
-        scenario=scenario,
-        max_queries=options.max_queries,
-        deletion=deletion,
-        own_measures=options.measures,
         predict=options.predict,
         leave_site_out=options.leave_site_out,
     )

@@ -8,15 +8,25 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pateraser_fl import Cohort, Model, Rows, Settings
+from pateraser_fl import Cohort, Model, RayFederation, Rows, Settings
 from pateraser_fl.arrays import Floats, Keys
+from pateraser_fl.cli.shell import progress
+from pateraser_fl.data.cohort import RowCounts
 from pateraser_fl.federation.patients import Patient, PatientRef
 from pateraser_fl.federation.site import Site
 from pateraser_fl.learning.determinism import draw
 from pateraser_fl.neighbours import nearest
 from pateraser_fl.scoring import Scores, score, voters_for
-from simulations.experiment.measures import PairedScores, size_of
-from simulations.experiment.site_results import pooled_model, trained_model
+from simulations.experiment.evaluator import Evaluator
+from simulations.experiment.measures import (
+    PairedScores,
+    Retraining,
+    sample,
+    size_of,
+    timed_training,
+    trained_model,
+)
+from simulations.experiment.site_results import pooled_model
 from simulations.options.inputs import random_patients
 
 if TYPE_CHECKING:
@@ -25,17 +35,74 @@ if TYPE_CHECKING:
 _FEWEST_NEIGHBOURS = 10
 """Precision@10 reads that many, however few vote."""
 _QUANTILES = 200
+_MOST_POOLED_ROWS = 2_000_000
+"""The pooled reference needs all rows in one worker, so a larger federation goes without it."""
 
 
-def paired_scores(
+class ActorEvaluator(Evaluator):
+    """Asks the sites' actors for whatever needs their rows."""
+
+    federation: RayFederation
+
+    def score(self, max_queries: int | None) -> PairedScores | None:
+        model = self.federation.model
+        if model is None or not self.settings.test_share:
+            return None
+        n_classes = len(self.settings.schema.classes)
+        with progress("Scoring", 1):
+            return self.federation.actors.in_a_worker(
+                _paired_scores,
+                model,
+                n_classes,
+                max_queries,
+            )
+
+    def retrain(self) -> Retraining:
+        with progress("Retraining from scratch", 1):
+            return timed_training(self.federation.from_scratch)
+
+    def retrain_at_end(self) -> Retraining:
+        self.federation.actors.close()
+        return self.retrain()
+
+    def _bytes_at_clients(self) -> int:
+        sizes = self.federation.actors.each(
+            lambda site: size_of(map(site.store.memory, range(site.n_shards)))
+        )
+        return sum(sizes)
+
+    def _site_sizes(self) -> list[tuple[str, int, RowCounts]]:
+        return [(name, site.patients, site.reading.counts) for name, site in self.federation.loaded.items()]
+
+    def _present_sites(self) -> list[str]:
+        return sorted(name for name, count in self._patients_by_site().items() if count)
+
+    def _patients_by_site(self) -> dict[str, int]:
+        return dict(self.federation.actors.each(lambda site: (site.name, len(_patient_keys(site)))))
+
+    def _count_patients(self) -> int:
+        if self.settings.shared_ids:
+            return int(self.federation.actors.in_a_worker(_patient_count))
+        return sum(self._patients_by_site().values())
+
+    def _train_alone(self, site: str) -> Model | None:
+        return self.federation.actors.at(site, lambda own: trained_model(_present(own), own.settings))
+
+    def _train_pooled(self) -> Model | None:
+        if sum(counts.rows for *_, counts in self._site_sizes()) > _MOST_POOLED_ROWS:
+            return None
+        return self.federation.actors.in_a_worker(_pooled, self.settings)
+
+
+def _paired_scores(
     actors: "SiteActors",
     model: Model,
     n_classes: int,
     max_queries: int | None,
 ) -> PairedScores | None:
     """What `score_federation` gives. Each site sends only the rows that are near a query."""
-    held_out = actors.each(lambda site: _first(site.held_out_rows(), max_queries))
-    queries = _first(Rows.join(list(held_out)), max_queries)
+    held_out = actors.each(lambda site: sample(site.held_out_rows(), max_queries))
+    queries = sample(Rows.join(list(held_out)), max_queries)
     if not len(queries):
         return None
     n_rows = sum(actors.each(lambda site: len(site.training_rows())))
@@ -56,10 +123,6 @@ def paired_scores(
     return PairedScores(learned, euclidean) if learned and euclidean else None
 
 
-def _first(rows: Rows, count: int | None) -> Rows:
-    return rows.take(np.arange(len(rows))[:count])
-
-
 def _shortlist(gallery: Rows, model: Model, queries: Rows, k: int) -> Rows:
     """Rows that include every query's k nearest."""
     if len(gallery) <= k * len(queries):
@@ -73,26 +136,16 @@ def _shortlist(gallery: Rows, model: Model, queries: Rows, k: int) -> Rows:
     return gallery.take(np.unique(found[found >= 0]))
 
 
-def patient_count(actors: "SiteActors") -> int:
+def _patient_count(actors: "SiteActors") -> int:
     """The patients of all sites. One who is at several under a shared id counts once."""
     return len(np.unique(np.concatenate(list(actors.each(_patient_keys)))))
-
-
-def site_patients(site: Site) -> tuple[str, int]:
-    """The site's name, and its number of patients."""
-    return site.name, len(_patient_keys(site))
 
 
 def _patient_keys(site: Site) -> Keys:
     return np.unique(np.concatenate([site.current_rows(slot).keys for slot in site.slots]))
 
 
-def alone(site: Site) -> Model | None:
-    """The model of the site's own patients."""
-    return trained_model(_present(site), site.settings)
-
-
-def pooled(actors: "SiteActors", settings: Settings) -> Model | None:
+def _pooled(actors: "SiteActors", settings: Settings) -> Model | None:
     """The model of all sites' rows in one place."""
     return pooled_model(Cohort.join(list(actors.each(_present))), settings)
 
@@ -136,8 +189,3 @@ def _first_to_erase(site: Site, count: int) -> list[Patient]:
     keys, first = np.unique(rows.keys, return_index=True)
     chosen = first[np.argsort(draw(keys, "erase"))[:count]]
     return [Patient(site.name, id_) for id_ in rows.ids[chosen]]
-
-
-def memory_bytes(site: Site) -> int:
-    """What the method keeps at the site."""
-    return size_of(map(site.store.memory, range(site.n_shards)))

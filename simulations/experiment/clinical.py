@@ -1,7 +1,6 @@
 """Clinical validation: whether the predicted risks are right, and whether they hold at a new site."""
 
 from dataclasses import dataclass
-from statistics import fmean
 
 import numpy as np
 
@@ -12,9 +11,9 @@ from pateraser_fl.federation.strategy import aggregate
 from pateraser_fl.prediction import predict_risks
 from pateraser_fl.scoring import FEWEST_EVENTS, auroc, auroc_replicates
 from pateraser_fl.storage.records import UpdateTable
-from simulations.experiment.measures import count_events, query_limit
+from simulations.experiment.intervals import mean_of
+from simulations.experiment.measures import count_events, query_limit, sample, trained_model
 from simulations.experiment.reference_models import REFERENCES, penalty
-from simulations.experiment.site_results import trained_model
 
 _BINS = 10
 _ROWS_A_BIN = 30
@@ -79,11 +78,10 @@ class LeftOutSites:
 def score_predictions(federation: Federation, max_queries: int | None) -> PredictionResult | None:
     """Score the risks of at most that many held-out rows. None without any, or with one class to vote."""
     gallery = federation.training_rows()
-    queries = federation.held_out_rows()
+    queries = sample(federation.held_out_rows(), max_queries)
     if not len(queries) or len(np.unique(gallery.labels)) < 2:
         return None
     task = federation.coordinator.task
-    queries = queries.take(np.arange(len(queries))[:max_queries])
     with progress("Predicting", len(queries)) as advance:
         risks = predict_risks(
             federation.require_model(),
@@ -121,8 +119,8 @@ def leave_sites_out(federation: Federation, present: Cohort, max_queries: int | 
         for site in sites:
             gallery = training.take(training.sites != site)
             queries = everyone.take(everyone.sites == site)
-            unshared = np.flatnonzero(~gallery.holds(queries.keys))
-            queries = queries.take(unshared[: query_limit(max_queries)])
+            unshared = queries.take(~gallery.holds(queries.keys))
+            queries = sample(unshared, query_limit(max_queries))
             model = _model_without(federation, present, site) if len(queries) and len(gallery) else None
             if model:
                 risks = predict_risks(model, gallery, queries.features, n_classes).probabilities
@@ -152,9 +150,9 @@ def risk_scores(risks: Floats, labels: Ints, keys: Keys) -> RiskScores:
     n_bins = np.clip(len(labels) // _ROWS_A_BIN, 1, _BINS)
     bins = np.array_split(np.argsort(predicted, kind="stable"), n_bins)
     return RiskScores(
-        auroc=_mean(aurocs),
+        auroc=mean_of(aurocs),
         brier=float(np.square(predicted - observed).sum() / len(labels)),
-        calibration_slope=_mean(slopes),
+        calibration_slope=mean_of(slopes),
         class_queries=outcomes.sum(axis=0).tolist(),
         class_expected=risks.sum(axis=0).tolist(),
         bins=[(float(predicted[rows].mean()), int(observed[rows].sum()), len(rows)) for rows in bins],
@@ -194,8 +192,3 @@ def _model_without(federation: Federation, present: Cohort, site: str) -> Model 
         return aggregate(method, UpdateTable(others), federation.coordinator.task)
     except TrainingError:
         return None
-
-
-def _mean(values: list[float | None]) -> float | None:
-    defined = [value for value in values if value is not None]
-    return fmean(defined) if defined else None

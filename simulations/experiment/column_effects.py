@@ -39,9 +39,7 @@ def curve_importance(curve: Curve, cohort: Cohort) -> float:
 
 
 def curve_values(curve: Curve, cohort: Cohort) -> Floats:
-    """The curve's corners among the cohort's values. The ends are rounded, so that they are no patient's."""
-    if cohort.schema.binary[curve.column]:
-        return curve.values
+    """A measurement's corners among the cohort's values. The ends are rounded, to be nobody's."""
     low, high = np.nanpercentile(cohort.features[:, curve.column], _PERCENTILES)
     if not low < high:
         low, high = curve.values[[0, -1]]

@@ -14,7 +14,7 @@ from simulations.experiment import measures
 from simulations.experiment.result import Checkpoint, Checks, SiteSummary
 from simulations.experiment.scheduler import Timeline, present_cohort
 from simulations.experiment.shared_work import once, shares_training, training_key
-from simulations.experiment.site_results import pooled_model, score_sites, trained_model
+from simulations.experiment.site_results import pooled_model, score_sites
 
 
 class Evaluator:
@@ -178,7 +178,7 @@ class Evaluator:
     def _train_alone(self, site: str) -> Model | None:
         rows = self._rows_by_site[site]
         rows = rows[self.timeline.present[rows]]
-        return trained_model(self.timeline.cohort.take(rows), self.settings)
+        return measures.trained_model(self.timeline.cohort.take(rows), self.settings)
 
     def _train_pooled(self) -> Model | None:
         return pooled_model(self.present(), self.settings)

@@ -10,23 +10,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from numbers import Real
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from pateraser_fl import InputError, Model, Rows
 from pateraser_fl.arrays import Bools, Floats, Ints, Keys
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.errors import InputError, TrainingError
-from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.rows import Rows
 from pateraser_fl.neighbours import nearest
 from pateraser_fl.scoring import auroc, voters_for
-from pateraser_fl.settings import Settings
-from simulations.cohorts.planted import Classifier, Plant
-from simulations.experiment.intervals import difference
-from simulations.experiment.measures import ROUNDING, query_limit, retrain
+from simulations.cohorts.planted import Classifier
+from simulations.experiment.intervals import difference, mean_of, paired_difference
+from simulations.experiment.measures import ROUNDING, query_limit, sample, trained_model
 from simulations.experiment.records import Curves, Measures, Models, Record, Records
+from simulations.experiment.scheduler import Timeline
 
 SIDE_BY_SIDE = (
     "plant",
@@ -68,65 +64,43 @@ class Forgetting:
         """The measures as those of a single seed."""
         return Records([Record({}, self.measures)])
 
-    @property
-    def inconclusive(self) -> list[str]:
-        """The measures that cannot show forgetting in this trial."""
-        return inconclusive_measures(self.records)
 
-
-@dataclass(frozen=True, eq=False)
 class Probe:
     """The patients on whom models are compared.
 
+    Args:
+        timeline: played to its end.
+        at_first: the rows of its cohort that were present for the original model.
+        max_queries: the user's limit on the rows of each set that are scored.
+
     Attributes:
-        remaining: the training patients who stayed, for the second retraining.
         forget, retain: the training rows that left, and those that stayed.
         test: the held-out rows that stayed.
         matching: those of them that meet the conditions by which patients were erased.
-        queries: the most rows of each set that are scored.
     """
 
-    remaining: Cohort
-    settings: Settings
-    forget: Rows
-    retain: Rows
-    test: Rows
-    matching: Rows
-    plant: Plant | None
-    queries: int
+    def __init__(self, timeline: Timeline, at_first: Bools, max_queries: int | None) -> None:
+        cohort = timeline.cohort
+        stays = timeline.present
+        self.settings = timeline.settings
+        self.plant = timeline.plant
+        self.queries = query_limit(max_queries)
 
-    @classmethod
-    def of(
-        cls,
-        cohort: Cohort,
-        settings: Settings,
-        trained_on: Bools,
-        stays: Bools,
-        max_queries: int | None,
-        matching: Bools | None = None,
-        plant: Plant | None = None,
-    ) -> "Probe":
-        """From the cohort's rows that were there for the original model, and those that are at the end."""
-        keys = settings.row_keys(cohort)
-        training = settings.trains_on(keys)
+        keys = self.settings.row_keys(cohort)
+        training = self.settings.trains_on(keys)
         test = ~training & stays
-        if settings.validation:  # the test patients are then neither trained on nor scored
-            test &= replace(settings, validation=False).trains_on(keys)
+        if self.settings.validation:  # the test patients are then neither trained on nor scored
+            test &= replace(self.settings, validation=False).trains_on(keys)
 
         def rows(chosen: Bools) -> Rows:
             columns = (cohort.features, cohort.labels, cohort.ids, cohort.sites, keys)
             return Rows.ordered(*columns, among=np.flatnonzero(chosen))
 
-        return cls(
-            remaining=cohort.take(training & stays),
-            settings=settings,
-            forget=rows(training & trained_on & ~stays),
-            retain=rows(training & stays),
-            test=rows(test),
-            matching=rows(test & (False if matching is None else matching)),
-            plant=plant,
-            queries=query_limit(max_queries),
-        )
+        self.remaining = cohort.take(training & stays)
+        self.forget = rows(training & at_first & ~stays)
+        self.retain = rows(training & stays)
+        self.test = rows(test)
+        self.matching = rows(test & (False if timeline.matching is None else timeline.matching))
 
     def measure(
         self,
@@ -203,7 +177,7 @@ class Probe:
     def _figures(self, model: Model) -> dict[str, float | None]:
         """Accuracy and AUROC on each set of patients, membership by loss, and the planted signal."""
         classify = self._classifier(model)
-        sets = {name: self._sample(getattr(self, name)) for name in _PATIENT_SETS}
+        sets = {name: sample(getattr(self, name), self.queries) for name in _PATIENT_SETS}
         # All sets in one search, so that one index is built.
         together = classify(
             np.vstack([rows.features for rows in sets.values()]),
@@ -222,10 +196,6 @@ class Probe:
         if self.plant is not None:
             figures["plant"] = self.plant.strength(model, sets["test"], classify)
         return figures
-
-    def _sample(self, rows: Rows) -> Rows:
-        """The rows of the lowest-hash patients: a random sample, the same for every model."""
-        return rows.take(np.arange(min(len(rows), self.queries)))
 
     def _classifier(self, model: Model) -> Classifier:
         """The encoder's class probabilities or, if it has none, the vote of the nearest retained rows."""
@@ -261,10 +231,7 @@ class Probe:
             settings = replace(settings, method=replace(method, draw=method.draw + 1))
         else:
             settings = replace(settings, seed=settings.seed + _OTHER_SEED)
-        try:
-            return retrain(self.remaining, settings).model
-        except (InputError, TrainingError):  # these draws leave too few patients in a shard
-            return None
+        return trained_model(self.remaining, settings)
 
     def _own_measures(
         self,
@@ -310,7 +277,7 @@ def judge(records: Records, measure: str) -> Judgement | None:
     Nothing can be concluded if original and retrained differ by no more than two retrainings do, if there
     is no noise floor, or if a planted signal is weaker in the original than after retraining.
     """
-    signal = records.paired(f"{measure}_original", f"{measure}_retrained")
+    signal = paired_difference(records.values(f"{measure}_original"), records.values(f"{measure}_retrained"))
     noise = records.mean(f"{measure}_noise")
     if signal is None:
         return None
@@ -325,8 +292,7 @@ def judge(records: Records, measure: str) -> Judgement | None:
 
 def gap_size(records: Records, measure: str) -> float | None:
     """The mean size of a measure's gaps to retraining, in which opposite gaps do not cancel."""
-    gaps = [abs(gap) for gap in records.values(f"{measure}_gap") if gap is not None]
-    return fmean(gaps) if gaps else None
+    return mean_of(gap and abs(gap) for gap in records.values(f"{measure}_gap"))
 
 
 def inconclusive_measures(records: Records) -> list[str]:

@@ -4,6 +4,7 @@ import sys
 import traceback
 from collections.abc import Hashable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from pateraser_fl.cli.shell import printable, progress, warn
@@ -53,8 +54,7 @@ def run_grid(
             if record.error and problem not in reported:
                 reported.add(problem)
                 sys.stderr.write(printable(trace))
-                verb = "refused" if record.refused else "failed"
-                warn([f"Method {record['method']} {verb}, and the others go on. {record.error}"])
+                warn([f"Method {record['method']} {record.status}, and the others go on. {record.error}"])
             if finished:
                 finished.save(trial, record)
             advance(1)
@@ -85,6 +85,9 @@ class _Runner:
 
 def _failure(trial: Trial, error: BaseException) -> tuple[Record, str]:
     """The record, and the traceback of an unforeseen error: apart, since it may quote a row."""
+    failed = partial(
+        Record, trial.labels, status="refused" if isinstance(error, UnsupportedError) else "failed"
+    )
     if isinstance(error, PatEraserError):
-        return Record(trial.labels, error=str(error), refused=isinstance(error, UnsupportedError)), ""
-    return Record(trial.labels, error=f"{place_of(error)}."), "".join(traceback.format_exception(error))
+        return failed(error=str(error)), ""
+    return failed(error=f"{place_of(error)}."), "".join(traceback.format_exception(error))

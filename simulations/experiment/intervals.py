@@ -41,6 +41,12 @@ def estimate(values: Iterable[float | None], *, never_negative: bool = False) ->
     return Estimate(mean, low, mean + margin, n)
 
 
+def mean_of(values: Iterable[float | None]) -> float | None:
+    """The mean of the values that are defined; None if there is none."""
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
 def difference(value: float | None, reference: float | None) -> float | None:
     """value − reference; None if either is undefined."""
     return None if value is None or reference is None else value - reference

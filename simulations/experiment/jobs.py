@@ -10,7 +10,7 @@ from contextlib import closing, redirect_stderr, redirect_stdout
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
-from pateraser_fl.errors import InputError, TrainingError
+from pateraser_fl import InputError, TrainingError
 from simulations.options.shared import Workers
 
 _Item = TypeVar("_Item")

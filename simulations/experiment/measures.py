@@ -13,8 +13,10 @@ from pateraser_fl import (
     Cohort,
     Federation,
     InProcessRuntime,
+    InputError,
     Model,
     Round,
+    Rows,
     Scores,
     Settings,
     TrainingError,
@@ -123,6 +125,11 @@ def query_limit(max_queries: int | None) -> int:
     return min(max_queries or MOST_QUERIES, MOST_QUERIES)
 
 
+def sample(rows: Rows, count: int | None) -> Rows:
+    """At most that many rows, those of the lowest-hash patients: a random sample, alike for every model."""
+    return rows.take(np.arange(len(rows))[:count])
+
+
 class Cost(NamedTuple):
     """What a round took. `bytes` is 0 where the runtime does not count them."""
 
@@ -177,6 +184,14 @@ def retrain(cohort: Cohort, settings: Settings) -> Retraining:
     return once(lambda: training_key("retraining", cohort, settings), lambda: timed_training(create))
 
 
+def trained_model(cohort: Cohort, settings: Settings) -> Model | None:
+    """The model of a training from scratch; None if those patients are too few for the method."""
+    try:
+        return retrain(cohort, settings).model
+    except (InputError, TrainingError):
+        return None
+
+
 def timed_training(create: Callable[[], Federation]) -> Retraining:
     """Train and close the federation that `create` sets up."""
     started = time.perf_counter()
@@ -207,8 +222,3 @@ def equal_up_to_rounding(first: Model | None, second: Model | None) -> bool:
         return False
     norm = np.linalg.norm
     return all(norm(array - theirs[name]) <= ROUNDING * norm(array) for name, array in ours.items())
-
-
-def model_distance(first: Model | None, second: Model | None) -> float | None:
-    """`Model.distance_to`; None unless both exist."""
-    return None if first is None or second is None else first.distance_to(second)

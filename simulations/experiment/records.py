@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pateraser_fl import Model
-from simulations.experiment.intervals import Estimate, estimate, paired_difference
+from simulations.experiment.intervals import Estimate, estimate, mean_of, paired_difference
 
 Measures: TypeAlias = dict[str, float | bool | str | None]
 """Figures by name. None marks one that the trial does not define."""
@@ -33,7 +33,7 @@ class Record:
     """One trial's labels with its measures and its models' notes, or with the reason why it has none.
 
     Attributes:
-        refused: the `error` is no failure: the method declines this kind of request.
+        status: "refused" is no failure: the method declines this kind of request.
         own: the keys that a researcher's functions gave.
     """
 
@@ -43,7 +43,7 @@ class Record:
     error: str | None = None
     models: Models | None = None
     curves: Curves = field(default_factory=dict)
-    refused: bool = False
+    status: Literal["ok", "failed", "refused"] = "ok"
     own: Sequence[str] = ()
 
     def __getitem__(self, name: str) -> Any:
@@ -75,9 +75,12 @@ class Records:
         """The values that are defined, each once."""
         return [value for value in dict.fromkeys(self.values(name)) if value is not None]
 
-    def combinations(self, *names: str) -> list[tuple[Any, ...]]:
-        """The values that those labels take together, each combination once."""
-        return list(dict.fromkeys(zip(*map(self.values, names), strict=True)))
+    def groups(self, *names: str) -> dict[tuple[Any, ...], "Records"]:
+        """The records for each combination of those labels' values."""
+        found: dict[tuple[Any, ...], list[Record]] = {}
+        for record in self:
+            found.setdefault(tuple(record[name] for name in names), []).append(record)
+        return {values: Records(records) for values, records in found.items()}
 
     def estimate(self, name: str) -> Estimate | None:
         """That measure's mean with its interval; None if no record defines it."""
@@ -85,28 +88,13 @@ class Records:
 
     def mean(self, name: str) -> float | None:
         """The mean of `estimate`."""
-        found = self.estimate(name)
-        return found.mean if found else None
+        return mean_of(self.values(name))
 
     def minus(self, other: "Records", name: str) -> Estimate | None:
         """The paired difference from records of the same seeds, in the same order."""
         return paired_difference(self.values(name), other.values(name))
 
-    def paired(self, name: str, reference: str) -> Estimate | None:
-        """The paired difference between two measures of the same records."""
-        return paired_difference(self.values(name), self.values(reference))
-
     def always(self, name: str) -> bool | None:
         """Whether a verdict held in every record that gives one; None if none does."""
         verdicts = self.distinct(name)
         return all(verdicts) if verdicts else None
-
-    @property
-    def errors(self) -> list[str]:
-        """The reason for each trial that failed."""
-        return [record.error for record in self if record.error is not None]
-
-    @property
-    def notes(self) -> list[str]:
-        """All the records' notes, each once."""
-        return list(dict.fromkeys(note for record in self for note in record.notes))

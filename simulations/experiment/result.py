@@ -141,7 +141,7 @@ class TrialResult:
         retrained = self.retraining.model
         changes = self.checks.schema_changes
         return {
-            "distance_to_retrain": measures.model_distance(self.model, retrained),
+            "distance_to_retrain": self.model.distance_to(retrained) if self.model and retrained else None,
             "equals_retrain": self.equals_retrain,
             "equals_retrain_up_to_rounding": measures.equal_up_to_rounding(self.model, retrained),
             "equals_retrain_given_partition": self.checks.equals_replay,
@@ -149,35 +149,15 @@ class TrialResult:
         }
 
     def costs(self) -> dict[str, Cost]:
-        """Removal beside retraining.
-
-        The keys are `erasure`, `withdrawal` and `retraining` for the median of each. With several erasures
-        and checkpoints there are `all_erasures`, and `all_retrainings` for what retraining in the place of
-        each answered one would have cost, by the nearest checkpoint.
-        """
-        sent = [logged for logged in self.ledger.rounds if logged.kind == "erase" and logged.round.contacted]
+        """The median cost of an answered `erasure` round, a `withdrawal` and a `retraining`, if any."""
+        erasures = [logged.round for logged in self.ledger.erasures]
         retrainings = [stop.retraining.round for stop in self.checkpoints]
-        costs = {
-            "erasure": cost_of([logged.round for logged in sent if not logged.round.failed], median),
-            "withdrawal": cost_of(self.ledger.withdrawals, median),
-            "retraining": cost_of(retrainings or [self.retraining.round], median),
+        rounds = {
+            "erasure": [outcome for outcome in erasures if outcome.contacted and not outcome.failed],
+            "withdrawal": self.ledger.withdrawals,
+            "retraining": retrainings or [self.retraining.round],
         }
-        if len(sent) > 1 and retrainings:
-            days = np.array([stop.at for stop in self.checkpoints])
-            instead = [
-                retrainings[np.abs(days - logged.day).argmin()]
-                for logged in sent
-                if len(logged.round.failed) < len(logged.round.contacted)
-            ]
-            costs["all_erasures"] = cost_of([logged.round for logged in sent], sum)
-            costs["all_retrainings"] = cost_of(instead, sum)
-        return {name: cost for name, cost in costs.items() if cost.seconds}
-
-    @property
-    def speed_up(self) -> float | None:
-        """The time of the median retraining over that of the median erasure round; None without one."""
-        seconds = {name: cost.seconds for name, cost in self.costs().items() if cost.seconds}
-        return seconds["retraining"] / seconds["erasure"] if "erasure" in seconds else None
+        return {name: cost_of(own, median) for name, own in rounds.items() if own}
 
     @property
     def largest_class_recall(self) -> float | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pateraser_fl.methods.method import Method
+from pateraser_fl import Method
 from pateraser_fl.methods.registry import method_options
 from pateraser_fl.settings_file import settings_to_dict
 from pateraser_fl.storage.files import staged

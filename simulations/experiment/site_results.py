@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from pateraser_fl import Cohort, Federation, InputError, Model, Scores, TrainingError
+from pateraser_fl import Cohort, Federation, Model, Scores
 from pateraser_fl.arrays import repeated
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.settings import POOLED, Settings
 from simulations.experiment.intervals import Estimate, estimate
-from simulations.experiment.measures import auroc_estimate, query_limit, retrain
+from simulations.experiment.measures import auroc_estimate, query_limit, trained_model
 
 METRICS = ("federated", "alone", "pooled", "euclidean")
 """Trained through the federation; on the site's patients only; on all rows in one place; and not at all."""
@@ -129,11 +129,3 @@ def pooled_model(present: Cohort, settings: Settings) -> Model | None:
         validation=False,
     )
     return trained_model(together, pooled)
-
-
-def trained_model(cohort: Cohort, settings: Settings) -> Model | None:
-    """The model of a training from scratch; None if those patients are too few for the method."""
-    try:
-        return retrain(cohort, settings).model
-    except (InputError, TrainingError):
-        return None

@@ -14,14 +14,13 @@ from pateraser_fl.scoring import HEADLINE
 from simulations.attacks.suite import audit_headline
 from simulations.cohorts.splits import Split
 from simulations.experiment.clinical import leave_sites_out, score_predictions
-from simulations.experiment.deletion import Deletion, ResolvedDeletion, resolve
 from simulations.experiment.evaluator import Evaluator
 from simulations.experiment.forgetting import Forgetting, Probe
 from simulations.experiment.intervals import difference
 from simulations.experiment.loop import play
 from simulations.experiment.measures import PairedScores, cost_of, same_model
 from simulations.experiment.records import Measures, Models, Record
-from simulations.experiment.request_list import RequestTimeline, batched
+from simulations.experiment.request_list import Deletion, RequestTimeline
 from simulations.experiment.result import Checks, TrialResult
 from simulations.experiment.scheduler import Scheduler, Timeline, present_cohort
 from simulations.experiment.schema_changes import schema_changes
@@ -89,22 +88,18 @@ def play_trial(trial: Trial, runtime: Runtime | None = None, *, detailed: bool =
         raise InputError("--predict scores held-out patients; give a --test-share above 0.")
     if trial.leave_site_out and len(set(cohort.sites)) < 2:
         raise InputError("--leave-site-out needs two sites or more; name them with --site or --sites.")
-    plan = resolve(trial.deletion, cohort, trial.settings, trial.requests)
-    timeline = _timeline(trial, plan)
+    timeline: Timeline
+    if trial.scenario is None:
+        timeline = RequestTimeline(cohort, trial.settings, trial.requests, trial.batch, trial.deletion)
+    else:
+        check_scenario(trial.scenario, cohort, trial.settings)
+        timeline = ScenarioTimeline(trial.scenario, cohort, trial.settings)
     at_first = timeline.present
     with closing(runtime or InProcessRuntime(workers=1)) as clients:
         evaluator = _TrialEvaluator(trial, _federation(timeline, clients), timeline, cohort)
         result = play(evaluator, detailed=detailed, score_before=scores in trial.measures)
     if forgetting in trial.measures:
-        probe = Probe.of(
-            timeline.cohort,
-            result.settings,
-            at_first,
-            timeline.present,
-            trial.max_queries,
-            plan.matching,
-            plan.plant,
-        )
+        probe = Probe(timeline, at_first, trial.max_queries)
         with progress("Measuring what was forgotten", 1):
             result.forgetting = probe.measure(_models(result), _last_rounds(result), trial.own_measures)
     return result
@@ -125,16 +120,6 @@ class _TrialEvaluator(Evaluator):
         if self.trial.leave_site_out and self.federation.model:
             checks.left_out = leave_sites_out(self.federation, self.present(), self.max_queries)
         return checks
-
-
-def _timeline(trial: Trial, plan: ResolvedDeletion) -> Timeline:
-    if trial.scenario is not None:
-        check_scenario(trial.scenario, plan.cohort, plan.settings)
-        return ScenarioTimeline(trial.scenario, plan.cohort, plan.settings)
-    batches = batched(trial.requests, trial.batch)
-    if plan.patients:
-        batches.append(plan.patients)
-    return RequestTimeline(plan.cohort, plan.settings, batches, plan.sites)
 
 
 def _federation(timeline: Timeline, runtime: Runtime) -> Federation:
@@ -193,11 +178,6 @@ class RunningTrial:
         self._federation: Federation | None = None
         self._rounds: list[Round] = []
 
-    @property
-    def cohort(self) -> Cohort:
-        """The cohort at the sites that the trial runs on."""
-        return self.trial.dealt_cohort()
-
     def result(self) -> TrialResult:
         """The requests or the scenario in full: scored, and compared with retraining."""
         if self.played is None:
@@ -211,7 +191,7 @@ class RunningTrial:
         """The federation after training and after the listed requests. Nothing is scored or retrained."""
         if self._federation is None:
             trial = self.trial
-            timeline = RequestTimeline(self.cohort, trial.settings, batched(trial.requests, trial.batch))
+            timeline = RequestTimeline(trial.dealt_cohort(), trial.settings, trial.requests, trial.batch)
             self._federation = _federation(timeline, InProcessRuntime(workers=1))
             self._federation.train()
             Scheduler(self._federation, timeline).run_until(timeline.ledger.days)
@@ -319,5 +299,5 @@ def privacy(running: RunningTrial) -> Measures:
     """The privacy audit's headline figures, at the trial's batch size."""
     trial = running.trial
     batch = trial.scenario.policy.batch if trial.scenario else trial.batch
-    figures = audit_headline(running.cohort, trial.settings, batch=batch or 1)
+    figures = audit_headline(trial.dealt_cohort(), trial.settings, batch=batch or 1)
     return {f"audit_{name}": value for name, value in figures.items()}

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+from pateraser_fl import InputError, Method, Private, Schema, Settings
 from pateraser_fl.cli.options import (
     as_list,
     dict_option,
@@ -18,24 +19,20 @@ from pateraser_fl.cli.options import (
 )
 from pateraser_fl.cli.settings_flags import MethodOptions, name_or_method
 from pateraser_fl.cli.shell import at_least, comma_list
-from pateraser_fl.data.schema import Schema
-from pateraser_fl.errors import InputError
-from pateraser_fl.methods.method import Method
-from pateraser_fl.methods.private.method import Private
 from pateraser_fl.methods.registry import (
     is_researchers,
     load_method,
     method_class,
     method_name,
 )
-from pateraser_fl.settings import Settings
-from simulations.options.own_measures import without_repeats
 from simulations.options.shared import (
     DataDirOptions,
     ErasureOptions,
     InputOptions,
     JobsOptions,
     OutputOptions,
+    optionally_named,
+    without_repeats,
 )
 
 RUNTIMES = ("in-process", "ray")
@@ -60,17 +57,13 @@ class RunOptions(OutputOptions, ErasureOptions, MethodOptions):
 
 
 def _named_method(given: Any) -> tuple[str, str | Method]:
-    """A method with the name that tables show, from `NAME=METHOD`, an item of a dict, or the method alone."""
-    if isinstance(given, str) and "=" in given:
-        given = key_value(given)[0]
-    if isinstance(given, tuple):
-        name, method = pair(given)
-        return name, name_or_method(method)
-    method = name_or_method(given)
+    """A method with the name that tables show."""
+    name, method = optionally_named(given)
+    method = name_or_method(method)
     if isinstance(method, str):
-        return method, method
-    name = type(method).__name__ if is_researchers(method) else method_name(method)
-    return name, method
+        return name or method, method
+    usual = type(method).__name__ if is_researchers(method) else method_name(method)
+    return name or usual, method
 
 
 def _gather_methods(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -7,13 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.data.reading import Reading
-from pateraser_fl.errors import InputError
+from pateraser_fl import Cohort, InputError, Method, Reading, Settings
 from pateraser_fl.federation.patients import Patient, PatientRef
 from pateraser_fl.learning.determinism import draw
-from pateraser_fl.methods.method import Method
-from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import read_toml, settings_toml
 from pateraser_fl.validation import validate
 from simulations.cohorts.datasets import GENERATED, SYNTHETIC, load_dataset
@@ -27,23 +23,23 @@ class Inputs:
     """What a command works on.
 
     Attributes:
+        requested: the settings without what the sites' sizes decided, so that each method or split can
+            choose it.
         source: the data set's name, or the files' names.
         synthetic: whether the patients are generated.
         split: how the sites were simulated; None if they are the data's own.
         recipe: the keys that configure the generated cohort.
-        fixed_shards, fixed_levels: the numbers of shards and the mask levels that came from saved settings.
         as_read: the cohort at its own sites, which gave the schema; None where Ray actors hold the rows.
         quantiles: where Ray actors hold the rows, evenly spaced quantiles of each column, for the plots.
     """
 
     reading: Reading
     settings: Settings
+    requested: Settings
     source: str
     synthetic: bool
     split: Split | None = None
     recipe: Mapping[str, Any] = field(default_factory=dict)
-    fixed_shards: Mapping[str, int] = field(default_factory=dict)
-    fixed_levels: Mapping[str, float] = field(default_factory=dict)
     as_read: Cohort | None = None
     quantiles: Cohort | None = None
 
@@ -51,19 +47,6 @@ class Inputs:
     def cohort(self) -> Cohort:
         """The rows, at their simulated sites if there are any."""
         return self.reading.cohort
-
-    @property
-    def requested(self) -> Settings:
-        """The settings without what the sites' sizes decided, so that each method or split can choose it."""
-        return replace(self.settings, shards=self.fixed_shards, mask_levels=self.fixed_levels)
-
-    def with_seed(self, seed: int) -> "Inputs":
-        """What the same flags give with that `--seed`: simulated sites are dealt again."""
-        settings = replace(self.requested, seed=seed)
-        reading = self.reading
-        if self.split is not None:
-            reading = replace(reading, cohort=self.split.apply(self.cohort, seed))
-        return replace(self, reading=reading, settings=settings.with_sites(reading.cohort))
 
     def with_cautions(self, *methods: Method) -> "Inputs":
         """With the cautions of those methods, or of the settings' own, among the warnings about the data."""
@@ -89,19 +72,10 @@ class Inputs:
 
     def described(self) -> list[tuple[str, str]]:
         """Where the patients and the sites come from, as names and values for a report."""
-        rows = [
-            (
-                "Patients",
-                f"{self.source} (synthetic)" if self.synthetic else self.source,
-            )
-        ]
+        rows = [("Patients", f"{self.source} (synthetic)" if self.synthetic else self.source)]
         if self.recipe:
-            rows.append(
-                (
-                    "Generated with",
-                    ", ".join(f"{key}={value}" for key, value in self.recipe.items()),
-                )
-            )
+            keys = [f"{key}={value}" for key, value in self.recipe.items()]
+            rows.append(("Generated with", ", ".join(keys)))
         if self.split is not None:
             rows.append(("Simulated sites", f"{self.split.sites:,}, split {self.split}"))
         return rows
@@ -129,26 +103,26 @@ def load_inputs(options: InputOptions, recipe: Mapping[str, Any] | None = None) 
         settings = replace(settings, schema=settings.schema.with_scale(reading.cohort.observed_scale()))
     if recipe.get("shared_patients"):
         settings = replace(settings, shared_ids=True)
+    as_read = reading.cohort
     if split is not None:
-        _check_one_table(reading.cohort, settings)
+        _check_one_table(as_read, settings)
+        reading = replace(reading, cohort=split.apply(as_read, settings.seed))
         settings = replace(
             settings,
             shared_ids=True,
             shards=settings.shards if split == saved_split else {},
         )
     source = dataset or ", ".join(path.name for path in options.files) or "DataFrame"
-    inputs = Inputs(
+    return Inputs(
         reading,
+        settings.with_sites(reading.cohort),
         settings,
         source,
         dataset in SYNTHETIC,
         split,
         recipe,
-        settings.shards,
-        settings.mask_levels,
-        reading.cohort,
+        as_read,
     )
-    return inputs.with_seed(settings.seed)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The groups of options that several simulation commands have."""
 
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from pateraser_fl import InputError, Schema, Settings
 from pateraser_fl.cli.data_flags import DataOptions
 from pateraser_fl.cli.options import (
     Options,
@@ -19,24 +21,24 @@ from pateraser_fl.cli.options import (
     list_option,
     option,
     options_class,
+    pair,
     switch,
 )
 from pateraser_fl.cli.settings_flags import SettingsOptions
 from pateraser_fl.cli.shell import at_least, comma_list
 from pateraser_fl.data.ids import read_ids
-from pateraser_fl.data.schema import Schema
-from pateraser_fl.errors import InputError
 from pateraser_fl.federation.patients import PatientRef
 from pateraser_fl.federation.runtimes.ray_runtime import require_ray
-from pateraser_fl.settings import Settings
+from pateraser_fl.methods.registry import import_own
 from simulations.cohorts.datasets import DATA_VARIABLE, DATASETS, GENERATED
 from simulations.cohorts.planted import PlantKind
 from simulations.cohorts.recipe import COHORT_KEYS
-from simulations.options.own_measures import named_measure, without_repeats
 
 DEFAULT_TEST_SHARE = 0.2
 """The paper's split: four fifths of the patients train."""
 
+_ERASURES = ("erase", "erase_file", "erase_random", "erase_where", "withdraw")
+_EVENT_INSTEAD = dict.fromkeys(_ERASURES, "erase") | {"withdraw": "withdraw", "plant": "bad-data"}
 _NAMED_DATA = "simulation"
 _input = partial(option, group=_NAMED_DATA)
 _erasure = partial(option, group="erasure")
@@ -57,6 +59,38 @@ def _plain(value: Any) -> Any:
     if np.iterable(value) and not np.isscalar(value):
         return list(map(_plain, value))
     return np.array(value).item()
+
+
+def optionally_named(given: Any) -> tuple[str, Any]:
+    """The name and the thing, from `NAME=THING`, an item of a dict, or the thing alone with no name."""
+    if isinstance(given, str) and "=" in given:
+        return key_value(given)[0]
+    return pair(given) if isinstance(given, tuple) else ("", given)
+
+
+def _named_measure(given: Any) -> tuple[str, Callable[..., Any]]:
+    """A researcher's function, given as itself or as `module:function`, with its key in the results."""
+    name, function = optionally_named(given)
+    if isinstance(function, str):
+        function = import_own(function, "measure")
+    name = name or getattr(function, "__name__", "").strip("<>") or "measure"
+    try:
+        signature = inspect.signature(function)
+        rows = {"forget", "retain", "test"}.intersection(list(signature.parameters)[3:])
+        signature.bind(None, None, None, **dict.fromkeys(rows))
+    except (TypeError, ValueError):
+        raise InputError(
+            f"Measure {name} must be a function of (original, unlearned, retrained), and may also take "
+            "forget, retain and test."
+        ) from None
+    return name, function
+
+
+def without_repeats(problem: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The pairs as a dict. If a key repeats, `problem` is the error."""
+    if len(dict(pairs)) < len(pairs):
+        raise InputError(problem)
+    return dict(pairs)
 
 
 _table_option = partial(
@@ -200,9 +234,9 @@ class ErasureOptions(InputOptions):
     measures: Mapping[str, Callable[..., Any]] = list_option(
         "your own functions of the original, unlearned and retrained model",
         "[NAME=]MODULE:FUNCTION",
-        lambda text: [named_measure(item) for item in comma_list(text)],
+        lambda text: [_named_measure(item) for item in comma_list(text)],
         {},
-        item=named_measure,
+        item=_named_measure,
         gather=partial(without_repeats, "Two measures have one name; name each as NAME=FUNCTION."),
         may_be_empty=True,
         aliases=["--measure"],
@@ -224,21 +258,17 @@ class ErasureOptions(InputOptions):
             if self.policy:
                 raise InputError("--policy changes a scenario's policy; name one with --scenario.")
             return
-        flags = self._erase_flags()
-        if flags:
-            kind = "withdraw" if flags[0] == "--withdraw" else "erase"
-            raise InputError(
-                f'{flags[0]} cannot be used with --scenario; add an event of kind "{kind}" to the scenario.'
-            )
-        if self.plant:
-            raise InputError(
-                '--plant cannot be used with --scenario; add an event of kind "bad-data" instead.'
-            )
+        for name in self.given():
+            if name in _EVENT_INSTEAD:
+                raise InputError(
+                    f"{flag_name(name)} cannot be used with --scenario; "
+                    f'add an event of kind "{_EVENT_INSTEAD[name]}" to the scenario.'
+                )
 
     @property
     def asks_for_erasure(self) -> bool:
         """Whether a flag names patients or a site to forget."""
-        return bool(self._erase_flags())
+        return not self.given().keys().isdisjoint(_ERASURES)
 
     def listed_patients(self, id_column: str | None = None) -> list[PatientRef]:
         """The patients that are named. A file's first line is passed over if it names the id column."""
@@ -246,7 +276,3 @@ class ErasureOptions(InputOptions):
         if self.erase_file:
             patients += read_ids(self.erase_file, id_column or self.id, self.encoding)
         return patients
-
-    def _erase_flags(self) -> list[str]:
-        names = ("erase", "erase_file", "erase_random", "erase_where", "withdraw")
-        return [flag_name(name) for name in self.given() if name in names]

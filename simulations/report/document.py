@@ -84,15 +84,6 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Tile:
-    """A headline figure of the page, what it is, and what to read it against. It repeats a table's cell."""
-
-    value: str
-    title: str
-    note: str = ""
-
-
-@dataclass(frozen=True)
 class Report:
     """All that a command has to say.
 
@@ -106,7 +97,6 @@ class Report:
     sections: Sequence[Section]
     verdict: Verdict | None = None
     subtitle: str = ""
-    tiles: Sequence[Tile] = ()
     warnings: Sequence[str] = ()
 
     def blocks(self) -> Iterator[Block]:

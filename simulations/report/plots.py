@@ -1,6 +1,7 @@
 """Figures in one style, saved as files or as SVG for a page. No text in them is read as mathematics."""
 
 import io
+import math
 import re
 import warnings
 from collections.abc import Iterator
@@ -59,6 +60,15 @@ def new_figure(
     for axes in panels:
         axes.set_prop_cycle(color=PALETTE)
     return figure, panels
+
+
+def new_panels(count: int, across: int, height: float) -> tuple["Figure", list["Axes"]]:
+    """A figure of `count` panels with one vertical scale, at most `across` in each row of that height."""
+    rows = math.ceil(count / across)
+    figure, panels = new_figure(1 + height * rows, rows=rows, columns=min(count, across), sharey=True)
+    for axes in panels[count:]:
+        axes.remove()
+    return figure, panels[:count]
 
 
 def label(name: str, width: int = 24) -> str:

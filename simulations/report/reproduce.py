@@ -11,8 +11,8 @@ from typing import Any
 
 import pandas as pd
 
+from pateraser_fl import Method, Settings
 from pateraser_fl.methods.registry import method_name, method_options
-from pateraser_fl.settings import Settings
 from simulations.report.document import Block, Code, Section, Table
 
 _ID_FILE = "erased-ids.txt"
@@ -59,23 +59,26 @@ def reproducing_call(function: str, keywords: Mapping[str, Any]) -> str:
     return f"simulations.experiment.{function}({', '.join(map('='.join, shown.items()))})"
 
 
-def settings_rows(settings: Settings, *, method: bool = True) -> list[tuple[str, str]]:
-    """The settings as names and values; a page on several methods leaves the method out."""
+def settings_rows(settings: Settings) -> list[tuple[str, str]]:
+    """The settings as names and values."""
     counts = sorted(set(settings.shards.values())) or [0]
     schema = settings.schema
-    options = ", ".join(f"{key}={value}" for key, value in method_options(settings.method).items())
+    among = "training patients" if settings.validation else "patients"
     return [
-        *([("Method", method_name(settings.method)), ("Method's settings", options)] if method else []),
+        ("Method", method_text(settings.method)),
         ("Label", f"{schema.label} ({', '.join(schema.classes)})"),
         ("Columns", ", ".join(column.name for column in schema.columns)),
         ("Seed", str(settings.seed)),
         ("Shards per site", f"{counts[0]}" if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"),
-        (
-            "Held out",
-            f"{settings.test_share:.0%} of the {'training patients' if settings.validation else 'patients'}",
-        ),
+        ("Held out", f"{settings.test_share:.0%} of the {among}"),
         ("One id at two sites", "one patient" if settings.shared_ids else "two patients"),
     ]
+
+
+def method_text(method: Method) -> str:
+    """The method's name, and its settings."""
+    options = [f"{key}={value}" for key, value in method_options(method).items()]
+    return ", ".join([method_name(method), *options])
 
 
 def reproduce_section(command: str, rows: Sequence[tuple[str, str]] = (), *more: Block) -> Section:

@@ -12,7 +12,12 @@ from simulations.cohorts.conditions import find_column
 from simulations.scenarios.scenario import Event
 
 
-def spoiled(cohort: Cohort, rows: Ints, keys: Keys, event: Event) -> Cohort:
+def spoiled(
+    cohort: Cohort,
+    rows: Ints,
+    keys: Keys,
+    event: Event,
+) -> Cohort:
     """A copy of the cohort with the event's fault in those rows, whose patients have those keys."""
     if event.fault == "flipped-labels":
         labels = cohort.labels.copy()
@@ -22,7 +27,8 @@ def spoiled(cohort: Cohort, rows: Ints, keys: Keys, event: Event) -> Cohort:
         return replace(cohort, labels=labels)
     features = cohort.features.copy()
     columns = _number_columns(cohort, event)
-    _, _, spread = local_scaling(features[:, columns], np.zeros(len(columns), bool))
+    binary = np.zeros(len(columns), bool)
+    _, _, spread = local_scaling(features[:, columns], binary)
     for column, deviation in zip(columns, spread, strict=True):
         if event.fault == "wrong-units":
             features[rows, column] *= event.factor

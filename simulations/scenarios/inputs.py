@@ -29,7 +29,7 @@ def load_scenario_inputs(options: _Options) -> tuple[Scenario | None, _Options, 
     with blaming(scenario.name):
         scenario, warnings = _without_retired_settings(scenario)
         defaults = _data_defaults(scenario, options) | _settings_defaults(scenario, options)
-        recipe: dict[str, Any] = validate(dict[str, Any], scenario.table.get("cohort", {}), "cohort")
+        recipe = _table(scenario, "cohort")
     given = options.given()
     if "set" in defaults:
         given["set"] = defaults["set"] | given.get("set", {})
@@ -53,14 +53,27 @@ def _without_retired_settings(scenario: Scenario) -> tuple[Scenario, list[str]]:
             "Method exact has no anchors, so the scenario's method is anchored, which has no mask.",
         )
         method = "anchored"
-        kept = {key: value for key, value in given.items() if key in method_options(Anchored())}
+        known = method_options(Anchored())
+        kept = {key: given[key] for key in given if key in known}
     dropped = [key for key in given if key not in kept]
     if dropped:
         warnings.append(f"Method {method} has no {', '.join(dropped)}, so the scenario runs without.")
     if not warnings:
         return scenario, []
-    settings = {**scenario.table["settings"], "method": method, "set": kept}
+    settings = {
+        **scenario.table["settings"],
+        "method": method,
+        "set": kept,
+    }
     return replace(scenario, table={**scenario.table, "settings": settings}), warnings
+
+
+def _table(scenario: Scenario, name: str) -> dict[str, Any]:
+    return validate(
+        dict[str, Any],
+        scenario.table.get(name, {}),
+        name,
+    )
 
 
 def _read_table(scenario: Scenario, name: str) -> dict[str, Any]:
@@ -68,7 +81,7 @@ def _read_table(scenario: Scenario, name: str) -> dict[str, Any]:
     known = {option.name: option for option in fields(RunOptions) if option.metadata.get("table") == name}
     if name == "data":
         known["files"] = known.pop("data")
-    table: dict[str, Any] = validate(dict[str, Any], scenario.table.get(name, {}), name)
+    table = _table(scenario, name)
     # Unlike a flag's text, a text in a file is one item, commas and all.
     lists = [key for key, option in known.items() if "gather" in option.metadata]
     for key in lists:

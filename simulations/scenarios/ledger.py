@@ -114,7 +114,12 @@ class Ledger:
         events: a log for each event, by its number.
     """
 
-    def __init__(self, events: Iterable[Event], days: float, scenario: Scenario | None = None) -> None:
+    def __init__(
+        self,
+        events: Iterable[Event],
+        days: float,
+        scenario: Scenario | None = None,
+    ) -> None:
         self.events = {event.number: EventLog(event) for event in events}
         self.days = days
         self.scenario = scenario

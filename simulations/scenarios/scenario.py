@@ -107,7 +107,8 @@ class Scenario:
             new = sorted(wanted - days)
             room = min(len(new), self.checkpoints - len(days))
             for part in range(room):  # the middle one of each equal part
-                days.add(new[(2 * part + 1) * len(new) // (2 * room)])
+                middle = (2 * part + 1) * len(new) // (2 * room)
+                days.add(new[middle])
 
         parts = dict.fromkeys(pairwise(sorted(days)), 1)
         for _ in range(self.checkpoints - len(days)):

@@ -33,7 +33,12 @@ _NEEDS_ONE_OF: dict[EventKind, list[tuple[str, ...]]] = {
     "offline": [("site", "site_rank"), ("until",)],
     "bad-data": [("site", "site_rank"), ("count", "share"), ("found",), ("fault",)],
 }
-_AT_MOST_ONE_OF = (("site", "site_rank"), ("count", "share", "ids"), ("ids", "where"), ("ids", "aim"))
+_AT_MOST_ONE_OF = (
+    ("site", "site_rank"),
+    ("count", "share", "ids"),
+    ("ids", "where"),
+    ("ids", "aim"),
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,10 @@ class _TopLevel:
     event: OneOrMore[dict[str, Any]] = ()
 
 
-def load_scenario(file_or_name: str | Path, policy: Mapping[str, Any] | None = None) -> Scenario:
+def load_scenario(
+    file_or_name: str | Path,
+    policy: Mapping[str, Any] | None = None,
+) -> Scenario:
     """A built-in scenario or a TOML file, with the keys of `policy` in the place of its own."""
     given = str(file_or_name)
     path = BUILT_IN_FOLDER / f"{given}.toml" if given in BUILT_IN else Path(given)
@@ -68,7 +76,11 @@ def load_scenario(file_or_name: str | Path, policy: Mapping[str, Any] | None = N
         return scenario_from_table(table, name, path.parent)
 
 
-def scenario_from_table(table: Mapping[str, Any], name: str = "scenario", folder: Path = Path()) -> Scenario:
+def scenario_from_table(
+    table: Mapping[str, Any],
+    name: str = "scenario",
+    folder: Path = Path(),
+) -> Scenario:
     """A scenario from the tables and keys of a file of that name, whose paths start in that folder."""
     top: _TopLevel = validate(_TopLevel, table)
     policy = top.policy
@@ -114,7 +126,11 @@ def _event(number: int, given: dict[str, Any]) -> Event:
     given |= {key: _as_text(given[key]) for key in ("site", "ids") if key in given}
     if isinstance(given.get("where"), str):  # in a list each stands whole, so a name may hold "and"
         given["where"] = given["where"].split(" and ")
-    event: Event = validate(Event, given | {"number": number, "until": until}, place)
+    event: Event = validate(
+        Event,
+        given | {"number": number, "until": until},
+        place,
+    )
     if until < day or (until == day and kind in ("offline", "bad-data")):
         event.refuse(end, f"is day {until:g}, but the event starts on day {day:g}; give a later day.")
     # These keys would silently do nothing.

@@ -36,7 +36,12 @@ class EventTargets:
         named: by event number, the patients whom it lists or delivers.
     """
 
-    def __init__(self, events: Sequence[Event], cohort: Cohort, settings: Settings) -> None:
+    def __init__(
+        self,
+        events: Sequence[Event],
+        cohort: Cohort,
+        settings: Settings,
+    ) -> None:
         self.taking_part = np.ones(len(cohort), bool)
         if settings.validation:
             self.taking_part = replace(settings, validation=False).trains_on(settings.row_keys(cohort))
@@ -49,7 +54,8 @@ class EventTargets:
         self.erased, self.reserved = np.zeros((2, len(cohort)), bool)
         self.named: dict[int, Ints] = {}
 
-        by_size = sorted(self.by_site, key=lambda site: -len(self.patients(self.by_site[site])))
+        sizes = {site: len(self.patients(rows)) for site, rows in self.by_site.items()}
+        by_size = sorted(sizes, key=lambda site: -sizes[site])
         self.events = [_with_site(event, by_size) for event in events]
 
         # A site's first move decides whether it is there on day 0.
@@ -143,7 +149,8 @@ class EventTargets:
         """Keep patients out of the first training, so that they can arrive: as they are, or spoiled."""
         is_bad = event.kind == "bad-data"
         last_day = event.day if is_bad else event.until
-        members = [site for site in self._sites_of(event) if self._stays(site, event.day, last_day)]
+        sites = self._sites_of(event)
+        members = [site for site in sites if self._stays(site, event.day, last_day)]
         if not members:
             event.refuse("day", "falls where its site is not in the federation throughout; move the event.")
         eligible = self._at_sites(members)
@@ -160,9 +167,19 @@ class EventTargets:
         if is_bad:
             self.reserved[rows] = True
             rows = rows[eligible[rows]]
-            self.cohort = spoiled(self.cohort, rows, self.keys[rows], event)
+            self.cohort = spoiled(
+                self.cohort,
+                rows,
+                self.keys[rows],
+                event,
+            )
 
-    def _stays(self, site: str, first: float, last: float) -> bool:
+    def _stays(
+        self,
+        site: str,
+        first: float,
+        last: float,
+    ) -> bool:
         """Whether the site is in the federation from the first of those days to the last."""
         is_member = self.is_member(site)
         for move in self._moves:
@@ -185,7 +202,8 @@ class Anchors:
     @cached_property
     def are_stand_ins(self) -> bool:
         """Whether the method has no anchors, so that those of `STAND_IN` are taken."""
-        return not any(len(self._of(shard, self._method)) for shard in self._federation.shards)
+        anchors = (self._of(shard, self._method) for shard in self._federation.shards)
+        return not any(map(len, anchors))
 
     def beside(self, patient: Patient) -> Keys:
         """The current anchors of the shards that hold that training patient."""
@@ -204,7 +222,11 @@ def how_many(event: Event, patients: int) -> int:
     return event.count or max(1, round((event.share or 0) * patients))
 
 
-def too_few(event: Event, found: int, count: int) -> NoReturn:
+def too_few(
+    event: Event,
+    found: int,
+    count: int,
+) -> NoReturn:
     """Refuse an event that asks for `count` patients, where only `found` are eligible."""
     event.refuse(
         "count" if event.count else "share",

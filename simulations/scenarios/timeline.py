@@ -54,7 +54,16 @@ class ScenarioTimeline:
         settings: with the scale, shards and mask levels of the unspoiled rows.
     """
 
-    def __init__(self, scenario: Scenario, cohort: Cohort, settings: Settings) -> None:
+    # Only a list of requests has these.
+    matching = None
+    plant = None
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        cohort: Cohort,
+        settings: Settings,
+    ) -> None:
         self.settings = settings.with_sites(cohort)
         self._targets = EventTargets(scenario.events, cohort, self.settings)
         self._anchors: Anchors | None = None
@@ -65,7 +74,11 @@ class ScenarioTimeline:
         for number, log in self.ledger.events.items():
             heapq.heappush(self._due, (log.event.day, number, self._script(log)))
 
-    def start(self, federation: Federation, stops: Sequence[float]) -> None:
+    def start(
+        self,
+        federation: Federation,
+        stops: Sequence[float],
+    ) -> None:
         """Let requests aim at the anchors of that federation. `present` is known on any day."""
         self._anchors = Anchors(federation)
 
@@ -199,7 +212,11 @@ class ScenarioTimeline:
                     return anchors[:1]
         return candidates[:1]
 
-    def _filing_days(self, event: Event, count: int) -> list[float]:
+    def _filing_days(
+        self,
+        event: Event,
+        count: int,
+    ) -> list[float]:
         """Requests come at random times, as people would send them."""
         keys = patient_keys(map(str, range(count)), self.settings.seed)
         fractions = np.sort(draw(keys, f"days {event.number}"))
@@ -207,7 +224,11 @@ class ScenarioTimeline:
         return np.minimum(days, event.until).tolist()
 
 
-def check_scenario(scenario: Scenario, cohort: Cohort, settings: Settings) -> None:
+def check_scenario(
+    scenario: Scenario,
+    cohort: Cohort,
+    settings: Settings,
+) -> None:
     """Play the scenario without a federation, so that an impossible event is refused before any training."""
     with blaming(scenario.name):
         timeline = ScenarioTimeline(scenario, cohort, settings)

@@ -1,31 +1,31 @@
 """`exact` and `anchored` with one piece changed, and `paper` under each reading of the paper."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from pateraser_fl import Exact, Method, Part, Rows, Shard, Task, Update, Updates
 from pateraser_fl.arrays import Floats
-from pateraser_fl.learning.rows import Rows
-from pateraser_fl.learning.shard import Part, Shard, Task
-from pateraser_fl.learning.update import Update, Updates
-from pateraser_fl.methods.exact import Exact
-from pateraser_fl.methods.method import Method
 from pateraser_fl.methods.paper.method import AdamMethod, Paper
 from simulations.baselines.anchored import Anchored
 from simulations.baselines.references import Euclidean
 
 
-@dataclass(frozen=True, kw_only=True)
 class InformativeShards(Exact):
     """`exact` on the shards of `paper`."""
 
-    def partition(self, rows: Rows, n_shards: int, task: Task) -> list[Part]:
+    def partition(
+        self,
+        rows: Rows,
+        n_shards: int,
+        task: Task,
+    ) -> list[Part]:
         paper = Paper(min_patients=self.min_patients)
-        parts = paper.partition(rows, n_shards, replace(task, shared=paper.prepare(rows, task)))
+        prepared = replace(task, shared=paper.prepare(rows, task))
+        parts = paper.partition(rows, n_shards, prepared)
         return [Part(part.positions) for part in parts]
 
 
-@dataclass(frozen=True, kw_only=True)
 class AnchoredMean(Anchored):
     """`anchored` without Eq. 14."""
 
@@ -33,11 +33,14 @@ class AnchoredMean(Anchored):
         return np.average(updates.metric, axis=0, weights=weights)
 
 
-@dataclass(frozen=True, kw_only=True)
 class AdamSolver(Anchored):
     """`anchored` with Adam on Eq. 8 and with Eq. 14, both as printed."""
 
-    def local_update(self, shard: Shard, task: Task) -> Update | None:
+    def local_update(
+        self,
+        shard: Shard,
+        task: Task,
+    ) -> Update | None:
         update = super().local_update(shard, task)
         if update is None:
             return None
@@ -45,33 +48,39 @@ class AdamSolver(Anchored):
         return Update.of(**{**update.arrays, "metric": metric})
 
     def joined(self, updates: Updates, weights: Floats) -> Floats:
-        matrix, _ = Paper().joined(updates.metric, weights[:, None, None] * updates.scatter)
+        scatters = weights[:, None, None] * updates.scatter
+        matrix, _ = Paper().joined(updates.metric, scatters)
         return matrix
 
 
-@dataclass(frozen=True, kw_only=True)
 class AdamAndMean(AnchoredMean, AdamSolver):
     """`anchored` with Adam, and without Eq. 14."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class RandomShards(Paper):
     """`paper` on shards by hash, each with its lowest-hash patient as the anchor."""
 
-    def partition(self, rows: Rows, n_shards: int, task: Task) -> list[Part]:
+    def partition(
+        self,
+        rows: Rows,
+        n_shards: int,
+        task: Task,
+    ) -> list[Part]:
         parts = Method.partition(self, rows, n_shards, task)
         return [replace(one, memory={"anchor": rows.keys[one.positions[:1]]}) for one in parts]
 
 
-@dataclass(frozen=True, kw_only=True)
 class MeanOfSubmodels(Paper):
     """`paper` without Eq. 14."""
 
-    def joined(self, metrics: Floats, scatters: Floats) -> tuple[Floats, list[str]]:
+    def joined(
+        self,
+        metrics: Floats,
+        scatters: Floats,
+    ) -> tuple[Floats, list[str]]:
         return AdamMethod.joined(self, metrics, scatters)
 
 
-@dataclass(frozen=True, kw_only=True)
 class OneAnchorAverage(RandomShards, MeanOfSubmodels):
     """The other reading of the paper's Average: one anchor a shard, where `average` takes every pair."""
 

@@ -6,20 +6,17 @@ from dataclasses import fields, replace
 from itertools import product
 from typing import Any, NamedTuple
 
-from pateraser_fl.data.cohort import Cohort
+from pateraser_fl import Cohort, Exact, Federation, Method, Settings
 from pateraser_fl.errors import InputError, suggest
-from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import PatientRef
-from pateraser_fl.methods.exact import Exact
-from pateraser_fl.methods.method import Method
 from pateraser_fl.methods.registry import load_method, method_class, method_name, method_options
-from pateraser_fl.settings import Settings
 from pateraser_fl.storage.stores import HELD_OUT
 from simulations.cohorts.splits import Split
-from simulations.experiment.deletion import Deletion, resolve
+from simulations.experiment.request_list import Deletion, RequestTimeline
 from simulations.experiment.trial import Trial, costs, exactness, forgetting, privacy, requests, scores
 from simulations.options.commands import CompareOptions
 from simulations.options.inputs import Inputs, random_patients
+from simulations.options.shared import ErasureOptions
 from simulations.scenarios.scenario import Scenario
 from simulations.scenarios.timeline import check_scenario
 
@@ -49,7 +46,31 @@ _SWEEPS = {
 """What can be swept besides a method's settings."""
 
 
-def comparison_trials(options: CompareOptions, inputs: Inputs, scenario: Scenario | None) -> list[Trial]:
+def common_trial(
+    options: ErasureOptions,
+    inputs: Inputs,
+    scenario: Scenario | None,
+) -> Trial:
+    """The trial of the flags that a run and a comparison share. It has no listed patients or measures yet."""
+    assert inputs.as_read is not None
+    return Trial(
+        labels={},
+        cohort=inputs.as_read,
+        settings=inputs.requested,
+        split=inputs.split,
+        batch=options.batch or 1,
+        scenario=scenario,
+        max_queries=options.max_queries,
+        deletion=Deletion(options.erase_where, options.withdraw, options.plant),
+        own_measures=options.measures,
+    )
+
+
+def comparison_trials(
+    options: CompareOptions,
+    inputs: Inputs,
+    scenario: Scenario | None,
+) -> list[Trial]:
     """Every trial, labelled by `method`, `sweep` and `seed`. Whatever is wrong is refused here."""
     if {"train_share", "test_share"} <= options.sweep.keys():
         raise InputError("Two sweeps vary the same setting; give all its values in one.")
@@ -58,30 +79,18 @@ def comparison_trials(options: CompareOptions, inputs: Inputs, scenario: Scenari
     if scenario is not None and "erased" in options.sweep:
         raise InputError("A scenario has its own requests, so erased cannot be swept; edit its events.")
 
-    assert inputs.as_read is not None
     measures = [scores, costs, exactness, forgetting, requests]
     if options.audit:
         measures.append(privacy)
     settings = inputs.requested
-    shared = Trial(
-        labels={},
-        cohort=inputs.as_read,
-        settings=settings,
-        measures=measures,
-        split=inputs.split,
-        batch=options.batch or 1,
-        scenario=scenario,
-        max_queries=options.max_queries,
-        deletion=Deletion(options.erase_where, options.withdraw, options.plant),
-        own_measures=options.measures,
-    )
+    shared = common_trial(options, inputs, scenario)
     trials = []
     for name, method, point in _variants(options, settings, scenario):
         trial = _swept(shared, point)
         for seed in range(settings.seed, settings.seed + options.seeds):
             labels = {"method": name, "sweep": point, "seed": seed}
             own = replace(trial.settings, method=method, seed=seed)
-            trials.append(replace(trial, labels=labels, settings=own))
+            trials.append(replace(trial, labels=labels, settings=own, measures=measures))
     return _with_requests(trials, options)
 
 
@@ -121,7 +130,8 @@ def _variants(
         seen = []
         for values in product(*(options.sweep[key] for key in keys)):
             chosen = dict(zip(keys, values, strict=True))
-            method = load_method(given, fixed | {setting: chosen[key] for key, setting in swept.items()})
+            varied = {setting: chosen[key] for key, setting in swept.items()}
+            method = load_method(given, fixed | varied)
             point = {
                 key: plain_value(getattr(method, swept[key])) if key in swept else _read(key, value)
                 for key, value in chosen.items()
@@ -168,7 +178,10 @@ def _check_key(
         return
     method, _, own = key.rpartition(".")
     if not method:
-        every = [*also, *(setting for settings in known.values() for setting in settings)]
+        every = [
+            *also,
+            *(setting for settings in known.values() for setting in settings),
+        ]
         raise InputError(f"None of the compared methods has a setting {own!r}; {suggest(own, every)}")
     if method not in known:
         raise InputError(f"{key!r} is for a method that is not compared; {suggest(method, known)}")
@@ -197,12 +210,20 @@ def _swept(trial: Trial, point: Mapping[str, Any]) -> Trial:
     if "sites" in point or "split" in point:
         if split is None:
             raise InputError("Only simulated sites can be swept; add --sites N.")
-        split = Split.parse(point.get("sites", split.sites), point.get("split", str(split)))
+        sites = point.get("sites", split.sites)
+        rule = point.get("split", str(split))
+        split = Split.parse(sites, rule)
         settings = replace(settings, shards={})
     if "batch" in point and scenario is not None:
         scenario = replace(scenario, policy=replace(scenario.policy, batch=point["batch"]))
     batch = point.get("batch", trial.batch)
-    return replace(trial, settings=settings, split=split, scenario=scenario, batch=batch)
+    return replace(
+        trial,
+        settings=settings,
+        split=split,
+        scenario=scenario,
+        batch=batch,
+    )
 
 
 def _with_requests(trials: Sequence[Trial], options: CompareOptions) -> list[Trial]:
@@ -215,7 +236,11 @@ def _with_requests(trials: Sequence[Trial], options: CompareOptions) -> list[Tri
     counts = {trial: trial.labels["sweep"].get("erased", usual) for trial in trials}
     splits: dict[object, list[Trial]] = {}
     for trial in trials:
-        split = (trial.settings.seed, trial.split, trial.settings.test_share)
+        split = (
+            trial.settings.seed,
+            trial.split,
+            trial.settings.test_share,
+        )
         splits.setdefault(split, []).append(trial)
 
     patients: dict[Trial, list[PatientRef]] = {}
@@ -227,20 +252,29 @@ def _with_requests(trials: Sequence[Trial], options: CompareOptions) -> list[Tri
             check_scenario(first.scenario, cohort, settings)
             continue
         present = _present(cohort, settings, listed)
-        chosen = random_patients(cohort, settings, max(counts.values()), listed)
+        chosen = random_patients(
+            cohort,
+            settings,
+            max(counts.values()),
+            listed,
+        )
         for trial in alike:
             patients[trial] = present + chosen[: counts[trial]]
         # The fewest may leave nothing to plant in, and the most nobody to train on.
         for count in {min(counts.values()), len(chosen)}:
             try:
-                resolve(first.deletion, cohort, settings, present + chosen[:count])
+                RequestTimeline(cohort, settings, present + chosen[:count], deletion=first.deletion)
             except InputError as error:
                 swept = f"With erased={count}: " if "erased" in options.sweep else ""
                 raise InputError(f"{swept}{error}") from None
     return [replace(trial, requests=patients.get(trial, ())) for trial in trials]
 
 
-def _present(cohort: Cohort, settings: Settings, listed: Sequence[PatientRef]) -> list[PatientRef]:
+def _present(
+    cohort: Cohort,
+    settings: Settings,
+    listed: Sequence[PatientRef],
+) -> list[PatientRef]:
     """Refuse a wrong id, and leave out the test patients if the trial validates and so never holds them."""
     if not listed:
         return []

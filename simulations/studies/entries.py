@@ -3,15 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from pateraser_fl import Settings
 from pateraser_fl.arrays import Floats
 from pateraser_fl.methods.registry import method_name, method_options
 from pateraser_fl.scoring import HEADLINE
-from pateraser_fl.settings import Settings
 from simulations.experiment.forgetting import inconclusive_measures
 from simulations.experiment.intervals import Estimate
 from simulations.experiment.records import Record, Records
@@ -60,16 +59,15 @@ class Entry(Records):
     @property
     def finished(self) -> int:
         """How many seeds gave a result."""
-        return len(self) - len(self.errors)
+        return sum(record.status == "ok" for record in self)
 
     @property
     def status(self) -> str:
         """`ok`, `partly failed`, `failed`, or `refused` if the method declines this kind of request."""
-        if all(record.refused for record in self):
-            return "refused"
-        if not self.finished:
-            return "failed"
-        return "partly failed" if self.errors else "ok"
+        statuses = {record.status for record in self}
+        if len(statuses) == 1:
+            return statuses.pop()
+        return "partly failed" if self.finished else "failed"
 
     @property
     def exactness(self) -> Exactness | None:
@@ -130,7 +128,7 @@ class Entry(Records):
             "privacy": method.guarantee(self.settings.schema, simulated=self.settings.simulated),
             "speed_up": self.speed_up,
             "summary": self.summary(),
-            "notes": self.notes,
+            "notes": list(dict.fromkeys(note for record in self for note in record.notes)),
             "runs": [_run_json(record) | {"by_round": record.curves} for record in self],
         }
 
@@ -139,26 +137,37 @@ class Entries:
     """All the entries of a comparison.
 
     Args:
-        trials, records: in the same order, with the seeds of each entry side by side.
+        trials, records: in the same order, with the seeds of each entry side by side. All have one
+            scenario and one deletion.
 
     Attributes:
         keys: the settings that are swept.
-        first_trial: it has the scenario and the deletion, which all trials share.
     """
 
-    def __init__(self, trials: Sequence[Trial], records: Records) -> None:
+    def __init__(
+        self,
+        trials: Sequence[Trial],
+        records: Records,
+    ) -> None:
         self.records = records
-        self.first_trial = trials[0]
+        self.trials = trials
         self.methods = records.distinct("method")
         self.seeds = records.distinct("seed")
         points = sorted(records.values("sweep"), key=len, reverse=True)
         self.keys = list(dict.fromkeys(key for point in points for key in point))
         self.entries: list[Entry] = []
-        for (method, point), own in groupby(
-            trials, lambda trial: (trial.labels["method"], trial.labels["sweep"])
-        ):
-            found = records.where(method=method, sweep=point).records
-            self.entries.append(Entry(found, method, point, next(own).settings, self._baseline(point)))
+        for trial in trials[:: len(self.seeds)]:
+            method = trial.labels["method"]
+            point = trial.labels["sweep"]
+            own = records.where(method=method, sweep=point).records
+            entry = Entry(
+                own,
+                method,
+                point,
+                trial.settings,
+                self._baseline(point),
+            )
+            self.entries.append(entry)
 
     def _baseline(self, point: Mapping[str, Any]) -> Entry | None:
         matches = [
@@ -187,11 +196,14 @@ class Entries:
 
     def _labels(self, entry: Entry) -> dict[str, Any]:
         """The prefix keeps a researcher's setting from taking the column of a measure."""
-        return {"method": entry.method} | {f"sweep_{key}": entry.point.get(key) for key in self.keys}
+        swept = {f"sweep_{key}": entry.point.get(key) for key in self.keys}
+        return {"method": entry.method} | swept
 
 
 def _run_json(record: Record) -> dict[str, Any]:
-    status = "ok"
-    if record.error is not None:
-        status = "refused" if record.refused else "failed"
-    return {"seed": record["seed"], "status": status, "error": record.error, **record.measures}
+    return {
+        "seed": record["seed"],
+        "status": record.status,
+        "error": record.error,
+        **record.measures,
+    }

@@ -10,14 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from pateraser_fl.data.cohort import Cohort
+from pateraser_fl import Cohort, Method, Settings, load_method, score
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.federation.patients import PatientRef
 from pateraser_fl.learning.determinism import draw
-from pateraser_fl.methods.method import Method
-from pateraser_fl.methods.registry import load_method
-from pateraser_fl.scoring import score
-from pateraser_fl.settings import Settings
 from simulations.cohorts.datasets import DATA_VARIABLE, TABLES, find_table, load_dataset
 from simulations.experiment.records import Measures, Records
 from simulations.experiment.trial import Measure, RunningTrial, Trial, exactness
@@ -25,7 +21,13 @@ from simulations.options.inputs import random_patients
 from simulations.studies import published
 
 SYNTHETIC = "paper-synthetic"
-SCORED: tuple[str, ...] = ("retrain", "average", "random", "paper", "exact")
+SCORED: tuple[str, ...] = (
+    "retrain",
+    "average",
+    "random",
+    "paper",
+    "exact",
+)
 SHARDED: tuple[str, ...] = ("average", "paper", "exact")
 """In the figures `random` would repeat the times of `average`."""
 _USUAL_SHARE = 1 - published.TEST_SHARE
@@ -51,8 +53,20 @@ class PaperPlan:
     requests: int = 9
     batches: int = 3
     shares: tuple[float, ...] = published.TRAINING_SHARES
-    shards: tuple[int, ...] = (2, 5, 20, 50, 200)
-    erased: tuple[int, ...] = (1, 10, 100, 1_000, 10_000)
+    shards: tuple[int, ...] = (
+        2,
+        5,
+        20,
+        50,
+        200,
+    )
+    erased: tuple[int, ...] = (
+        1,
+        10,
+        100,
+        1_000,
+        10_000,
+    )
     figure_rows: int | None = None
 
 
@@ -106,17 +120,27 @@ def timing_trials(cohorts: Mapping[str, Cohort], plan: PaperPlan) -> Iterator[Tr
         for share in plan.shares:
             requests = random_patients(whole, _settings(whole, share=share), plan.requests)
             for method in SCORED:
-                labels = _labels("table2", dataset, method, share=share, shards=published.SHARDS)
+                labels = _labels(
+                    "table2",
+                    dataset,
+                    method,
+                    share=share,
+                    shards=published.SHARDS,
+                )
                 yield _trial(labels, whole, _erasure_time, _training_time, requests=requests)
         requests = random_patients(sample, _settings(sample), plan.requests)
         for shards, method in product(plan.shards, SHARDED):
-            labels = _labels("figure1a", dataset, method, share=_USUAL_SHARE, shards=shards)
+            labels = _labels(
+                "figure1a",
+                dataset,
+                method,
+                share=_USUAL_SHARE,
+                shards=shards,
+            )
             yield _trial(labels, sample, _erasure_time, requests=requests)
         for method, patients in product(("retrain", *SHARDED), _erasures(sample, 0, plan)):
             labels = _labels("figure2a", dataset, method, erased=len(patients))
-            yield _trial(
-                labels, sample, partial(_batch_time, plan.batches), requests=patients, batch=len(patients)
-            )
+            yield _trial(labels, sample, partial(_batch_time, plan.batches), requests=patients)
 
 
 def scoring_trials(cohorts: Mapping[str, Cohort], plan: PaperPlan) -> Iterator[Trial]:
@@ -127,18 +151,29 @@ def scoring_trials(cohorts: Mapping[str, Cohort], plan: PaperPlan) -> Iterator[T
         cohort = _sample(whole, plan)
         for method, seed in product(SHARDED, range(plan.figure_seeds)):
             for shards in plan.shards:
-                labels = _labels("figure1b", dataset, method, seed=seed, shards=shards)
+                labels = _labels(
+                    "figure1b",
+                    dataset,
+                    method,
+                    seed=seed,
+                    shards=shards,
+                )
                 yield _trial(labels, cohort, _scores, max_queries=plan.figure_queries)
             erasures = _erasures(cohort, seed, plan)
             for patients in erasures:
-                labels = _labels("figure2b", dataset, method, seed=seed, erased=len(patients))
+                labels = _labels(
+                    "figure2b",
+                    dataset,
+                    method,
+                    seed=seed,
+                    erased=len(patients),
+                )
                 trial = _trial(
                     labels,
                     cohort,
                     _scores,
                     max_queries=plan.figure_queries,
                     requests=patients,
-                    batch=len(patients),
                 )
                 yield trial
                 if seed == 0 and patients in (erasures[0], erasures[-1]):
@@ -155,12 +190,21 @@ def method_trials(
     """Each named method, scored on the same splits of each data set. `labels` go into every record."""
     for dataset, seed, name in product(cohorts, range(seeds), methods):
         cohort = cohorts[dataset]
-        named = {**labels, "dataset": dataset, "method": name, "seed": seed}
+        named = {
+            **labels,
+            "dataset": dataset,
+            "method": name,
+            "seed": seed,
+        }
         settings = replace(_settings(cohort, seed), method=methods[name])
         yield Trial(named, cohort, settings, [_scores], max_queries=max_queries)
 
 
-def speed_ups(records: Records, dataset: str, share: float) -> dict[str, float]:
+def speed_ups(
+    records: Records,
+    dataset: str,
+    share: float,
+) -> dict[str, float]:
     """From Table II's records: an erasure against `retrain`, and against training all its own shards."""
     printed = published.seconds(dataset, share)
     times = {record["method"]: record for record in records.where(dataset=dataset, share=share)}
@@ -192,11 +236,26 @@ def _labels(
     return {"experiment": experiment, "dataset": dataset, "method": method, **more}
 
 
-def _trial(labels: Mapping[str, Any], cohort: Cohort, *measures: Measure, **more: Any) -> Trial:
-    """The trial with the seed, shards and training share of its labels, or else with the paper's."""
+def _trial(
+    labels: Mapping[str, Any],
+    cohort: Cohort,
+    *measures: Measure,
+    **more: Any,
+) -> Trial:
+    """The trial with the seed, shards and training share of its labels, or else with the paper's.
+
+    The patients that its label `erased` counts are one request.
+    """
     given = {name: labels[name] for name in ("seed", "shards", "share") if name in labels}
     settings = replace(_settings(cohort, **given), method=load_method(labels["method"]))
-    return Trial(labels, cohort, settings, measures, **more)
+    return Trial(
+        labels,
+        cohort,
+        settings,
+        measures,
+        batch=labels.get("erased", 1),
+        **more,
+    )
 
 
 def _settings(
@@ -216,11 +275,16 @@ def _settings(
 def _sample(cohort: Cohort, plan: PaperPlan) -> Cohort:
     if plan.figure_rows is None:
         return cohort
-    order = np.argsort(draw(np.arange(len(cohort), dtype=np.uint64), "figure"))
+    keys = np.arange(len(cohort), dtype=np.uint64)
+    order = np.argsort(draw(keys, "figure"))
     return cohort.take(order[: plan.figure_rows])
 
 
-def _erasures(cohort: Cohort, seed: int, plan: PaperPlan) -> list[list[PatientRef]]:
+def _erasures(
+    cohort: Cohort,
+    seed: int,
+    plan: PaperPlan,
+) -> list[list[PatientRef]]:
     """Whom to erase, for each planned count that leaves half of the training patients."""
     settings = _settings(cohort, seed)
     most = settings.trains_on(np.unique(settings.row_keys(cohort))).sum() // 2
@@ -236,7 +300,7 @@ def _scores(running: RunningTrial) -> Measures:
         model,
         federation.training_rows(),
         federation.held_out_rows(),
-        len(running.cohort.schema.classes),
+        federation.coordinator.task.n_classes,
         max_queries=running.trial.max_queries,
     )
     if scores is None:
@@ -256,4 +320,7 @@ def _training_time(running: RunningTrial) -> Measures:
 def _batch_time(repeats: int, running: RunningTrial) -> Measures:
     """The trial's one request, each time to a federation as first trained."""
     erasures = [RunningTrial(running.trial).rounds()[0] for _ in range(repeats)]
-    return {"seconds": median(erasure.seconds for erasure in erasures), "clients": len(erasures[0].contacted)}
+    return {
+        "seconds": median(erasure.seconds for erasure in erasures),
+        "clients": len(erasures[0].contacted),
+    }

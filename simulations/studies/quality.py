@@ -10,15 +10,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
+from pateraser_fl import Curves, Exact, Method, ReadOptions, Settings, read_cohort
 from pateraser_fl.arrays import repeated
 from pateraser_fl.cli.shell import comma_list
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
-from pateraser_fl.data.reading import ReadOptions, read_cohort
 from pateraser_fl.learning.determinism import draw
-from pateraser_fl.methods.curves import Curves
-from pateraser_fl.methods.exact import Exact
-from pateraser_fl.methods.method import Method
-from pateraser_fl.settings import Settings
 from simulations.baselines.references import Nca
 from simulations.cohorts.datasets import DATA_VARIABLE, TABLES, array_cohort, find_table, load_dataset
 from simulations.cohorts.splits import Split
@@ -87,7 +83,8 @@ def u_shaped(seed: int, n_rows: int = 4_000) -> Cohort:
     random = np.random.default_rng(seed)
     features = random.normal(size=(n_rows, 10))
     radius = np.square(features).sum(axis=1)
-    odds = 2 * (radius - radius.mean()) / radius.std() + 1.5 * features[:, 0]
+    z = (radius - radius.mean()) / radius.std()
+    odds = 2 * z + 1.5 * features[:, 0]
     return array_cohort(features, (odds > random.logistic(size=n_rows)).astype(np.int64))
 
 
@@ -114,7 +111,8 @@ class Check:
             case Case():
                 references = records.where(case=self.reference).values(self.score)
             case tuple():
-                references = own.values(max(self.reference, key=lambda name: own.mean(name) or 0))
+                best = max(self.reference, key=lambda name: own.mean(name) or 0)
+                references = own.values(best)
             case _:
                 references = [self.reference] * len(own)
         values = own.values(self.score)
@@ -190,7 +188,11 @@ def quality_trials(
             )
 
 
-def _thinned(cohort: Cohort, share: float, settings: Settings) -> Cohort:
+def _thinned(
+    cohort: Cohort,
+    share: float,
+    settings: Settings,
+) -> Cohort:
     events = cohort.labels == 1
     kept_share = share / (1 - share) * np.count_nonzero(~events) / np.count_nonzero(events)
     keys = settings.row_keys(cohort)
@@ -207,15 +209,19 @@ def is_at_hand(table: str, data_dir: Path | None) -> bool:
 
 
 def _read(table: str, data_dir: Path | None) -> Cohort:
-    if table == _FEW_READMISSIONS:  # cut before reading, so that the categories are those of these rows
-        rows = pd.read_csv(_files(table, data_dir)[0], dtype=str, keep_default_na=False)[::_EVERY]
-        with TemporaryDirectory() as folder:
-            path = Path(folder, f"{table}.csv")
-            rows.to_csv(path, index=False)
-            return read_cohort(path, _FURTHER_TABLES[table][1]).cohort
-    if table in _FURTHER_TABLES:
-        return read_cohort(_files(table, data_dir), _FURTHER_TABLES[table][1]).cohort
-    return load_dataset(table, data_dir).cohort
+    if table not in _FURTHER_TABLES:
+        return load_dataset(table, data_dir).cohort
+    files = _files(table, data_dir)
+    _, options = _FURTHER_TABLES[table]
+    if table != _FEW_READMISSIONS:
+        return read_cohort(files, options).cohort
+
+    # Cut before reading, so that the categories are those of these rows.
+    rows = pd.read_csv(files[0], dtype=str, keep_default_na=False)
+    with TemporaryDirectory() as folder:
+        path = Path(folder, f"{table}.csv")
+        rows[::_EVERY].to_csv(path, index=False)
+        return read_cohort(path, options).cohort
 
 
 def _files(table: str, data_dir: Path | None) -> list[Path]:
@@ -233,7 +239,11 @@ def _risks(running: RunningTrial) -> Measures:
     if found is None:
         return {"queries": 0}
     references = {name: scores.auroc for name, scores in found.references.items()}
-    return {"auroc": found.vote.auroc, **references, "queries": found.vote.queries}
+    return {
+        "auroc": found.vote.auroc,
+        **references,
+        "queries": found.vote.queries,
+    }
 
 
 def _by_partition() -> Iterator[Check]:
@@ -257,7 +267,10 @@ def _against(method: Method, cases: Mapping[str, Case]) -> list[Check]:
 
 
 def _with_and_without_mask(title: str, case: Case) -> list[Check]:
-    return [Check(title, case), Check("the same with mask=0", replace(case, method=Exact(mask=0)))]
+    return [
+        Check(title, case),
+        Check("the same with mask=0", replace(case, method=Exact(mask=0))),
+    ]
 
 
 _MAIN = {

@@ -4,18 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from pateraser_fl import Model, RayFederation, Reading, Settings
+from pateraser_fl import RayFederation, Reading, Settings
 from pateraser_fl.cli.options import flag_name
 from pateraser_fl.cli.shell import progress, warn
 from pateraser_fl.data.cohort import RowCounts
 from pateraser_fl.federation.runtimes.site_host import NeedsOneTableError
 from pateraser_fl.learning.curves import column_curves
 from pateraser_fl.methods.registry import method_name
-from simulations.experiment import across_actors
-from simulations.experiment.evaluator import Evaluator
+from simulations.experiment.across_actors import ActorEvaluator, column_quantiles, random_requests
 from simulations.experiment.loop import play
-from simulations.experiment.measures import PairedScores, Retraining, timed_training
-from simulations.experiment.request_list import RequestTimeline, batched
+from simulations.experiment.request_list import RequestTimeline
 from simulations.experiment.result import TrialResult
 from simulations.options.commands import RunOptions
 from simulations.options.inputs import Inputs, saved_simulation
@@ -25,8 +23,6 @@ _ON_ONE_TABLE = (
     *("erase_where", "withdraw", "plant", "measures", "predict", "leave_site_out"),
 )
 """The options that make, change or measure the cohort as a whole."""
-_MOST_POOLED_ROWS = 2_000_000
-"""The pooled reference needs all rows in one worker, so a larger federation goes without it."""
 
 
 def run_site_files(options: RunOptions) -> tuple[Inputs, TrialResult]:
@@ -42,76 +38,29 @@ def run_site_files(options: RunOptions) -> tuple[Inputs, TrialResult]:
     with federation:
         settings = federation.settings
         source = ", ".join(path.name for path in options.files)
-        inputs = Inputs(_reading(federation), settings, source, synthetic=False).with_cautions()
+        inputs = Inputs(_reading(federation), settings, settings, source, synthetic=False).with_cautions()
         warn(inputs.reading.warnings)
         if options.erase_random:
-            requests += across_actors.random_requests(
+            requests += random_requests(
                 federation.actors,
                 settings,
                 options.erase_random,
                 requests,
             )
-        timeline = RequestTimeline(inputs.cohort, settings, batched(requests, options.batch or 1))
+        timeline = RequestTimeline(
+            inputs.cohort,
+            settings,
+            requests,
+            options.batch or 1,
+        )
         evaluator = ActorEvaluator(federation, timeline, inputs.cohort, options.max_queries)
         trial = play(evaluator, detailed=options.out is not None)
         if options.out and trial.model and column_curves(trial.model):
-            values = federation.actors.in_a_worker(across_actors.column_quantiles, inputs.reading.counts.rows)
-            quantiles = replace(inputs.cohort, features=values, labels=np.zeros(len(values), np.int64))
+            values = federation.actors.in_a_worker(column_quantiles, inputs.reading.counts.rows)
+            labels = np.zeros(len(values), np.int64)
+            quantiles = replace(inputs.cohort, features=values, labels=labels)
             inputs = replace(inputs, quantiles=quantiles)
     return inputs, trial
-
-
-class ActorEvaluator(Evaluator):
-    """Asks the sites' actors for whatever needs their rows."""
-
-    federation: RayFederation
-
-    def score(self, max_queries: int | None) -> PairedScores | None:
-        model = self.federation.model
-        if model is None or not self.settings.test_share:
-            return None
-        n_classes = len(self.settings.schema.classes)
-        with progress("Scoring", 1):
-            scores: PairedScores | None = self.federation.actors.in_a_worker(
-                across_actors.paired_scores,
-                model,
-                n_classes,
-                max_queries,
-            )
-        return scores
-
-    def retrain(self) -> Retraining:
-        with progress("Retraining from scratch", 1):
-            return timed_training(self.federation.from_scratch)
-
-    def retrain_at_end(self) -> Retraining:
-        self.federation.actors.close()
-        return self.retrain()
-
-    def _bytes_at_clients(self) -> int:
-        return sum(self.federation.actors.each(across_actors.memory_bytes))
-
-    def _site_sizes(self) -> list[tuple[str, int, RowCounts]]:
-        return [(name, site.patients, site.reading.counts) for name, site in self.federation.loaded.items()]
-
-    def _present_sites(self) -> list[str]:
-        counts = self.federation.actors.each(across_actors.site_patients)
-        return sorted(name for name, count in counts if count)
-
-    def _count_patients(self) -> int:
-        if self.settings.shared_ids:
-            return int(self.federation.actors.in_a_worker(across_actors.patient_count))
-        return sum(count for _, count in self.federation.actors.each(across_actors.site_patients))
-
-    def _train_alone(self, site: str) -> Model | None:
-        model: Model | None = self.federation.actors.at(site, across_actors.alone)
-        return model
-
-    def _train_pooled(self) -> Model | None:
-        if sum(counts.rows for *_, counts in self._site_sizes()) > _MOST_POOLED_ROWS:
-            return None
-        model: Model | None = self.federation.actors.in_a_worker(across_actors.pooled, self.settings)
-        return model
 
 
 def _settings(options: RunOptions) -> Settings:

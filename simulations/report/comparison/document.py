@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from pateraser_fl.methods.registry import method_name, method_options
 from simulations.experiment.forgetting import Judgement, judge
 from simulations.experiment.schema_changes import schema_remark
 from simulations.options.inputs import Inputs
@@ -24,7 +23,7 @@ from simulations.report.formats import (
     percent,
     plus_minus,
 )
-from simulations.report.reproduce import reproduce_section, settings_rows
+from simulations.report.reproduce import method_text, reproduce_section, settings_rows
 from simulations.scenarios.ledger import BAD_DATA_STAGES
 from simulations.studies.entries import Entries, Entry, Exactness
 
@@ -42,12 +41,6 @@ _COSTS = (
     "trace-normalised matrices MMᵀ or, with an encoder, the relative distance between the models' arrays. "
     "Erasure is exact if the model has the bits of a fresh run on the remaining patients, with every seed."
 )
-_INEXACT = {
-    Exactness.UP_TO_ROUNDING: "It was equal up to rounding",
-    Exactness.GIVEN_PARTITION: "It was equal only given the partition and scaler",
-    Exactness.GIVEN_NOISE: "It was equal only given the noise",
-    Exactness.NO: "It differed from retraining",
-}
 _GAPS = {
     "forget_accuracy": "Forgotten",
     "retain_accuracy": "Retained",
@@ -98,7 +91,7 @@ def comparison_report(comparison: Entries, inputs: Inputs, command: str, jobs: i
 
 
 def _what_ran(comparison: Entries, inputs: Inputs) -> str:
-    trial = comparison.first_trial
+    trial = comparison.trials[0]
     parts = [counted(len(inputs.cohort), "row")]
     if "sites" not in comparison.keys:
         parts.append(counted(len(set(inputs.cohort.sites)), "site"))
@@ -135,28 +128,22 @@ def _verdict(comparison: Entries) -> Verdict:
     if statuses <= {"failed", "refused"}:
         return Verdict(f"Every method {' or '.join(sorted(statuses))}.", tone="bad")
 
-    # A method is as exact as its least exact entry.
-    weakest = {
-        entry.method: exactness
-        for exactness in Exactness
-        for entry in comparison.entries
-        if entry.exactness is exactness
-    }
-
-    def methods(exactness: Exactness) -> str:
-        return listing([method for method in weakest if weakest[method] is exactness])
-
+    judged = [entry for entry in comparison.entries if entry.exactness]
+    inexact = {entry.method: None for entry in judged if entry.exactness is not Exactness.YES}
+    exact = {entry.method: None for entry in judged if entry.method not in inexact}
     headline = "Nothing was erased, so the methods are compared as trained."
-    if weakest:
-        headline = f"Erasure equalled retraining, bit for bit, for {methods(Exactness.YES) or 'no method'}."
-    details = [f"{words} for {methods(kind)}." for kind, words in _INEXACT.items() if methods(kind)]
+    if judged:
+        headline = f"Erasure equalled retraining, bit for bit, for {listing(list(exact)) or 'no method'}."
+    details = []
+    if inexact:
+        details.append(f"It did not for {listing(list(inexact))}; the column “Exact?” says how near it came.")
     schemas = [same for same in comparison.records.values("same_schema") if same is not None]
     if schemas:
         change = (
             f"its scale or categories differ in {schemas.count(False):,} of {counted(len(schemas), 'run')}"
         )
         details.append(schema_remark([] if all(schemas) else [change]))
-    failing = {run["method"]: None for run in comparison.records if run.error and not run.refused}
+    failing = {run["method"]: None for run in comparison.records if run.status == "failed"}
     if failing:
         details.append(f"Runs failed for {listing(list(failing))}.")
     return Verdict(headline, details, "warn" if failing else "plain")
@@ -175,7 +162,7 @@ def _table(
         values = list(cells(entry).values())
         if not entry.finished:
             values = [entry.status, *("–" for _ in titles[1:])]
-        elif entry.errors:
+        elif entry.finished < len(entry):
             name += f" ({entry.finished} of {len(entry)} seeds)"
         swept = [str(entry.point.get(key, "any")) for key in comparison.keys]
         rows.append([name, *swept, *values])
@@ -223,7 +210,7 @@ def _scores(comparison: Entries) -> Iterator[Block]:
 
 def _forgetting(comparison: Entries) -> Iterator[Block]:
     """The most telling measure in full, the gaps of the usual ones, bad data, and a researcher's own."""
-    trial = comparison.first_trial
+    trial = comparison.trials[0]
     titles = measure_titles(comparison.records, trial.deletion.plant)
     in_full = {
         name: _table(
@@ -346,9 +333,7 @@ def _remarks(comparison: Entries) -> list[Block]:
     """
     alike: dict[tuple[str, str, str], list[str]] = {}
     for record in comparison.records:
-        kind = "note"
-        if record.error:
-            kind = "refused" if record.refused else "failed"
+        kind = record.status if record.error else "note"
         for text in [record.error] if record.error else record.notes:
             wording = re.sub(r"\d[\d,.]*", "", text)
             alike.setdefault((record["method"], kind, wording), []).append(text)
@@ -360,11 +345,8 @@ def _remarks(comparison: Entries) -> list[Block]:
 
 def _settings(comparison: Entries, inputs: Inputs) -> list[tuple[str, str]]:
     """The settings that the runs share, then those of each entry's method."""
-    hidden = {"Seed", *map(_OVERRULED.get, comparison.keys)}
-    shared = [*inputs.described(), *settings_rows(inputs.settings, method=False)]
-    rows = [row for row in shared if row[0] not in hidden]
+    hidden = {"Method", "Seed", *map(_OVERRULED.get, comparison.keys)}
+    rows = [row for row in inputs.described() + settings_rows(inputs.settings) if row[0] not in hidden]
     for entry in comparison.entries:
-        method = entry.settings.method
-        options = [f"{key}={value}" for key, value in method_options(method).items()]
-        rows.append((f"Method {entry.name()}", ", ".join([method_name(method), *options])))
+        rows.append((f"Method {entry.name()}", method_text(entry.settings.method)))
     return rows

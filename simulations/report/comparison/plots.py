@@ -12,7 +12,17 @@ import numpy as np
 from pateraser_fl.arrays import Floats
 from simulations.experiment.forgetting import gap_size
 from simulations.report.document import Plot
-from simulations.report.plots import BLUE, GREY, INK, ORANGE, PALETTE, add_legend, label, new_figure
+from simulations.report.plots import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    PALETTE,
+    add_legend,
+    label,
+    new_figure,
+    new_panels,
+)
 from simulations.studies.entries import Entries, Entry
 
 if TYPE_CHECKING:
@@ -59,7 +69,8 @@ _MEASURE_PLOTS: dict[str, Any] = {
         _Panel("distance_to_retrain", "Distance to retraining", 1),
     ),
 }
-PLOT_NAMES = (*_MEASURE_PLOTS, "forgetting", "recovery", "forgetting-by-round", "forgetting-and-cost")
+_NAMES = (*_MEASURE_PLOTS, "forgetting", "recovery", "forgetting-by-round", "forgetting-and-cost")
+PLOT_FILES = [f"{name}.{ending}" for name in _NAMES for ending in ("png", "pdf")]
 
 
 def measure_plots(comparison: Entries, *names: str) -> Iterator[Plot]:
@@ -125,7 +136,7 @@ def _lines(
     entries: Sequence[Entry],
     panels: Sequence[_Panel],
 ) -> "Figure":
-    """Each method along a sweep; a level, dashed line if the swept setting does not apply to it."""
+    """Each method along a sweep's values, evenly spaced. One that it does not apply to is a dashed line."""
     series: dict[str, list[Entry]] = {}
     for entry in entries:
         series.setdefault(entry.name(without=key), []).append(entry)
@@ -136,11 +147,11 @@ def _lines(
             line = series[name]
             if key in line[0].point:
                 line.sort(key=lambda entry: entry.point[key])
-                places = [entry.point[key] for entry in line]
+                places = [values.index(entry.point[key]) for entry in line]
                 style = f"-{marker}"
             else:
                 line = line * 2
-                places = [values[0], values[-1]]
+                places = [0, len(values) - 1]
                 style = "--"
             means, margins = _with_intervals(line, panel)
             axes.errorbar(
@@ -159,19 +170,10 @@ def _lines(
         else:
             axes.axhline(0, color=GREY, linewidth=1, zorder=1)
         axes.set(ylabel=panel.title, yscale=panel.scale)
-    _mark_sweep(grid[-1], key, values)
+    ticks = range(0, len(values), ceil(len(values) / 10))
+    grid[-1].set_xticks(ticks, [f"{values[at]:,.10g}" for at in ticks])
+    grid[-1].set_xlabel(label(key, 60))
     return add_legend(figure)
-
-
-def _mark_sweep(axes: "Axes", key: str, values: list[float]) -> None:
-    positive = [value for value in values if value > 0]
-    if values[0] >= 0 and positive[-1] >= 10 * positive[0]:
-        axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)  # a sweep may start at zero
-        axes.set_xlim(values[0] - 0.1 * positive[0], 1.2 * values[-1])
-    shown = values[:: ceil(len(values) / 10)]
-    axes.set_xticks(shown, [f"{value:,.10g}" for value in shown])
-    axes.set_xticks([], minor=True)
-    axes.set_xlabel(label(key, 60))
 
 
 def forgetting_plots(
@@ -247,10 +249,7 @@ def _three_models(entries: Sequence[Entry], titles: Mapping[str, str]) -> "Figur
 
 
 def _by_round(entries: Sequence[Entry], measure: str, title: str) -> "Figure":
-    rows = ceil(len(entries) / _PANELS_A_ROW)
-    figure, grid = new_figure(
-        1.2 + 1.7 * rows, rows=rows, columns=min(len(entries), _PANELS_A_ROW), sharey=True
-    )
+    figure, grid = new_panels(len(entries), _PANELS_A_ROW, 1.8)
     original = _means(entries, f"{measure}_original")
     retrained = _means(entries, f"{measure}_retrained")
     for number, entry in enumerate(entries):
@@ -260,8 +259,6 @@ def _by_round(entries: Sequence[Entry], measure: str, title: str) -> "Figure":
         axes.axhline(retrained[number], color=INK, linestyle="--", label="retrained")
         axes.set_title(label(entry.name(), 26), fontsize=10)
         axes.locator_params("x", nbins=5, integer=True)
-    for axes in grid[len(entries) :]:
-        axes.set_visible(False)
     if measure == "test_auroc":
         grid[0].set_ylim(bottom=np.nanmin(retrained) - _POINTS_SHOWN)
     figure.supxlabel("Round of the last request", fontsize=10)

@@ -13,7 +13,7 @@ from simulations.scenarios.targets import STAND_IN
 
 
 def event_blocks(trial: TrialResult) -> list[Block]:
-    """Each event with its cost, which clients it reached, and how long requests waited."""
+    """Each event with its cost, and which clients it reached."""
     ledger = trial.ledger
     blocks: list[Block] = []
     if ledger.scenario:
@@ -24,12 +24,8 @@ def event_blocks(trial: TrialResult) -> list[Block]:
     titles = ("Days" if ledger.scenario else "Step", "Event", "Contacted", "Rounds", "Bytes", "Compute")
     rows = [_event_row(log) for log in logs]
     blocks += shortened(Table(titles, rows, text_columns=3), "event")
-    blocks.append(_outages(trial))
     caption = "One row a client, one mark a request that it served. A client without a mark was not involved."
     blocks.append(Plot(partial(plots.contact_plot, trial), caption))
-    if ledger.tally.longest_days:
-        caption = "One mark a request. It is complete when its rows are removed and the model is replaced."
-        blocks.append(Plot(partial(plots.waiting_plot, ledger), caption))
     return blocks
 
 
@@ -84,24 +80,6 @@ def _policy(policy: Policy) -> str:
     when = "at once" if policy.batch == 1 else f"in batches, when {' or '.join(limits)}"
     away = "is waited for" if policy.unreachable == "wait" else "is left out of the model until it returns"
     return f"Requests run {when}. An unreachable client {away}."
-
-
-def _outages(trial: TrialResult) -> str:
-    """What leaving unreachable shards out achieved, or why an outage did not matter."""
-    if trial.settings.method.pools_sites and trial.ledger.of_kind("offline"):
-        return "The method keeps all rows in one place, so a site's outage does not delay it."
-    waits = [
-        request.out_of_model - request.filed
-        for request in trial.ledger.requests
-        if request.out_of_model is not None and request.out_of_model != request.completed
-    ]
-    if not waits:
-        return ""
-    when = f"within {max(waits):.1f} days" if max(waits) else "on the day of filing"
-    return (
-        f"For {counted(len(waits), 'request')}, leaving the unreachable shard out removed the patient from "
-        f"the model {when}; their rows stayed at the site until it returned."
-    )
 
 
 def bad_data_blocks(ledger: Ledger) -> list[Block]:

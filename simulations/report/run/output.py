@@ -11,18 +11,19 @@ from pateraser_fl.cli.shell import json_text
 from pateraser_fl.cli.understood import understood_json
 from pateraser_fl.methods.registry import method_name, method_options
 from pateraser_fl.scoring import HEADLINE, Scores
-from pateraser_fl.storage.files import staged
 from simulations.experiment.clinical import RiskScores
+from simulations.experiment.forgetting import inconclusive_measures
 from simulations.experiment.measures import PairedScores, auroc_estimate, cost_of
 from simulations.experiment.result import Checks, TrialResult
 from simulations.experiment.site_results import SiteResult
 from simulations.options.commands import RunOptions
 from simulations.options.inputs import Inputs
+from simulations.options.shared import JsonOptions
 from simulations.report.document import Code, Report, Section, Table
+from simulations.report.output import show
 from simulations.report.render import write_report
 from simulations.report.run.events import describe
 from simulations.report.run.verdict import problems
-from simulations.report.studies.output import show_study
 from simulations.scenarios.ledger import Ledger
 from simulations.scenarios.scenario_file import BUILT_IN, BUILT_IN_FOLDER, load_scenario
 
@@ -33,23 +34,19 @@ _SOMETIMES_WRITTEN = ("model.npz", "site-scores.csv", "rounds.csv")
 
 
 def write_run(folder: Path, report: Report, inputs: Inputs, trial: TrialResult) -> None:
-    """Write all or nothing. An earlier run's file goes even where this run has none to replace it."""
-    texts = {
+    """Write the files of `--out`, all or none."""
+    files: dict[str, Any] = {
         "results.json": json_text(run_json(inputs, trial)),
         "settings.toml": inputs.settings_text(trial.settings),
     }
     for name, lines in (("site-scores.csv", _site_score_lines), ("rounds.csv", _round_lines)):
         rows = list(lines(trial))
         if rows:
-            texts[name] = tidy_csv(rows)
-    contents = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
-    with staged(folder) as scratch:
-        write_report(scratch, report, contents)
-        if trial.model:
-            save_model(scratch / "model.npz", trial.model, trial.settings.schema)
-        stale = [name for name in _SOMETIMES_WRITTEN if not (scratch / name).exists()]
-    for name in stale:
-        (folder / name).unlink(missing_ok=True)
+            files[name] = tidy_csv(rows)
+    model = trial.model
+    if model:
+        files["model.npz"] = lambda path: save_model(path, model, trial.settings.schema)
+    write_report(folder, report, files, _SOMETIMES_WRITTEN)
 
 
 def check_inputs_survive(options: RunOptions) -> None:
@@ -68,7 +65,7 @@ def show_built_in(as_json: bool) -> None:
     table = Table(("Scenario", "What happens"), list(described.items()), text_columns=2)
     advice = Code(f"Run one with --scenario NAME, or copy its file from {BUILT_IN_FOLDER}")
     report = Report("", [Section("Built-in scenarios", [table, advice])])
-    show_study(report, {"scenarios": described}, as_json)
+    show(JsonOptions(json=as_json), report, {"scenarios": described})
 
 
 def _attributes(item: object, *names: str) -> Json:
@@ -108,7 +105,7 @@ def run_json(inputs: Inputs, trial: TrialResult) -> Json:
         "client_rounds": removal.messages,
         "stored_bytes": sum(trial.training.stored),
         "forgetting": trial.forgetting.measures | trial.forgetting.own,
-        "inconclusive": trial.forgetting.inconclusive,
+        "inconclusive": inconclusive_measures(trial.forgetting.records),
         "by_round": trial.forgetting.curves,
         "sites": list(map(asdict, trial.sites)),
         "site_results": [_site_json(trial, site) for site in trial.checks.site_results],

@@ -1,8 +1,7 @@
 """A run's plots along its timeline, and of its calibration."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -31,11 +30,6 @@ _CONTACT_MARKS = {
     "Erasure": (BLUE, "o"),
     "No reply": (ORANGE, "X"),
 }
-
-
-def time_title(ledger: Ledger) -> str:
-    """What the timeline counts."""
-    return "Day" if ledger.scenario else "Erasure round"
 
 
 def scores_plot(trial: TrialResult) -> "Figure":
@@ -67,29 +61,6 @@ def scores_plot(trial: TrialResult) -> "Figure":
     return add_legend(figure)
 
 
-def waiting_plot(ledger: Ledger) -> "Figure":
-    """How long each completed request took, against the deadline."""
-    figure, (axes,) = new_figure(3.0)
-    for title, late, style in (("On time", False, (BLUE, "o")), ("Late", True, (ORANGE, "X"))):
-        waits = [
-            (request.filed, request.days)
-            for request in ledger.requests
-            if request.days is not None and request.late == late
-        ]
-        _scatter(axes, waits, title, *style)
-    axes.axhline(
-        ledger.policy.deadline_days,
-        color=INK,
-        linestyle="--",
-        linewidth=1,
-        label="Deadline",
-    )
-    _mark_events(axes, ledger)
-    _time_axis(axes, ledger)
-    axes.set(xlabel="Day of filing", ylabel="Days to completion")
-    return add_legend(figure)
-
-
 def contact_plot(trial: TrialResult) -> "Figure":
     """Each client's messages over time, with a site's clients together and the largest site on top."""
     contacts = defaultdict(list)
@@ -109,9 +80,20 @@ def contact_plot(trial: TrialResult) -> "Figure":
         site_rows[shard.site].append(row)
 
     figure, (axes,) = new_figure(min(1.9 + 0.16 * len(shards), 5.6))
-    for title, style in _CONTACT_MARKS.items():
+    for title, (colour, marker) in _CONTACT_MARKS.items():
         marks = [(day, row_of[shard]) for day, shard in contacts[title]]
-        _scatter(axes, marks, title, *style)
+        many = len(marks) > _MOST_VECTOR_MARKS
+        if marks:
+            axes.plot(
+                *np.array(marks).T,
+                marker,
+                color=colour,
+                label=title,
+                ms=3 if many else 6,
+                mew=0,
+                alpha=0.8,
+                rasterized=many,
+            )
     for log in trial.ledger.of_kind("offline"):
         rows = site_rows.get(str(log.event.site))
         if rows:
@@ -161,28 +143,14 @@ def calibration_plot(prediction: PredictionResult) -> "Figure":
     return add_legend(figure)
 
 
-def _scatter(axes: "Axes", points: Sequence[Any], title: str, colour: str, marker: str) -> None:
-    if points:
-        many = len(points) > _MOST_VECTOR_MARKS
-        size = 3 if many else 6
-        axes.plot(
-            *np.array(points).T,
-            marker,
-            color=colour,
-            label=title,
-            ms=size,
-            mew=0,
-            alpha=0.8,
-            rasterized=many,
-        )
-
-
 def _time_axis(axes: "Axes", ledger: Ledger) -> None:
-    axes.set(xlim=(-0.02 * ledger.days, 1.02 * ledger.days), xlabel=time_title(ledger))
+    axes.set(
+        xlim=(-0.02 * ledger.days, 1.02 * ledger.days), xlabel="Day" if ledger.scenario else "Erasure round"
+    )
     axes.locator_params(axis="x", integer=True, steps=(1, 2, 5, 10))
 
 
-def _mark_events(axes: "Axes", ledger: Ledger, *, named: bool = False) -> None:
+def _mark_events(axes: "Axes", ledger: Ledger, *, named: bool) -> None:
     """Shade the outages and the bad data, and draw a line where a site joins or withdraws."""
     events = [log.event for log in ledger.of_kind("join", "withdraw", "offline", "bad-data")]
     for event in events:

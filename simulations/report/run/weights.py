@@ -1,6 +1,5 @@
 """What a run's final model weighs: each feature of a linear model, or the curves of method `curves`."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -18,7 +17,7 @@ from simulations.experiment.column_effects import (
 )
 from simulations.experiment.result import TrialResult
 from simulations.report.document import Block, Folded, Plot, Table
-from simulations.report.plots import INK, PALETTE, add_legend, label, new_figure
+from simulations.report.plots import INK, PALETTE, add_legend, label, new_figure, new_panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,7 +28,7 @@ _PANELS_A_ROW = 3
 
 
 def weight_blocks(trial: TrialResult, cohort: Cohort) -> list[Block]:
-    """Plots of the heaviest columns, and a table of all. Curves are drawn over the cohort's values."""
+    """Plots of the heaviest columns. Curves are drawn over the cohort's values."""
     model = trial.model
     if model is None:
         return []
@@ -57,7 +56,8 @@ def _curve_blocks(curves: list[Curve], cohort: Cohort) -> list[Block]:
     schema = cohort.schema
     names = schema.feature_names
     classes = schema.classes[1:] if len(schema.classes) == 2 else schema.classes
-    curves = sorted(curves, key=lambda curve: -curve_importance(curve, cohort))
+    curves = [curve for curve in curves if curve.column < len(names)]  # a planted column comes after them
+    curves.sort(key=lambda curve: -curve_importance(curve, cohort))
     outcome = f"{schema.label} = {classes[0]}" if len(classes) == 1 else "each class against the rest"
     blocks: list[Block] = [
         f"Each column adds to the approximate log odds of {outcome}, and patients are similar when these "
@@ -81,29 +81,12 @@ def _curve_blocks(curves: list[Curve], cohort: Cohort) -> list[Block]:
             "of one column, it is the gap between their bars."
         )
         blocks.append(Plot(partial(_bar_plot, effects, "Log odds", 0, classes), caption))
-    rows = [
-        (names[curve.column], name, _corners(curve, cohort, number))
-        for curve in curves
-        for number, name in enumerate(classes)
-    ]
-    table = Table(("Column", "Class", "Value: log odds"), rows, text_columns=3)
-    return [*blocks, Folded("All curves", [table])]
-
-
-def _corners(curve: Curve, cohort: Cohort, number: int) -> str:
-    values = curve_values(curve, cohort)
-    effects = curve_effects(curve, values)[:, number]
-    corners = [f"{value:,.5g}: {effect:+z.2f}" for value, effect in zip(values, effects, strict=True)]
-    if curve.missing is not None:
-        corners.append(f"missing: {curve.missing[number]:+z.2f}")
-    return "; ".join(corners)
+    return blocks
 
 
 def _curves_plot(curves: list[Curve], cohort: Cohort, classes: Sequence[str]) -> "Figure":
-    across = min(_PANELS_A_ROW, len(curves))
-    down = math.ceil(len(curves) / across)
-    figure, panels = new_figure(0.5 + 2.0 * down, rows=down, columns=across, sharey=True)
-    for axes, curve in zip(panels, curves, strict=False):
+    figure, panels = new_panels(len(curves), _PANELS_A_ROW, 1.9)
+    for axes, curve in zip(panels, curves, strict=True):
         values = curve_values(curve, cohort)
         effects = curve_effects(curve, values)
         axes.axhline(0, color=INK, linewidth=0.7)
@@ -120,8 +103,6 @@ def _curves_plot(curves: list[Curve], cohort: Cohort, classes: Sequence[str]) ->
         axes.set_xlabel(label(cohort.schema.feature_names[curve.column], 28))
         axes.locator_params(axis="x", nbins=5)
     figure.supylabel("Log odds", size="medium")
-    for axes in panels[len(curves) :]:
-        axes.remove()
     return add_legend(figure) if len(classes) > 1 else figure
 
 

@@ -56,10 +56,9 @@ def _scope(records: Records) -> str:
 
 def _times(records: Records) -> Iterator[Block]:
     rows = []
-    for dataset, share in records.combinations("dataset", "share"):
+    for (dataset, share), own in records.groups("dataset", "share").items():
         printed = " / ".join(f"{seconds:g} s" for seconds in published.seconds(dataset, share))
-        times = records.where(dataset=dataset, share=share).values("seconds")
-        rows.append([dataset, f"{share:.0%}", printed, *map(duration, times)])
+        rows.append([dataset, f"{share:.0%}", printed, *map(duration, own.values("seconds"))])
     yield Table(
         ("Data set", "Training", "Published", *SCORED),
         rows,
@@ -79,8 +78,7 @@ def _times(records: Records) -> Iterator[Block]:
 
 def _scores(records: Records) -> Iterator[Block]:
     rows = []
-    for dataset, method in records.combinations("dataset", "method"):
-        own = records.where(dataset=dataset, method=method)
+    for (dataset, method), own in records.groups("dataset", "method").items():
         measured = [plus_minus(own.estimate(score)) for score in _SCORES]
         rows.append([dataset, method, _published(dataset, method), *measured])
     yield Table(
@@ -125,10 +123,10 @@ def _curves(records: Records) -> Iterator[Block]:
         caption += f": {_scope(records)}"
     points = records.distinct(along)
     rows = []
-    for dataset, method in records.combinations("dataset", "method"):
+    for (dataset, method), own in records.groups("dataset", "method").items():
         row = [dataset, method]
         for point in points:
-            some = records.where(dataset=dataset, method=method, **{along: point})
+            some = own.where(**{along: point})
             row.append(duration(some.mean("seconds")) if timed else plus_minus(some.estimate("recall_at_1")))
         rows.append(row)
     yield Table(("Data set", "Method", *(f"{point:,} {along}" for point in points)), rows, caption, 2)
@@ -141,10 +139,9 @@ def _figure(records: Records, along: str, timed: bool) -> "Figure":
     datasets = records.distinct("dataset")
     figure, grid = new_figure(3.1, columns=len(datasets), sharey=timed)
     for axes, dataset in zip(grid, datasets, strict=True):
-        for method in records.distinct("method"):
-            line = records.where(dataset=dataset, method=method)
+        for (method,), line in records.where(dataset=dataset).groups("method").items():
             points = line.distinct(along)
-            estimates = filter(None, (line.where(**{along: point}).estimate(measure) for point in points))
+            estimates = filter(None, (own.estimate(measure) for own in line.groups(along).values()))
             means, margins = factor * np.array([(found.mean, found.margin or 0) for found in estimates]).T
             axes.errorbar(points, means, margins, fmt=".-", color=_COLOURS[method], label=method)
         if not timed and dataset in published.RECALL:
@@ -173,8 +170,7 @@ def ablation_report(records: Records, notes: Sequence[str], readings: bool) -> R
 def _recalls(records: Records) -> Table:
     datasets = records.distinct("dataset")
     rows = [["published", *(_published(dataset, "paper") for dataset in datasets), ""]]
-    for method in records.distinct("method"):
-        own = records.where(method=method)
+    for (method,), own in records.groups("method").items():
         cells = [
             " / ".join(percent(own.where(dataset=dataset).mean(score)) for score in _SCORES[:2])
             for dataset in datasets

@@ -10,10 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from pateraser_fl import Federation, Round, StoredFederation
 from pateraser_fl.cli.shell import warn
-from pateraser_fl.federation.coordinator import Round
-from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.stored import StoredFederation
 from pateraser_fl.scoring import score, voters_for
 from simulations.studies.published import SHARDS
 from simulations.studies.speed.timing import Ratio, Workload, generated_table, medians
@@ -28,7 +26,12 @@ def erasure_against_retraining(work: Workload) -> Iterator[Ratio]:
     for shards in (SHARDS, 200):
         federation = work.trained(shards)
         erase = _erasing(work, federation)
-        times = medians(federation.train, erase, work.repeats, (1, _ERASURES_A_TURN))
+        times = medians(
+            federation.train,
+            erase,
+            work.repeats,
+            (1, _ERASURES_A_TURN),
+        )
         yield Ratio(f"erasure_{shards}_shards", f"retraining / one erasure, {shards} shards", *times)
         yield Ratio(
             f"erasure_{shards}_shards_bytes",
@@ -83,9 +86,9 @@ def two_cores_against_one(work: Workload) -> Iterator[Ratio]:
         ("two_cores", "training on one core / on two", work),
         ("two_cores_large", f"the same, {len(large.cohort):,} synthetic rows", large),
     ):
-        yield Ratio(
-            name, title, *medians(table.trained().train, table.trained(workers=2).train, work.repeats)
-        )
+        one = table.trained()
+        two = table.trained(workers=2)
+        yield Ratio(name, title, *medians(one.train, two.train, work.repeats))
     yield bare_products("two_cores_products", work)
 
 
@@ -122,12 +125,13 @@ def evaluation_against_faiss(work: Workload) -> Iterator[Ratio]:
     queries = federation.held_out_rows()
     stored = model.transform(gallery.features).astype(np.float32)
     asked = model.transform(queries.features[: work.queries]).astype(np.float32)
+    n_classes = len(work.cohort.schema.classes)
     index = faiss.IndexFlatL2(stored.shape[1])
     index.add(stored)
     # BLAS from 20 queries up: faiss's default waits for thousands, and is a third as fast.
     faiss.cvar.distance_compute_blas_threshold = 20 * stored.shape[1]
     times = medians(
-        lambda: score(model, gallery, queries, len(work.cohort.schema.classes), max_queries=work.queries),
+        lambda: score(model, gallery, queries, n_classes, max_queries=work.queries),
         lambda: index.search(asked, voters_for(len(gallery))),
         min(work.repeats, 3),
     )
@@ -140,7 +144,12 @@ def many_shards_against_few(work: Workload) -> Iterator[Ratio]:
     share = replace(work, cohort=work.cohort.take(np.arange(rows)))
     many = _erasing(work, work.trained(_MANY_SHARDS))
     few = _erasing(share, share.trained())
-    times = medians(many, few, work.repeats, (_ERASURES_A_TURN, _ERASURES_A_TURN))
+    times = medians(
+        many,
+        few,
+        work.repeats,
+        (_ERASURES_A_TURN, _ERASURES_A_TURN),
+    )
     title = f"one erasure at {_MANY_SHARDS:,} shards / at {SHARDS}, same size"
     yield Ratio("many_shards", title, *times)
 
@@ -153,7 +162,12 @@ def stored_against_memory(work: Workload) -> Iterator[Ratio]:
     ):
         stored = _erasing(work, on_disk)
         in_memory = _erasing(work, work.trained())
-        times = medians(stored, in_memory, work.repeats, (_ERASURES_A_TURN, _ERASURES_A_TURN))
+        times = medians(
+            stored,
+            in_memory,
+            work.repeats,
+            (_ERASURES_A_TURN, _ERASURES_A_TURN),
+        )
     yield Ratio("stored", "one erasure on disk / in memory", *times)
 
 

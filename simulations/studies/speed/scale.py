@@ -20,11 +20,8 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from pateraser_fl import Schema, Settings, StoredFederation, TrainingError
 from pateraser_fl.cli.shell import warn
-from pateraser_fl.data.schema import Schema
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.federation.stored import StoredFederation
-from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import settings_toml
 from simulations.studies.published import SHARDS
 from simulations.studies.speed.timing import (
@@ -61,11 +58,13 @@ def _cost(n_rows: int, repeats: int) -> tuple[float, int | None]:
 
     def job() -> None:
         with work.trained() as federation:
-            federation.erase(*federation.open_site(federation.sites[0]).shard(0).rows.ids[:1])
+            shard = federation.open_site(federation.sites[0]).shard(0)
+            federation.erase(shard.rows.ids[0])
 
     with threadpool_limits(1):
         job()
-        return median(seconds(job) for _ in range(min(repeats, 3))), _peak_memory(os.getpid())
+        times = [seconds(job) for _ in range(min(repeats, 3))]
+    return median(times), _peak_memory(os.getpid())
 
 
 def _peak_memory(process: int) -> int | None:
@@ -92,7 +91,13 @@ def _erase_command(folder: Path, n_sites: int) -> Job:
     cohort = replace(cohort, sites=np.resize(names, len(cohort)))
     StoredFederation.init(folder, cohort).close()
     patients = map("{}:{}".format, cohort.sites, cohort.ids)
-    command = [sys.executable, "-m", "pateraser_fl.cli.main", "erase", str(folder)]
+    command = [
+        sys.executable,
+        "-m",
+        "pateraser_fl.cli.main",
+        "erase",
+        str(folder),
+    ]
     return lambda: subprocess.run([*command, next(patients)], check=True, capture_output=True)
 
 
@@ -138,8 +143,14 @@ def write_sites(
     files = [folder / f"site-{number}.csv" for number in range(n_sites)]
     for number, path in enumerate(files):
         random = np.random.default_rng(number)
-        answers = random.integers(0, 10, (n_rows, len(_COLUMNS)), np.uint8)
-        labels = answers[:, :3].mean(axis=1) + random.logistic(size=n_rows) > 7.5
+        answers = random.integers(
+            0,
+            10,
+            (n_rows, len(_COLUMNS)),
+            np.uint8,
+        )
+        risk = answers[:, :3].mean(axis=1)
+        labels = risk + random.logistic(size=n_rows) > 7.5
         header = ",".join([*_COLUMNS, "y"])
         np.savetxt(
             path,
@@ -155,10 +166,21 @@ def write_sites(
     return files, settings
 
 
-def timed_run(files: list[Path], settings: Path, runtime: str) -> TimedRun:
+def timed_run(
+    files: list[Path],
+    settings: Path,
+    runtime: str,
+) -> TimedRun:
     """Read, train and erase 20 patients. The command exits with an error unless it equals retraining."""
     flags = ["--settings", settings, "--runtime", runtime, "--erase-random", 20, "--json"]
-    words = [sys.executable, "-m", "simulations.run", "--data", *files, *flags]
+    words = [
+        sys.executable,
+        "-m",
+        "simulations.run",
+        "--data",
+        *files,
+        *flags,
+    ]
     peak = None
     started = time.perf_counter()
     with tempfile.TemporaryFile() as output:

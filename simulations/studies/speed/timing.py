@@ -9,11 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.federation.coordinator import Round
-from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
-from pateraser_fl.settings import Settings
+from pateraser_fl import Cohort, Federation, InProcessRuntime, Round, Settings
 from simulations.cohorts.datasets import array_cohort
 from simulations.experiment.erasure import erase_in_one_round
 from simulations.options.inputs import random_patients
@@ -28,7 +24,8 @@ def generated_table(n_rows: int) -> Cohort:
     """Synthetic rows as wide as the heart table, with about one positive in ten."""
     random = np.random.default_rng(0)
     features = random.normal(size=(n_rows, HEART_SHAPE[1]))
-    return array_cohort(features, features[:, :3].sum(axis=1) + random.logistic(size=n_rows) > 3)
+    risk = features[:, :3].sum(axis=1)
+    return array_cohort(features, risk + random.logistic(size=n_rows) > 3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,9 +60,18 @@ class Workload:
         """The paper's split, in that many shards."""
         return Settings(self.cohort.schema, shards_per_site=shards, test_share=TEST_SHARE)
 
-    def trained(self, shards: int = SHARDS, *, workers: int = 1) -> Federation:
+    def trained(
+        self,
+        shards: int = SHARDS,
+        *,
+        workers: int = 1,
+    ) -> Federation:
         """A federation of the table, in which that many shards train side by side."""
-        federation = Federation.create(self.cohort, self.settings(shards), runtime=InProcessRuntime(workers))
+        federation = Federation.create(
+            self.cohort,
+            self.settings(shards),
+            runtime=InProcessRuntime(workers),
+        )
         federation.train()
         return federation
 
@@ -116,7 +122,10 @@ def medians(
     """
     first()
     second()
-    times: tuple[list[float], list[float]] = ([], [])
+    times: tuple[list[float], list[float]] = (
+        [],
+        [],
+    )
     for _ in range(repeats):
         for job, count, kept in zip((first, second), calls, times, strict=True):
             gc.collect()

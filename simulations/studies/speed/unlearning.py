@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from statistics import median
 
-from pateraser_fl.errors import TrainingError
-from pateraser_fl.methods.registry import load_method
+from pateraser_fl import TrainingError, load_method
 from simulations.experiment.grid import run_grid
 from simulations.experiment.trial import RunningTrial, Trial
 from simulations.options.commands import CompareOptions
@@ -30,7 +29,11 @@ def erasure_against_peers(work: Workload) -> Iterator[Ratio]:
             yield Ratio(f"{name}_bytes", "the same, in bytes", their_bytes, our_bytes, "bytes")
 
 
-def _erasure_cost(inputs: Inputs, method: str, count: int) -> tuple[float, float]:
+def _erasure_cost(
+    inputs: Inputs,
+    method: str,
+    count: int,
+) -> tuple[float, float]:
     """The median seconds and bytes, for the same patients under every method, after one for warming up."""
     settings = replace(inputs.settings, method=load_method(method), shards={})
     patients = random_patients(inputs.cohort, settings, 1 + count)

@@ -54,7 +54,7 @@ def test_an_encoder_is_scored_and_equals_retraining_but_its_twin_that_never_unle
     original, unlearned, retrained = (one.sha256 for one in result.models("Bent"))
     assert original != unlearned == retrained == bent["model_sha256"]
     assert [one.sha256 for one in result.models("Stubborn")] == [original, original, retrained]
-    assert "It differed from retraining for Stubborn." in repr(result)
+    assert "It did not for Stubborn;" in repr(result)
 
 
 def test_a_class_of_a_function_is_swept_and_never_resumed(call, tmp_path):

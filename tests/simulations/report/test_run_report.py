@@ -118,7 +118,7 @@ def test_no_output_names_a_patient_and_the_page_quotes_no_row(which, request):
 
 def test_the_page_shows_the_figures_of_the_json(played):
     results, page = json.loads(text_of(played, "results.json")), text_of(played)
-    assert f"<strong>{100 * results['metrics']['auroc']:.2f}</strong>" in page
+    assert f"<td>{100 * results['metrics']['auroc']:.2f}</td>" in page
     assert results["model_sha256"] in page
     late = sum(one["completed"] - one["filed"] > 30 for one in results["scenario"]["requests"])
     assert late > 0
@@ -280,3 +280,8 @@ def test_a_model_with_an_encoder_gets_a_page_without_feature_weights(method, ver
     flags = ["--cohort", "patients=300", "--method", f"tests.encoders:{method}", "--erase-random", 2]
     page = text_of(run_into(tmp_path, *flags))
     assert verdict in page and "no single weight" in page and "All weights" not in page
+
+
+def test_curves_with_a_planted_column_get_a_page(data, tmp_path):
+    run_into(tmp_path, *data, "--method", "curves", "--plant", "canary", "--erase-random", 1)
+    assert "The measurements that move the risk most" in text_of(tmp_path)

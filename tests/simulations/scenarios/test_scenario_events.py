@@ -14,8 +14,8 @@ from pateraser_fl.scoring import score
 from pateraser_fl.settings import POOLED
 from simulations.baselines.anchored import Anchored
 from simulations.cohorts.conditions import matching_rows
-from simulations.experiment.deletion import Deletion
 from simulations.experiment.evaluator import Evaluator
+from simulations.experiment.request_list import Deletion
 from simulations.experiment.shared_work import sharing
 from simulations.experiment.trial import Trial, play_trial
 from simulations.report.run.events import describe

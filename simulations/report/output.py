@@ -1,26 +1,32 @@
-"""A study's results as JSON, on the terminal and in files."""
+"""A command's result on standard output: its report, or its JSON."""
 
 import sys
 from collections.abc import Mapping
 from typing import Any
 
+from pateraser_fl import Reading
 from pateraser_fl.cli.csv_text import tidy_csv
-from pateraser_fl.cli.shell import json_text, say, warn
+from pateraser_fl.cli.shell import console, json_text, say, warn
+from pateraser_fl.cli.understood import print_understood
 from simulations.experiment.records import Records
-from simulations.options.shared import OutputOptions
+from simulations.options.shared import JsonOptions, OutputOptions
 from simulations.report.document import Report
 from simulations.report.render import print_report, write_report
 
 
-def show_study(report: Report, json: Mapping[str, Any], as_json: bool) -> None:
-    """Print the report, or else the JSON."""
-    if as_json:
+def show(options: JsonOptions, report: Report, json: Mapping[str, Any], table: Reading | None = None) -> None:
+    """Print what the options ask for. The report follows how a user's own `table` was read."""
+    if options.json:
         sys.stdout.write(json_text(json))
-    else:
-        print_report(report)
+        return
+    if table is not None:
+        print_understood(table, console())
+    print_report(report)
+    if isinstance(options, OutputOptions) and options.out:
+        say(f"\nReport: {options.out / 'report.html'}")
 
 
-def deliver(
+def deliver_study(
     options: OutputOptions,
     report: Report,
     records: Records,
@@ -39,6 +45,4 @@ def deliver(
     json = {"plan": plan, "notes": notes + warnings, "records": rows}
     if options.out:
         write_report(options.out, report, {"results.json": json_text(json), "results.csv": tidy_csv(rows)})
-    show_study(report, json, options.json)
-    if not options.json:
-        say(f"Saved in {options.out}." if options.out else "--out DIR saves these results.")
+    show(options, report, json)
