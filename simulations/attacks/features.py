@@ -43,7 +43,7 @@ def view_features(
         n_columns: the encoded columns of a row.
         widths: from `layer_widths`.
     """
-    features = {}
+    features: Features = {}
     with np.errstate(all="ignore"):
         for name in names:
             if name not in view.after:

@@ -23,11 +23,10 @@ class ModelStatistics(NamedTuple):
 
     Attributes:
         fit: (targets, statistics) how the model treats each target.
-        scaling, matrix: the model's own numbers, from which the shadows teach two more statistics.
+        matrix: the model's own numbers, from which the shadows teach one more statistic.
     """
 
     fit: Floats
-    scaling: Floats
     matrix: Floats
 
 
@@ -49,7 +48,7 @@ def model_statistics(model: Model, pool: Population, targets: Ints) -> ModelStat
     matrix = pool.metric_of(model)
     entries = matrix[np.triu_indices_from(matrix)] / (matrix.trace() or 1.0)
     step = 1 + len(entries) // _MOST_ENTRIES
-    return ModelStatistics(np.column_stack(fit), np.append(centre, spread), entries[::step])
+    return ModelStatistics(np.column_stack(fit), entries[::step])
 
 
 def log_likelihood_ratios(models: Sequence[ModelStatistics], member: Bools) -> Floats:
@@ -60,9 +59,9 @@ def log_likelihood_ratios(models: Sequence[ModelStatistics], member: Bools) -> F
         member: (shadows, targets) which targets each shadow was trained with.
     """
     shadows = len(member)
-    fit, scaling, matrix = map(np.array, zip(*models, strict=True))
-    learned = [_ridge(_scaled(numbers, shadows), member) for numbers in (scaling, matrix)]
-    statistics = _scaled(np.dstack([fit, *learned]), shadows)
+    fit, matrix = map(np.array, zip(*models, strict=True))
+    learned = _ridge(_scaled(matrix, shadows), member)
+    statistics = _scaled(np.dstack([fit, learned]), shadows)
     known, asked = np.split(statistics, [shadows])
 
     # For each target, Fisher's discriminant between the shadows with and without them.

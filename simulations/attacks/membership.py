@@ -246,7 +246,7 @@ class _Worlds:
         """Each world's memory in the place of a model's numbers. Nothing is known of what they mean."""
         numbers = np.column_stack([np.zeros(len(memories)), *stacked(memories).values()])
         no_fit = np.empty((len(self._targets), 0))
-        return [ModelStatistics(no_fit, np.zeros(1), row) for row in numbers]
+        return [ModelStatistics(no_fit, row) for row in numbers]
 
     def _choose_targets(self) -> dict[str, Ints]:
         """Disjoint groups of the pool's patients. A method without anchors has no such group."""

@@ -383,7 +383,7 @@ class _WatchedShard:
         holders = np.sum(self._patients.features == 1, axis=0)
         most = _RARE * len(self._patients)
         rare = np.flatnonzero(self._reader.task.binary & (holders >= _FEWEST_TARGETS) & (holders <= most))
-        return min(rare, key=holders.item, default=None)
+        return min(map(int, rare), key=holders.item, default=None)
 
     def _update(self, rows: Rows, level: float) -> Update:
         shard = Shard(ShardId("watched", 0), rows, mask_level=level)

@@ -90,7 +90,7 @@ class _Field:
             self.counts = np.append(self.counts, [0.1] * (width + 1))
 
     def is_present(self, table: Floats) -> Bools:
-        return ~np.isnan(table[:, self.at]).any(axis=1)
+        return np.logical_not(np.isnan(table[:, self.at]).any(axis=1))
 
     def is_right(self, guesses: Floats, truth: Floats) -> Bools:
         return np.all(np.abs(guesses - truth) <= self.reach, axis=-1)

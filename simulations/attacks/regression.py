@@ -55,7 +55,7 @@ class Regression:
         targets: Floats,
         n_classes: int,
     ) -> None:
-        self.held_out = np.full(targets.shape, np.nan)
+        self.held_out: Floats = np.full(targets.shape, np.nan)
         self._lines: dict[int, tuple[Key, Floats, float]] = {}
         if len(targets) < _FEWEST_ROWS:
             return

@@ -88,6 +88,7 @@ class AttackedFederation:
 
         self._random = np.random.default_rng(settings.seed)
         self._life = 0
+        self._is_new = True
         self._n_rows = len(self.training)
         self._gone = np.zeros(len(lots), bool)
         self._times_erased = np.zeros(len(lots))
@@ -200,6 +201,7 @@ class AttackedFederation:
         present = ~np.isin(self.settings.row_keys(self.cohort), absent)
         self._train(self.cohort.take(present))
         self._life += 1
+        self._is_new = True
         self._gone = self.patients.belongs_to(absent)
         self._n_rows = int(np.sum(~self.training.belongs_to(absent)))
 
@@ -207,7 +209,6 @@ class AttackedFederation:
         self._runtime = InProcessRuntime(record=True)
         self.federation = Federation.create(cohort, self.settings, runtime=self._runtime)
         self.federation.train()
-        self._is_new = True
         self._archive = MessageArchive()
         self._archive.add(self._runtime.log, ())
         self._runtime.log.clear()

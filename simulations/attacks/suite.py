@@ -65,7 +65,7 @@ class Audit:
         notes: the audited model's, and those on a lowered effort and on the schema.
     """
 
-    test_share: float | None
+    test_share: float
     mask: MaskAudit | None = None
     effort: Effort | None = None
     patients: int = 0

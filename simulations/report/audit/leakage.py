@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from simulations.attacks.leakage import Leakage
 from simulations.experiment.schema_changes import schema_remark
 from simulations.report import plots
@@ -59,7 +61,7 @@ def _figure(results: Sequence[Leakage]) -> "Figure":
             leaks[server] = seen.server.gain
         for axes, leak in leaks.items():
             axes.plot(leak.mean, height, "o", color=colour)
-            axes.plot([leak.low, leak.high], [height, height], color=colour)
+            axes.plot(np.array([leak.low, leak.high], float), [height, height], color=colour)
 
     utility.set_yticks(range(len(results)), [plots.label(result.name) for result in results])
     utility.set(xlabel="Utility: AUROC\nafter the erasures", ylim=(-0.6, len(results) - 0.4))
