@@ -330,7 +330,7 @@ class _FolderMigration:
         """The sites that erased patients, whose own list is gone, and of whom the journal may not know."""
         history = self.state.history()
         position = {}
-        last_erasure = {}
+        last_erasure: dict[str, int] = {}
         for number, ticket in enumerate(history):
             position[ticket.id] = number
             if ticket.kind == "erase":
