@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TypeAlias, cast
@@ -148,7 +148,7 @@ class Scheduler:
             seconds = time.perf_counter() - started
             self._log("withdraw", outcome, seconds, {event.number: []})
 
-    def _apply_outages(self) -> set[str]:
+    def _apply_outages(self) -> Collection[object]:
         """Tell the runtime which sites are offline, and return them."""
         runtime = cast(InProcessRuntime, self._federation.runtime)
         runtime.offline = {str(outage.site) for outage in self._outages}
