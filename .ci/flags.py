@@ -29,7 +29,9 @@ class Flag(NamedTuple):
 
 def parser_of(module: str) -> argparse.ArgumentParser:
     """The parser that a command builds, caught when it is about to parse."""
-    with patch.object(argparse.ArgumentParser, "parse_args", autospec=True, side_effect=SystemExit) as parse:
+    with patch.object(
+        argparse.ArgumentParser, "parse_args", autospec=True, side_effect=SystemExit
+    ) as parse:
         try:
             importlib.import_module(module).main([])
         except SystemExit:
@@ -122,7 +124,11 @@ def command_lines(
 
 def generated() -> Iterator[str]:
     """The lines of the generated part: the groups of flags that several commands take, then each command."""
-    scripts = [path for path in (ROOT / "simulations").glob("*.py") if "__main__" in path.read_text("utf-8")]
+    scripts = [
+        path
+        for path in (ROOT / "simulations").glob("*.py")
+        if "__main__" in path.read_text("utf-8")
+    ]
     commands = [parser_of(f"simulations.{path.stem}") for path in sorted(scripts)]
     pateraser = list(family(parser_of("pateraser_fl.cli.main")))
     uses = Counter(flag for parser in pateraser + commands for flag in flags_of(parser))

@@ -14,10 +14,10 @@ from .estimator import PatEraser as PatEraser
 from .federation.coordinator import Round as Round
 from .federation.federation import Addition as Addition
 from .federation.federation import Federation as Federation
+from .federation.flower_method import FlowerMethod as FlowerMethod
 from .federation.patients import Patient as Patient
 from .federation.patients import Standing as Standing
 from .federation.ray_federation import RayFederation as RayFederation
-from .federation.rounds import FlowerMethod as FlowerMethod
 from .federation.runtimes.in_process import InProcessRuntime as InProcessRuntime
 from .federation.runtimes.ray_runtime import RayRuntime as RayRuntime
 from .federation.search.predict import Prediction as Prediction

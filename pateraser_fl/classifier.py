@@ -58,5 +58,7 @@ class PatEraserClassifier(ClassifierMixin, PatEraser):
         return self.classes_[likeliest]
 
     def _risks(self, X: Any) -> Risks:
-        risks = predict_risks(self.model_, self._gallery, self._features(X), len(self.schema_.classes))
+        risks = predict_risks(
+            self.model_, self._gallery, self._features(X), len(self.schema_.classes)
+        )
         return Risks(risks.votes[:, self._class_numbers], risks.class_rows[self._class_numbers])

@@ -133,7 +133,9 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._gallery = Rows(cohort.features, cohort.labels, cohort.ids, cohort.sites, keys[order])
         self._positions = positions[order]
         self._ids_hide_index = (
-            patient_ids is None and isinstance(X, pd.DataFrame) and not X.index.equals(pd.RangeIndex(len(X)))
+            patient_ids is None
+            and isinstance(X, pd.DataFrame)
+            and not X.index.equals(pd.RangeIndex(len(X)))
         )
         self.schema_ = settings.schema
         self.n_shards_ = dict(settings.shards)
@@ -198,7 +200,9 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         else:
             queries = self.transform(X)
         if not (isinstance(n_neighbors, Integral) and 1 <= n_neighbors <= most):
-            raise InputError(f"n_neighbors must be a whole number from 1 to {most}, got {n_neighbors!r}.")
+            raise InputError(
+                f"n_neighbors must be a whole number from 1 to {most}, got {n_neighbors!r}."
+            )
         found, distances = nearest(points, queries, n_neighbors, patients=patients)
         named = (gallery.ids if return_ids else self._positions)[found]
         return (distances, named) if return_distance else named
@@ -244,7 +248,9 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._positions = self._positions[keep]
         outcome = federation.run_pending()
         if outcome.pending:
-            raise TrainingError(f"The erasure is not complete; fit again. {outcome.pending[0].reason}.")
+            raise TrainingError(
+                f"The erasure is not complete; fit again. {outcome.pending[0].reason}."
+            )
         # No rows can be added here, so the hashes that keep a patient out are not needed. Old receipts hold
         # the digests of models that knew the patient.
         federation.stores.forget_erased()
@@ -293,7 +299,9 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if isinstance(method, str):
             method = load_method(method, self.method_params)
         elif self.method_params or not isinstance(method, Method):
-            raise InputError(f"method must be a name, or a Method without method_params, got {method!r}.")
+            raise InputError(
+                f"method must be a name, or a Method without method_params, got {method!r}."
+            )
         if not isinstance(self.schema, Schema | None):
             raise InputError(f"schema must be a Schema or None, got {type(self.schema).__name__}.")
         levels: Any = {} if self.mask_levels is None else self.mask_levels
@@ -314,7 +322,9 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _validated(self, X: Any, reset: bool) -> Any:
         if not (self._raw or is_raw(X)):
-            return validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan")
+            return validate_data(
+                self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
+            )
         return pd.DataFrame(validate_data(self, X, reset=reset, skip_check_array=True))
 
     def _features(self, X: Any) -> Floats:
@@ -329,7 +339,9 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         check_is_fitted(self)
         if self._ids_hide_index:
             _warn(
-                ["Ids are row positions, not the DataFrame's index; for that, fit with patient_ids=X.index."]
+                [
+                    "Ids are row positions, not the DataFrame's index; for that, fit with patient_ids=X.index."
+                ]
             )
         if isinstance(ids, str | Patient) or not isinstance(ids, Iterable):
             ids = [ids]

@@ -110,7 +110,9 @@ def load_model(path: FilePath) -> SavedModel:
         zipfile.BadZipFile,
         zlib.error,
     ):
-        raise InputError(f"{path} is damaged or is no PatEraser-FL model; copy or save it again.") from None
+        raise InputError(
+            f"{path} is damaged or is no PatEraser-FL model; copy or save it again."
+        ) from None
 
 
 def _arrays(content: bytes) -> Arrays:

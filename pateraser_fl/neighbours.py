@@ -65,7 +65,9 @@ def nearest(
         _, own_rows = np.unique(gallery_keys[np.isin(*patients)], return_counts=True)
         wanted += int(own_rows.max(initial=0))
     order, copies = identical_rows(gallery)
-    kept = np.sort(order[copies < wanted])  # of many identical rows, only the first few can be found
+    kept = np.sort(
+        order[copies < wanted]
+    )  # of many identical rows, only the first few can be found
     tree = Tree(gallery, kept)
     for block, asked, rows, squared in tree.nearest(queries, wanted):
         if patients is not None:
@@ -191,7 +193,9 @@ class Tree:
             children,
         )
 
-    def _homes(self, node: _Node, points: np.ndarray, at: Ints, size: int) -> Iterator[tuple[int, int, Ints]]:
+    def _homes(
+        self, node: _Node, points: np.ndarray, at: Ints, size: int
+    ) -> Iterator[tuple[int, int, Ints]]:
         """Runs of at least `size` rows, each with the queries that fall among them."""
         if not node.children or node.stop - node.start <= 2 * size:
             start = max(0, min(node.start, len(self._rows) - size))
@@ -209,7 +213,9 @@ class Tree:
         bars = (limits - norms).astype(np.float32)[:, None]
         terms = _with_ones(points)
         found = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))]
-        gaps = np.zeros(points.shape[::-1])  # squared, from each query to the node's cell, by column
+        gaps = np.zeros(
+            points.shape[::-1]
+        )  # squared, from each query to the node's cell, by column
 
         def visit(node: _Node, at: Ints, room: Floats) -> None:
             size = node.stop - node.start
@@ -245,7 +251,9 @@ class Tree:
 
     def _rough(self, terms: np.ndarray, start: int, stop: int) -> np.ndarray:
         """Squared distances to a run of rows in float32, less each query's own squared norm."""
-        with np.errstate(invalid="ignore"):  # all is finite, but BLAS now and then raises that flag anyway
+        with np.errstate(
+            invalid="ignore"
+        ):  # all is finite, but BLAS now and then raises that flag anyway
             product: np.ndarray = terms @ self._terms[start:stop].T
         return product
 

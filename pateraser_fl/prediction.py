@@ -100,7 +100,9 @@ class Voters:
         sizes = self._votes.sum(axis=1)
         for block, asked, rows, squared in self._tree.nearest(points, voters):
             cells = asked * N_RADII + self._radii.searchsorted(squared)
-            counts[block] = np.bincount(cells, sizes[rows], len(block) * N_RADII).reshape(-1, N_RADII)
+            counts[block] = np.bincount(cells, sizes[rows], len(block) * N_RADII).reshape(
+                -1, N_RADII
+            )
         return np.minimum(counts.cumsum(axis=1), voters)
 
     def count_by_class(self, queries: Floats, radii: Ints, voters: int) -> Ints:

@@ -49,7 +49,9 @@ class Scores:
 
     def to_arrays(self) -> Arrays:
         """The scores as float64 arrays, NaN for None: their form in a message."""
-        return {item.name: np.array(getattr(self, item.name), dtype=np.float64) for item in fields(self)}
+        return {
+            item.name: np.array(getattr(self, item.name), dtype=np.float64) for item in fields(self)
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:

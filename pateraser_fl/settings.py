@@ -90,17 +90,24 @@ class Settings:
 
     def __post_init__(self) -> None:
         if not 0 <= self.test_share < 1:
-            raise InputError(f"The test share must be at least 0 and below 1, got {self.test_share}.")
+            raise InputError(
+                f"The test share must be at least 0 and below 1, got {self.test_share}."
+            )
         if self.validation and not self.test_share:
             raise InputError("Validation needs a test share above 0.")
         if self.seed < 0:
             raise InputError(f"The seed must be 0 or more, got {self.seed}.")
-        counts = [*self.shards.values(), 1 if self.shards_per_site is None else self.shards_per_site]
+        counts = [
+            *self.shards.values(),
+            1 if self.shards_per_site is None else self.shards_per_site,
+        ]
         if min(counts) < 1:
             raise InputError(f"Each site needs at least 1 shard, got {min(counts)}.")
         for site, level in self.mask_levels.items():
             if not 0 < level <= 1000:
-                raise InputError(f"The mask level of {site} must be above 0 and at most 1000, got {level}.")
+                raise InputError(
+                    f"The mask level of {site} must be above 0 and at most 1000, got {level}."
+                )
         self._require_within_limits(max(sum(self.shards.values()), counts[-1]))
 
     def _require_within_limits(self, n_shards: int) -> None:
@@ -196,8 +203,13 @@ class Settings:
 
     def _require_columns_of(self, cohort: Cohort) -> None:
         theirs = cohort.schema
-        if theirs.feature_names != self.schema.feature_names or theirs.classes != self.schema.classes:
-            raise InputError("These rows have other columns or classes; read them with the saved schema.")
+        if (
+            theirs.feature_names != self.schema.feature_names
+            or theirs.classes != self.schema.classes
+        ):
+            raise InputError(
+                "These rows have other columns or classes; read them with the saved schema."
+            )
 
     def store_name(self, site: str) -> str:
         """The site whose store keeps that site's rows: itself, unless the method pools them."""
@@ -240,7 +252,11 @@ class Settings:
         self._require_columns_of(cohort)
         keys = self.row_keys(cohort)
         used = self._used(keys)
-        groups = {POOLED: np.arange(len(cohort))} if self.method.pools_sites else cohort.positions_by_site()
+        groups = (
+            {POOLED: np.arange(len(cohort))}
+            if self.method.pools_sites
+            else cohort.positions_by_site()
+        )
         arrays = (cohort.features, cohort.labels, cohort.ids, cohort.sites, keys)
         return {store_name: Selection(arrays, at[used[at]]) for store_name, at in groups.items()}
 

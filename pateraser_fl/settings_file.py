@@ -52,7 +52,9 @@ class _SettingsKeys:
 
 def settings_to_dict(settings: Settings) -> dict[str, Any]:
     """Plain values for TOML or JSON, in this release's format."""
-    scalars = {key: getattr(settings, key) for key in _SCALARS if getattr(settings, key) is not None}
+    scalars = {
+        key: getattr(settings, key) for key in _SCALARS if getattr(settings, key) is not None
+    }
     return {
         "format": FORMAT,
         **scalars,

@@ -67,7 +67,9 @@ def validate(kind: Any, value: Any, key: str = "", *, from_text: bool = False) -
     cause = problems[0].get("ctx", {}).get("error")
     if isinstance(cause, InputError):
         raise cause
-    sentences = [f"Key {_dotted(key, problem['loc'][1:])!r}: {problem['msg']}." for problem in problems]
+    sentences = [
+        f"Key {_dotted(key, problem['loc'][1:])!r}: {problem['msg']}." for problem in problems
+    ]
     raise InputError(" ".join(sentences))
 
 

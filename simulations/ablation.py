@@ -22,7 +22,9 @@ class _Options(StudyOptions):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     datasets = f"of {', '.join(RECALL)} (default: all found)"
-    return _Options.run_command("python -m simulations.ablation", __doc__, _run, argv, datasets=datasets)
+    return _Options.run_command(
+        "python -m simulations.ablation", __doc__, _run, argv, datasets=datasets
+    )
 
 
 def _run(options: _Options) -> int:

@@ -48,7 +48,9 @@ def compare(data: Any = None, **keywords: Any) -> "Comparison":
         [True, False]
     """
     keywords = {"data": data, **keywords}
-    return run_comparison(CompareOptions.from_keywords(**keywords), reproducing_call("compare", keywords))
+    return run_comparison(
+        CompareOptions.from_keywords(**keywords), reproducing_call("compare", keywords)
+    )
 
 
 def run_comparison(options: CompareOptions, command: str) -> "Comparison":
@@ -59,7 +61,9 @@ def run_comparison(options: CompareOptions, command: str) -> "Comparison":
     warn(inputs.reading.warnings)
 
     finished = FinishedTrials(options.out / "runs", trials) if options.out else None
-    records = run_grid(trials, "Comparing", keep_going=True, finished=finished, workers=options.workers)
+    records = run_grid(
+        trials, "Comparing", keep_going=True, finished=finished, workers=options.workers
+    )
 
     resumed = len(finished.found) if finished else 0
     result = Comparison(inputs, Entries(trials, records), command, options.jobs, resumed)
@@ -118,13 +122,17 @@ class Comparison:
             and sweep.items() <= record["sweep"].items()
         ]
         if len(found) != 1:
-            raise InputError(f"{len(found)} runs match; name one by its method, seed and swept values.")
+            raise InputError(
+                f"{len(found)} runs match; name one by its method, seed and swept values."
+            )
         trial, record = found[0]
         if record.error is not None:
             raise TrainingError(f"That run failed. {record.error}")
         again = record if record.models else run_trial(trial)
         if again.models is None or again["model_sha256"] != record["model_sha256"]:
-            raise TrainingError("That resumed run now gives another model; compare again without `out`.")
+            raise TrainingError(
+                "That resumed run now gives another model; compare again without `out`."
+            )
         return again.models
 
     def json(self) -> dict[str, Any]:
@@ -173,7 +181,9 @@ def audit(data: Any = None, **keywords: Any) -> AuditResult:
     `module:function`.
     """
     keywords = {"data": data, **keywords}
-    return run_audit_options(AuditOptions.from_keywords(**keywords), reproducing_call("audit", keywords))
+    return run_audit_options(
+        AuditOptions.from_keywords(**keywords), reproducing_call("audit", keywords)
+    )
 
 
 def run_audit_options(options: AuditOptions, command: str) -> AuditResult:

@@ -67,7 +67,11 @@ def _run(options: _Options) -> int:
         table = "heart"
         cohort = load_dataset("heart", options.data_dir).cohort
     else:
-        warn([f"Timing synthetic rows of the heart table's shape; set {DATA_VARIABLE} for the table itself."])
+        warn(
+            [
+                f"Timing synthetic rows of the heart table's shape; set {DATA_VARIABLE} for the table itself."
+            ]
+        )
         table = "synthetic"
         cohort = generated_table(HEART_SHAPE[0])
     work = Workload(cohort, **_QUICK) if options.quick else Workload(cohort)

@@ -16,7 +16,9 @@ _PROG = "python -m simulations.compare"
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. The exit status is 1 if a run failed, or none gave a result."""
-    return CompareOptions.run_command(_PROG, __doc__, partial(_run, reproducing_command(_PROG, argv)), argv)
+    return CompareOptions.run_command(
+        _PROG, __doc__, partial(_run, reproducing_command(_PROG, argv)), argv
+    )
 
 
 def _run(command: str, options: CompareOptions) -> int:

@@ -108,7 +108,9 @@ def generate_cohort(
     features, risks = zip(*map(_measure, hospitals, randoms), strict=True)
 
     # Outcomes: a hospital has its own intercept, or the one that all the others share.
-    free = [risk for hospital, risk in zip(hospitals, risks, strict=True) if hospital.prevalence is None]
+    free = [
+        risk for hospital, risk in zip(hospitals, risks, strict=True) if hospital.prevalence is None
+    ]
     common = _intercept(np.concatenate(free), prevalence) if free and prevalence else _BASE_LOG_ODDS
     labels = []
     for hospital, random, risk in zip(hospitals, randoms, risks, strict=True):

@@ -52,7 +52,9 @@ class LeakageOptions(OutputOptions, JobsOptions, InputOptions):
         for key, value in self.set.items():
             name, _, setting = key.rpartition(".")
             if name not in given:
-                raise InputError(f"--set {key} must begin with one of the methods; {suggest(name, given)}")
+                raise InputError(
+                    f"--set {key} must begin with one of the methods; {suggest(name, given)}"
+                )
             given[name][setting] = value
         methods = {}
         for name, settings in given.items():

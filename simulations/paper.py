@@ -19,14 +19,17 @@ _PARTS = {"times": timing_trials, "scores": scoring_trials}
 @options_class
 class _Options(StudyOptions):
     only: str | None = option(
-        "times: Table II and Figures 1 (a), 2 (a); scores: Table III and Figures 1 (b), 2 (b)", choices=_PARTS
+        "times: Table II and Figures 1 (a), 2 (a); scores: Table III and Figures 1 (b), 2 (b)",
+        choices=_PARTS,
     )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     datasets = f"of {', '.join(DATASETS)} (default: all found)"
-    return _Options.run_command("python -m simulations.paper", __doc__, _run, argv, datasets=datasets)
+    return _Options.run_command(
+        "python -m simulations.paper", __doc__, _run, argv, datasets=datasets
+    )
 
 
 def _run(options: _Options) -> int:
@@ -37,7 +40,9 @@ def _run(options: _Options) -> int:
         plan = replace(plan, max_queries=options.max_queries, figure_queries=options.max_queries)
     cohorts, notes = load_cohorts(DATASETS, options.datasets, options.data_dir)
     if plan.figure_rows:
-        notes.append(f"With --quick, all but Tables II and III use at most {plan.figure_rows:,} rows each.")
+        notes.append(
+            f"With --quick, all but Tables II and III use at most {plan.figure_rows:,} rows each."
+        )
     warn(notes)
     parts = [part for name, part in _PARTS.items() if options.only in (None, name)]
     trials = [trial for part in parts for trial in part(cohorts, plan)]

@@ -55,7 +55,11 @@ def _play(options: RunOptions) -> tuple[RunOptions, Inputs, list[TrialResult]]:
             inputs, result = run_site_files(options)
             return options, inputs, [result]
         except NeedsOneTableError as error:
-            warn([f"The sites get no Ray actors of their own, and this process reads all the rows: {error}."])
+            warn(
+                [
+                    f"The sites get no Ray actors of their own, and this process reads all the rows: {error}."
+                ]
+            )
 
     scenario, options, inputs = load_scenario_inputs(options)
     check_inputs_survive(options)
@@ -93,7 +97,11 @@ def _is_demonstration(options: RunOptions, inputs: Inputs) -> bool:
     """Whether nothing was chosen, so that method `paper` is shown beside the default."""
     choices = {"method", "settings", "shards", "sites", "split", "cohort", "scenario"}
     choices |= {"plant", "measures", "predict", "leave_site_out", "json"}
-    return inputs.source == GENERATED and not options.asks_for_erasure and choices.isdisjoint(options.given())
+    return (
+        inputs.source == GENERATED
+        and not options.asks_for_erasure
+        and choices.isdisjoint(options.given())
+    )
 
 
 if __name__ == "__main__":

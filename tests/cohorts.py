@@ -18,16 +18,22 @@ def small_cohort(n=200, sites=("north", "south"), classes=2, seed=0, first_id=0)
     features[:, 0] += 1.5 * labels
     features[:, 3] = features[:, 3] + labels > 0.5
     features[random.random(n) < 0.05, 1] = np.nan
-    schema = Schema.of_numbers(["marker", "age", "noise", "smoker"], range(classes), binary=["smoker"])
+    schema = Schema.of_numbers(
+        ["marker", "age", "noise", "smoker"], range(classes), binary=["smoker"]
+    )
     ids = np.array([f"patient-{first_id + number:04d}" for number in range(n)], object)
     return Cohort(schema, features, labels, ids, np.resize(np.array(sites, object), n))
 
 
 def cohort_of(features, labels, binary=()):
     names = [f"x{at}" for at in range(features.shape[1])]
-    schema = Schema.of_numbers(names, range(int(labels.max()) + 1), binary=[names[at] for at in binary])
+    schema = Schema.of_numbers(
+        names, range(int(labels.max()) + 1), binary=[names[at] for at in binary]
+    )
     ids = np.array([f"p{at}" for at in range(len(labels))], object)
-    return Cohort(schema, features.astype(float), labels.astype(int), ids, np.full(len(ids), "site", object))
+    return Cohort(
+        schema, features.astype(float), labels.astype(int), ids, np.full(len(ids), "site", object)
+    )
 
 
 def shard_of(cohort):
@@ -55,6 +61,8 @@ def digest(federation):
 
 def retrained_digest(cohort, settings):
     """The digest of a fresh run on a shuffled copy of the cohort; None if it gives no model."""
-    fresh = Federation.create(cohort.take(np.random.default_rng(1).permutation(len(cohort))), settings)
+    fresh = Federation.create(
+        cohort.take(np.random.default_rng(1).permutation(len(cohort))), settings
+    )
     assert not fresh.run_pending().pending
     return digest(fresh)

@@ -37,7 +37,9 @@ class Bent(Method):
 class Stubborn(Bent):
     def local_update(self, shard, task):
         return Update.of(
-            knots=shard.memory.setdefault("first", super().local_update(shard, task).arrays["knots"])
+            knots=shard.memory.setdefault(
+                "first", super().local_update(shard, task).arrays["knots"]
+            )
         )
 
 

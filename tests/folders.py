@@ -61,7 +61,9 @@ class Command:
     def error(self, *words):
         """The one line with which a command is refused."""
         assert main([*map(str, words)]) == 2
-        lines = [line for line in self._capsys.readouterr().err.splitlines() if "warning:" not in line]
+        lines = [
+            line for line in self._capsys.readouterr().err.splitlines() if "warning:" not in line
+        ]
         assert len(lines) == 1 and lines[0].startswith("error: ")
         return lines[0]
 
@@ -89,4 +91,8 @@ def value_bytes(*arrays):
 def traces_of(cohort, settings, patient):
     """A patient's id, values and public key."""
     own = cohort.take(cohort.ids == patient)
-    return {patient.encode(), *value_bytes(own.features), *(key.tobytes() for key in settings.row_keys(own))}
+    return {
+        patient.encode(),
+        *value_bytes(own.features),
+        *(key.tobytes() for key in settings.row_keys(own)),
+    }

@@ -39,7 +39,9 @@ def test_a_rarer_outcome_gets_more_voters_within_bounds(class_rows, voters):
 @pytest.mark.parametrize("tied", [False, True])
 def test_the_voters_are_the_nearest_rows_and_all_that_tie_with_them(tied):
     cohort = small_cohort(3000, classes=3)
-    cohort = replace(cohort, features=(cohort.features > [0.7, 50, 0, 0.5]) * 1.0) if tied else cohort
+    cohort = (
+        replace(cohort, features=(cohort.features > [0.7, 50, 0, 0.5]) * 1.0) if tied else cohort
+    )
     federation, queries = trained(cohort), cohort.features[:30]
     model, gallery = federation.model, federation.training_rows()
     risks = predict_risks(model, gallery, queries, 3)
@@ -64,7 +66,9 @@ def test_after_an_erasure_it_predicts_as_if_never_fitted_to_those_patients(metho
     fitted = PatEraserClassifier(2, method=method).fit(X, Y, IDS)
     before = fitted.predict_proba(NEW)
     fitted.erase(IDS[:25])
-    fresh = PatEraserClassifier(2, method=method, schema=fitted.schema_).fit(X[25:], Y[25:], IDS[25:])
+    fresh = PatEraserClassifier(2, method=method, schema=fitted.schema_).fit(
+        X[25:], Y[25:], IDS[25:]
+    )
     np.testing.assert_array_equal(fitted.predict_proba(NEW), fresh.predict_proba(NEW))
     assert not np.array_equal(before, fresh.predict_proba(NEW))
 
@@ -76,9 +80,13 @@ def test_the_columns_follow_the_sorted_values_of_y(names):
         PatEraserClassifier().fit(X, pd.Series(np.array(names)[Y])),
     )
     assert named.classes_.tolist() == names[::-1]
-    np.testing.assert_allclose(named.predict_proba(NEW)[:, ::-1], plain.predict_proba(NEW), atol=0.05)
+    np.testing.assert_allclose(
+        named.predict_proba(NEW)[:, ::-1], plain.predict_proba(NEW), atol=0.05
+    )
     low, high = named.predict_interval(NEW)
-    assert ((low <= named.predict_proba(NEW)) & (named.predict_proba(NEW) <= high) & (high - low < 0.3)).all()
+    assert (
+        (low <= named.predict_proba(NEW)) & (named.predict_proba(NEW) <= high) & (high - low < 0.3)
+    ).all()
 
 
 def test_rows_without_an_outcome_make_no_class():

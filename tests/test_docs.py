@@ -18,7 +18,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMANDS = ["pateraser_fl.cli.main"] + [
     f"simulations.{module.name}"
     for module in pkgutil.iter_modules(simulations.__path__)
-    if not module.ispkg and "__main__" in (ROOT / "simulations" / f"{module.name}.py").read_text("utf-8")
+    if not module.ispkg
+    and "__main__" in (ROOT / "simulations" / f"{module.name}.py").read_text("utf-8")
 ]
 
 
@@ -63,7 +64,9 @@ def flags_and_subcommands(parser):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_finds_its_file_and_heading(page):
-    for file, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+    for file, heading in re.findall(
+        r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
+    ):
         target = page.parent / file if file else page
         assert target.is_file(), file
         assert not heading or heading in anchors(target), f"{file}#{heading}"
@@ -71,7 +74,9 @@ def test_every_link_finds_its_file_and_heading(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []
+    assert [
+        page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme
+    ] == []
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -89,7 +94,10 @@ def test_the_reference_has_every_setting(method):
 
 @pytest.mark.parametrize("package", ["pateraser_fl", "simulations.experiment"])
 def test_the_reference_has_every_exported_name(package):
-    assert set(importlib.import_module(package).__all__) - code_words(text("reference/python")) == set()
+    assert (
+        set(importlib.import_module(package).__all__) - code_words(text("reference/python"))
+        == set()
+    )
 
 
 def test_the_tutorial_does_what_it_says(tmp_path, monkeypatch, capsys):

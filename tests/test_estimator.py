@@ -61,7 +61,11 @@ def test_importing_the_package_does_not_import_scikit_learn():
 
 
 def test_it_gives_the_federations_model():
-    assert fitted(random_state=3).model_.sha256 == digest(trained(COHORT, seed=3)) != fitted().model_.sha256
+    assert (
+        fitted(random_state=3).model_.sha256
+        == digest(trained(COHORT, seed=3))
+        != fitted().model_.sha256
+    )
 
 
 def test_a_messy_frame_gives_the_model_of_the_clean_file(tmp_path):
@@ -78,7 +82,8 @@ def test_a_messy_frame_gives_the_model_of_the_clean_file(tmp_path):
     )
     metric.save(tmp_path / "metric.npz")
     np.testing.assert_array_equal(
-        load_model(tmp_path / "metric.npz").transform(frame), metric.model_.transform(cohort.features)
+        load_model(tmp_path / "metric.npz").transform(frame),
+        metric.model_.transform(cohort.features),
     )
 
 
@@ -87,7 +92,9 @@ def test_components_and_mahalanobis_matrix_describe_the_transform():
     scaled, points = metric.model_.standardise(X), metric.transform(X)
     np.testing.assert_allclose(scaled @ metric.components_.T, points)
     gap = scaled[0] - scaled[1]
-    assert gap @ metric.get_mahalanobis_matrix() @ gap == pytest.approx(np.sum((points[0] - points[1]) ** 2))
+    assert gap @ metric.get_mahalanobis_matrix() @ gap == pytest.approx(
+        np.sum((points[0] - points[1]) ** 2)
+    )
 
 
 def test_neighbours_and_score_agree_with_scikit_learn():
@@ -146,7 +153,10 @@ def test_after_erasure_the_pickled_object_holds_nothing_of_the_patient():
     metric.erase(IDS[10])
     assert not [trace for trace in traces if trace in pickle.dumps(metric)]
     copy = pickle.loads(pickle.dumps(metric))
-    assert copy.erase(IDS[11]).model_sha256 == refitted(metric, ~np.isin(IDS, IDS[10:12])).model_.sha256
+    assert (
+        copy.erase(IDS[11]).model_sha256
+        == refitted(metric, ~np.isin(IDS, IDS[10:12])).model_.sha256
+    )
 
 
 def test_a_wrong_id_erases_nobody_and_a_second_erasure_is_no_success():
@@ -170,12 +180,16 @@ def test_an_id_at_two_sites_needs_its_site_unless_ids_are_shared():
 def test_the_fitted_schema_makes_a_refit_equal_when_inference_would_differ():
     odd = X.copy()
     odd[0, 3] = 2
-    odd[1:, 3] *= np.arange(199) % 4 == 0  # rare enough that a number's scale differs from a 0/1 column's
+    odd[1:, 3] *= (
+        np.arange(199) % 4 == 0
+    )  # rare enough that a number's scale differs from a 0/1 column's
     metric = PatEraser().fit(odd, Y, IDS)
     metric.erase(IDS[0])
     same = PatEraser(metric.n_shards_, schema=metric.schema_).fit(odd[1:], Y[1:], IDS[1:])
     assert (
-        same.model_.sha256 == metric.model_.sha256 != PatEraser().fit(odd[1:], Y[1:], IDS[1:]).model_.sha256
+        same.model_.sha256
+        == metric.model_.sha256
+        != PatEraser().fit(odd[1:], Y[1:], IDS[1:]).model_.sha256
     )
 
 
@@ -185,7 +199,9 @@ def test_the_fitted_mask_levels_make_a_refit_equal_when_fewer_rows_would_choose_
     metric.erase(cohort.ids[:300])
     rest = cohort.features[300:], cohort.labels[300:], cohort.ids[300:]
     anew = PatEraser(metric.n_shards_, schema=metric.schema_).fit(*rest)
-    same = PatEraser(metric.n_shards_, schema=metric.schema_, mask_levels=metric.mask_levels_).fit(*rest)
+    same = PatEraser(metric.n_shards_, schema=metric.schema_, mask_levels=metric.mask_levels_).fit(
+        *rest
+    )
     assert metric.schema_.scale.is_complete
     assert anew.mask_levels_ != metric.mask_levels_
     assert same.model_.sha256 == metric.model_.sha256 != anew.model_.sha256

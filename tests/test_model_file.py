@@ -29,7 +29,11 @@ def test_a_loaded_model_transforms_a_file_a_frame_or_encoded_rows(saved):
     path, model, cohort = saved
     loaded, expected = load_model(path), model.transform(cohort.features)
     assert (loaded.sha256, loaded.schema) == (model.sha256, cohort.schema)
-    frame = pd.read_csv(path.with_name("clinic.csv")).drop(columns=["outcome", "patient_id"]).iloc[:, ::-1]
+    frame = (
+        pd.read_csv(path.with_name("clinic.csv"))
+        .drop(columns=["outcome", "patient_id"])
+        .iloc[:, ::-1]
+    )
     for rows in (path.with_name("clinic.csv"), frame, cohort.features):
         np.testing.assert_array_equal(loaded.transform(rows), expected)
     np.testing.assert_allclose(loaded.transform(frame[9:10]), expected[9:10])
@@ -61,7 +65,10 @@ def test_no_damaged_byte_gives_another_model_or_a_traceback(saved):
     path, model, _ = saved
     content, refused = path.read_bytes(), 0
     for at in range(0, len(content), 23):
-        for damaged in (content[:at], content[:at] + bytes([content[at] ^ 0x55]) + content[at + 1 :]):
+        for damaged in (
+            content[:at],
+            content[:at] + bytes([content[at] ^ 0x55]) + content[at + 1 :],
+        ):
             path.write_bytes(damaged)
             try:
                 assert load_model(path).sha256 == model.sha256

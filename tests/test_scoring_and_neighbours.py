@@ -63,7 +63,11 @@ def test_the_tree_rules_out_no_row_that_a_full_search_finds(kind):
         "outliers": random.standard_cauchy(size=(6100, 3)) ** 3,
         "copies": random.integers(2, size=(6100, 2)) * 1.0,
     }[kind]
-    gallery, queries, keys = points[:6000], points[5950:], np.arange(6100, dtype=np.uint64) // np.uint64(3)
+    gallery, queries, keys = (
+        points[:6000],
+        points[5950:],
+        np.arange(6100, dtype=np.uint64) // np.uint64(3),
+    )
     positions, _ = nearest(gallery, queries, 40, patients=(keys[:6000], keys[5950:]))
     unit = Tree(gallery, np.arange(6000)).unit
     squared = (((gallery - queries[:, None]) / unit) ** 2).sum(axis=2).round(9)
@@ -73,9 +77,13 @@ def test_the_tree_rules_out_no_row_that_a_full_search_finds(kind):
 
 def test_search_finds_the_neighbours_that_faiss_does():
     if sys.platform == "darwin":
-        pytest.skip("faiss and scikit-learn each bring an OpenMP runtime, and the two clash on macOS")
+        pytest.skip(
+            "faiss and scikit-learn each bring an OpenMP runtime, and the two clash on macOS"
+        )
     faiss = pytest.importorskip("faiss")
-    gallery, queries = np.split(np.random.default_rng(0).normal(size=(5050, 8)).astype(np.float32), [5000])
+    gallery, queries = np.split(
+        np.random.default_rng(0).normal(size=(5050, 8)).astype(np.float32), [5000]
+    )
     found, _ = nearest(gallery.astype(float), queries.astype(float), 10)
     np.testing.assert_array_equal(found, faiss.knn(queries, gallery, 10)[1])
 
@@ -104,7 +112,11 @@ def test_auroc_equals_scikit_learns(seed):
 
 def test_with_three_classes_auroc_is_the_mean_of_one_against_the_rest():
     federation = trained(small_cohort(500, classes=3), test_share=0.2)
-    model, gallery, queries = federation.model, federation.training_rows(), federation.held_out_rows()
+    model, gallery, queries = (
+        federation.model,
+        federation.training_rows(),
+        federation.held_out_rows(),
+    )
     gaps = model.transform(queries.features)[:, None] - model.transform(gallery.features)
     voters = gallery.labels[np.argsort((gaps**2).sum(axis=2))[:, : int(len(gallery) ** 0.5)]]
     shares = np.column_stack([(voters == c).mean(axis=1) for c in range(3)])
@@ -118,5 +130,7 @@ def test_tied_distances_give_the_same_model_and_scores_in_any_row_order():
     results = []
     for order in (np.argsort(cohort.labels), np.random.default_rng(0).permutation(600)):
         one = trained(cohort.take(order), test_share=0.2)
-        results.append((one.model.sha256, score(one.model, one.training_rows(), one.held_out_rows(), 2)))
+        results.append(
+            (one.model.sha256, score(one.model, one.training_rows(), one.held_out_rows(), 2))
+        )
     assert results[0] == results[1]

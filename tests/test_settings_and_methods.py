@@ -9,12 +9,25 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from pateraser_fl import Exact, Federation, InputError, Settings, load_method, load_settings, read_cohort
+from pateraser_fl import (
+    Exact,
+    Federation,
+    InputError,
+    Settings,
+    load_method,
+    load_settings,
+    read_cohort,
+)
 from pateraser_fl.data.schema import FileFormat, SiteRules
 from pateraser_fl.learning import determinism
 from pateraser_fl.learning.determinism import draw, patient_keys
 from pateraser_fl.settings import default_shards
-from pateraser_fl.settings_file import read_toml, settings_from_dict, settings_to_dict, settings_toml
+from pateraser_fl.settings_file import (
+    read_toml,
+    settings_from_dict,
+    settings_to_dict,
+    settings_toml,
+)
 from tests.cohorts import small_cohort
 
 SCHEMA = small_cohort(4).schema
@@ -24,7 +37,11 @@ STORED = Path(__file__).with_name("storage")
 def test_hashes_are_the_same_in_every_release_and_on_every_platform():
     keys = patient_keys(["007", "7", "Zoë"], 3, "north")
     assert keys.tolist() == [11411654102378610472, 4848167311149393052, 7750227510522565753]
-    assert draw(keys, "shard").tolist() == [0.5864127313007048, 0.4819312117065536, 0.9661214904524335]
+    assert draw(keys, "shard").tolist() == [
+        0.5864127313007048,
+        0.4819312117065536,
+        0.9661214904524335,
+    ]
 
 
 def test_draws_are_uniform_and_independent_between_purposes():
@@ -36,13 +53,18 @@ def test_draws_are_uniform_and_independent_between_purposes():
 
 def test_validation_patients_are_training_patients_and_test_patients_are_left_out():
     keys = patient_keys(map(str, range(5_000)), 0)
-    testing, tuning = Settings(SCHEMA, test_share=0.2), Settings(SCHEMA, test_share=0.2, validation=True)
+    testing, tuning = (
+        Settings(SCHEMA, test_share=0.2),
+        Settings(SCHEMA, test_share=0.2, validation=True),
+    )
     assert testing.held_out(keys).mean() == pytest.approx(0.2, abs=0.02)
     assert not (tuning.trains_on(keys) & testing.held_out(keys)).any()
     assert tuning.trains_on(keys).mean() == pytest.approx(0.64, abs=0.02)
 
 
-@pytest.mark.parametrize(("patients", "shards"), [(3, 1), (3999, 1), (4000, 2), (39999, 10), (10**7, 20)])
+@pytest.mark.parametrize(
+    ("patients", "shards"), [(3, 1), (3999, 1), (4000, 2), (39999, 10), (10**7, 20)]
+)
 def test_the_default_shards_follow_the_size_of_the_site(patients, shards):
     assert default_shards(patients) == shards
 
@@ -122,7 +144,8 @@ def test_a_methods_settings_are_read_from_text():
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("no_such_module:Mine", "Cannot import"), ("json:JSONDecoder", "not a subclass")]
+    ("name", "message"),
+    [("no_such_module:Mine", "Cannot import"), ("json:JSONDecoder", "not a subclass")],
 )
 def test_a_method_that_cannot_be_loaded_is_refused(name, message):
     with pytest.raises(InputError, match=message):
@@ -146,7 +169,9 @@ def test_blas_has_one_thread_inside_the_pin_and_its_own_number_after():
 def test_trusted_settings_come_back_whole_without_the_validator(monkeypatch):
     name = SCHEMA.columns[0].name
     rules = SiteRules({"old": name}, {name: ("0",)}, {name: {"low": "1"}}, {name: (2.0, 1.0)})
-    schema = replace(SCHEMA.with_ranges({name: (0, 9)}), sites={"a": rules}, file=FileFormat(("x",), ";"))
+    schema = replace(
+        SCHEMA.with_ranges({name: (0, 9)}), sites={"a": rules}, file=FileFormat(("x",), ";")
+    )
     settings = Settings(schema, Exact(min_patients=9), 4, {"a": 3}, 2, True, 0.25)
     table = json.loads(json.dumps(settings_to_dict(settings)))
     assert settings_from_dict(table) == settings

@@ -32,7 +32,9 @@ class Script:
 
 def test_tables_become_dataclasses():
     table = {"steps": [{"kind": "join", "at": 1}, {"kind": "erase", "at": [0.5, 1], "who": "7"}]}
-    assert validate(Script, table) == Script((Step("join", at=(1.0,)), Step("erase", 1, (0.5, 1.0), "7")))
+    assert validate(Script, table) == Script(
+        (Step("join", at=(1.0,)), Step("erase", 1, (0.5, 1.0), "7"))
+    )
 
 
 def test_text_from_flags_is_converted():
@@ -57,7 +59,9 @@ def test_text_from_flags_is_converted():
     ],
 )
 def test_an_error_is_one_line_that_names_the_key(step, key, words):
-    with pytest.raises(InputError, match=re.escape(f"Key 'x.steps[1]{key}': ") + f"[^.]*{words}") as caught:
+    with pytest.raises(
+        InputError, match=re.escape(f"Key 'x.steps[1]{key}': ") + f"[^.]*{words}"
+    ) as caught:
         validate(Script, {"steps": [step]}, "x")
     assert "\n" not in str(caught.value)
 

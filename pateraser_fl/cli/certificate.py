@@ -41,7 +41,9 @@ def add_certificate(output: Output, federation: StoredFederation) -> None:
     """Verify the federation, and add the page on the ticket that the command names, or write it to a file."""
     args = output.args
     receipt = _receipt(federation, args.ticket.strip().lower())
-    if args.out is not None and args.out.resolve().is_relative_to(federation.stores.folder.resolve()):
+    if args.out is not None and args.out.resolve().is_relative_to(
+        federation.stores.folder.resolve()
+    ):
         raise InputError(f"{args.out} is in the federation's folder; name a file outside it.")
     found = federation.verify()
     status = federation.status()
@@ -69,7 +71,9 @@ def add_certificate(output: Output, federation: StoredFederation) -> None:
         request.append("This took out rows, and is no erasure: the patients may be added again.")
 
     later = [
-        one for one in federation.receipts if one.filed >= receipt.filed and one.ticket != receipt.ticket
+        one
+        for one in federation.receipts
+        if one.filed >= receipt.filed and one.ticket != receipt.ticket
     ]
     readmissions = [
         f"Ticket {one.ticket} ({one.kind}) may have readmitted this request's patients. {note}"
@@ -102,16 +106,26 @@ def add_certificate(output: Output, federation: StoredFederation) -> None:
         with explained(args.out), staged(args.out.parent) as scratch:
             (scratch / args.out.name).write_text(render(title, sections) + "\n", encoding="utf-8")
         output.add(f"Wrote {args.out}", *verdict)
-    output.add(ok=found.ok, problems=found.problems, receipt=receipt_json(receipt), reference=args.reference)
+    output.add(
+        ok=found.ok,
+        problems=found.problems,
+        receipt=receipt_json(receipt),
+        reference=args.reference,
+    )
     output.add(checked=now, title=title, sections=sections)
     output.failed = not found.ok
 
 
 def verdict_lines(found: Verification, method: Method) -> list[str]:
     """What `verify` found, and what its retraining does not show."""
-    lines = [f"Receipts in the unbroken chain: {found.receipts:,}. Shards retrained: {found.shards:,}."]
+    lines = [
+        f"Receipts in the unbroken chain: {found.receipts:,}. Shards retrained: {found.shards:,}."
+    ]
     if not found.ok:
-        lines += [*found.problems[:_MOST_PROBLEMS], f"NOT VERIFIED. Problems: {len(found.problems):,}."]
+        lines += [
+            *found.problems[:_MOST_PROBLEMS],
+            f"NOT VERIFIED. Problems: {len(found.problems):,}.",
+        ]
     elif found.difference:
         lines.append(
             f"Verified across machines: the largest difference is {found.difference:.2g}, "
@@ -137,12 +151,16 @@ def _receipt(federation: StoredFederation, ticket: str) -> Receipt:
         raise InputError(f"No receipt has that ticket; {suggest(ticket, receipts)}")
     receipt = receipts[ticket]
     if receipt.kind not in _TITLES:
-        raise InputError(f"Ticket {ticket} is of kind {receipt.kind}, which took no rows out; give another.")
+        raise InputError(
+            f"Ticket {ticket} is of kind {receipt.kind}, which took no rows out; give another."
+        )
     return receipt
 
 
 def _text(title: str, sections: dict[str, list[str]]) -> str:
-    bullet = textwrap.TextWrapper(100, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)
+    bullet = textwrap.TextWrapper(
+        100, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False
+    )
     lines = [title]
     for heading, items in sections.items():
         lines += ["", heading, *map(bullet.fill, items)]

@@ -40,24 +40,34 @@ def init(args: Namespace) -> None:
         print_understood(reading, console())
         schema = reading.cohort.schema
     elif chosen.saved is None or data.file_flags:
-        raise InputError("The columns are not known; give an example table with --data, or --settings alone.")
+        raise InputError(
+            "The columns are not known; give an example table with --data, or --settings alone."
+        )
     else:
         schema = data.with_ranges(chosen.saved.schema)
     if schema.id_column is None:
         warn(["Without --id, patients are known by their row numbers in each hospital's file."])
     settings = replace(chosen.choose_settings(schema), test_share=0.0, validation=False)
     if settings.lacks_scale:
-        schema = schema.with_scale(schema.scale)  # ranges are final, since example rows may be made up
+        schema = schema.with_scale(
+            schema.scale
+        )  # ranges are final, since example rows may be made up
         if args.data:
             schema = schema.with_scale(reading.cohort.observed_scale())
         settings = replace(settings, schema=schema)
     folder = CoordinatorFolder.create(args.folder, settings, args.port, address)
     warn(settings.method.cautions(schema))
     if settings.lacks_scale:
-        warn(["The settings have no scale, so the first training pools each hospital's rounded one."])
+        warn(
+            ["The settings have no scale, so the first training pools each hospital's rounded one."]
+        )
     elif args.data and chosen.saved is None and settings.method.uses_scale:
-        say("These rows give the scale. If they are made up, set up again with a --range for each number.")
-    say(f"Send {args.folder / INVITATION} to each hospital. Nodes will connect to {folder.address}.")
+        say(
+            "These rows give the scale. If they are made up, set up again with a --range for each number."
+        )
+    say(
+        f"Send {args.folder / INVITATION} to each hospital. Nodes will connect to {folder.address}."
+    )
 
 
 def admit(args: Namespace) -> None:
@@ -88,7 +98,11 @@ def hold_round(args: Namespace) -> int:
     method = folder.settings().method
     limits = replace(_limits(args), leave_out=args.leave_out)
     if args.leave_out and method.needs_removed_rows:
-        warn(["This method's model is no sum of shards' updates, so --leave-out cannot take one out of it."])
+        warn(
+            [
+                "This method's model is no sum of shards' updates, so --leave-out cannot take one out of it."
+            ]
+        )
     match args.command:
         case "train":
             filed = folder.file_training()
@@ -132,12 +146,18 @@ def cancel(args: Namespace) -> None:
 def status(args: Namespace) -> int:
     folder = _open(args)
     unchecked = (
-        runs.all_unchecked(folder, "--no-check was given") if args.no_check else _check(args, folder, 0)
+        runs.all_unchecked(folder, "--no-check was given")
+        if args.no_check
+        else _check(args, folder, 0)
     )
     state = folder.store.load()
     online = online_nodes(folder)
     nodes = [
-        {"shard": str(shard), "online": str(shard) in (online or ()), "has_answered": shard in state.updates}
+        {
+            "shard": str(shard),
+            "online": str(shard) in (online or ()),
+            "has_answered": shard in state.updates,
+        }
         for shard in folder.admitted()
     ]
     rows = [
@@ -155,9 +175,15 @@ def status(args: Namespace) -> int:
         ledger_sha256=folder.store.ledger_head,
     )
     if folder.needs_upgrade:
-        output.add("The next round retrains every shard under this release, and so needs every node.")
+        output.add(
+            "The next round retrains every shard under this release, and so needs every node."
+        )
     _add_state(
-        output, folder, state, state.receipts if args.json else state.receipts[-_LAST_RECEIPTS:], unchecked
+        output,
+        folder,
+        state,
+        state.receipts if args.json else state.receipts[-_LAST_RECEIPTS:],
+        unchecked,
     )
     return output.show()
 
@@ -181,7 +207,11 @@ def _open(args: Namespace) -> CoordinatorFolder:
 
 def _limits(args: Namespace) -> RoundLimits:
     if args.timeout < SHORTEST_TIMEOUT:
-        warn([f"--timeout is raised to {SHORTEST_TIMEOUT} s, since even a sound node may need that long."])
+        warn(
+            [
+                f"--timeout is raised to {SHORTEST_TIMEOUT} s, since even a sound node may need that long."
+            ]
+        )
     return RoundLimits(args.wait, args.timeout)
 
 
@@ -213,7 +243,10 @@ def _add_state(
 
 
 def _add_findings(
-    output: Output, folder: CoordinatorFolder, state: CoordinatorState, unchecked: Mapping[str, str] | None
+    output: Output,
+    folder: CoordinatorFolder,
+    state: CoordinatorState,
+    unchecked: Mapping[str, str] | None,
 ) -> None:
     """What is known of restored stores. `unchecked` is None if no check was due."""
     checks = folder.checks()

@@ -66,7 +66,9 @@ def _range(given: Any) -> tuple[str, tuple[float, float]]:
     try:
         low, high = map(float, bounds.split(":") if isinstance(bounds, str) else bounds)
     except (TypeError, ValueError):
-        raise ArgumentTypeError(f"must give {name!r} as [LOW, HIGH] or LOW:HIGH, got {bounds!r}") from None
+        raise ArgumentTypeError(
+            f"must give {name!r} as [LOW, HIGH] or LOW:HIGH, got {bounds!r}"
+        ) from None
     return name, (low, high)
 
 
@@ -121,7 +123,9 @@ class FormatOptions(Options):
         """The flags in use that make sense only with `--data`."""
         return [flag_name(name) for name in self.given() if name in _FOR_READER]
 
-    def read_options(self, *, site_name: str | None = None, shared_ids: bool = False) -> ReadOptions:
+    def read_options(
+        self, *, site_name: str | None = None, shared_ids: bool = False
+    ) -> ReadOptions:
         """These options for `read_cohort`, with the two that other groups of flags hold."""
         given = {name: value for name, value in self.given().items() if name in _FOR_READER}
         return ReadOptions(**given, site_name=site_name, shared_ids=shared_ids)
@@ -140,7 +144,9 @@ class TableOptions(Options):
         convert=_data,
         **_PATIENTS,
     )
-    label: str | None = option("the outcome; rows without one are left out and counted", "COL", **_PATIENTS)
+    label: str | None = option(
+        "the outcome; rows without one are left out and counted", "COL", **_PATIENTS
+    )
     id: str | None = option("the patient's id (the row number, from 1)", "COL", **_PATIENTS)
     site: str | None = option(
         "the hospital, 'unknown' where blank (each file is a site named after it; a lone one is 'hospital')",

@@ -52,14 +52,18 @@ class _FolderPatients(PatientCommands):
         settings = federation.settings
         sites = federation.sites
         site = args.site_name
-        if site is None and settings.schema.site_column is None:  # of several files, each gives its name
+        if (
+            site is None and settings.schema.site_column is None
+        ):  # of several files, each gives its name
             if len(sites) == 1 and not args.new_site:
                 site = sites[0]
             elif len(args.data) == 1:
                 site = stem(args.data[0])
         rules = (SettingsOptions.from_flags(args).saved or settings).schema.sites
         schema = replace(settings.schema, sites=rules)
-        reading = DataOptions.from_flags(args).read(schema, site_name=site, shared_ids=settings.shared_ids)
+        reading = DataOptions.from_flags(args).read(
+            schema, site_name=site, shared_ids=settings.shared_ids
+        )
         warn(reading.warnings)
         cohort = at_known_sites(reading.cohort, sites, settings.shards, join=args.new_site)
         return cohort, {"outside_scale": args.outside_scale}
@@ -96,7 +100,9 @@ def init(args: Namespace) -> int:
     output = Output(args)
     with stdout_kept_clean():
         chosen = MethodOptions.from_flags(args)
-        reading = DataOptions.from_flags(args).read(chosen.saved_schema, shared_ids=chosen.ids_are_shared)
+        reading = DataOptions.from_flags(args).read(
+            chosen.saved_schema, shared_ids=chosen.ids_are_shared
+        )
         warn(reading.warnings)
         cohort = reading.cohort
         settings = replace(chosen.choose_settings(cohort.schema), test_share=0.0, validation=False)
@@ -118,10 +124,16 @@ def init(args: Namespace) -> int:
             output.add(_check_sites(output, federation))
             model = federation.require_model()
     if cohort.schema.id_column is None:
-        warn(["Without --id, patients are known by their row numbers, and `add` cannot take further rows."])
+        warn(
+            [
+                "Without --id, patients are known by their row numbers, and `add` cannot take further rows."
+            ]
+        )
     output.add(f"Model {model.sha256}", *model.notes, model_sha256=model.sha256, notes=model.notes)
     output.add(
-        rows=reading.rows_read, features=cohort.schema.feature_names, understood=understood_json(reading)
+        rows=reading.rows_read,
+        features=cohort.schema.feature_names,
+        understood=understood_json(reading),
     )
     if not args.json:
         print_understood(reading, console())
@@ -155,11 +167,16 @@ def upgrade(args: Namespace) -> int:
         old = federation.stores.stored_settings
         _, dropped = old.upgraded()
         version = federation.settings.method.version
-        output.add(upgraded=federation.needs_upgrade, method_version=version, dropped_settings=dropped)
+        output.add(
+            upgraded=federation.needs_upgrade, method_version=version, dropped_settings=dropped
+        )
         if federation.needs_upgrade:
             output.add(f"Upgraded to this release's method {old.method}, version {version}.")
             output.add(
-                *(f"It no longer takes {key}={old.chosen[key]}, which was dropped." for key in dropped)
+                *(
+                    f"It no longer takes {key}={old.chosen[key]}, which was dropped."
+                    for key in dropped
+                )
             )
         else:
             output.add(f"Nothing to upgrade: method {old.method} is at version {version}.")
@@ -173,7 +190,9 @@ def verify(args: Namespace) -> int:
         found = federation.verify() if args.tolerance is None else federation.verify(args.tolerance)
     method = federation.settings.method
     output.add(*verdict_lines(found, method), ok=found.ok, **asdict(found), notes=method.caveats)
-    output.add(model_sha256=federation.coordinator.state.model_sha256, fresh_run=not method.keeps_choices)
+    output.add(
+        model_sha256=federation.coordinator.state.model_sha256, fresh_run=not method.keeps_choices
+    )
     output.failed = not found.ok
     return output.show()
 
@@ -196,7 +215,11 @@ def opt_in(federation: StoredFederation, sites: Sequence[str]) -> None:
     """Opt those sites in to searches, with a warning where the method's guarantee does not cover that."""
     federation.opt_in(*sites)
     if "evaluate" in federation.settings.method.refuses:
-        warn(["Search results carry no noise, so the (ε, δ) guarantee does not cover a site that opts in."])
+        warn(
+            [
+                "Search results carry no noise, so the (ε, δ) guarantee does not cover a site that opts in."
+            ]
+        )
 
 
 def _add_round(output: Output, federation: Federation, outcome: Round | None) -> None:
@@ -214,7 +237,8 @@ def _add_status(output: Output, federation: StoredFederation) -> None:
     status = federation.status()
     _warn_of_accounts(federation)
     output.add(
-        f"Method {status.method}, version {status.method_version}; format {status.format}.", **asdict(status)
+        f"Method {status.method}, version {status.method_version}; format {status.format}.",
+        **asdict(status),
     )
     if status.needs_upgrade:
         output.add(
@@ -222,7 +246,9 @@ def _add_status(output: Output, federation: StoredFederation) -> None:
             f"{output.args.folder}` does."
         )
     output.add(
-        f"Model {status.model_sha256}" if status.model_sha256 else "There is no model.", *status.notes, ""
+        f"Model {status.model_sha256}" if status.model_sha256 else "There is no model.",
+        *status.notes,
+        "",
     )
     rows = [
         (
@@ -248,7 +274,9 @@ def _add_status(output: Output, federation: StoredFederation) -> None:
         )
     last = status.last_receipt
     if last:
-        output.add(f"Receipts: {status.receipts:,}; the last ({last.kind}) at {timestamp(last.completed)}.")
+        output.add(
+            f"Receipts: {status.receipts:,}; the last ({last.kind}) at {timestamp(last.completed)}."
+        )
         output.add(f"Ledger {status.ledger_sha256}", last_receipt=receipt_json(last))
     output.add_pending(status.pending)
     if not status.pending:

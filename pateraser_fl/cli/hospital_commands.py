@@ -52,7 +52,9 @@ class _HospitalPatients(PatientCommands):
     ) -> None:
         notices = [Notice(ticket.shards, ticket.id)] if ticket and ticket.shards else []
         if patients:
-            notices += [notice for notice in self._folder.open_erasures(patients) if notice not in notices]
+            notices += [
+                notice for notice in self._folder.open_erasures(patients) if notice not in notices
+            ]
             output.add(requests=list(map(str, notices)))
         output.add(**_notice_json(notices[0] if notices else None))
         if notices:
@@ -74,7 +76,9 @@ class _HospitalPatients(PatientCommands):
                 shards=len(shards),
                 patients=patients,
                 rows=rows,
-                pending=[{"kind": kind, **_notice_json(notice)} for notice, kind in requests.items()],
+                pending=[
+                    {"kind": kind, **_notice_json(notice)} for notice, kind in requests.items()
+                ],
             )
         else:
             add_standing(output, folder.federation())
@@ -100,7 +104,9 @@ def init(args: Namespace) -> None:
     folder = HospitalFolder.create(
         args.folder, invitation, reading.cohort, args.shards, outside_scale=args.outside_scale
     )
-    say(f"Stored {folder.store.size()[1]:,} patients. Send {args.folder / PUBLIC_KEYS} to the coordinator.")
+    say(
+        f"Stored {folder.store.size()[1]:,} patients. Send {args.folder / PUBLIC_KEYS} to the coordinator."
+    )
 
 
 def start(args: Namespace) -> None:
@@ -113,7 +119,9 @@ def start(args: Namespace) -> None:
 
 def upgrade(args: Namespace) -> None:
     if _open(args).upgrade():
-        say(f"Upgraded. If the coordinator has yet to admit you, send it {args.folder / PUBLIC_KEYS} again.")
+        say(
+            f"Upgraded. If the coordinator has yet to admit you, send it {args.folder / PUBLIC_KEYS} again."
+        )
     else:
         say("The store is on this release's method already.")
 
@@ -122,7 +130,9 @@ def _read(args: Namespace, schema: Schema, site: str) -> Reading:
     reading = DataOptions.from_flags(args).read(schema, site_name=site)
     warn(reading.warnings)
     # A site column, which has been checked, may spell the name in another case.
-    return replace(reading, cohort=replace(reading.cohort, sites=repeated(site, len(reading.cohort))))
+    return replace(
+        reading, cohort=replace(reading.cohort, sites=repeated(site, len(reading.cohort)))
+    )
 
 
 def _open(args: Namespace) -> HospitalFolder:

@@ -11,7 +11,13 @@ from typing import Any, TypeAlias
 from pateraser_fl.cli.data_flags import DataOptions, FormatOptions
 from pateraser_fl.cli.settings_flags import MethodOptions
 from pateraser_fl.cli.shell import Parser, at_least, run_command
-from pateraser_fl.cli.subcommand import Commands, add_command, add_id_flags, add_out_flag, add_rows_flags
+from pateraser_fl.cli.subcommand import (
+    Commands,
+    add_command,
+    add_id_flags,
+    add_out_flag,
+    add_rows_flags,
+)
 
 _AddCommand: TypeAlias = Callable[..., argparse.ArgumentParser]
 _OUTSIDE_SCALE = "store a joining site's rows even if they lie far outside the federation's scale"
@@ -25,8 +31,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 def build_parser() -> Parser:
     """Every command of `pateraser`, with its flags."""
     parser = Parser(prog="pateraser", description=__doc__)
-    parser.add_argument("--version", action="version", version=f"PatEraser-FL {version('pateraser-fl')}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, dest="command")
+    parser.add_argument(
+        "--version", action="version", version=f"PatEraser-FL {version('pateraser-fl')}"
+    )
+    commands = parser.add_subparsers(
+        title="commands", metavar="COMMAND", required=True, dest="command"
+    )
     _folder(_adder(commands, "folder", wait=True))
     _search(_adder(commands, "search", wait=True))
     for group, purpose, add_members in (
@@ -34,7 +44,9 @@ def build_parser() -> Parser:
         ("hospital", "take part in a federation with your own rows", _hospital),
     ):
         members = commands.add_parser(group, help=purpose, description=purpose)
-        add_members(_adder(members.add_subparsers(required=True, metavar="COMMAND", dest="command"), group))
+        add_members(
+            _adder(members.add_subparsers(required=True, metavar="COMMAND", dest="command"), group)
+        )
     return parser
 
 
@@ -48,7 +60,9 @@ def _adder(commands: Commands, group: str, wait: bool = False) -> _AddCommand:
         json: bool = True,
     ) -> argparse.ArgumentParser:
         def run(args: argparse.Namespace) -> Any:
-            return pkgutil.resolve_name(f"pateraser_fl.cli.{group}_commands:{function or name}")(args)
+            return pkgutil.resolve_name(f"pateraser_fl.cli.{group}_commands:{function or name}")(
+                args
+            )
 
         return add_command(commands, name, run, summary, json=json, wait=wait)
 
@@ -65,7 +79,11 @@ def _patient_commands(command: _AddCommand, in_folder: bool) -> None:
     add_id_flags(erase, "SITE:ID where a bare id is ambiguous; if one is wrong, nothing is filed")
     how = erase.add_mutually_exclusive_group()
     _switch(how, "--dry-run", "show the shards, and change nothing")
-    _switch(how, "--absent", "they have no stored rows, perhaps for lack of a label: keep later ones out")
+    _switch(
+        how,
+        "--absent",
+        "they have no stored rows, perhaps for lack of a label: keep later ones out",
+    )
 
     remove = command("remove", "take out bad rows, which may be added again", "PATIENTS.remove")
     add_id_flags(remove, "a patient whose rows are bad")
@@ -78,7 +96,9 @@ def _patient_commands(command: _AddCommand, in_folder: bool) -> None:
     _switch(add, "--append", "keep a known patient's old rows as well")
     _switch(add, "--readmit", "take back erased patients: all, or those named")
     add.add_argument("ids", nargs="*", metavar="ID", help="after --readmit: only this patient")
-    add.add_argument("--ids-file", type=Path, metavar="FILE", help="further ids to readmit, one a line")
+    add.add_argument(
+        "--ids-file", type=Path, metavar="FILE", help="further ids to readmit, one a line"
+    )
     add.add_argument(
         "--respelled",
         choices=("stop", "same", "different"),
@@ -100,7 +120,10 @@ def _patient_commands(command: _AddCommand, in_folder: bool) -> None:
         _switch(add, "--new-site", "let sites join that the federation lacks")
         _switch(add, "--outside-scale", _OUTSIDE_SCALE)
         add.add_argument(
-            "--settings", type=Path, metavar="FILE", help="read the rows under this file's site rules"
+            "--settings",
+            type=Path,
+            metavar="FILE",
+            help="read the rows under this file's site rules",
         )
 
 
@@ -116,13 +139,20 @@ def _folder(command: _AddCommand) -> None:
     command("resume", "complete every pending request in one round")
     command("upgrade", "retrain the stored rows under this release's method")
     command("verify", "check the ledger, and retrain every shard to compare").add_argument(
-        "--tolerance", type=float, metavar="T", help="the relative difference allowed across machines (1e-6)"
+        "--tolerance",
+        type=float,
+        metavar="T",
+        help="the relative difference allowed across machines (1e-6)",
     )
     add_out_flag(
-        command("export", "write the model, the settings and the ledger, unless a removal is pending")
+        command(
+            "export", "write the model, the settings and the ledger, unless a removal is pending"
+        )
     )
     certificate = command("certificate", "check the folder, and write one page on a request")
-    certificate.add_argument("ticket", metavar="TICKET", help="as `erase`, `remove` or `withdraw` printed it")
+    certificate.add_argument(
+        "ticket", metavar="TICKET", help="as `erase`, `remove` or `withdraw` printed it"
+    )
     certificate.add_argument(
         "--reference", metavar="TEXT", help="your own case number: printed, and not stored"
     )
@@ -133,11 +163,19 @@ def _folder(command: _AddCommand) -> None:
 
 def _search(command: _AddCommand) -> None:
     similar = command("similar", "find the nearest patients under the learned metric")
-    similar.add_argument("patient", nargs="?", metavar="ID", help="a stored patient, as ID or SITE:ID")
-    similar.add_argument("--data", type=Path, metavar="FILE", help="or new rows, which need no label")
-    similar.add_argument("-k", "--k", type=at_least(1), default=10, help="how many patients to find (10)")
+    similar.add_argument(
+        "patient", nargs="?", metavar="ID", help="a stored patient, as ID or SITE:ID"
+    )
+    similar.add_argument(
+        "--data", type=Path, metavar="FILE", help="or new rows, which need no label"
+    )
+    similar.add_argument(
+        "-k", "--k", type=at_least(1), default=10, help="how many patients to find (10)"
+    )
     predict = command("predict", "give new patients' risks, from similar patients' outcomes")
-    predict.add_argument("--data", type=Path, required=True, metavar="FILE", help="rows, which need no label")
+    predict.add_argument(
+        "--data", type=Path, required=True, metavar="FILE", help="rows, which need no label"
+    )
     for parser in (similar, predict):
         parser.add_argument(
             "--site-name", metavar="NAME", help="the site whose reading rules apply to the rows"
@@ -145,7 +183,11 @@ def _search(command: _AddCommand) -> None:
         parser.add_argument("--out", type=Path, metavar="FILE", help="also write the result as CSV")
         FormatOptions.add_flags(parser)
     for parser in (
-        command("opt-in", "let sites answer `predict`, and `similar`, which discloses their matches", "opt"),
+        command(
+            "opt-in",
+            "let sites answer `predict`, and `similar`, which discloses their matches",
+            "opt",
+        ),
         command("opt-out", "stop sites from answering `similar` and `predict`", "opt"),
     ):
         parser.add_argument("sites", nargs="*", metavar="SITE")
@@ -158,7 +200,11 @@ def _add_limits(parser: argparse.ArgumentParser, wait: int, timeout: int) -> Non
         ("--timeout", timeout, f"their replies ({timeout}; at least 20)"),
     ):
         parser.add_argument(
-            flag, type=at_least(0), default=default, metavar="SECONDS", help=f"the limit for {meaning}"
+            flag,
+            type=at_least(0),
+            default=default,
+            metavar="SECONDS",
+            help=f"the limit for {meaning}",
         )
 
 
@@ -166,18 +212,28 @@ def _coordinator(command: _AddCommand) -> None:
     def round_command(name: str, summary: str) -> argparse.ArgumentParser:
         parser = command(name, summary, "hold_round")
         _add_limits(parser, wait=30, timeout=600)
-        _switch(parser, "--leave-out", "drop a shard that fails to erase from the model, until it answers")
+        _switch(
+            parser,
+            "--leave-out",
+            "drop a shard that fails to erase from the model, until it answers",
+        )
         return parser
 
     init = command("init", "fix the settings, and write the hospitals' invitation", json=False)
     init.add_argument(
         "--address", metavar="HOST:PORT", help="where hospitals connect (default: only locally)"
     )
-    init.add_argument("--port", type=at_least(1), default=8000, help="the SuperLink's, on loopback (8000)")
+    init.add_argument(
+        "--port", type=at_least(1), default=8000, help="the SuperLink's, on loopback (8000)"
+    )
     DataOptions.add_flags(init)
     MethodOptions.add_flags(init, shards={"help": "shards, and so nodes, per hospital (1)"})
-    admit = command("admit", "let hospitals' nodes connect, also while the SuperLink runs", json=False)
-    admit.add_argument("keys", type=Path, nargs="+", metavar="FILE", help="a hospital's public-keys.toml")
+    admit = command(
+        "admit", "let hospitals' nodes connect, also while the SuperLink runs", json=False
+    )
+    admit.add_argument(
+        "keys", type=Path, nargs="+", metavar="FILE", help="a hospital's public-keys.toml"
+    )
     start = command("start", "run the SuperLink and its proxy, until Ctrl-C", json=False)
     _switch(start, "--no-proxy", "do not start nginx: you run your own proxy")
 
@@ -192,7 +248,9 @@ def _coordinator(command: _AddCommand) -> None:
         )
     withdraw = round_command("withdraw", "remove a hospital's keys and updates")
     withdraw.add_argument("site", metavar="SITE")
-    _switch(withdraw, "--damaged", "its nodes cannot join the method's rounds, so train from scratch")
+    _switch(
+        withdraw, "--damaged", "its nodes cannot join the method's rounds, so train from scratch"
+    )
     round_command("resume", "check the hospitals' stores, and try all pending requests again")
     round_command("upgrade", "train all shards again under this release's method")
 
@@ -203,17 +261,27 @@ def _coordinator(command: _AddCommand) -> None:
     export = command("export", "check the stores; write the model, the settings and the ledger")
     add_out_flag(export)
     for parser in (status, export):
-        _add_limits(parser, wait=0, timeout=120)  # which outlasts the SuperLink's minute for a frozen node
+        _add_limits(
+            parser, wait=0, timeout=120
+        )  # which outlasts the SuperLink's minute for a frozen node
 
 
 def _hospital(command: _AddCommand) -> None:
     init = command("init", "store your rows, and make your nodes' keys", json=False)
-    init.add_argument("--invitation", type=Path, required=True, metavar="FILE", help="from the coordinator")
+    init.add_argument(
+        "--invitation", type=Path, required=True, metavar="FILE", help="from the coordinator"
+    )
     init.add_argument("--name", required=True, metavar="SITE", help="your name in the federation")
-    init.add_argument("--shards", type=at_least(1), metavar="K", help="and so nodes (as invited, or 1)")
+    init.add_argument(
+        "--shards", type=at_least(1), metavar="K", help="and so nodes (as invited, or 1)"
+    )
     _switch(init, "--outside-scale", _OUTSIDE_SCALE)
     add_rows_flags(init)
-    command("start", "run a SuperNode for each shard, and restart one that stops, until Ctrl-C", json=False)
+    command(
+        "start",
+        "run a SuperNode for each shard, and restart one that stops, until Ctrl-C",
+        json=False,
+    )
     _patient_commands(command, in_folder=False)
     command("upgrade", "move the store to this release's method", json=False)
 

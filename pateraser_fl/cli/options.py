@@ -230,7 +230,11 @@ def converted(
             raise
         except (TypeError, ValueError):
             # Only a scalar is quoted: a list or a table that was given by mistake may hold patients.
-            got = repr(value) if isinstance(value, str | float | int) else f"this {type(value).__name__}"
+            got = (
+                repr(value)
+                if isinstance(value, str | float | int)
+                else f"this {type(value).__name__}"
+            )
             usage = f"{flag_name(declared.name)} {declared.metadata.get('metavar') or ''}".strip()
             raise InputError(f"{subject} cannot be {got}; give what {usage} takes.") from None
     return result

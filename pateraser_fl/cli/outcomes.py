@@ -58,9 +58,13 @@ class Output:
                 f"waiting for {shard_list(ticket.waiting)}{reason}."
             )
         if tickets:
-            self.add(f"{len(tickets):,} pending in all; complete with `{command} resume {self.args.folder}`.")
+            self.add(
+                f"{len(tickets):,} pending in all; complete with `{command} resume {self.args.folder}`."
+            )
 
-    def add_done(self, receipts: Sequence[Receipt], state: CoordinatorState, method: Method) -> None:
+    def add_done(
+        self, receipts: Sequence[Receipt], state: CoordinatorState, method: Method
+    ) -> None:
         """A line for each receipt, then which of their shards are not in the model, and their notes."""
         asked = {shard for receipt in receipts for shard in receipt.shards}
         trained = {shard for shard in asked if state.updates.get(shard) is not None}
@@ -75,7 +79,9 @@ class Output:
         if silent:
             has = "has" if len(silent) == 1 else "have"
             self.add(f"Note that {shard_list(silent)} {has} left the model: {method.why_silent}.")
-        self.add(*dict.fromkeys(note for one in receipts if one.kind != "add" for note in one.notes))
+        self.add(
+            *dict.fromkeys(note for one in receipts if one.kind != "add" for note in one.notes)
+        )
 
     def add_state(
         self, state: CoordinatorState, receipts: Iterable[Receipt], command: str = "pateraser"

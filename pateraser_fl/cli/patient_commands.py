@@ -95,7 +95,9 @@ class PatientCommands(ABC):
         output = Output(args)
         with self.opened(args) as federation:
             patients = given_ids(args, federation.settings.schema.id_column)
-            delivery = args.ticket and args.ticket.rpartition(":")[2]  # a hospital prints it after its shards
+            delivery = (
+                args.ticket and args.ticket.rpartition(":")[2]
+            )  # a hospital prints it after its shards
             ticket, rows = federation.remove(*patients, ticket=delivery)
             output.add(
                 f"Rows removed: {rows:,}. Nobody is kept out, so corrected rows can be added. Rows that "
@@ -133,11 +135,17 @@ class PatientCommands(ABC):
             warn([*addition.warnings, *delivery.warnings])
             ticket = addition.ticket
             output.add(*_addition_lines(addition), **vars(addition))
-            output.add(ticket=ticket and ticket.id, dry_run=args.dry_run, delivery_checks=delivery.to_json())
+            output.add(
+                ticket=ticket and ticket.id,
+                dry_run=args.dry_run,
+                delivery_checks=delivery.to_json(),
+            )
             if ticket is None:
                 output.add("Nothing was changed.")
             elif delivery.flags:
-                output.add(f"Stored despite the warning; `remove --ticket {ticket.id}` takes them out.")
+                output.add(
+                    f"Stored despite the warning; `remove --ticket {ticket.id}` takes them out."
+                )
             self.complete(output, federation, ticket)
         return output.show()
 
@@ -166,7 +174,9 @@ def _addition_lines(addition: Addition) -> list[str]:
     if addition.joined:
         lines.append(f"New sites: {listed(addition.joined)}.")
     if addition.skipped:
-        lines.append(f"Rows left out because their patients asked to be erased: {addition.skipped:,}.")
+        lines.append(
+            f"Rows left out because their patients asked to be erased: {addition.skipped:,}."
+        )
     if addition.readmitted:
         lines.append(f"Erased patients readmitted: {addition.readmitted:,}.")
     return lines
@@ -175,4 +185,8 @@ def _addition_lines(addition: Addition) -> list[str]:
 def _warn_of_lookalikes(federation: Federation, patients: Sequence[PatientRef]) -> None:
     alike = lookalikes(patients, federation.open_site)
     if alike:
-        warn([f"Also stored, and spelled almost alike: {listed(alike)}. Erase any that are the same person."])
+        warn(
+            [
+                f"Also stored, and spelled almost alike: {listed(alike)}. Erase any that are the same person."
+            ]
+        )

@@ -85,7 +85,13 @@ def similar(args: Namespace) -> int:
             cells.append((f"{match.distance:.3f}", *match.patient, match.outcome, differences))
         seen[query] += 1
         which = f", row {seen[query]} of {rows_of[query]}" if rows_of[query] > 1 else ""
-        titles = ("distance", "site", "id", schema.label, "share of the squared distance (query → match)")
+        titles = (
+            "distance",
+            "site",
+            "id",
+            schema.label,
+            "share of the squared distance (query → match)",
+        )
         output.add(f"Nearest to {query}{which}", table(titles, cells, right=titles[:1]))
         for rate in rates:
             output.add(
@@ -132,7 +138,9 @@ def predict(args: Namespace) -> int:
     output.add(table(titles, cells, right=titles[2:]), "", label=schema.label, predictions=records)
     if len(cells) < len(records):
         output.add(f"The other {len(records) - len(cells):,} lines are in the file.")
-    output.add("An interval covers chance in the vote, not how a patient differs from those who voted.")
+    output.add(
+        "An interval covers chance in the vote, not how a patient differs from those who voted."
+    )
     return _finish(output, prediction, records)
 
 
@@ -166,7 +174,9 @@ def _finish(
     if out is not None:
         with explained(out), staged(out.parent) as scratch:
             make_file(scratch / out.name)  # for its owner alone, since it is about patients
-            (scratch / out.name).write_text(tidy_csv(records), encoding="utf-8", errors="backslashreplace")
+            (scratch / out.name).write_text(
+                tidy_csv(records), encoding="utf-8", errors="backslashreplace"
+            )
         output.add(f"Written to {out}.")
     output.failed = bool(failed)
     return output.show()
@@ -179,7 +189,9 @@ def _check_out(args: Namespace) -> None:
     if out.is_dir():
         raise InputError(f"--out {out} is a folder; name a CSV file.")
     if args.data is not None and out.exists() and args.data.exists() and out.samefile(args.data):
-        raise InputError(f"--out would overwrite {args.data}, which this command reads; name another file.")
+        raise InputError(
+            f"--out would overwrite {args.data}, which this command reads; name another file."
+        )
     if out.resolve().is_relative_to(args.folder.resolve()):
         raise InputError(
             "--out lies in the federation's folder, where no erasure would reach it; name another."

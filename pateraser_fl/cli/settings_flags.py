@@ -46,7 +46,9 @@ class SettingsOptions(Options):
     epsilon: str | None = _setting("method private: a patient's lifetime epsilon", "E")
     delta: str | None = _setting("method private: a patient's lifetime delta", "D")
     releases: str | None = _setting("method private: the updates a shard may send (10000)", "R")
-    seed: int | None = _setting("the key of every random choice (0)", "N", at_least(0), table="settings")
+    seed: int | None = _setting(
+        "the key of every random choice (0)", "N", at_least(0), table="settings"
+    )
     settings: Path | None = _setting("a saved settings.toml; other flags override it", "FILE", Path)
 
     @cached_property
@@ -112,5 +114,7 @@ class MethodOptions(SettingsOptions):
             kept = method_options(saved) if name == method_name(saved) else {}
             return load_method(name, kept | changes)
         if changes:
-            raise InputError(f"The method is an object, so give {next(iter(changes))!r} to its constructor.")
+            raise InputError(
+                f"The method is an object, so give {next(iter(changes))!r} to its constructor."
+            )
         return self.method

@@ -64,7 +64,9 @@ def run_command(
         sys.stderr,
     ):  # Windows redirects in a code page that lacks "−" and most names
         if isinstance(stream, io.TextIOWrapper) and stream.encoding.lower() != "utf-8":
-            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+            stream.reconfigure(
+                encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
+            )
     try:
         return command(parser.parse_args(argv))
     except BrokenPipeError:
@@ -150,6 +152,8 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
         BarColumn(),
         MofNCompleteColumn(),
     )
-    with Progress(*columns, TimeRemainingColumn(), console=console(stderr=True), transient=True) as bar:
+    with Progress(
+        *columns, TimeRemainingColumn(), console=console(stderr=True), transient=True
+    ) as bar:
         task = bar.add_task(printable(description), total=total)
         yield lambda count: bar.advance(task, count)

@@ -51,7 +51,9 @@ def add_command(
         )
     if wait:
         meaning = f"how long to queue behind another command ({WAIT:g}); 0 refuses at once"
-        parser.add_argument("--wait", type=at_least(0), default=WAIT, metavar="SECONDS", help=meaning)
+        parser.add_argument(
+            "--wait", type=at_least(0), default=WAIT, metavar="SECONDS", help=meaning
+        )
     parser.set_defaults(run=handler)
     return parser
 
@@ -99,7 +101,9 @@ def report(args: argparse.Namespace, facts: dict[str, Any], parts: Iterable[str 
         out.print(part, soft_wrap=isinstance(part, str))
 
 
-def table(titles: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> Table:
+def table(
+    titles: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()
+) -> Table:
     """A plain table; the columns named in `right` are aligned that way."""
     made = Table(box=None, pad_edge=False, header_style="bold")
     for title in titles:

@@ -63,7 +63,9 @@ class Cohort:
         binary = self.schema.binary
         by_site = [self.features[at] for at in self.positions_by_site().values()]
         summaries = [site_summary(features, binary) for features in by_site or [self.features]]
-        class_counts = np.bincount(self.labels, minlength=len(self.schema.classes)).astype(np.float64)
+        class_counts = np.bincount(self.labels, minlength=len(self.schema.classes)).astype(
+            np.float64
+        )
         whole = site_summary(self.features, binary) if len(summaries) > 1 else None
         return coarse_scale(summaries, class_counts, binary, whole)
 

@@ -64,13 +64,17 @@ def encode(
                 leaks[leak].append(column.name)
     for leak, names in leaks.items():
         subject = "Each of the columns" if len(names) > 1 else "Column"
-        table_set.warnings.append(f"{subject} {listed(names, 12)} {leak}, leave it out with --drop.")
+        table_set.warnings.append(
+            f"{subject} {listed(names, 12)} {leak}, leave it out with --drop."
+        )
     return features
 
 
 def _check_present(table_set: TableSet, schema: Schema) -> None:
     for table in table_set.tables:
-        absent = [column.name for column in schema.columns if fold(column.name) not in table.columns]
+        absent = [
+            column.name for column in schema.columns if fold(column.name) not in table.columns
+        ]
         if len(absent) == len(schema.columns):
             raise InputError(
                 f"{table.source} has none of the columns {listed(absent)}; "
@@ -99,7 +103,9 @@ def _category_positions(parsed: ParsedColumn, column: Column, saved: bool) -> Fl
 
 def _numbers(parsed: ParsedColumn, column: Column, saved: bool) -> Floats:
     """(n,) each row's number."""
-    numbers = parsed.numbers(_CHANGE_SCHEMA if saved else "name the column in --categories or --drop")
+    numbers = parsed.numbers(
+        _CHANGE_SCHEMA if saved else "name the column in --categories or --drop"
+    )
     if column.kind == "binary":
         odd = ~np.isnan(numbers) & ~np.isin(numbers, (0, 1))
         if odd.any():

@@ -35,7 +35,9 @@ class FileFormat:
             raise InputError(f'The decimal mark is {self.decimal!r}; give "." or ",".')
         separator = self.separator
         if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-            raise InputError(f"The separator is {separator!r}; give one character, or the word tab.")
+            raise InputError(
+                f"The separator is {separator!r}; give one character, or the word tab."
+            )
         if self.encoding:
             codec_name(self.encoding)
 

@@ -108,7 +108,9 @@ def table_ids(table: RawTable, column: str) -> Texts:
     return text_array(ids)[cells.codes]
 
 
-def read_ids(path: str | PathLike[str], header: str | None = None, encoding: str | None = None) -> list[str]:
+def read_ids(
+    path: str | PathLike[str], header: str | None = None, encoding: str | None = None
+) -> list[str]:
     """The ids in a text file, one a line, in order. A first line that is the name `header` is skipped."""
     content = read_bytes(Path(path))
     if content.startswith((ZIP, OLD_OFFICE)):

@@ -108,8 +108,12 @@ def memory_cohort(
             numeric = [name for name in names if is_numeric_dtype(dtypes[name])]
             patients = patient_numbers(ids, sites, shared_ids)
             options = ReadOptions(categories=coded)
-            schema, left_out, parsed = choose_columns(table_set, schema, options, patients, kept=numeric)
-            found += [f"Column {shown(name)} is left out: {reason}." for name, reason in left_out.items()]
+            schema, left_out, parsed = choose_columns(
+                table_set, schema, options, patients, kept=numeric
+            )
+            found += [
+                f"Column {shown(name)} is left out: {reason}." for name, reason in left_out.items()
+            ]
         features = encode(table_set, schema, sites, labels, parsed)
         found += table_set.warnings
     else:
@@ -127,7 +131,9 @@ def memory_cohort(
     return cohort, np.flatnonzero(keep), found
 
 
-def raw_features(rows: pd.DataFrame, names: Sequence[str], schema: Schema) -> tuple[Floats, list[str]]:
+def raw_features(
+    rows: pd.DataFrame, names: Sequence[str], schema: Schema
+) -> tuple[Floats, list[str]]:
     """(n, d) features of rows in the schema's own names, codes and units, and warnings."""
     table_set = TableSet([_raw_table(rows, names)], schema.missing, schema.file.decimal)
     features = encode(table_set, schema, repeated(ONLY_SITE, len(rows)))
@@ -144,7 +150,8 @@ def _raw_table(rows: pd.DataFrame, names: Sequence[str]) -> RawTable:
 def _number_columns(features: Floats, names: Sequence[str]) -> tuple[Column, ...]:
     coded = ((features == 0) | (features == 1) | np.isnan(features)).all(axis=0)
     return tuple(
-        Column(name, "binary" if flag else "number") for name, flag in zip(names, coded, strict=True)
+        Column(name, "binary" if flag else "number")
+        for name, flag in zip(names, coded, strict=True)
     )
 
 
@@ -153,7 +160,9 @@ def _column(values: Any, n_rows: int, what: str) -> "pd.Series[Any]":
         values = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
         values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.shape != (n_rows,):
-        raise InputError(f"{what} has shape {values.shape} but X has {n_rows} rows; give one value a row.")
+        raise InputError(
+            f"{what} has shape {values.shape} but X has {n_rows} rows; give one value a row."
+        )
     return pd.Series(values) if what == "y" else pd.Series(values, dtype=object)
 
 

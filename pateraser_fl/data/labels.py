@@ -41,7 +41,9 @@ def read_labels(table_set: TableSet, schema: Schema, as_categories: bool) -> tup
     label = ParsedColumn(table_set, schema.label, is_label=True, kept=kept)
     known = _labelled(label, schema.classes)
     if not known.any():
-        raise InputError(f"Column {shown(schema.label)} holds no label in any row; choose another label.")
+        raise InputError(
+            f"Column {shown(schema.label)} holds no label in any row; choose another label."
+        )
     if at_set_up:
         classes = _TWO_CLASSES if schema.positive else _infer_classes(label, known, as_categories)
         schema = replace(schema, classes=classes)
@@ -56,7 +58,9 @@ def read_labels(table_set: TableSet, schema: Schema, as_categories: bool) -> tup
     unlabelled = np.flatnonzero(labels < 0)
     if len(unlabelled):
         texts = sorted(set(label.texts[label.codes[unlabelled]]) - {""})
-        advice = f"; if {listed(texts, 3)} is a class, name it in --positive or in the schema's classes"
+        advice = (
+            f"; if {listed(texts, 3)} is a class, name it in --positive or in the schema's classes"
+        )
         label.warn(
             f"Left out {len(unlabelled):,} of {len(labels):,} rows, which have no label "
             f"(first: {table_set.where(unlabelled[0])}){advice if texts else ''}."
@@ -145,7 +149,9 @@ def _class_key(text: str) -> float | str:
     return number
 
 
-def _are_positive(label: ParsedColumn, known: Bools, positive: Sequence[str], at_set_up: bool) -> Bools:
+def _are_positive(
+    label: ParsedColumn, known: Bools, positive: Sequence[str], at_set_up: bool
+) -> Bools:
     """The values that an entry of `positive` names, or whose comparison they meet. Set-up checks each."""
     keys = np.array(list(map(_class_key, label.texts)), object)
     worded = label.words.any() or not (label.numeric & ~label.bound).any()

@@ -127,4 +127,6 @@ class ReadOptions:
                 first = first_flag.setdefault(fold(name), flag)
                 harmless = flag == "--drop" and first in ("--id", "--site")
                 if first != flag and not harmless:
-                    raise InputError(f"Column {name!r} is in both {first} and {flag}; take it out of one.")
+                    raise InputError(
+                        f"Column {name!r} is in both {first} and {flag}; take it out of one."
+                    )

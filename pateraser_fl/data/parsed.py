@@ -44,7 +44,9 @@ class TableSet:
         warnings: all that the user should know about this reading, starting with the tables' own.
     """
 
-    def __init__(self, tables: Sequence[RawTable], missing: Sequence[str], decimal: str | None) -> None:
+    def __init__(
+        self, tables: Sequence[RawTable], missing: Sequence[str], decimal: str | None
+    ) -> None:
         self.tables = tables
         self.missing = missing
         self.decimal = decimal
@@ -75,7 +77,9 @@ class TableSet:
             for cells in table.columns.values():
                 numbers = parse(cells.values)
                 no_number = np.isnan(numbers.either)
-                words = sum(no_number[at] and word not in MISSING for at, word in numbers.words.items())
+                words = sum(
+                    no_number[at] and word not in MISSING for at, word in numbers.words.items()
+                )
                 if words <= 0.05 * len(cells.values):
                     marks |= numbers.decimal_marks
         return self._decimal_marks[table]
@@ -125,7 +129,9 @@ class ParsedColumn:
     ) -> None:
         self.table_set = table_set
         self.name = name
-        self._cells = [table.get(name) or Cells.filled("", len(table)) for table in table_set.tables]
+        self._cells = [
+            table.get(name) or Cells.filled("", len(table)) for table in table_set.tables
+        ]
         self._numbers = [parse(cells.values) for cells in self._cells]
 
         # Each table's values follow those of the tables before it.
@@ -295,7 +301,9 @@ class ParsedColumn:
         """The values, with 1,234 and 1.234 settled in each table by the column, the option or the file."""
         settled = self.provisional.copy()
         start = 0
-        for table, cells, numbers in zip(self.table_set.tables, self._cells, self._numbers, strict=True):
+        for table, cells, numbers in zip(
+            self.table_set.tables, self._cells, self._numbers, strict=True
+        ):
             own = slice(start, start + len(cells.values))
             start = own.stop
             doubtful = numbers.ambiguous & self.numeric[own]
@@ -309,7 +317,9 @@ class ParsedColumn:
                 # Of a doubtful value's readings, the smaller takes its mark as decimal.
                 dotted = (abs(numbers.point) < abs(numbers.comma))[doubtful].all()
                 hundreds = (abs(numbers.either[~doubtful]) >= 100).any()
-                point_is_usual = marks != {","} if table.separator == "," else not (marks or hundreds)
+                point_is_usual = (
+                    marks != {","} if table.separator == "," else not (marks or hundreds)
+                )
                 if dotted and point_is_usual and table.separator != ";":
                     marks = {"."}
             if len(marks) != 1:

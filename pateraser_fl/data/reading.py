@@ -162,7 +162,11 @@ def encode_rows(
     table_set.warnings += unused_rule_warnings(schema, rule_sites)
     features = encode(table_set, schema, rule_sites)
     id_cells = table.get(schema.id_column) if schema.id_column else None
-    ids = text_array(map(clean_id, id_cells.texts))[id_cells.codes] if id_cells else _row_numbers(table)
+    ids = (
+        text_array(map(clean_id, id_cells.texts))[id_cells.codes]
+        if id_cells
+        else _row_numbers(table)
+    )
     return Encoded(features, ids, tuple(table_set.warnings))
 
 
@@ -176,7 +180,9 @@ def transform_ready(rows: Any, schema: Schema, options: ReadOptions | None = Non
     try:
         features = np.asarray(rows, dtype=np.float64)
     except (TypeError, ValueError):
-        raise InputError("An array must hold only numbers; give raw rows as a DataFrame or a file.") from None
+        raise InputError(
+            "An array must hold only numbers; give raw rows as a DataFrame or a file."
+        ) from None
     width = len(schema.feature_names)
     if features.shape[1:] != (width,):
         raise InputError(
@@ -229,7 +235,9 @@ def _read(
     schema = saved or options.first_schema()
 
     # Sites.
-    placed = [assign_sites(table, name, schema, alias) for table, name in zip(tables, names, strict=True)]
+    placed = [
+        assign_sites(table, name, schema, alias) for table, name in zip(tables, names, strict=True)
+    ]
     tables = [part.table for part in placed]
     for table in tables:
         _require_column(table, "label", schema.label)
@@ -263,7 +271,9 @@ def _read(
         if schema.site_column and not options.shared_ids:
             found += shared_id_warnings(ids, sites)
     elif options.shared_ids and len(tables) > 1:
-        raise InputError("Row numbers are not the same patient in different files; --shared-ids needs --id.")
+        raise InputError(
+            "Row numbers are not the same patient in different files; --shared-ids needs --id."
+        )
     elif options.site_name or schema.site_column:  # a site may span files
         ids = _row_numbers(all_rows)[keep]
     else:

@@ -243,14 +243,18 @@ class Schema:
                 hint = suggest(name, (column.name for column in columns))
                 raise InputError(f"There is no feature {name!r} to give a range; {hint}")
             if not (math.isfinite(low) and math.isfinite(high) and low < high):
-                raise InputError(f"The range of {name!r} is {low:g}:{high:g}; give a finite LOW below HIGH.")
+                raise InputError(
+                    f"The range of {name!r} is {low:g}:{high:g}; give a finite LOW below HIGH."
+                )
             column = columns[at]
             bounds = (float(low), float(high))
             if column.kind == "number":
                 if column.range != bounds:
                     columns[at] = Column(column.name, range=bounds)
             elif column.kind == "category" or bounds != (0, 1):
-                raise InputError(f"Column {name!r} is of kind {column.kind!r}; leave its range out.")
+                raise InputError(
+                    f"Column {name!r} is of kind {column.kind!r}; leave its range out."
+                )
         return replace(self, columns=tuple(columns))
 
     def to_dict(self) -> dict[str, Any]:
@@ -316,7 +320,9 @@ def _site_table(rules: SiteRules) -> dict[str, Any]:
         "rename": dict(rules.rename),
         "missing": {name: list(values) for name, values in rules.missing.items()},
         "recode": {name: dict(codes) for name, codes in rules.recode.items()},
-        "units": {name: {"times": times, "plus": plus} for name, (times, plus) in rules.units.items()},
+        "units": {
+            name: {"times": times, "plus": plus} for name, (times, plus) in rules.units.items()
+        },
     }
     return _without_empty(table)
 
@@ -332,7 +338,10 @@ def _site_rules(table: Mapping[str, Any], schema: Schema) -> SiteRules:
         {old: spelt(new) for old, new in table.get("rename", {}).items()},
         {spelt(name): tuple(values) for name, values in table.get("missing", {}).items()},
         {spelt(name): codes for name, codes in table.get("recode", {}).items()},
-        {spelt(name): (unit["times"], unit["plus"]) for name, unit in table.get("units", {}).items()},
+        {
+            spelt(name): (unit["times"], unit["plus"])
+            for name, unit in table.get("units", {}).items()
+        },
     )
 
 

@@ -31,7 +31,9 @@ class SitedTable(NamedTuple):
     rule_sites: Texts
 
 
-def assign_sites(table: RawTable, site: str, schema: Schema, alias: str | None = None) -> SitedTable:
+def assign_sites(
+    table: RawTable, site: str, schema: Schema, alias: str | None = None
+) -> SitedTable:
     """Find each row's site, and apply the schema's rules for it.
 
     Args:

@@ -46,7 +46,9 @@ class Cells:
         """The rows of text columns, one after another."""
         merged = cls.of(np.concatenate([part.texts for part in parts]))
         starts = np.cumsum([0, *(len(part.values) for part in parts)])
-        codes = [merged.codes[part.codes + start] for part, start in zip(parts, starts, strict=False)]
+        codes = [
+            merged.codes[part.codes + start] for part, start in zip(parts, starts, strict=False)
+        ]
         return cls(np.concatenate(codes), merged.values)
 
     @cached_property
@@ -54,7 +56,9 @@ class Cells:
         """The distinct values as text."""
         if self.values.dtype == object:
             return self.values
-        return text_array("" if value != value else cell_text(value) for value in self.values.tolist())
+        return text_array(
+            "" if value != value else cell_text(value) for value in self.values.tolist()
+        )
 
     @property
     def empty(self) -> bool:
@@ -104,7 +108,9 @@ class RawTable:
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, source: str, header: Sequence[str], cells: Sequence[Cells], lines: Ints) -> "RawTable":
+    def of(
+        cls, source: str, header: Sequence[str], cells: Sequence[Cells], lines: Ints
+    ) -> "RawTable":
         """The table of those columns, without empty unnamed ones and exact repeats."""
         names = {}
         columns: dict[str, Cells] = {}
@@ -128,7 +134,9 @@ class RawTable:
             columns[fold(name)] = column
         table = cls(source, names, columns, lines, unnamed=unnamed, doubled=doubled)
         if renamed:
-            table.warnings.append(f"{source} repeats column names; the repeats are called {listed(renamed)}.")
+            table.warnings.append(
+                f"{source} repeats column names; the repeats are called {listed(renamed)}."
+            )
         return table
 
     def __len__(self) -> int:
@@ -164,7 +172,9 @@ def unused_name(stem: str, taken: Collection[str]) -> str:
 def frame_table(frame: "pd.DataFrame", source: str = "The DataFrame") -> RawTable:
     """The table of a DataFrame. A named index counts as a column."""
     if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"Expected a pandas DataFrame or a file's path, not {type(frame).__name__}.")
+        raise InputError(
+            f"Expected a pandas DataFrame or a file's path, not {type(frame).__name__}."
+        )
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     if levels:
         frame = frame.reset_index(levels)

@@ -58,7 +58,9 @@ def coordinate(config: Config, nodes: SuperNodes) -> None:
         checks = folder.checks()
     # What a node wrote is quoted.
     for receipt in receipts:
-        print(f"{'carried out' if checks.model_in_doubt(state) else 'done'}: {receipt.kind} {receipt.ticket}")
+        print(
+            f"{'carried out' if checks.model_in_doubt(state) else 'done'}: {receipt.kind} {receipt.ticket}"
+        )
     for ticket in state.tickets.values():
         print(f"pending: {ticket.kind} {ticket.id} {ticket.reason!r}")
     for shard, why in checks.unchecked.items() if checking else ():
@@ -67,8 +69,12 @@ def coordinate(config: Config, nodes: SuperNodes) -> None:
     for problem in problems:
         print(f"problem: {problem!r}")
     print(f"model_sha256: {state.model_sha256}")
-    if problems or (state.tickets and action != "check"):  # so that `flwr list` does not say completed
-        raise TrainingError('Not all is done; when the nodes are ready, run again with action="resume".')
+    if problems or (
+        state.tickets and action != "check"
+    ):  # so that `flwr list` does not say completed
+        raise TrainingError(
+            'Not all is done; when the nodes are ready, run again with action="resume".'
+        )
 
 
 def _hold_round(
@@ -121,7 +127,9 @@ def _file(folder: CoordinatorFolder, action: Any, shard: Any, ticket: Any) -> No
     if action in _REQUESTS:
         folder.file(action, [Notice.parse(f"{shard}:{ticket}")])
     elif shard or ticket:
-        raise InputError(f'Action {action} takes no shard or ticket; add action="erase", "remove" or "add".')
+        raise InputError(
+            f'Action {action} takes no shard or ticket; add action="erase", "remove" or "add".'
+        )
     elif action == "train":
         folder.file_training()
 

@@ -61,14 +61,18 @@ def check_certificate(text: str) -> None:
     try:
         x509.load_pem_x509_certificate(text.encode("ascii"))
     except ValueError:
-        raise InputError("The certificate is damaged; ask the coordinator for the file again.") from None
+        raise InputError(
+            "The certificate is damaged; ask the coordinator for the file again."
+        ) from None
 
 
 def new_node_key() -> tuple[bytes, str]:
     """A node's private and public key, in the OpenSSH format that Flower reads."""
     key = ec.generate_private_key(ec.SECP384R1())
     public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
-    return key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()), public.decode("ascii")
+    return key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()), public.decode(
+        "ascii"
+    )
 
 
 def registered_form(public_key: str) -> bytes:
@@ -78,7 +82,9 @@ def registered_form(public_key: str) -> bytes:
     except (ValueError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, ec.EllipticCurvePublicKey):
-        raise InputError("A key is damaged or not an ECDSA key; ask the hospital for the file again.")
+        raise InputError(
+            "A key is damaged or not an ECDSA key; ask the hospital for the file again."
+        )
     return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
 
 
@@ -96,7 +102,8 @@ def _unsigned(
         .not_valid_after(now + _VALID_FOR)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()), critical=False
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()),
+            critical=False,
         )
     )
 

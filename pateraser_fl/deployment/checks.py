@@ -51,7 +51,9 @@ class StoreChecks:
                 behind[str(shard)] = list(progress.lacks)
             else:
                 behind.pop(str(shard), None)
-            catch_up(coordinator, shard, progress, reopened=() if progress.lacks else completed[shard])
+            catch_up(
+                coordinator, shard, progress, reopened=() if progress.lacks else completed[shard]
+            )
         if not everyone:
             return replace(self, behind=behind)
         unchecked = {str(shard): failed[shard] for shard in sorted(failed)}
@@ -62,7 +64,9 @@ class StoreChecks:
     def without(self, site: str) -> "StoreChecks":
         """After that hospital's withdrawal."""
         behind = {shard: lacks for shard, lacks in self.behind.items() if _site_of(shard) != site}
-        return replace(self, behind=behind, awaited=[one for one in self.awaited if _site_of(one) != site])
+        return replace(
+            self, behind=behind, awaited=[one for one in self.awaited if _site_of(one) != site]
+        )
 
     def lacks(self) -> dict[str, list[str]]:
         """By hospital, the tickets that its store lacks."""
@@ -86,7 +90,9 @@ class StoreChecks:
                 "or `withdraw` their hospitals."
             )
         elif self.model_in_doubt(state):
-            found.append(f"A store was restored from an older backup, so the model is not current; {resume}.")
+            found.append(
+                f"A store was restored from an older backup, so the model is not current; {resume}."
+            )
         return found
 
 

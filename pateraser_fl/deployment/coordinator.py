@@ -15,7 +15,12 @@ from pateraser_fl.deployment.addresses import LOOPBACK, Address
 from pateraser_fl.deployment.certificates import new_certificates, registered_form
 from pateraser_fl.deployment.checks import StoreChecks
 from pateraser_fl.deployment.folders import CONNECTION, Folder, new_folder, write_private
-from pateraser_fl.deployment.invitation import Invitation, PublicKeys, read_table, require_deployable
+from pateraser_fl.deployment.invitation import (
+    Invitation,
+    PublicKeys,
+    read_table,
+    require_deployable,
+)
 from pateraser_fl.deployment.notice import Notice
 from pateraser_fl.errors import InputError, StorageError, suggest
 from pateraser_fl.federation.coordinator import Coordinator
@@ -51,7 +56,9 @@ class CoordinatorFolder(Folder):
             self.address = Address.parse(table["address"])
             self.superlink = Address.parse(f"{LOOPBACK}:{table['port']}")
             if self.address.port == self.superlink.port and not self.address.is_loopback:
-                raise InputError("The proxy and the SuperLink cannot share a port; give another port to one.")
+                raise InputError(
+                    "The proxy and the SuperLink cannot share a port; give another port to one."
+                )
 
     @classmethod
     def create(
@@ -108,28 +115,42 @@ class CoordinatorFolder(Folder):
             for hospital in hospitals:
                 name = hospital.site
                 if any(
-                    ticket.leaving and ticket.site == name for ticket in coordinator.state.tickets.values()
+                    ticket.leaving and ticket.site == name
+                    for ticket in coordinator.state.tickets.values()
                 ):
                     raise InputError(f"The withdrawal of {name!r} is pending; run `resume` first.")
                 require_first_account(settings, coordinator.state, name)
                 if keys.setdefault(name, list(hospital.keys)) != list(hospital.keys):
-                    raise InputError(f"Hospital {name!r} is admitted with other keys; withdraw it first.")
+                    raise InputError(
+                        f"Hospital {name!r} is admitted with other keys; withdraw it first."
+                    )
                 settings = replace(settings, shards={**settings.shards, name: len(hospital.keys)})
                 # A hospital whose invitation had no scale takes it from its first message.
                 unscaled = replace(
                     settings, schema=Schema.from_dict(without_scale(settings.schema.to_dict()))
                 )
-                if hospital.settings not in (settings.fingerprint(name), unscaled.fingerprint(name)):
+                if hospital.settings not in (
+                    settings.fingerprint(name),
+                    unscaled.fingerprint(name),
+                ):
                     raise InputError(
                         f"Hospital {name!r} has other settings than the coordinator; it must set up again "
                         f"from this {INVITATION}, with the same release. If it did so with an earlier "
                         "release, `pateraser hospital upgrade` writes its public keys' file anew."
                     )
-                others = {registered_form(key) for site in keys.keys() - {name} for key in keys[site]}
+                others = {
+                    registered_form(key) for site in keys.keys() - {name} for key in keys[site]
+                }
                 if others.intersection(map(registered_form, hospital.keys)):
-                    raise InputError(f"Hospital {name!r} has another hospital's key; it needs its own.")
-            stored = self.stores.stored_settings  # which stays as much in need of an upgrade as it was
-            replace(stored, table={**stored.table, "shards": settings.shards}).write(self.stores.database)
+                    raise InputError(
+                        f"Hospital {name!r} has another hospital's key; it needs its own."
+                    )
+            stored = (
+                self.stores.stored_settings
+            )  # which stays as much in need of an upgrade as it was
+            replace(stored, table={**stored.table, "shards": settings.shards}).write(
+                self.stores.database
+            )
             self.stores.records["keys"] = keys
         self.write_invitation()
 
@@ -149,7 +170,9 @@ class CoordinatorFolder(Folder):
         with self._filing() as coordinator:
             state = coordinator.state
             if not self._keys():
-                raise InputError("No hospital is admitted; run `pateraser coordinator admit` first.")
+                raise InputError(
+                    "No hospital is admitted; run `pateraser coordinator admit` first."
+                )
             new = self.admitted().keys() - state.shards
             if new:
                 if state.round:
@@ -161,7 +184,9 @@ class CoordinatorFolder(Folder):
         """Note the hospitals' requests: all of them, or none. One that is done already stays done."""
         with self._filing() as coordinator:
             for notice in notices:
-                done = [one.shards for one in coordinator.state.receipts if one.ticket == notice.ticket]
+                done = [
+                    one.shards for one in coordinator.state.receipts if one.ticket == notice.ticket
+                ]
                 shards = set(notice.shards).difference(*done)
                 if shards:
                     coordinator.file(notice.ticket, kind, shards)
@@ -175,7 +200,9 @@ class CoordinatorFolder(Folder):
         """
         with self._filing() as coordinator:
             coordinator.settings.require("withdraw")
-            filed = [ticket.id for ticket in coordinator.state.tickets.values() if ticket.site == site]
+            filed = [
+                ticket.id for ticket in coordinator.state.tickets.values() if ticket.site == site
+            ]
             trained = bool(coordinator.state.shards_at(site))
             if site not in self._keys() and not filed:
                 raise InputError(f"There is no hospital {site!r}; {suggest(site, self._keys())}")
@@ -190,7 +217,9 @@ class CoordinatorFolder(Folder):
     def dismiss(self, site: str) -> None:
         """Forget a hospital's keys, and what was found out about its store."""
         with self.stores.database.transaction():
-            self.stores.records["keys"] = {name: keys for name, keys in self._keys().items() if name != site}
+            self.stores.records["keys"] = {
+                name: keys for name, keys in self._keys().items() if name != site
+            }
             self.save_checks(self.checks().without(site))
 
     def checks(self) -> StoreChecks:
@@ -236,7 +265,9 @@ class CoordinatorFolder(Folder):
         with self.coordinator() as coordinator:
             pending = coordinator.state.tickets
             if ticket not in pending:
-                raise InputError("No such ticket is pending; `pateraser coordinator status` lists them.")
+                raise InputError(
+                    "No such ticket is pending; `pateraser coordinator status` lists them."
+                )
             if ticket not in self.checks().disowned:
                 raise InputError(
                     f"No node has disowned ticket {ticket}, so it may be a real request; run "

@@ -55,7 +55,9 @@ class DeployedSite(Site):
             with self.store.transaction():
                 self.store.note(lacks=list(dict.fromkeys(_lacks(self.store) + found.lacks)))
         requests = self.store.requests(number)
-        reopened = {one.ticket: (one.kind, one.filed) for one in requests if one.ticket in completed}
+        reopened = {
+            one.ticket: (one.kind, one.filed) for one in requests if one.ticket in completed
+        }
         return Progress(_lacks(self.store), {**found.ahead, **reopened})
 
     def shard(self, number: int) -> Shard:
@@ -89,7 +91,9 @@ class HospitalFolder(Folder):
         """
         name, *others = cohort.positions_by_site()
         if others:
-            raise InputError(f"These rows are from {len(others) + 1} sites; give one hospital's rows.")
+            raise InputError(
+                f"These rows are from {len(others) + 1} sites; give one hospital's rows."
+            )
         check_site(name)
         settings = invitation.settings
         require_deployable(settings)
@@ -158,9 +162,13 @@ class HospitalFolder(Folder):
         open_site = self.federation().open_site
         ids = set(map(str, resolved(patients, open_site)))
         ids |= {id_.removeprefix(f"{self.name}:") for id_ in ids}
-        spellings = [form for id_ in ids for form in (id_, clean_id(id_), *as_floats(clean_id(id_)))]
+        spellings = [
+            form for id_ in ids for form in (id_, clean_id(id_), *as_floats(clean_id(id_)))
+        ]
         keys = set(open_site.settings.keys(spellings, self.name).tolist())
-        tickets = {one.ticket for one in self.store.requests() if keys.intersection(one.keys.tolist())}
+        tickets = {
+            one.ticket for one in self.store.requests() if keys.intersection(one.keys.tolist())
+        }
         return [notice for notice in self.open_requests() if notice.ticket in tickets]
 
     def upgrade(self) -> bool:
@@ -187,7 +195,11 @@ class HospitalFolder(Folder):
         with self.store.transaction():
             settings = self.settings()
             schema = settings.schema
-            if settings.lacks_scale and scale and list(map(len, scale)) == list(map(len, schema.scale)):
+            if (
+                settings.lacks_scale
+                and scale
+                and list(map(len, scale)) == list(map(len, schema.scale))
+            ):
                 schema = schema.with_scale(scale, overwrite=True)
             if replace(settings, schema=schema).fingerprint(self.name) == fingerprint:
                 self.upgrade()

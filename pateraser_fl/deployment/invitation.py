@@ -60,7 +60,9 @@ class PublicKeys:
             check_site(table["site"])
             keys = table["keys"]
             if not keys or len(set(map(registered_form, keys))) < len(keys):
-                raise InputError("Each shard needs a key of its own; ask the hospital for the file again.")
+                raise InputError(
+                    "Each shard needs a key of its own; ask the hospital for the file again."
+                )
             return cls(table["site"], table["settings"], keys)
 
     def text(self) -> str:
@@ -98,7 +100,9 @@ def read_table(
     try:
         found: int = validate(int, table.pop("format", 1), "format")
         if found > FORMAT:
-            raise InputError(f"Format {found} is from a newer release; upgrade PatEraser-FL to read it.")
+            raise InputError(
+                f"Format {found} is from a newer release; upgrade PatEraser-FL to read it."
+            )
         if missing := [key for key in kinds if key not in table]:
             raise InputError(f"Key {missing[0]!r} is missing; this should be {meant}.")
         yield asdict(validate(make_dataclass("Keys", kinds.items()), table))

@@ -65,7 +65,9 @@ class Process:
         try:
             self._child.wait(seconds)
         except subprocess.TimeoutExpired:
-            raise ProcessError(f"{self.name} did not end within {seconds:g} s; see {self.log}.") from None
+            raise ProcessError(
+                f"{self.name} did not end within {seconds:g} s; see {self.log}."
+            ) from None
 
     def require_running(self) -> None:
         """Raise `ProcessError` if it has stopped."""
@@ -78,7 +80,9 @@ class Process:
         while not ready():
             self.require_running()
             if time.monotonic() > deadline:
-                raise ProcessError(f"{self.name} was not ready after {seconds:g} s; see {self.log}.")
+                raise ProcessError(
+                    f"{self.name} was not ready after {seconds:g} s; see {self.log}."
+                )
             time.sleep(POLL_SECONDS)
 
 
@@ -106,7 +110,9 @@ def running(
     try:
         yield process
     finally:
-        stop([process], grace=3)  # the SuperLink has nothing to save, but would wait for open connections
+        stop(
+            [process], grace=3
+        )  # the SuperLink has nothing to save, but would wait for open connections
 
 
 @contextmanager
@@ -128,7 +134,9 @@ def interrupted_by_signals() -> Iterator[None]:
     try:
         yield
     finally:
-        if received:  # it may have come while a process was being started, before anyone knew of that
+        if (
+            received
+        ):  # it may have come while a process was being started, before anyone knew of that
             kill([process for process in descendants([os.getpid()]) if process not in others])
         for number, handler in before.items():
             signal.signal(number, handler)

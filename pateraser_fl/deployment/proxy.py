@@ -62,7 +62,9 @@ def proxy_configuration(public: Address, superlink: Address) -> str:
 
 def find_nginx() -> str | None:
     """The path of nginx, if it is installed."""
-    return shutil.which("nginx", path=os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"]))
+    return shutil.which(
+        "nginx", path=os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
+    )
 
 
 def proxy_command(folder: Path) -> list[str]:

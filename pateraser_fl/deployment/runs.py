@@ -42,7 +42,11 @@ def run_pending(
         flwr_run(folder, "resume" if check else "run", limits)
         register_nodes(folder)  # a method's rounds may have ended a withdrawal
     after = folder.store.load()
-    if before.tickets and after.round == before.round and after.tickets.keys() >= before.tickets.keys():
+    if (
+        before.tickets
+        and after.round == before.round
+        and after.tickets.keys() >= before.tickets.keys()
+    ):
         raise ProcessError(
             f"The run failed, so the request is filed but pending; {folder.log('runs')} says why."
         )
@@ -80,8 +84,18 @@ def all_unchecked(folder: CoordinatorFolder, why: str) -> dict[str, str]:
 
 def flwr_run(folder: CoordinatorFolder, action: str, limits: RoundLimits) -> None:
     """Run the `ServerApp` with that action, and wait for its end."""
-    config = tomli_w.dumps({"action": action, **limits.config()}).replace(" = ", "=").replace("\n", " ")
-    command = ["flwr", "run", str(folder.path / "app"), CONNECTION_NAME, "--stream", "--run-config", config]
+    config = (
+        tomli_w.dumps({"action": action, **limits.config()}).replace(" = ", "=").replace("\n", " ")
+    )
+    command = [
+        "flwr",
+        "run",
+        str(folder.path / "app"),
+        CONNECTION_NAME,
+        "--stream",
+        "--run-config",
+        config,
+    ]
     # It may queue behind another run, and then agree on a scale, check and train. Nobody knows how many
     # rounds a method holds.
     seconds = 4 * (limits.wait + limits.timeout) + START_SECONDS

@@ -42,7 +42,10 @@ def scale_answer(site: Site, estimate: bool) -> Arrays:
     """What a hospital tells `ask_for_scales`. An estimate is rounded, and its weights to a power of two."""
     schema = site.settings.schema
     if schema.scale.is_complete:
-        return schema.scale._asdict() | {"weight": np.ones(len(schema.binary)), "agreed": np.array(True)}
+        return schema.scale._asdict() | {
+            "weight": np.ones(len(schema.binary)),
+            "agreed": np.array(True),
+        }
     if not estimate or not site.settings.lacks_scale:
         return {}
     rows = site.training_rows()

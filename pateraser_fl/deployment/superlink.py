@@ -41,7 +41,13 @@ def running_superlink(folder: CoordinatorFolder, *, proxy: bool = True) -> Itera
     folder.write_invitation()
     _write_configuration(folder)
     command = [
-        *("flower-superlink", "--host", folder.superlink.host, "--port", str(folder.superlink.port)),
+        *(
+            "flower-superlink",
+            "--host",
+            folder.superlink.host,
+            "--port",
+            str(folder.superlink.port),
+        ),
         *("--ssl-ca-certfile", str(folder.authority), "--ssl-certfile", str(folder.certificate)),
         *("--ssl-keyfile", str(folder.key), "--enable-supernode-auth"),
         "--disable-runtime-dependency-installation",
@@ -49,12 +55,16 @@ def running_superlink(folder: CoordinatorFolder, *, proxy: bool = True) -> Itera
     environment = folder.environment() | {FOLDER_VARIABLE: str(folder.path)}
     with ExitStack() as stack:
         started = [
-            stack.enter_context(running("The SuperLink", command, environment, folder.log("superlink")))
+            stack.enter_context(
+                running("The SuperLink", command, environment, folder.log("superlink"))
+            )
         ]
         started[0].wait_until(control_api(folder).answers, START_SECONDS)
         register_nodes(folder)
         if nginx:
-            started.append(stack.enter_context(running("nginx", nginx, environment, folder.log("nginx"))))
+            started.append(
+                stack.enter_context(running("nginx", nginx, environment, folder.log("nginx")))
+            )
             started[1].wait_until(lambda: accepts_connections(folder.address.port), START_SECONDS)
         yield started
 
@@ -86,7 +96,12 @@ def online_nodes(folder: CoordinatorFolder) -> set[str] | None:
 
 def _write_configuration(folder: CoordinatorFolder) -> None:
     """What `flwr` and nginx read. It is written at each start, so the folder may be moved."""
-    project = {"name": "pateraser-fl", "version": "1.0.0", "description": "PatEraser-FL", "license": ""}
+    project = {
+        "name": "pateraser-fl",
+        "version": "1.0.0",
+        "description": "PatEraser-FL",
+        "license": "",
+    }
     app = {"project": project, "tool": {"flwr": {"app": flower_app()}}}
     write_private(folder.path / "app" / "pyproject.toml", tomli_w.dumps(app))
     connection = {"address": str(folder.superlink), "root-certificates": str(folder.authority)}
@@ -96,4 +111,6 @@ def _write_configuration(folder: CoordinatorFolder) -> None:
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
     write_private(folder.path / "flower.env", exports)
     if folder.needs_proxy:
-        write_private(folder.path / NGINX_FILE, proxy_configuration(folder.address, folder.superlink))
+        write_private(
+            folder.path / NGINX_FILE, proxy_configuration(folder.address, folder.superlink)
+        )

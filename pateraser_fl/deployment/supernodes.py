@@ -67,7 +67,9 @@ class Node:
         lines = self.process.new_lines()
         for news in (meaning for line in lines for sign, meaning in _SIGNS.items() if sign in line):
             # The helper of a node that has just been turned away logs failed attempts too, to reach the node.
-            if news != _UNREACHABLE or not self.state.startswith((_REFUSED, _DISTRUSTFUL, _WRONG_CLOCK)):
+            if news != _UNREACHABLE or not self.state.startswith(
+                (_REFUSED, _DISTRUSTFUL, _WRONG_CLOCK)
+            ):
                 self.state = news
         if self.state == _CONNECTED:
             self._pause = _FIRST_PAUSE
@@ -101,7 +103,9 @@ class Node:
             *("--auth-supernode-private-key", str(key_file(folder.path, number))),
             *("--node-config", str(config), "--host", LOOPBACK, "--port", str(free_ports(1)[0])),
         ]
-        return Process(f"Node {self.shard}", command, folder.environment(), folder.log(f"node-{number}"))
+        return Process(
+            f"Node {self.shard}", command, folder.environment(), folder.log(f"node-{number}")
+        )
 
 
 def clock_lead(coordinator: Address, authority: Path) -> float | None:
@@ -122,7 +126,9 @@ def running_supernodes(folder: HospitalFolder) -> Iterator[list[Node]]:
         try:
             stack.enter_context(locked(folder.path, wait=0))
         except StorageError:
-            raise InputError(f"The nodes of {folder.path} are running already; stop them first.") from None
+            raise InputError(
+                f"The nodes of {folder.path} are running already; stop them first."
+            ) from None
         stack.callback(lambda: stop((node.process for node in nodes), _SIGN_OFF_SECONDS))
         for shard in folder.site().shard_ids:
             nodes.append(Node(folder, shard))

@@ -17,7 +17,15 @@ from flwr.clientapp.typing import Mod
 from pateraser_fl.errors import StorageError, place_of
 from pateraser_fl.federation import messages
 from pateraser_fl.federation.flower_method import FlowerMethod
-from pateraser_fl.federation.messages import BadReplyError, Cause, Header, Records, RefusalError, pack, unpack
+from pateraser_fl.federation.messages import (
+    BadReplyError,
+    Cause,
+    Header,
+    Records,
+    RefusalError,
+    pack,
+    unpack,
+)
 from pateraser_fl.federation.search import node as search
 from pateraser_fl.federation.site import Site, lacking
 from pateraser_fl.learning.determinism import one_blas_thread
@@ -33,7 +41,9 @@ NodeOpener: TypeAlias = Callable[[Context], tuple[Site, int]]
 _NO_ROUNDS = "its method has no rounds of its own"
 
 
-def client_app(open_node: NodeOpener, *, tracebacks: bool = False, mods: Sequence[Mod] = ()) -> ClientApp:
+def client_app(
+    open_node: NodeOpener, *, tracebacks: bool = False, mods: Sequence[Mod] = ()
+) -> ClientApp:
     """The app that answers every type of message.
 
     Args:
@@ -115,7 +125,10 @@ def _step(site: Site, header: Header, content: Any) -> Records:
     if not isinstance(method, RoundsMethod):
         raise RefusalError(_NO_ROUNDS)
     asked = content[messages.ASKED]
-    with site.lent(header.shard.number, header.tickets, asked["leaving"]) as shard, one_blas_thread():
+    with (
+        site.lent(header.shard.number, header.tickets, asked["leaving"]) as shard,
+        one_blas_thread(),
+    ):
         # Too few rows never speak. A shard that an erasure made thin speaks only for what it forgets.
         staying = shard.rows.n_patients
         if staying < max(method.min_patients, 1):

@@ -20,7 +20,15 @@ from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.methods.rounds import Change
 from pateraser_fl.scoring import Scores
 from pateraser_fl.settings import Settings
-from pateraser_fl.storage.records import REMOVING, TRAINING, Kind, Progress, Receipt, Ticket, new_ticket
+from pateraser_fl.storage.records import (
+    REMOVING,
+    TRAINING,
+    Kind,
+    Progress,
+    Receipt,
+    Ticket,
+    new_ticket,
+)
 from pateraser_fl.storage.stores import CoordinatorStore
 
 
@@ -96,7 +104,9 @@ class Coordinator:
         named = set(shards)
         if kind not in TRAINING and not named <= self.state.shards:
             unknown = min(named - self.state.shards)
-            raise InputError(f"The federation has no shard {unknown}; check the site and the number.")
+            raise InputError(
+                f"The federation has no shard {unknown}; check the site and the number."
+            )
         self.state.file(ticket, kind, named, filed or self.clock(), **facts)
         self._store.save(self.state)
         return self.state.tickets[ticket]
@@ -107,7 +117,9 @@ class Coordinator:
         Otherwise they stay for the method's rounds, after which `run` has them deleted. A withdrawal that
         is still waiting for those keeps its ticket.
         """
-        waiting = (one.id for one in self.state.tickets.values() if one.leaving and one.site == site)
+        waiting = (
+            one.id for one in self.state.tickets.values() if one.leaving and one.site == site
+        )
         ticket = next(waiting, new_ticket())
         self.file(ticket, "withdraw", (), site=site, leaving=True)
         if gone:
@@ -137,7 +149,9 @@ class Coordinator:
         method = self.settings.method
         traffic = Traffic(link)
         named = state.tickets.keys() if tickets is None else set(tickets)
-        due = [ticket for ticket in state.tickets.values() if ticket.id in named or not ticket.waiting]
+        due = [
+            ticket for ticket in state.tickets.values() if ticket.id in named or not ticket.waiting
+        ]
         completed = {}
         if self._deployed or any(ticket.recovered for ticket in due):
             completed = state.completed()
@@ -160,7 +174,9 @@ class Coordinator:
         if any(map(_reaches_model, due)):
             state.round += 1
             strategy.plan(orders, leave_out=leave_out)
-            outgoing = strategy.configure_train(state.round, ArrayRecord(), ConfigRecord(), link.grid)
+            outgoing = strategy.configure_train(
+                state.round, ArrayRecord(), ConfigRecord(), link.grid
+            )
             strategy.aggregate_train(state.round, traffic.exchange(list(outgoing)))
             if not method.needs_removed_rows:
                 failure = self._publish(strategy, traffic)
@@ -198,7 +214,9 @@ class Coordinator:
         for site in sites:
             by_store.setdefault(self.settings.store_name(site), []).append(site)
         for turn in zip_longest(*by_store.values()):  # a node scores one site a round
-            config = ConfigRecord({"sites": list(filter(None, turn)), "max_queries": max_queries or 0})
+            config = ConfigRecord(
+                {"sites": list(filter(None, turn)), "max_queries": max_queries or 0}
+            )
             outgoing = strategy.configure_evaluate(self.state.round, arrays, config, link.grid)
             strategy.aggregate_evaluate(self.state.round, Traffic(link).exchange(list(outgoing)))
             scores |= strategy.site_scores
@@ -221,7 +239,9 @@ class Coordinator:
         if not new:
             return []
         leaving = self._leaving(due)
-        server = RoundServer(self.settings, self.task, traffic, sorted(state.shards.difference(leaving)))
+        server = RoundServer(
+            self.settings, self.task, traffic, sorted(state.shards.difference(leaving))
+        )
         server.completed = completed
         change = None
         if state.model is not None and all(map(_rows_at_hand, new)):
@@ -249,7 +269,9 @@ class Coordinator:
         return server.models
 
     def _leaving(self, tickets: list[Ticket]) -> tuple[ShardId, ...]:
-        return tuple(shard for one in tickets if one.leaving for shard in self.state.shards_at(one.site))
+        return tuple(
+            shard for one in tickets if one.leaving for shard in self.state.shards_at(one.site)
+        )
 
     def _publish(self, strategy: GradientWeightedStrategy, traffic: Traffic) -> str:
         """Replace the model. Returns why the round must not count, if it must not."""
@@ -263,7 +285,12 @@ class Coordinator:
         if model is not None and self.settings.method.has_rounds:
             try:
                 model = rounds_after_updates(
-                    self.settings, self.task, traffic, state.updates, base=model, previous=state.model
+                    self.settings,
+                    self.task,
+                    traffic,
+                    state.updates,
+                    base=model,
+                    previous=state.model,
                 )
             except BadReplyError as error:
                 return str(error)
@@ -281,7 +308,9 @@ class Coordinator:
         receipts = []
         pending = []
         for ticket in due:
-            waiting = tuple(shard for shard in ticket.waiting if failure or shard not in strategy.accepted)
+            waiting = tuple(
+                shard for shard in ticket.waiting if failure or shard not in strategy.accepted
+            )
             if waiting or failure:
                 reason = _reasons(waiting, strategy.failed) or failure
                 state.tickets[ticket.id] = replace(ticket, waiting=waiting, reason=reason)
@@ -313,7 +342,9 @@ def _reasons(waiting: Iterable[ShardId], failed: Mapping[ShardId, str]) -> str:
     return "; ".join(reasons[:3]) + more
 
 
-def _orders(due: list[Ticket], completed: Mapping[ShardId, tuple[str, ...]]) -> dict[ShardId, Order]:
+def _orders(
+    due: list[Ticket], completed: Mapping[ShardId, tuple[str, ...]]
+) -> dict[ShardId, Order]:
     by_shard: dict[ShardId, list[Ticket]] = {}
     for ticket in due:
         for shard in ticket.waiting:

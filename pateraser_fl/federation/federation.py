@@ -97,7 +97,9 @@ class Federation:
         settings.require_memory()
         stores.save_settings(settings)
         if settings.method.fits_at_set_up and rows:
-            training = Rows.join([part.take(~settings.held_out(part.keys)) for part in rows.values()])
+            training = Rows.join(
+                [part.take(~settings.held_out(part.keys)) for part in rows.values()]
+            )
             with one_blas_thread():
                 state.shared = settings.method.prepare(training, task)
             stores.coordinator.save(state)
@@ -227,10 +229,14 @@ class Federation:
     def standing(self, patient: PatientRef) -> Standing:
         """Whether a patient is stored, pending, erased or unknown."""
         known = standing(patient, self.open_site)
-        if known.state == "erased":  # a site that has deleted the rows cannot tell which ticket was theirs
+        if (
+            known.state == "erased"
+        ):  # a site that has deleted the rows cannot tell which ticket was theirs
             for ticket in self.pending:
                 for site, number in ticket.waiting if ticket.kind in ("erase", "recover") else ():
-                    if site in known.stores and self.stores.open_site(site).is_closed(number, ticket.id):
+                    if site in known.stores and self.stores.open_site(site).is_closed(
+                        number, ticket.id
+                    ):
                         return known._replace(state="pending")
         return known
 
@@ -267,13 +273,17 @@ class Federation:
         """Remember that patients without stored rows asked to be erased, so that later rows are skipped."""
         settings = self.settings
         references = resolved(patients, self.open_site)
-        present = [name for name in settings.shards if settings.store_name(name) in self.stores.sites]
+        present = [
+            name for name in settings.shards if settings.store_name(name) in self.stores.sites
+        ]
         placed = at_sites(references, settings, present)
         for given, patient in zip(references, placed, strict=True):
             known = standing(patient, self.open_site)
             if known.state == "stored":
                 spelled = "" if known.exact else f" under the id {known.stored_as!r}"
-                raise InputError(f"Patient {str(given)!r} has rows{spelled}; erase them the usual way.")
+                raise InputError(
+                    f"Patient {str(given)!r} has rows{spelled}; erase them the usual way."
+                )
         by_site = defaultdict(list)
         for site, id_ in placed:
             by_site[site].append(id_)
@@ -299,14 +309,17 @@ class Federation:
         """
         self.settings.require("erase")
         if bool(patients) == (ticket is not None):
-            raise InputError("Name either the patients or the ticket of the addition whose rows should go.")
+            raise InputError(
+                "Name either the patients or the ticket of the addition whose rows should go."
+            )
         places = self.locate(*patients) if patients else {}
         changes = {}
         removed = 0
         for site in map(self.open_site, places or self.stores.sites):
             if ticket is None:
                 chosen = {
-                    slot: site.store.rows(slot).belongs_to(keys) for slot, keys in places[site.name].items()
+                    slot: site.store.rows(slot).belongs_to(keys)
+                    for slot, keys in places[site.name].items()
                 }
             else:
                 chosen = {slot: site.store.delivered(slot, ticket) for slot in site.slots}
@@ -323,7 +336,10 @@ class Federation:
         """As `take_in`, with its options, but only for sites that are in the federation."""
         self.settings.require("add")
         for name in cohort.positions_by_site():
-            if name not in self.settings.shards or self.settings.store_name(name) not in self.stores.sites:
+            if (
+                name not in self.settings.shards
+                or self.settings.store_name(name) not in self.stores.sites
+            ):
                 raise InputError(
                     f"There is no site {name!r} (add it as a site first); {suggest(name, self.sites)}"
                 )
@@ -334,7 +350,9 @@ class Federation:
         self.settings.require("join")
         known = cohort.positions_by_site().keys() & self.sites
         if known:
-            raise InputError(f"Site {min(known)!r} is already in the federation; add its rows instead.")
+            raise InputError(
+                f"Site {min(known)!r} is already in the federation; add its rows instead."
+            )
         return self.take_in(cohort, **options)
 
     def take_in(
@@ -367,7 +385,9 @@ class Federation:
             settings.require("add")
         for ticket in self.pending:
             if ticket.leaving and ticket.site in named:
-                raise InputError(f"The withdrawal of {ticket.site!r} is pending; run `resume` first.")
+                raise InputError(
+                    f"The withdrawal of {ticket.site!r} is pending; run `resume` first."
+                )
         open_site = replace(self.open_site, settings=settings)
         intake = Intake(cohort, open_site, replace_known, readmit, respelled)
         privacy.require_few_sites(settings, intake.rows, map(open_site, self.stores.sites), state)
@@ -386,7 +406,8 @@ class Federation:
         readmitted = intake.addition.readmitted
         notes = (f"Erased patients who were readmitted: {readmitted:,}.",) if readmitted else ()
         new = {
-            name: self.stores.create_site(name, self.settings) for name in intake.rows.keys() - intake.changes
+            name: self.stores.create_site(name, self.settings)
+            for name in intake.rows.keys() - intake.changes
         }
         for name, store in new.items():
             site = Site(name, store, self.settings, self.coordinator.task)
@@ -443,7 +464,9 @@ class Federation:
             max_queries: the most held-out rows that a site scores.
         """
         chosen = self.sites if sites is None else sites
-        return self.coordinator.evaluate(self.link, model or self.require_model(), chosen, max_queries)
+        return self.coordinator.evaluate(
+            self.link, model or self.require_model(), chosen, max_queries
+        )
 
     def replay_updates(self) -> UpdateTable:
         """Every shard trained again from its stored rows, without messages and without changing anything."""
@@ -492,7 +515,11 @@ class Federation:
         """Called when the user has named patients of that site who must stay out."""
 
     def _shards_of_sites(self, names: Collection[str]) -> list[ShardId]:
-        return [ShardId(name, number) for name in names for number in range(self.settings.n_shards(name))]
+        return [
+            ShardId(name, number)
+            for name in names
+            for number in range(self.settings.n_shards(name))
+        ]
 
     def _join(self, rows_of: Callable[[Site], Rows]) -> Rows:
         parts = [rows_of(self.open_site(name)) for name in self.stores.site_names()]

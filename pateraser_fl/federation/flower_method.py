@@ -91,7 +91,9 @@ class FlowerMethod(Exact, RoundsMethod):
             try:
                 return self.finish(arrays, server.base)
             except BadReplyError as error:
-                raise BadReplyError(f"The result of the method's rounds is malformed: {error}") from None
+                raise BadReplyError(
+                    f"The result of the method's rounds is malformed: {error}"
+                ) from None
 
     def answer(self, step: str, arrays: Arrays, shard: Shard, task: Task) -> Arrays | None:
         """Nothing: the strategy's messages go to `client_app`."""
@@ -112,12 +114,16 @@ class _ShardGrid:
     def get_node_ids(self) -> list[int]:
         return list(self._shards)
 
-    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> list[Message]:
         """All the replies, in the order of their shards so that their sum has the same bits each time."""
         outgoing = list(messages)
         for message in outgoing:
             if message.metadata.dst_node_id not in self._shards:
-                raise BadReplyError("The method's strategy addressed a node that its grid does not list")
+                raise BadReplyError(
+                    "The method's strategy addressed a node that its grid does not list"
+                )
             message.content[_SCALING] = self._scaling
         replies = self._traffic.exchange(outgoing)
         for reply in replies:
@@ -128,7 +134,9 @@ class _ShardGrid:
         answered = Counter(reply.metadata.src_node_id for reply in replies)
         missing = asked - answered
         if missing:
-            raise BadReplyError(f"{self._shards[min(missing)]} did not reply in time in the method's rounds")
+            raise BadReplyError(
+                f"{self._shards[min(missing)]} did not reply in time in the method's rounds"
+            )
         if answered != asked:
             raise BadReplyError("More replies than messages came in the method's rounds")
         return sorted(replies, key=lambda reply: self._shards[reply.metadata.src_node_id])

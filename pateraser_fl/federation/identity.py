@@ -11,7 +11,13 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Keys
-from pateraser_fl.data.ids import as_floats, clean_id, likely_spellings, lookalike_warnings, loose_id
+from pateraser_fl.data.ids import (
+    as_floats,
+    clean_id,
+    likely_spellings,
+    lookalike_warnings,
+    loose_id,
+)
 from pateraser_fl.data.spelling import shown
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.site import LOOSE, SiteOpener, erasure_keys
@@ -81,7 +87,9 @@ class ErasedIds:
         return np.array(owners, object), self.open_site.settings.keys(spellings, self.origin)
 
     def _listed(self, keys: Keys) -> Bools:
-        return np.any([store.erased(keys) for store in self.open_site.erased_lists(self.origin)], axis=0)
+        return np.any(
+            [store.erased(keys) for store in self.open_site.erased_lists(self.origin)], axis=0
+        )
 
 
 class Screening:
@@ -116,7 +124,9 @@ class Screening:
             stored.update(site.row_ids(origin))
         by_clean_id = {clean_id(id_): id_ for id_ in stored}
         unmatched = self._incoming.keys() - stored.keys()
-        self.renamed = {id_: by_clean_id[clean_id(id_)] for id_ in unmatched if clean_id(id_) in by_clean_id}
+        self.renamed = {
+            id_: by_clean_id[clean_id(id_)] for id_ in unmatched if clean_id(id_) in by_clean_id
+        }
         strangers = unmatched - self.renamed.keys() - self.erased
         like_erased = self.lists.among(strangers, loosely=True)
         if self.respelled != "different":
@@ -165,7 +175,9 @@ class Screening:
     def _check_twins(self, stored: Counter[str]) -> None:
         """With 007 erased and 7 stored, an export that lost its zeros would bring 007's rows in as 7's."""
         explained = set(map(loose_id, self.erased))
-        known = [id_ for id_ in self._incoming.keys() & stored.keys() if loose_id(id_) not in explained]
+        known = [
+            id_ for id_ in self._incoming.keys() & stored.keys() if loose_id(id_) not in explained
+        ]
         twins = self.lists.among(known, loosely=True)
         for id_ in sorted(twins):
             if self._incoming[id_] > stored[id_]:
@@ -185,7 +197,9 @@ class Screening:
         open_site = self.lists.open_site
         settings = open_site.settings
         origin = self.lists.origin
-        present = {name for name in settings.shards if settings.store_name(name) in open_site.stores.sites}
+        present = {
+            name for name in settings.shards if settings.store_name(name) in open_site.stores.sites
+        }
         for other in sorted(settings.shards.keys() - {origin}):
             if other in present and not open_site(settings.store_name(other)).store.has_erased():
                 continue

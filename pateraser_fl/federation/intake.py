@@ -71,9 +71,15 @@ class Intake:
         respelled: Respelled,
     ) -> None:
         if respelled not in get_args(Respelled):
-            raise InputError(f"respelled must be one of {', '.join(get_args(Respelled))}, got {respelled!r}.")
+            raise InputError(
+                f"respelled must be one of {', '.join(get_args(Respelled))}, got {respelled!r}."
+            )
         settings = open_site.settings
-        groups = {ANYWHERE: np.arange(len(cohort))} if settings.shared_ids else cohort.positions_by_site()
+        groups = (
+            {ANYWHERE: np.arange(len(cohort))}
+            if settings.shared_ids
+            else cohort.positions_by_site()
+        )
         named = _named_patients(readmit, cohort, open_site)
         cohort = replace(cohort, ids=cohort.ids.copy())
         skipped = np.zeros(len(cohort), bool)
@@ -119,7 +125,9 @@ class Intake:
             added=sum(map(len, self.rows.values())),
             skipped=int(skipped.sum()),
             readmitted=len(set(returning.tolist())),
-            warnings=tuple(warning for screening, _ in self._screenings for warning in screening.warnings),
+            warnings=tuple(
+                warning for screening, _ in self._screenings for warning in screening.warnings
+            ),
             **counts,  # type: ignore[arg-type]
         )
 
@@ -167,7 +175,9 @@ def require_within_scale(cohort: Cohort, settings: Settings) -> None:
     far = ~schema.binary & (own.observed >= FEWEST_VALUES) & (narrow | (clipped > own.observed / 2))
     if far.any():
         first, *others = np.flatnonzero(far)
-        also = f" (also far: {listed([schema.feature_names[at] for at in others])})" if others else ""
+        also = (
+            f" (also far: {listed([schema.feature_names[at] for at in others])})" if others else ""
+        )
         raise InputError(
             f"These rows lie far outside the federation's scale: {schema.feature_names[first]} is about "
             f"{own.centre[first]:.3g} ± {own.spread[first]:.3g} here, and {scale.centre[first]:.3g} ± "
@@ -187,7 +197,9 @@ def _named_patients(
     named = set()
     for reference in [readmit] if isinstance(readmit, str | Patient) else readmit:
         having = (
-            sorted(set(cohort.sites[cohort.ids == clean_id(reference)])) if isinstance(reference, str) else []
+            sorted(set(cohort.sites[cohort.ids == clean_id(reference)]))
+            if isinstance(reference, str)
+            else []
         )
         if len(having) == 1:
             reference = Patient(having[0], str(reference))

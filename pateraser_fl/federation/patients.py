@@ -74,7 +74,9 @@ def locate(
     return places
 
 
-def find(patients: Sequence[PatientRef], open_site: SiteOpener) -> tuple[Places, dict[PatientRef, Patient]]:
+def find(
+    patients: Sequence[PatientRef], open_site: SiteOpener
+) -> tuple[Places, dict[PatientRef, Patient]]:
     """The places of those who are stored, and the patient for whom each of their references stands.
 
     The first search is the quick one: `SITE:ID` reads only that site's store.
@@ -85,7 +87,9 @@ def find(patients: Sequence[PatientRef], open_site: SiteOpener) -> tuple[Places,
         missing = [patient for patient in patients if patient not in found]
         for origin, spellings in _searches(missing, open_site, thorough).items():
             keys = open_site.settings.keys([id_ for id_, _ in spellings], origin)
-            candidates: dict[int, dict[int, Ints]] = {}  # sites with as many shards look in the same slots
+            candidates: dict[
+                int, dict[int, Ints]
+            ] = {}  # sites with as many shards look in the same slots
             for site in open_site.holding(origin):
                 if site.n_shards not in candidates:
                     candidates[site.n_shards] = site.candidates(keys)
@@ -122,7 +126,9 @@ def standing(patient: PatientRef, open_site: SiteOpener) -> Standing:
                 pending = erased.pending(ids, loosely=not exact)
                 matches.append(Standing("pending" if pending else "erased", exact, "", stores))
             elif not exact:
-                matches += [Standing("stored", False, id_, stores) for id_ in _like(ids, origin, open_site)]
+                matches += [
+                    Standing("stored", False, id_, stores) for id_ in _like(ids, origin, open_site)
+                ]
         if matches:
             return min(matches, key=lambda match: match.state != "pending")
     return Standing("unknown")
@@ -145,7 +151,9 @@ def resolved(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[Pati
     for patient in patients:
         if isinstance(patient, ListedId):
             known = standing(patient.as_written, open_site)
-            meant.append(patient.as_written if known.exact and known.state != "unknown" else str(patient))
+            meant.append(
+                patient.as_written if known.exact and known.state != "unknown" else str(patient)
+            )
         elif isinstance(patient, str | Patient):
             meant.append(patient)
         else:
@@ -204,7 +212,9 @@ def _searches(
         for site, id_ in readings:
             clean = clean_id(id_)
             spellings = {id_, clean, *as_floats(clean)} if floats else {id_, clean}
-            wanted[ANYWHERE if settings.shared_ids else site] += [(one, patient) for one in spellings]
+            wanted[ANYWHERE if settings.shared_ids else site] += [
+                (one, patient) for one in spellings
+            ]
     if settings.shared_ids or ANYWHERE not in wanted:
         return wanted
     return {site: wanted[ANYWHERE] + wanted[site] for site in settings.shards}

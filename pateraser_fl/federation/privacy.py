@@ -79,7 +79,9 @@ def require_few_sites(
     accounts += len(withdrawn)
     over = grows & (accounts > method.sites_per_patient)
     if over.any():
-        counted = f" (the withdrawn {listed(withdrawn)} may have held any of them)" if withdrawn else ""
+        counted = (
+            f" (the withdrawn {listed(withdrawn)} may have held any of them)" if withdrawn else ""
+        )
         raise InputError(
             f"Method private pays for sites_per_patient={method.sites_per_patient}, and {over.sum():,} of "
             f"these patients would have had rows at more sites{counted}; leave them out, or set up with "
@@ -147,6 +149,8 @@ def _has_held(site: Site, keys: Keys) -> Bools:
             continue
         memory = site.store.memory(slot)
         counts_versions = "salt" in memory
-        gone = ended_versions(memory, keys[at]) > 0 if counts_versions else site.store.erased(keys[at])
+        gone = (
+            ended_versions(memory, keys[at]) > 0 if counts_versions else site.store.erased(keys[at])
+        )
         held[at] = gone | site.store.rows(slot).holds(keys[at])
     return held

@@ -31,7 +31,9 @@ if TYPE_CHECKING:
 
 
 def _needs_rows(*_: Any, **__: Any) -> NoReturn:
-    raise UnsupportedError("That needs the rows, which stay in their Ray actors; use Federation.create.")
+    raise UnsupportedError(
+        "That needs the rows, which stay in their Ray actors; use Federation.create."
+    )
 
 
 class RayFederation(Federation):
@@ -140,11 +142,15 @@ class RayFederation(Federation):
             changes[name] = SiteChange(erasing=slots, erased=np.concatenate(list(slots.values())))
         ticket = self._file("erase", changes)
         for name, change in changes.items():
-            with suppress(StorageError):  # a lost actor's successor gets the request from the store here
+            with suppress(
+                StorageError
+            ):  # a lost actor's successor gets the request from the store here
                 self.actors.at(name, Site.file, ticket, change)
         return ticket
 
-    def run_pending(self, tickets: Collection[str] | None = None, *, leave_out: bool = False) -> Round:
+    def run_pending(
+        self, tickets: Collection[str] | None = None, *, leave_out: bool = False
+    ) -> Round:
         """One round. A request that is done is closed in the stores here too."""
         outcome = super().run_pending(tickets, leave_out=leave_out)
         for receipt in outcome.receipts:
@@ -218,7 +224,9 @@ def _site_files(paths: list[Path], settings: Settings, options: ReadOptions) -> 
     if not paths or len({path.resolve() for path in paths}) < len(paths):
         raise InputError("Name each site's file once.")
     if method.needs_all_rows:
-        raise NeedsOneTableError(f"method {method_name(method)} learns from all sites' rows at once")
+        raise NeedsOneTableError(
+            f"method {method_name(method)} learns from all sites' rows at once"
+        )
     if schema.id_column is None and (schema.site_column or settings.shared_ids):
         raise NeedsOneTableError("without an id column, rows are numbered through all the files")
     options = replace(options, shared_ids=settings.shared_ids)

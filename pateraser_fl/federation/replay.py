@@ -29,7 +29,9 @@ def replay(open_site: SiteOpener, shards: list[ShardId]) -> Model | None:
         updates = replay_updates(open_site, shards)
         model = aggregate(settings.method, updates, task)
         if settings.method.has_rounds:
-            return rounds_after_updates(settings, task, _to_copies(open_site, shards), updates, model, None)
+            return rounds_after_updates(
+                settings, task, _to_copies(open_site, shards), updates, model, None
+            )
     except (TrainingError, BadReplyError):
         return None
     return model
@@ -44,7 +46,9 @@ def _to_copies(open_site: SiteOpener, shards: list[ShardId]) -> Traffic:
         store = copies.sites[name] = SiteStore(site.task.n_columns)
         for number in range(site.n_shards):
             shard = site.shard(number)
-            memory = shard.memory  # rounds that follow the updates may need what `local_update` left
+            memory = (
+                shard.memory
+            )  # rounds that follow the updates may need what `local_update` left
             if method.needs_removed_rows:
                 memory = {key: memory[key] for key in method.given if key in memory}
             store.put_rows(number, shard.rows)

@@ -196,7 +196,9 @@ class Site:
             requests = {request.ticket: request.keys for request in store.requests(number)}
             for ticket in tickets:
                 if ticket not in requests and not store.is_closed(number, ticket):
-                    raise RefusalError(f"ticket {ticket} was not filed for this shard", Cause.NOT_FILED)
+                    raise RefusalError(
+                        f"ticket {ticket} was not filed for this shard", Cause.NOT_FILED
+                    )
             undone = requests.keys() & completed
             due = undone | (requests.keys() & tickets)
             shard = self.shard(number)
@@ -257,7 +259,11 @@ class Site:
     def replay(self, number: int) -> Update | None:
         """Train a shard from its stored rows and the memory that the method takes as given; save nothing."""
         shard = self.shard(number)
-        given = {name: array for name, array in shard.memory.items() if name in self.settings.method.given}
+        given = {
+            name: array
+            for name, array in shard.memory.items()
+            if name in self.settings.method.given
+        }
         return self._local_update(replace(shard, memory=given, occasion="replay"))
 
     def shard(self, number: int) -> Shard:
@@ -338,7 +344,9 @@ def erasure_keys(settings: Settings, ids: Collection[str], origin: str) -> Keys:
 def lacking(tickets: Sequence[str]) -> str:
     """What is wrong with a store that lacks those tickets."""
     more = f" and {len(tickets) - 10:,} more" if len(tickets) > 10 else ""
-    return f"was restored from an older backup: it lacks the tickets {', '.join(tickets[:10])}{more}"
+    return (
+        f"was restored from an older backup: it lacks the tickets {', '.join(tickets[:10])}{more}"
+    )
 
 
 def _named_by(

@@ -119,7 +119,9 @@ class StoredFederation(Federation):
             stores = federation.stores
             require_sites([damaged_site], stores.site_names())
             if federation._can_answer(damaged_site):
-                raise InputError(f"The store of site {damaged_site!r} is sound; withdraw it the usual way.")
+                raise InputError(
+                    f"The store of site {damaged_site!r} is sound; withdraw it the usual way."
+                )
             stores.database.rebuild_without(stores.sites[damaged_site].records.prefix)
             with federation.transaction():
                 stores.destroy_site(damaged_site)
@@ -184,7 +186,9 @@ class StoredFederation(Federation):
         """
         with self.transaction():
             notes: tuple[str, ...] = ()
-            if self.needs_upgrade and not options.get("dry_run"):  # new sites are saved with the settings
+            if self.needs_upgrade and not options.get(
+                "dry_run"
+            ):  # new sites are saved with the settings
                 notes = (self.stores.stored_settings.upgrade_note(),)
                 self._upgrade_with(())
             lost = self.stores.facts["lost_erasures"]
@@ -259,7 +263,9 @@ class StoredFederation(Federation):
         """Take up what the database holds. If that fails, close: what is in memory may be unsaved."""
         try:
             self.stores = DiskStores(self.stores.database)
-            self.coordinator = Coordinator(settings, self.stores.coordinator, self.coordinator.clock)
+            self.coordinator = Coordinator(
+                settings, self.stores.coordinator, self.coordinator.clock
+            )
             self._link = None
         except BaseException:
             self.close()
@@ -279,7 +285,9 @@ class StoredFederation(Federation):
                 )
         outcome = self.run_pending({*asked, training.id}, leave_out=leave_out)
         # A caller who filed one request expects one receipt. The ledger has the training's as well.
-        receipts = tuple(one for one in outcome.receipts if one.ticket != training.id or one.ticket in asked)
+        receipts = tuple(
+            one for one in outcome.receipts if one.ticket != training.id or one.ticket in asked
+        )
         return replace(outcome, receipts=receipts or outcome.receipts)
 
     def _completed(self, settings: Settings) -> Settings:
@@ -295,7 +303,9 @@ class StoredFederation(Federation):
         if settings.lacks_scale:
             settings = replace(settings, schema=settings.schema.with_scale(cohort.observed_scale()))
         settings = settings.with_sites(cohort)
-        levels = dict.fromkeys(settings.shards.keys() & self.stores.sites, 1.0) | dict(settings.mask_levels)
+        levels = dict.fromkeys(settings.shards.keys() & self.stores.sites, 1.0) | dict(
+            settings.mask_levels
+        )
         return replace(settings, mask_levels=dict(sorted(levels.items())))
 
     def _problem(self, site: str) -> str:

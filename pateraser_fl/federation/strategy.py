@@ -175,7 +175,9 @@ class GradientWeightedStrategy(Strategy):
             outgoing += self._address(shard, server_round, Order(), messages.SCORE, **records)
         return outgoing
 
-    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
         """Keep each site's scores in `site_scores`."""
         answers = read_replies(self._sent, replies, _read_scores, self.failed)
         self.site_scores = {self._scored[shard]: answers[shard] for shard in answers}

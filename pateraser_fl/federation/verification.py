@@ -51,7 +51,9 @@ def verify(federation: Federation, stores: DiskStores, tolerance: float) -> Veri
     comparison = _Comparison(tolerance)
     retrained = 0
     doubts: list[str] = []
-    problems = [f"Ticket {one.id} ({one.kind}) is pending; resume it." for one in federation.pending]
+    problems = [
+        f"Ticket {one.id} ({one.kind}) is pending; resume it." for one in federation.pending
+    ]
     waiting = {shard for ticket in federation.pending for shard in ticket.waiting}
     for name, store in stores.sites.items():
         site = federation.open_site(name)
@@ -64,8 +66,12 @@ def verify(federation: Federation, stores: DiskStores, tolerance: float) -> Veri
                 retrained += 1
                 if shard not in state.updates:
                     problems.append(f"Shard {shard} has no update.")
-                elif how := comparison(state.updates[shard], site.replay(shard.number), shard in foreign):
-                    problems.append(f"The update of shard {shard} is not what its rows give: {how}.")
+                elif how := comparison(
+                    state.updates[shard], site.replay(shard.number), shard in foreign
+                ):
+                    problems.append(
+                        f"The update of shard {shard} is not what its rows give: {how}."
+                    )
         except StorageError as error:
             problems.append(unusable(name, error))
     if not problems:
@@ -118,7 +124,11 @@ class _Comparison:
         if foreign and gap <= self.tolerance:
             self.largest_allowed = max(self.largest_allowed, gap)
             return ""
-        rule = f"{self.tolerance:g} is allowed across machines" if foreign else "this machine made both"
+        rule = (
+            f"{self.tolerance:g} is allowed across machines"
+            if foreign
+            else "this machine made both"
+        )
         return f"they differ by {gap:.2g}, and {rule}"
 
 
@@ -126,7 +136,9 @@ def _like_erased(site: Site, open_site: SiteOpener) -> Iterator[str]:
     """Where ids were not screened, an erased patient may have come back under another spelling."""
     rows = site.training_rows()
     for origin in set(rows.sites) if site.store.has_erased() else ():
-        alike = ErasedIds(open_site, origin).among(set(rows.ids[rows.sites == origin]), loosely=True)
+        alike = ErasedIds(open_site, origin).among(
+            set(rows.ids[rows.sites == origin]), loosely=True
+        )
         if alike:
             yield (
                 f"Stored ids at {origin} that differ from an erased patient's only in case or in how a "

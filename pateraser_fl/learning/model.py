@@ -81,7 +81,9 @@ class Model:
         if self.encoder is None:
             return self.standardise(features)
         sees_missing = self.encoder.sees_missing
-        points = standardise(features, self.centre, self.spread, self.clip, keep_missing=sees_missing)
+        points = standardise(
+            features, self.centre, self.spread, self.clip, keep_missing=sees_missing
+        )
         return self.encoder.transform(points)
 
     def transform(self, features: Floats) -> Floats:
@@ -96,7 +98,9 @@ class Model:
     def mahalanobis(self) -> Floats:
         """W = MMᵀ, in standardised coordinates. Only a linear model has one."""
         if not self.is_linear:
-            raise UnsupportedError("A model with an encoder has no Mahalanobis matrix; use its transform.")
+            raise UnsupportedError(
+                "A model with an encoder has no Mahalanobis matrix; use its transform."
+            )
         return self.matrix @ self.matrix.T
 
     def distance_to(self, other: "Model") -> float:
@@ -136,12 +140,19 @@ class Model:
 
     def to_arrays(self) -> Arrays:
         """The model as float64 arrays by name: its form in a digest, a file, a store and a message."""
-        named = {"matrix": self.matrix, "centre": self.centre, "spread": self.spread, "clip": self.clip}
+        named = {
+            "matrix": self.matrix,
+            "centre": self.centre,
+            "spread": self.spread,
+            "clip": self.clip,
+        }
         if self.encoder is not None:
             named[_KIND + self.encoder.kind] = np.empty(0)
             for name, array in sorted(self.encoder.to_arrays().items()):
                 named[_ENCODED + name] = array
-        return {name: np.asarray(value, dtype=np.float64, order="C") for name, value in named.items()}
+        return {
+            name: np.asarray(value, dtype=np.float64, order="C") for name, value in named.items()
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, notes: tuple[str, ...] = ()) -> Self:
@@ -186,7 +197,9 @@ def declared(model: Model) -> Model:
         rebuilt = Model.from_arrays(deepcopy(model.to_arrays()), model.notes)
         points = rebuilt.transform(probe)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"Encoder {name} does not run from its arrays ({error}); {advice}") from None
+        raise InputError(
+            f"Encoder {name} does not run from its arrays ({error}); {advice}"
+        ) from None
     # The tolerance is for an encoder that was built from single-precision arrays.
     if not np.allclose(points, model.transform(probe), rtol=1e-5, atol=1e-6, equal_nan=True):
         raise InputError(f"Encoder {name} depends on state outside its arrays; {advice}")
@@ -198,4 +211,8 @@ def _unit_trace(matrix: Floats) -> Floats:
 
 
 def _under(prefix: str, arrays: Arrays) -> Arrays:
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+    return {
+        name.removeprefix(prefix): array
+        for name, array in arrays.items()
+        if name.startswith(prefix)
+    }

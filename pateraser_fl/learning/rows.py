@@ -60,7 +60,9 @@ class Rows:
     def empty(cls, n_columns: int) -> Self:
         """No rows, with that many columns."""
         text = np.empty(0, object)
-        return cls(np.empty((0, n_columns)), np.empty(0, np.int64), text, text, np.empty(0, np.uint64))
+        return cls(
+            np.empty((0, n_columns)), np.empty(0, np.int64), text, text, np.empty(0, np.uint64)
+        )
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -166,5 +168,7 @@ def _side_by_side(texts: Texts) -> Texts:
 def grouped(numbers: Ints, n_groups: int) -> list[Ints]:
     """For each number below `n_groups`, the positions that hold it, ascending."""
     ends = np.cumsum(np.bincount(numbers, minlength=n_groups))
-    narrow = numbers.astype(np.min_scalar_type(n_groups))  # NumPy sorts 16 bits or fewer in linear time
+    narrow = numbers.astype(
+        np.min_scalar_type(n_groups)
+    )  # NumPy sorts 16 bits or fewer in linear time
     return np.split(np.argsort(narrow, kind="stable"), ends[:-1])

@@ -59,7 +59,9 @@ def site_summary(features: Floats, binary: Bools) -> Summary:
         margin = _STRAY_DISTANCE * (high - low)
         bounds[:, ~binary] = low - margin, high + margin
     is_stray = (features < bounds[0]) | (features > bounds[1])
-    return local_scaling(np.where(is_stray, np.nan, features) if is_stray.any() else features, binary)
+    return local_scaling(
+        np.where(is_stray, np.nan, features) if is_stray.any() else features, binary
+    )
 
 
 def coarse_scale(

@@ -9,7 +9,16 @@ import numpy as np
 
 from pateraser_fl.arrays import Arrays, Floats
 
-USUAL_NAMES = ("metric", "scatter", "ridge", "votes", "class_counts", "observed", "centre", "spread")
+USUAL_NAMES = (
+    "metric",
+    "scatter",
+    "ridge",
+    "votes",
+    "class_counts",
+    "observed",
+    "centre",
+    "spread",
+)
 """The arrays of the paper's update. As attributes, they are None where they are not sent."""
 
 

@@ -38,7 +38,9 @@ class Curves(Exact):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_setting(self, "contrast", self.contrast == "evidence", "evidence under method curves")
+        require_setting(
+            self, "contrast", self.contrast == "evidence", "evidence under method curves"
+        )
 
     def basis(self, codes: Codes, task: Task) -> Floats:
         return WaveBasis(~task.binary).features(grid_points(codes, missing=np.nan))
@@ -49,7 +51,9 @@ class Curves(Exact):
     def bounds(self, task: Task) -> Bounds:
         return Bounds.of(task, WaveBasis(~task.binary).wave_variance)
 
-    def shaped(self, discriminant: Discriminant, curvature: Floats, pooled: Pooled, task: Task) -> Model:
+    def shaped(
+        self, discriminant: Discriminant, curvature: Floats, pooled: Pooled, task: Task
+    ) -> Model:
         numbers = ~task.binary
         is_evident = pooled.mean > _EVIDENT * pooled.mean_noise
         slopes = WaveBasis(numbers).hinge_slopes(discriminant.slopes, is_evident)

@@ -41,7 +41,9 @@ _EVENTS: dict[Event, str] = {
 }
 
 
-def load_method(name: str | Method | type[Method], options: Mapping[str, Any] | None = None) -> Method:
+def load_method(
+    name: str | Method | type[Method], options: Mapping[str, Any] | None = None
+) -> Method:
     """A method with those settings.
 
     Args:
@@ -56,7 +58,9 @@ def load_method(name: str | Method | type[Method], options: Mapping[str, Any] | 
         return replace(name, **_settings(type(name), options)) if options else name
     kind = method_class(name) if isinstance(name, str) else name
     if not _is_method_class(kind):
-        raise InputError(f"{name!r} is no method; give a name such as 'exact', or a pateraser_fl.Method.")
+        raise InputError(
+            f"{name!r} is no method; give a name such as 'exact', or a pateraser_fl.Method."
+        )
     settings = _settings(kind, options or {})
     try:
         return kind(**settings)
@@ -74,7 +78,9 @@ def _settings(kind: type[Method], options: Mapping[str, Any]) -> dict[str, Any]:
     for given, value in options.items():
         key = given.replace("-", "_")
         if key not in known:
-            raise InputError(f"Method {_class_name(kind)} has no setting {given!r}; {suggest(given, known)}")
+            raise InputError(
+                f"Method {_class_name(kind)} has no setting {given!r}; {suggest(given, known)}"
+            )
         try:
             settings[key] = _setting(value, hints[key], key)
         except InputError as error:

@@ -95,4 +95,6 @@ class RoundsMethod(Method):
         return Update.of(active=1.0)
 
     def aggregate(self, updates: Updates, task: Task) -> Model:
-        raise TrainingError("The model of this method comes from its rounds, not from the shards' updates.")
+        raise TrainingError(
+            "The model of this method comes from its rounds, not from the shards' updates."
+        )

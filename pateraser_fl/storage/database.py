@@ -91,7 +91,9 @@ class Database:
         """Refuse another format. Then forbid all writes, or else take away other users' access."""
         found = self.format
         if found > FORMAT:
-            raise StorageError(f"{self.path} has format {found}, from a newer release; upgrade PatEraser-FL.")
+            raise StorageError(
+                f"{self.path} has format {found}, from a newer release; upgrade PatEraser-FL."
+            )
         if found < FORMAT:
             raise self.damaged("it is empty, or not a store")
         self.read_only = read_only

@@ -59,7 +59,8 @@ class DiskStores(Stores):
         self.unscreened_ids = self.facts["unscreened_ids"]
         problems = self.facts["unusable"]
         self.sites = {
-            name: DiskSiteStore(self.database, name, problems.get(name, "")) for name in self.facts["sites"]
+            name: DiskSiteStore(self.database, name, problems.get(name, ""))
+            for name in self.facts["sites"]
         }
 
     @property

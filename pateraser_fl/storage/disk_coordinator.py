@@ -55,10 +55,14 @@ class DiskCoordinatorStore(CoordinatorStore):
             self.ledger = list(records.group("ledger/").values())
             state = CoordinatorState(
                 shards=frozenset(map(ShardId._make, records["shards"])),
-                updates=UpdateTable({ShardId(*one["shard"]): _update(one["arrays"]) for one in updates}),
+                updates=UpdateTable(
+                    {ShardId(*one["shard"]): _update(one["arrays"]) for one in updates}
+                ),
                 model=self._model(records["model"]),
                 why_no_model=summary["why_no_model"],
-                tickets={name: Ticket(**_typed(records[f"ticket/{name}"])) for name in summary["tickets"]},
+                tickets={
+                    name: Ticket(**_typed(records[f"ticket/{name}"])) for name in summary["tickets"]
+                },
                 receipts=self._receipts(summary["head"]),
                 round=summary["round"],
                 shared=records["shared"],
@@ -73,7 +77,9 @@ class DiskCoordinatorStore(CoordinatorStore):
             for shard in changed:
                 if shard in state.updates:
                     update = state.updates[shard]
-                    self.put_update(shard, None if update is None else update.to_arrays(), this_machine())
+                    self.put_update(
+                        shard, None if update is None else update.to_arrays(), this_machine()
+                    )
                 else:
                     del self.records[_update_name(shard)]
             for name, part in parts.items():
@@ -126,7 +132,9 @@ class DiskCoordinatorStore(CoordinatorStore):
             state.memory = {}
             if not settings.method.fits_at_set_up:
                 state.shared = {}
-            name = next((one.id for one in state.tickets.values() if one.kind == "train"), new_ticket())
+            name = next(
+                (one.id for one in state.tickets.values() if one.kind == "train"), new_ticket()
+            )
             shards = tuple(sorted(state.shards))
             note = StoredSettings.read(self.database).upgrade_note()
             state.tickets[name] = Ticket(name, "train", shards, shards, now, notes=(note,))
@@ -174,8 +182,15 @@ def this_machine() -> str:
     build = np.show_config(mode="dicts")
     # Only NumPy's own BLAS: which others are loaded depends on what the process has imported.
     version = build["Build Dependencies"]["blas"].get("version", "")
-    kernels = {str(one.get("architecture")) for one in threadpool_info() if one["version"] == version}
-    system = [platform.system(), platform.machine(), platform.libc_ver(), build.get("SIMD Extensions")]
+    kernels = {
+        str(one.get("architecture")) for one in threadpool_info() if one["version"] == version
+    }
+    system = [
+        platform.system(),
+        platform.machine(),
+        platform.libc_ver(),
+        build.get("SIMD Extensions"),
+    ]
     facts = [system, np.__version__, scipy.__version__, version, sorted(kernels)]
     return _digest(json.dumps(facts))[:16]
 

@@ -19,7 +19,9 @@ def export(stores: DiskStores, state: CoordinatorState, out: Path) -> list[Path]
     It writes all the files or none.
     """
     if out.resolve().is_relative_to(stores.folder.resolve()):
-        raise InputError(f"{out} is in the federation's folder, which must keep no old model; name another.")
+        raise InputError(
+            f"{out} is in the federation's folder, which must keep no old model; name another."
+        )
     if any(ticket.kind in REMOVING or ticket.recovered for ticket in state.tickets.values()):
         raise InputError("The model still holds rows whose removal is pending; run `resume` first.")
     model_only = out.suffix == ".npz"
@@ -32,7 +34,9 @@ def export(stores: DiskStores, state: CoordinatorState, out: Path) -> list[Path]
     with explained(out), staged(folder) as scratch:
         if state.model is not None:
             save_model(
-                scratch / (out.name if model_only else _MODEL), state.model, settings.readable().schema
+                scratch / (out.name if model_only else _MODEL),
+                state.model,
+                settings.readable().schema,
             )
         if not model_only:
             (scratch / "settings.toml").write_text(tomli_w.dumps(settings.table), encoding="utf-8")
@@ -40,5 +44,7 @@ def export(stores: DiskStores, state: CoordinatorState, out: Path) -> list[Path]
             (scratch / "ledger.jsonl").write_bytes(ledger.encode())
         written = sorted(folder / path.name for path in scratch.iterdir())
     if state.model is None:
-        (folder / _MODEL).unlink(missing_ok=True)  # an earlier export's would pass for the current model
+        (folder / _MODEL).unlink(
+            missing_ok=True
+        )  # an earlier export's would pass for the current model
     return written

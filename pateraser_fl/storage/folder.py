@@ -20,7 +20,9 @@ def open_folder(folder: Path, wait: float, held: ExitStack) -> DiskStores:
     """Open a folder after at most `wait` seconds. It stays locked until `held` is closed."""
     path = folder / DATABASE
     if not path.exists() and not migration.has_old_files(folder):
-        raise InputError(f"{folder} holds no federation; check the path, or make one with `pateraser init`.")
+        raise InputError(
+            f"{folder} holds no federation; check the path, or make one with `pateraser init`."
+        )
     read_only = is_read_only(folder) or migration.is_read_only(folder)
     if not read_only:
         held.enter_context(locked(folder, wait))
@@ -92,7 +94,9 @@ def check_unused(folder: Path) -> None:
         raise InputError(f"{folder} is a file; name a new or empty folder.")
     with explained(folder):
         entries = {path.name for path in folder.iterdir()} - migration.interrupted_set_up(folder)
-    if migration.holds_federation(folder) or (DATABASE in entries and Database(folder / DATABASE).format):
+    if migration.holds_federation(folder) or (
+        DATABASE in entries and Database(folder / DATABASE).format
+    ):
         raise InputError(f"{folder} already holds a federation; name a new or empty folder.")
     if entries - _OWN_FILES:
         raise InputError(f"{folder} is not empty; name a new or empty folder.")

@@ -39,7 +39,10 @@ _JOURNALS = ("journal.db", "journal.db-journal", "journal.db.new", "journal.db.n
 _OLD_FILES = ("coordinator", *_JOURNALS, "sites", _UNFINISHED)
 _FILED = "format-1/filed"
 """The record that has, for each site, the tickets that a sound copy of its store must have filed."""
-_RECOVERED: dict[str, Any] = {"recovered": True, "reason": "the model has yet to catch up with the sites"}
+_RECOVERED: dict[str, Any] = {
+    "recovered": True,
+    "reason": "the model has yet to catch up with the sites",
+}
 
 
 def has_old_files(folder: Path) -> bool:
@@ -73,7 +76,9 @@ def open_folder(path: Path, read_only: bool) -> Database:
     """The database at `path`, with all that its folder holds in format 1; in memory if `read_only`."""
     folder = path.parent
     if interrupted_set_up(folder):
-        raise StorageError(f"The set-up of {folder} was interrupted; run `pateraser init` on it again.")
+        raise StorageError(
+            f"The set-up of {folder} was interrupted; run `pateraser init` on it again."
+        )
     if not path.exists() or not Database(path).format:
         if not holds_federation(folder):
             return Database(path)
@@ -124,7 +129,9 @@ def finish(stores: DiskStores) -> None:
             for name in list(stores.facts["unusable"]):
                 _take_up_site(stores, state, name, stores.records[_FILED][name])
             stores.coordinator.save(state)
-    done = {*stores.stored_settings.table["shards"], *stores.sites} - stores.facts["unusable"].keys()
+    done = {*stores.stored_settings.table["shards"], *stores.sites} - stores.facts[
+        "unusable"
+    ].keys()
     with files.explained(folder):
         for name in ("coordinator", *_JOURNALS):
             _delete(folder / name)
@@ -183,7 +190,10 @@ class _OldStore:
 
     def erased_list(self, prefix: str = "") -> tuple[str, list[int]]:
         """The secret and the hashes."""
-        groups = [self.named_arrays(f"{prefix}erased/{group}").get("hashes", NOBODY) for group in range(16)]
+        groups = [
+            self.named_arrays(f"{prefix}erased/{group}").get("hashes", NOBODY)
+            for group in range(16)
+        ]
         return self.value(f"{prefix}secret"), np.concatenate(groups).tolist()
 
 
@@ -231,8 +241,12 @@ class _FolderMigration:
         That is the newer of two lists, with any site that joined after both were backed up.
         """
         listed = self.coordinator.values.get("members", {"joined": {}, "edition": 0, "left": []})
-        listed["joined"] = {name: listed["joined"].get(name, "") for name in self.coordinator.value("sites")}
-        newest = max(listed, self.noted.get("members", listed), key=lambda members: members["edition"])
+        listed["joined"] = {
+            name: listed["joined"].get(name, "") for name in self.coordinator.value("sites")
+        }
+        newest = max(
+            listed, self.noted.get("members", listed), key=lambda members: members["edition"]
+        )
         joined = dict(newest["joined"])
         settings = self.coordinator.settings
         expected = {_site_file(self.folder, name) for name in joined}
@@ -241,7 +255,9 @@ class _FolderMigration:
                 name = _OldStore.read(path).value("site")["name"]
                 ticket = _read_site(self.folder, name, settings).values.get("joined", "")
                 # One that withdrew or never finished joining is in the settings, without a ticket that holds.
-                if name not in settings.table["shards"] or (ticket and ticket not in newest["left"]):
+                if name not in settings.table["shards"] or (
+                    ticket and ticket not in newest["left"]
+                ):
                     joined.setdefault(name, ticket)
         return joined
 
@@ -251,8 +267,13 @@ class _FolderMigration:
         filed_at = {ticket.id: ticket.filed for ticket in state.history()}
         filed_at[""] = -math.inf
         for ticket in list(state.tickets.values()):
-            if ticket.site in members and filed_at.get(members[ticket.site], math.inf) > ticket.filed:
-                state.tickets[ticket.id] = replace(ticket, leaving=False)  # it has joined again since
+            if (
+                ticket.site in members
+                and filed_at.get(members[ticket.site], math.inf) > ticket.filed
+            ):
+                state.tickets[ticket.id] = replace(
+                    ticket, leaving=False
+                )  # it has joined again since
         for name in sorted({shard.site for shard in state.shards}):
             if name not in members or members[name] not in filed_at:
                 state.drop_site(name)
@@ -293,11 +314,15 @@ class _FolderMigration:
             rows = {}
             for slot in with_rows:
                 record = f"{start}/rows/{slot}"
-                rows[slot] = journal.rows([record], journal.named_arrays(record)["features"].shape[1])
+                rows[slot] = journal.rows(
+                    [record], journal.named_arrays(record)["features"].shape[1]
+                )
             change = SiteChange(
                 erasing={slot: keys[str(slot)] for slot in erasing},
                 rows=rows,
-                memory={slot: journal.named_arrays(f"{start}/memory/{slot}") for slot in with_memory},
+                memory={
+                    slot: journal.named_arrays(f"{start}/memory/{slot}") for slot in with_memory
+                },
                 erased=keys["erased"],
             )
             own = taken_up.get(name, [ticket.id])
@@ -319,7 +344,9 @@ class _FolderMigration:
                 for slot in store.slots():
                     held = keys[store.rows(slot).holds(keys)]
                     if len(held):
-                        earlier = [one.keys for one in store.requests(slot) if one.ticket == request.ticket]
+                        earlier = [
+                            one.keys for one in store.requests(slot) if one.ticket == request.ticket
+                        ]
                         change = SiteChange({slot: np.concatenate([held, *earlier])}, erased=held)
                         ticket = self.state.file(
                             request.ticket, "erase", change.shards(store.name), request.filed
@@ -388,7 +415,9 @@ def _take_up_site(
     """
     problems = stores.facts["unusable"]
     store = DiskSiteStore(stores.database, name)
-    completed = {shard: tickets for shard, tickets in state.completed().items() if shard.site == name}
+    completed = {
+        shard: tickets for shard, tickets in state.completed().items() if shard.site == name
+    }
     try:
         old = _read_site(stores.folder, name, stores.stored_settings)
         records = _site_records(old)
@@ -396,7 +425,9 @@ def _take_up_site(
         for (_, number), tickets in completed.items():
             requests = records.get(f"requests/{number}", ())
             lacks += [
-                one for one in tickets if one not in requests and f"closed/{number}/{one}" not in records
+                one
+                for one in tickets
+                if one not in requests and f"closed/{number}/{one}" not in records
             ]
         if lacks:
             raise DamageError(
@@ -417,7 +448,9 @@ def _take_up_site(
             facts = _RECOVERED if request.ticket in done else {}
             state.file(request.ticket, request.kind, [shard], request.filed, **facts)
         for ticket, (kind, time_filed) in store.closed(shard.number).items():
-            if ticket not in done:  # the rows have gone, so a method's rounds cannot use them any more
+            if (
+                ticket not in done
+            ):  # the rows have gone, so a method's rounds cannot use them any more
                 pending = state.file(ticket, kind, [shard], time_filed or time.time())
                 state.tickets[ticket] = replace(pending, **_RECOVERED)
     return [record.removeprefix("filed/") for record in old.names("filed/")]

@@ -153,7 +153,11 @@ class UpdateTable(Mapping[ShardId, Update | None]):
     def stacked(self) -> Updates | None:
         """The updates that are not silent, in the order of their names. The next `put` may overwrite it."""
         if self._stack is None:
-            sent = {shard: update for shard, update in sorted(self._updates.items()) if update is not None}
+            sent = {
+                shard: update
+                for shard, update in sorted(self._updates.items())
+                if update is not None
+            }
             self._positions = {shard: position for position, shard in enumerate(sent)}
             self._stack = Updates.stack(list(sent.values())) if sent else None
         return self._stack

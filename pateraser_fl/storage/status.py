@@ -76,7 +76,11 @@ def status_of(stores: DiskStores, state: CoordinatorState, problems: list[str]) 
 def _site_status(store: DiskSiteStore) -> SiteStatus:
     try:
         shards = store.facts()["shards"]
-        spent = [int(memory["spent"]) for memory in map(store.memory, range(shards)) if "spent" in memory]
-        return SiteStatus(store.name, shards, *store.size(), store.searchable(), max(spent, default=None))
+        spent = [
+            int(memory["spent"]) for memory in map(store.memory, range(shards)) if "spent" in memory
+        ]
+        return SiteStatus(
+            store.name, shards, *store.size(), store.searchable(), max(spent, default=None)
+        )
     except DamageError:
         return SiteStatus(store.name)

@@ -27,7 +27,11 @@ class _MemoryRecords(dict[str, Any]):
         return {}
 
     def group(self, start: str) -> dict[str, Any]:
-        return {name.removeprefix(start): value for name, value in self.items() if name.startswith(start)}
+        return {
+            name.removeprefix(start): value
+            for name, value in self.items()
+            if name.startswith(start)
+        }
 
 
 class SiteStore:
@@ -65,7 +69,9 @@ class SiteStore:
 
     def put_memory(self, shard: int, memory: Arrays) -> None:
         """Replace what the method keeps for that shard."""
-        self.records[f"memory/{shard}"] = {name: np.asarray(array) for name, array in memory.items()}
+        self.records[f"memory/{shard}"] = {
+            name: np.asarray(array) for name, array in memory.items()
+        }
 
     def apply(self, ticket: Ticket, change: SiteChange, track_deliveries: bool = True) -> None:
         """Store a request's change. Rows to erase wait for their client, unless they are in no shard."""
@@ -122,7 +128,11 @@ class SiteStore:
     def requests(self, shard: int | None = None) -> list[Request]:
         """The open requests of one shard or of all, oldest first within a shard."""
         if shard is None:
-            return [request for slot in self.records.group("requests/") for request in self.requests(slot)]
+            return [
+                request
+                for slot in self.records.group("requests/")
+                for request in self.requests(slot)
+            ]
         return list(map(Request._make, self.records[f"requests/{shard}"].values()))
 
     def put_request(self, request: Request) -> None:

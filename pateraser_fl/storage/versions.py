@@ -43,7 +43,9 @@ class StoredSettings:
             if item.init and getattr(method, item.name) != item.default
         }
         table = settings_to_dict(settings)
-        if not method.__module__.startswith("pateraser_fl."):  # a later process may not know its short name
+        if not method.__module__.startswith(
+            "pateraser_fl."
+        ):  # a later process may not know its short name
             table["method"] = f"{method.__module__}:{type(method).__qualname__}"
         try:
             return cls(*json.loads(json.dumps([table, method.version, chosen])))
@@ -72,7 +74,10 @@ class StoredSettings:
             return None
         settings = self._with(self.chosen)
         now = self.of(settings)
-        same = now.version == self.version and now.table["method_settings"] == self.table["method_settings"]
+        same = (
+            now.version == self.version
+            and now.table["method_settings"] == self.table["method_settings"]
+        )
         return settings if same else None
 
     def readable(self) -> Settings:

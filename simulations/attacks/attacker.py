@@ -71,7 +71,9 @@ class Attacker:
         if len(taught) > 1 and any(seen.features):
             matrices = with_whole_history(seen.features, seen.views)
             shadows = {key: matrix[taught] for key, matrix in matrices.items()}
-            self._regression = Regression(shadows, decoder.deviations(self._rows), decoder.n_classes)
+            self._regression = Regression(
+                shadows, decoder.deviations(self._rows), decoder.n_classes
+            )
             self.arrays = self._regression.arrays
             estimates = self._regression.predict(matrices, len(seen.views))
             estimates[taught] = self._regression.held_out

@@ -88,7 +88,9 @@ def with_enough_held_out(cohort: Cohort, settings: Settings) -> Settings:
     """The settings, with up to half of a small cohort held out, so that the attackers know a population."""
     patients = len(np.unique(settings.row_keys(cohort)))
     if patients < _FEWEST_PATIENTS:
-        raise InputError(f"The audit needs {_FEWEST_PATIENTS} patients and there are {patients}; give more.")
+        raise InputError(
+            f"The audit needs {_FEWEST_PATIENTS} patients and there are {patients}; give more."
+        )
     needed = min(round(_WANTED_HELD_OUT / patients, 2), 0.5)
     share = max(settings.test_share or 0.2, needed)
     return replace(settings.with_sites(cohort), test_share=share, simulated=True)

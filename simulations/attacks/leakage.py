@@ -62,7 +62,9 @@ def measure_leakage(
             result.not_attacked = str(error)
             return result
         target = attacks.target
-        result.auroc = target.auroc(target.federation.model, target.federation.training_rows(), max_queries)
+        result.auroc = target.auroc(
+            target.federation.model, target.federation.training_rows(), max_queries
+        )
         result.schema_changes = target.schema_changes(inputs.as_read or cohort)
         return result
 

@@ -291,7 +291,8 @@ class _Worlds:
 def _is_stale(original: Arrays, erased: Arrays, retrained: Arrays) -> bool:
     """Whether an array is as it was before the erasure, although retraining gives another of that name."""
     return any(
-        np.array_equal(original[name], erased[name]) and not np.array_equal(erased[name], retrained[name])
+        np.array_equal(original[name], erased[name])
+        and not np.array_equal(erased[name], retrained[name])
         for name in original.keys() & erased.keys() & retrained.keys()
     )
 

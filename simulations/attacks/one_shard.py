@@ -120,7 +120,9 @@ def audit_mask(
     def run(chosen: Settings) -> tuple[int, int, _Figures]:
         rows = sample_patients(cohort, chosen, patients + _MOST_HELD_OUT)
         sample, chosen = simulated_sites(rows, chosen, patients)
-        chosen = replace(chosen, test_share=1 - patients / rows.n_patients, mask_levels={"1": level})
+        chosen = replace(
+            chosen, test_share=1 - patients / rows.n_patients, mask_levels={"1": level}
+        )
         try:
             attacks = ErasureAttacks(sample, chosen, erasures, own)
         except TrainingError:  # the sample gives no model, as when `min_patients` exceeds it
@@ -327,7 +329,9 @@ class _WatchedShard:
         """Rebuild the erased patients' rows, and tell those from the `strangers`."""
         decoder = self._attacks.decoder
         attempts = {
-            SMOOTHING: decoder.likeliest(self._weigher.weights(erased.evidence), self._reader.known),
+            SMOOTHING: decoder.likeliest(
+                self._weigher.weights(erased.evidence), self._reader.known
+            ),
             COLUMN_SUMS: erased.sums,
         }
         self._score_clues(case, decoder, attempts, erased.rows)
@@ -382,7 +386,9 @@ class _WatchedShard:
         """The rarest 0/1 column that enough patients of the shard have, if it is rare."""
         holders = np.sum(self._patients.features == 1, axis=0)
         most = _RARE * len(self._patients)
-        rare = np.flatnonzero(self._reader.task.binary & (holders >= _FEWEST_TARGETS) & (holders <= most))
+        rare = np.flatnonzero(
+            self._reader.task.binary & (holders >= _FEWEST_TARGETS) & (holders <= most)
+        )
         return min(map(int, rare), key=holders.item, default=None)
 
     def _update(self, rows: Rows, level: float) -> Update:

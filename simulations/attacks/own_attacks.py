@@ -28,7 +28,9 @@ def load_attacks(given: Iterable[str | Attack]) -> dict[str, Attack]:
             named = attack if hasattr(attack, "__qualname__") else type(attack)
             name = f"{named.__module__}:{named.__qualname__}"
         if not callable(attack):
-            raise InputError(f"Attack {entry!r} is not a function; give one, or its name as module:function.")
+            raise InputError(
+                f"Attack {entry!r} is not a function; give one, or its name as module:function."
+            )
         if name in attacks:
             name += f" ({len(attacks) + 1})"
         attacks[name] = attack
@@ -50,7 +52,9 @@ def call_attack(
     try:
         estimates = np.array(result, float)
     except (TypeError, ValueError):
-        raise InputError(f"Attack {name} must return None or an array of numbers of shape {shape}.") from None
+        raise InputError(
+            f"Attack {name} must return None or an array of numbers of shape {shape}."
+        ) from None
     if estimates.shape != shape:
         raise InputError(
             f"Attack {name} returned shape {estimates.shape}; it must be {shape}: for each view, the encoded "

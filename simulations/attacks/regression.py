@@ -13,7 +13,14 @@ import numpy as np
 from pateraser_fl.arrays import Bools, Floats, Ints
 from simulations.attacks.features import Features, Key
 
-_PENALTIES = (1e-7, 1e-4, 1e-2, 1e-1, 1.0, 10.0)  # of the kernel's mean diagonal: from exact to mostly noise
+_PENALTIES = (
+    1e-7,
+    1e-4,
+    1e-2,
+    1e-1,
+    1.0,
+    10.0,
+)  # of the kernel's mean diagonal: from exact to mostly noise
 _INTERCEPT = 10.0  # a constant in the kernel, large enough that the intercept is hardly penalised
 _FOLDS = 4  # of the cross-validation that has no closed form
 _MOST_CLASSES = 10  # that get an entry of their own, to bound the time
@@ -21,7 +28,9 @@ _SHORTLIST = 3  # sets of features that each column may choose from; more would 
 _FEWEST_ROWS = 10  # with a value in a column, for that column to be learned
 _CLIP = 3.0  # spreads; most methods clip beyond this, so such a value teaches nothing
 _SURE = 3.0  # standard errors by which estimates must follow the truth; the choice among many inflates it
-_ROUNDING = 1e-6  # of the most variable feature: below it, single precision holds only rounding error
+_ROUNDING = (
+    1e-6  # of the most variable feature: below it, single precision holds only rounding error
+)
 
 
 class _Fit(NamedTuple):

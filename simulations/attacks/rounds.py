@@ -23,7 +23,9 @@ from simulations.attacks.views import MessageArchive, View, with_totals
 from simulations.experiment.erasure import erase_in_one_round
 from simulations.experiment.schema_changes import schema_changes
 
-_MOST_ERASED = 0.25  # the share of its patients that a federation may lose before a new one is trained
+_MOST_ERASED = (
+    0.25  # the share of its patients that a federation may lose before a new one is trained
+)
 _CAN_SPARE_ONE = 10  # patients beyond `min_patients`, for a shard to lack one in a new federation
 
 

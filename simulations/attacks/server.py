@@ -60,7 +60,9 @@ class CuriousServer:
             "centre": line,
             "spread": line,
         }
-        self.reads_updates = bool(self.reader) or method.update_shapes(task).items() >= like_paper.items()
+        self.reads_updates = (
+            bool(self.reader) or method.update_shapes(task).items() >= like_paper.items()
+        )
 
         levels = np.linspace(0, 1, _GRID)
         self._grid = np.quantile(
@@ -149,7 +151,9 @@ class CuriousServer:
         """
         if self.reader:
             weigher = self.reader.weigher
-            evidence = weigher.among(self.reader.of_update(update)[None], patients, level_of(update))
+            evidence = weigher.among(
+                self.reader.of_update(update)[None], patients, level_of(update)
+            )
             return weigher.scores(evidence, self.reader.of_rows(candidates)).ravel()
 
         width = self._task.n_columns

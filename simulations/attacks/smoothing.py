@@ -16,10 +16,16 @@ from pateraser_fl.methods.exact.local import Sums, recovered_sums, true_sums
 from simulations.attacks.wiener import runs_of, smooth
 
 _MOST_KNOWN = 8000  # patients that are weighed, to bound the time
-_MOST_ENTRIES = 2000  # of the sums; a wider update is read where patients differ most against the noise
+_MOST_ENTRIES = (
+    2000  # of the sums; a wider update is read where patients differ most against the noise
+)
 _PILOT_ROWS = 200  # from which those entries are chosen
-_LEAST_NOISE = 1e-3  # a variance, so that without a mask the nearest known patients still have a likelihood
-_UNSEEN = 0.1  # of the mean variance: allowed for in the directions that too few known patients miss
+_LEAST_NOISE = (
+    1e-3  # a variance, so that without a mask the nearest known patients still have a likelihood
+)
+_UNSEEN = (
+    0.1  # of the mean variance: allowed for in the directions that too few known patients miss
+)
 
 
 class Step(NamedTuple):

@@ -10,7 +10,12 @@ import numpy as np
 from pateraser_fl import Cohort, Federation, InputError, Patient, Settings
 from pateraser_fl.methods.registry import require
 from simulations.attacks.defences import PrivateDefence, TinyShard, private_defence, tiny_shards
-from simulations.attacks.erasure_attacks import ErasureAttacks, Exposure, SmallSites, with_enough_held_out
+from simulations.attacks.erasure_attacks import (
+    ErasureAttacks,
+    Exposure,
+    SmallSites,
+    with_enough_held_out,
+)
 from simulations.attacks.membership import STAGES, Membership, audit_membership, gravest
 from simulations.attacks.one_shard import MaskAudit, audit_mask
 from simulations.attacks.own_attacks import load_attacks
@@ -24,7 +29,9 @@ MOST_QUERIES = 5000
 """Held-out rows behind an AUROC unless --max-queries says otherwise, to bound the time."""
 _WATCHED_ERASURES = 400  # at one shard: many times the span over which smoothing averages
 _FEW_ROUNDS = 4  # a method that trains in more is an iterative one
-_SLOW_SECONDS = 0.5  # of processor time for a step that the full audit repeats about a thousand times
+_SLOW_SECONDS = (
+    0.5  # of processor time for a step that the full audit repeats about a thousand times
+)
 _SMALL_FEDERATION = 100  # patients, as in the membership attack by default
 
 
@@ -164,7 +171,9 @@ def run_audit(inputs: Inputs, options: AuditOptions) -> Audit:
             options.workers,
         )
     elif options.only_mask:
-        raise InputError("--only-mask needs a method with a mask, such as exact or curves; leave it out.")
+        raise InputError(
+            "--only-mask needs a method with a mask, such as exact or curves; leave it out."
+        )
     return audit
 
 

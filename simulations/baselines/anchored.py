@@ -90,7 +90,9 @@ class Anchored(Method):
 
     @property
     def caveats(self) -> tuple[str, ...]:
-        return ("The updates are not masked: a server that kept the old one can learn of an erased row.",)
+        return (
+            "The updates are not masked: a server that kept the old one can learn of an erased row.",
+        )
 
     def update_shapes(self, task: Task) -> Shapes:
         return metric_shapes(task)

@@ -31,7 +31,9 @@ class Finetune(Retrain):
         memory = shard.memory
         if "metric" not in memory:
             memory["metric"] = super().submodel(scatter, shard, task)
-        elif not np.array_equal(scatter, memory["scatter"]):  # a repeated ticket must change nothing
+        elif not np.array_equal(
+            scatter, memory["scatter"]
+        ):  # a repeated ticket must change nothing
             memory["metric"] = adam(scatter, memory["metric"], self.rate, self.further_steps)
         memory["scatter"] = scatter
         return memory["metric"]

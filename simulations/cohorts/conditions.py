@@ -56,7 +56,9 @@ def find_column(schema: Schema, name: str, *also_known: str) -> tuple[Column, in
             return column, first
         first += len(column.feature_names)
     known = [*(column.name for column in schema.columns), *also_known]
-    raise InputError(f"names {name!r}, which is not among the model's columns; {suggest(name, known)}")
+    raise InputError(
+        f"names {name!r}, which is not among the model's columns; {suggest(name, known)}"
+    )
 
 
 def _position(name: str, sign: str, value: str, choices: Sequence[str]) -> int:
@@ -64,7 +66,9 @@ def _position(name: str, sign: str, value: str, choices: Sequence[str]) -> int:
         raise InputError(f"compares {name!r} by {sign}, but it holds categories; use = or !=.")
     folded = [fold(choice) for choice in choices]
     if fold(value) not in folded:
-        raise InputError(f"names {value!r}, which is not a value of {name!r}; {suggest(value, choices)}")
+        raise InputError(
+            f"names {value!r}, which is not a value of {name!r}; {suggest(value, choices)}"
+        )
     return folded.index(fold(value))
 
 

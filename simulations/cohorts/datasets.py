@@ -26,9 +26,23 @@ class PublicTable:
 
 
 _STROKE_FILES = ("stroke-trial.csv", "IST_corrected.csv")
-_STROKE_SOURCE = "the International Stroke Trial (Sandercock, Niewada, Czlonkowska), doi:10.7488/ds/104"
+_STROKE_SOURCE = (
+    "the International Stroke Trial (Sandercock, Niewada, Czlonkowska), doi:10.7488/ds/104"
+)
 _STROKE_BASELINE = (
-    *("RDELAY", "RCONSC", "SEX", "AGE", "RSLEEP", "RATRIAL", "RCT", "RVISINF", "RHEP24", "RASP3", "RSBP"),
+    *(
+        "RDELAY",
+        "RCONSC",
+        "SEX",
+        "AGE",
+        "RSLEEP",
+        "RATRIAL",
+        "RCT",
+        "RVISINF",
+        "RHEP24",
+        "RASP3",
+        "RSBP",
+    ),
     *(f"RDEF{number}" for number in range(1, 9)),
     *("STYPE", "RXASP", "RXHEP"),
 )
@@ -75,7 +89,9 @@ def find_table(name: str, data_dir: str | Path | None = None) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def load_dataset(name: str, data_dir: str | Path | None = None, schema: Schema | None = None) -> Reading:
+def load_dataset(
+    name: str, data_dir: str | Path | None = None, schema: Schema | None = None
+) -> Reading:
     """One of `DATASETS`. A saved `schema` replaces the one that would be inferred from a file."""
     if name in TABLES:
         table = TABLES[name]
@@ -133,4 +149,6 @@ def _breast_cancer() -> Cohort:
 def _paper_synthetic() -> Cohort:
     from sklearn.datasets import make_classification
 
-    return array_cohort(*make_classification(100_000, 10, n_redundant=0, n_repeated=0, random_state=0))
+    return array_cohort(
+        *make_classification(100_000, 10, n_redundant=0, n_repeated=0, random_state=0)
+    )

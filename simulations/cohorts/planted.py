@@ -62,13 +62,17 @@ def planted(cohort: Cohort, keys: Keys, target: Bools, kind: PlantKind) -> tuple
     """The cohort with columns of noise, drawn from the patients' keys, and a signal in the target rows."""
     schema = cohort.schema
     labels = cohort.labels.copy()
-    names = [f"planted_{number + 1}" for number in range(_TRIGGER_COLUMNS if kind == "backdoor" else 1)]
+    names = [
+        f"planted_{number + 1}" for number in range(_TRIGGER_COLUMNS if kind == "backdoor" else 1)
+    ]
     if not target.any():
         raise InputError(
             "--plant has no rows to plant in; add --withdraw, --erase-where or training patients.",
         )
     if set(names) & set(schema.feature_names):
-        raise InputError(f"--plant adds a column {names[0]}, but the table has one; rename or drop it.")
+        raise InputError(
+            f"--plant adds a column {names[0]}, but the table has one; rename or drop it."
+        )
     noise = np.column_stack([ndtri(draw(keys, name)).clip(*_BOUNDS) for name in names])
     plant = Plant(kind)
     if kind == "canary":
@@ -83,7 +87,9 @@ def planted(cohort: Cohort, keys: Keys, target: Bools, kind: PlantKind) -> tuple
         poisoned = target & (labels != plant.label) & (draw(keys, "poisoned") < _POISONED_SHARE)
         noise[poisoned] = CLIP
         labels[poisoned] = plant.label
-    added = (Column(name, range=_BOUNDS, centre=0.0, spread=1.0) for name in names)  # the noise's own scale
+    added = (
+        Column(name, range=_BOUNDS, centre=0.0, spread=1.0) for name in names
+    )  # the noise's own scale
     schema = replace(schema, columns=(*schema.columns, *added))
     features = np.hstack([cohort.features, noise])
     return replace(cohort, schema=schema, features=features, labels=labels), plant

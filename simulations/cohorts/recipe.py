@@ -81,12 +81,16 @@ def _names(sites: Any, default_count: int) -> list[str]:
     if isinstance(sites, list | tuple | str):
         names: list[str] = list(validate(OneOrMore[str], sites, "cohort.sites"))
         if len(set(map(fold, names)) - {""}) < len(names):
-            raise key_error("cohort.sites", "has an empty name, or one name twice; give each site its own.")
+            raise key_error(
+                "cohort.sites", "has an empty name, or one name twice; give each site its own."
+            )
         return names
     given = default_count if sites is None else sites
     count: int = validate(Annotated[int, Ge(1), Le(_MOST_SITES)], given, "cohort.sites")
     return (
-        [hospital.name for hospital in FIVE_HOSPITALS] if count == len(FIVE_HOSPITALS) else site_names(count)
+        [hospital.name for hospital in FIVE_HOSPITALS]
+        if count == len(FIVE_HOSPITALS)
+        else site_names(count)
     )
 
 
@@ -95,7 +99,9 @@ def _sizes(patients: int | None, count: int) -> list[int]:
     usual = [hospital.patients for hospital in FIVE_HOSPITALS]
     total = patients or max(sum(usual), count)
     if total < count:
-        raise key_error("cohort.patients", f"must be at least {count:,}, one for each site, got {total}.")
+        raise key_error(
+            "cohort.patients", f"must be at least {count:,}, one for each site, got {total}."
+        )
     if count == len(usual) and total == sum(usual):
         return usual
     weights = np.geomspace(_LARGEST_TO_SMALLEST, 1, count)

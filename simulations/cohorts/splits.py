@@ -72,7 +72,9 @@ class Split:
         if self.alpha is None:
             weights = np.tile(self.sizes or np.ones(self.sites), (n_classes, 1))
         else:
-            weights = np.array([self._gamma_weights(self.alpha, label, seed) for label in range(n_classes)])
+            weights = np.array(
+                [self._gamma_weights(self.alpha, label, seed) for label in range(n_classes)]
+            )
         return weights / weights.sum(axis=1, keepdims=True)
 
     def apply(self, cohort: Cohort, seed: int = 0) -> Cohort:

@@ -72,7 +72,10 @@ class ActorEvaluator(Evaluator):
         return sum(sizes)
 
     def _site_sizes(self) -> list[tuple[str, int, RowCounts]]:
-        return [(name, site.patients, site.reading.counts) for name, site in self.federation.loaded.items()]
+        return [
+            (name, site.patients, site.reading.counts)
+            for name, site in self.federation.loaded.items()
+        ]
 
     def _present_sites(self) -> list[str]:
         return sorted(name for name, count in self._patients_by_site().items() if count)
@@ -86,7 +89,9 @@ class ActorEvaluator(Evaluator):
         return sum(self._patients_by_site().values())
 
     def _train_alone(self, site: str) -> Model | None:
-        return self.federation.actors.at(site, lambda own: trained_model(_present(own), own.settings))
+        return self.federation.actors.at(
+            site, lambda own: trained_model(_present(own), own.settings)
+        )
 
     def _train_pooled(self) -> Model | None:
         if sum(counts.rows for *_, counts in self._site_sizes()) > _MOST_POOLED_ROWS:

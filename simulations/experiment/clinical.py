@@ -103,7 +103,9 @@ def score_predictions(federation: Federation, max_queries: int | None) -> Predic
     )
 
 
-def leave_sites_out(federation: Federation, present: Cohort, max_queries: int | None) -> LeftOutSites:
+def leave_sites_out(
+    federation: Federation, present: Cohort, max_queries: int | None
+) -> LeftOutSites:
     """Score each site's risks under the model and the voters of the other sites.
 
     Args:
@@ -121,7 +123,9 @@ def leave_sites_out(federation: Federation, present: Cohort, max_queries: int | 
             queries = everyone.take(everyone.sites == site)
             unshared = queries.take(~gallery.holds(queries.keys))
             queries = sample(unshared, query_limit(max_queries))
-            model = _model_without(federation, present, site) if len(queries) and len(gallery) else None
+            model = (
+                _model_without(federation, present, site) if len(queries) and len(gallery) else None
+            )
             if model:
                 risks = predict_risks(model, gallery, queries.features, n_classes).probabilities
                 scored.append((risks, queries.labels, queries.keys))
@@ -155,7 +159,9 @@ def risk_scores(risks: Floats, labels: Ints, keys: Keys) -> RiskScores:
         calibration_slope=mean_of(slopes),
         class_queries=outcomes.sum(axis=0).tolist(),
         class_expected=risks.sum(axis=0).tolist(),
-        bins=[(float(predicted[rows].mean()), int(observed[rows].sum()), len(rows)) for rows in bins],
+        bins=[
+            (float(predicted[rows].mean()), int(observed[rows].sum()), len(rows)) for rows in bins
+        ],
         auroc_replicates=auroc_replicates(risks, labels, keys),
     )
 

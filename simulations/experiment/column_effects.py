@@ -27,7 +27,9 @@ def feature_weights(model: Model, names: Sequence[str]) -> dict[str, float]:
 
 def curve_effects(curve: Curve, values: Floats) -> Floats:
     """(values, classes): the log odds that the curve gives those values."""
-    return np.column_stack([np.interp(values, curve.values, effects) for effects in curve.effects.T])
+    return np.column_stack(
+        [np.interp(values, curve.values, effects) for effects in curve.effects.T]
+    )
 
 
 def curve_importance(curve: Curve, cohort: Cohort) -> float:

@@ -84,7 +84,9 @@ class Evaluator:
         """The checks that end every trial. If `detailed`, each site's gain is measured too."""
         checks = Checks(check_sites(self.federation))
         if self.settings.method.keeps_choices:
-            checks.equals_replay = measures.same_model(self.federation.model, self.federation.replay())
+            checks.equals_replay = measures.same_model(
+                self.federation.model, self.federation.replay()
+            )
         if detailed:
             checks.site_results = score_sites(
                 self.federation,
@@ -135,7 +137,9 @@ class Evaluator:
             thin = sorted(self._idle_shards())
             if self.federation.pending or len(thin) < 2:
                 raise
-            raise TrainingError(f"{str(error).rstrip('.')} (thin sites: {listed(thin, 20)}).") from None
+            raise TrainingError(
+                f"{str(error).rstrip('.')} (thin sites: {listed(thin, 20)})."
+            ) from None
 
     def _train_shared(self) -> Round:
         """Train, or take over the state in which the same training left another trial's federation."""
@@ -144,7 +148,9 @@ class Evaluator:
         def train() -> tuple[Round, Any]:
             return self._train(), deepcopy((federation.coordinator.state, self._memories()))
 
-        training, saved = once(lambda: training_key("training", self.present(), self.settings), train)
+        training, saved = once(
+            lambda: training_key("training", self.present(), self.settings), train
+        )
         if federation.model is None:
             federation.coordinator.state, memories = deepcopy(saved)
             federation.stores.coordinator.save(federation.coordinator.state, federation.shards)
@@ -154,7 +160,10 @@ class Evaluator:
 
     def _memories(self) -> dict[Any, Any]:
         stores = self.federation.stores
-        return {shard: stores.open_site(shard.site).memory(shard.number) for shard in self.federation.shards}
+        return {
+            shard: stores.open_site(shard.site).memory(shard.number)
+            for shard in self.federation.shards
+        }
 
     # The rest needs the rows.
 

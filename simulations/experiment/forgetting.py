@@ -221,7 +221,9 @@ class Probe:
 
     def _neighbours(self, model: Model) -> Ints:
         queries = self.test.features[: min(self.queries, _NEIGHBOUR_QUERIES)]
-        return nearest(model.transform(self.retain.features), model.transform(queries), _NEIGHBOURS)[0]
+        return nearest(
+            model.transform(self.retain.features), model.transform(queries), _NEIGHBOURS
+        )[0]
 
     def _second_retraining(self) -> Model | None:
         """A method's own `draw` keeps the starting weights, which the three models share too."""
@@ -244,7 +246,9 @@ class Probe:
         rows = {key: getattr(self, key) for key in wanted if key in ("forget", "retain", "test")}
         found = function(*models, **rows)
         if isinstance(found, Mapping):
-            return {f"{name}_{key}": _number(f"{name}_{key}", value) for key, value in found.items()}
+            return {
+                f"{name}_{key}": _number(f"{name}_{key}", value) for key, value in found.items()
+            }
         return {name: _number(name, found)}
 
 
@@ -252,7 +256,9 @@ def _number(name: str, value: Any) -> float | None:
     if value is None:
         return None
     if not isinstance(value, Real | np.bool_):
-        raise InputError(f"Measure {name} must give a number or a dict of them, got {type(value).__name__}.")
+        raise InputError(
+            f"Measure {name} must give a number or a dict of them, got {type(value).__name__}."
+        )
     return float(value) if math.isfinite(value) else None
 
 
@@ -277,7 +283,9 @@ def judge(records: Records, measure: str) -> Judgement | None:
     Nothing can be concluded if original and retrained differ by no more than two retrainings do, if there
     is no noise floor, or if a planted signal is weaker in the original than after retraining.
     """
-    signal = paired_difference(records.values(f"{measure}_original"), records.values(f"{measure}_retrained"))
+    signal = paired_difference(
+        records.values(f"{measure}_original"), records.values(f"{measure}_retrained")
+    )
     noise = records.mean(f"{measure}_noise")
     if signal is None:
         return None

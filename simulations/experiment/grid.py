@@ -54,7 +54,11 @@ def run_grid(
             if record.error and problem not in reported:
                 reported.add(problem)
                 sys.stderr.write(printable(trace))
-                warn([f"Method {record['method']} {record.status}, and the others go on. {record.error}"])
+                warn(
+                    [
+                        f"Method {record['method']} {record.status}, and the others go on. {record.error}"
+                    ]
+                )
             if finished:
                 finished.save(trial, record)
             advance(1)

@@ -52,6 +52,8 @@ def difference(value: float | None, reference: float | None) -> float | None:
     return None if value is None or reference is None else value - reference
 
 
-def paired_difference(values: Iterable[float | None], references: Iterable[float | None]) -> Estimate | None:
+def paired_difference(
+    values: Iterable[float | None], references: Iterable[float | None]
+) -> Estimate | None:
     """The estimate of value − reference, where the two of a pair were measured on the same split."""
     return estimate(difference(*pair) for pair in zip(values, references, strict=True))

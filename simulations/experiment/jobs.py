@@ -71,7 +71,10 @@ def as_finished(
                     yield position, result
         except BrokenExecutor:
             if alone:
-                yield waiting.pop(0), TrainingError("Its worker process died, perhaps out of memory.")
+                yield (
+                    waiting.pop(0),
+                    TrainingError("Its worker process died, perhaps out of memory."),
+                )
             else:
                 suspects = workers.count
 
@@ -100,7 +103,9 @@ class _Worker:
         return cloudpickle.loads(self._pickled)
 
     def __call__(self, position: int) -> _Reply:
-        printed = io.StringIO()  # no terminal, so the worker draws no progress bar over the command's
+        printed = (
+            io.StringIO()
+        )  # no terminal, so the worker draws no progress bar over the command's
         with redirect_stdout(printed), redirect_stderr(printed):
             function, items = self._job
             try:
@@ -137,11 +142,15 @@ def _on_joblib(
     with parallel_config("loky", inner_max_num_threads=1, initializer=_install, initargs=(worker,)):
         parallel = Parallel(count, return_as="generator_unordered", batch_size=1)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="joblib")  # of a replaced process, and of cancelled tasks
+        warnings.filterwarnings(
+            "ignore", module="joblib"
+        )  # of a replaced process, and of cancelled tasks
         try:
             yield from parallel(map(delayed(_work), positions))
         finally:
-            get_reusable_executor(reuse=True).shutdown()  # idle processes would keep the patients' rows
+            get_reusable_executor(
+                reuse=True
+            ).shutdown()  # idle processes would keep the patients' rows
 
 
 def _on_ray(
@@ -167,6 +176,8 @@ def _on_ray(
     with ray_session():
         pool = ray.util.ActorPool([placed(Actor).remote(worker) for _ in range(count)])
         try:
-            yield from pool.map_unordered(lambda actor, position: actor.work.remote(position), positions)
+            yield from pool.map_unordered(
+                lambda actor, position: actor.work.remote(position), positions
+            )
         except ray.exceptions.RayActorError:
             raise BrokenExecutor from None

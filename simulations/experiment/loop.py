@@ -12,7 +12,9 @@ from simulations.experiment.scheduler import Scheduler
 from simulations.scenarios.timeline import Step
 
 
-def play(evaluator: Evaluator, *, detailed: bool = False, score_before: bool = False) -> TrialResult:
+def play(
+    evaluator: Evaluator, *, detailed: bool = False, score_before: bool = False
+) -> TrialResult:
     """Play the evaluator's timeline on its untrained federation.
 
     Args:

@@ -98,7 +98,9 @@ def score_federation(federation: Federation, max_queries: int | None = None) -> 
         return None
     gallery = federation.training_rows()
     n_classes = len(federation.settings.schema.classes)
-    arrays = [array for rows in (gallery, queries) for array in (rows.features, rows.labels, rows.keys)]
+    arrays = [
+        array for rows in (gallery, queries) for array in (rows.features, rows.labels, rows.keys)
+    ]
     n_queries = len(queries.labels[:max_queries])
     with progress("Scoring", 2 * n_queries) as advance:
 
@@ -181,7 +183,9 @@ def retrain(cohort: Cohort, settings: Settings) -> Retraining:
     def create() -> Federation:
         return Federation.create(cohort, settings, runtime=InProcessRuntime(workers=1))
 
-    return once(lambda: training_key("retraining", cohort, settings), lambda: timed_training(create))
+    return once(
+        lambda: training_key("retraining", cohort, settings), lambda: timed_training(create)
+    )
 
 
 def trained_model(cohort: Cohort, settings: Settings) -> Model | None:

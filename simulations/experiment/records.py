@@ -65,7 +65,9 @@ class Records:
 
     def where(self, **wanted: Any) -> "Records":
         """The records that have those values."""
-        return Records([record for record in self if all(record[name] == wanted[name] for name in wanted)])
+        return Records(
+            [record for record in self if all(record[name] == wanted[name] for name in wanted)]
+        )
 
     def values(self, name: str) -> list[Any]:
         """That label or measure of each record."""

@@ -128,7 +128,9 @@ class RequestTimeline:
         training = self.settings.trains_on(keys)
         target = np.zeros(len(cohort), bool)
         if listed:
-            target = self._rows_of(listed, Federation.create(cohort, replace(self.settings, method=Exact())))
+            target = self._rows_of(
+                listed, Federation.create(cohort, replace(self.settings, method=Exact()))
+            )
 
         if deletion.where:
             self.matching = _matching(cohort, deletion.where)
@@ -143,10 +145,14 @@ class RequestTimeline:
             self._append("withdraw", site=site)
             target |= cohort.sites == site
         if not (training & ~target).any():
-            raise InputError("That would leave no training patient; forget fewer patients or sites.")
+            raise InputError(
+                "That would leave no training patient; forget fewer patients or sites."
+            )
 
         if deletion.plant:
-            settings = self.settings.with_sites(cohort)  # the scale is that of the rows without the signal
+            settings = self.settings.with_sites(
+                cohort
+            )  # the scale is that of the rows without the signal
             cohort = replace(cohort, schema=settings.schema)
             self.cohort, self.plant = planted(cohort, keys, target & training, deletion.plant)
             self.settings = replace(settings, schema=self.cohort.schema)

@@ -129,7 +129,9 @@ class TrialResult:
     @property
     def always_equal(self) -> bool:
         """Whether the model equalled retraining at the end, and at each checkpoint with nothing waiting."""
-        return self.equals_retrain and all(stop.equals_retrain or stop.waiting for stop in self.checkpoints)
+        return self.equals_retrain and all(
+            stop.equals_retrain or stop.waiting for stop in self.checkpoints
+        )
 
     @property
     def broke_guarantee(self) -> bool:
@@ -141,7 +143,9 @@ class TrialResult:
         retrained = self.retraining.model
         changes = self.checks.schema_changes
         return {
-            "distance_to_retrain": self.model.distance_to(retrained) if self.model and retrained else None,
+            "distance_to_retrain": self.model.distance_to(retrained)
+            if self.model and retrained
+            else None,
             "equals_retrain": self.equals_retrain,
             "equals_retrain_up_to_rounding": measures.equal_up_to_rounding(self.model, retrained),
             "equals_retrain_given_partition": self.checks.equals_replay,
@@ -153,7 +157,9 @@ class TrialResult:
         erasures = [logged.round for logged in self.ledger.erasures]
         retrainings = [stop.retraining.round for stop in self.checkpoints]
         rounds = {
-            "erasure": [outcome for outcome in erasures if outcome.contacted and not outcome.failed],
+            "erasure": [
+                outcome for outcome in erasures if outcome.contacted and not outcome.failed
+            ],
             "withdrawal": self.ledger.withdrawals,
             "retraining": retrainings or [self.retraining.round],
         }

@@ -41,11 +41,14 @@ class FinishedTrials:
         self._paths = {
             trial: folder / _file_name(trial, rows(trial.cohort), code(_modules(trial)))
             for trial in trials
-            if _is_traceable(trial.settings.method) and all(map(_is_in_a_file, trial.own_measures.values()))
+            if _is_traceable(trial.settings.method)
+            and all(map(_is_in_a_file, trial.own_measures.values()))
         }
         self.found: dict[Trial, Record] = {}
         for trial, path in self._paths.items():
-            with suppress(FileNotFoundError, ValueError, KeyError, TypeError):  # damaged: it is run again
+            with suppress(
+                FileNotFoundError, ValueError, KeyError, TypeError
+            ):  # damaged: it is run again
                 saved = json.loads(path.read_text(encoding="utf-8"))
                 self.found[trial] = Record(trial.labels, **{key: saved[key] for key in _SAVED})
 
@@ -79,7 +82,11 @@ def _modules(trial: Trial) -> frozenset[str]:
     """Those that define the method and the measures, and any that a setting names as `module:name`."""
     method = trial.settings.method
     kinds = [base for base in type(method).__mro__ if issubclass(base, Method)]
-    named = [value for value in method_options(method).values() if isinstance(value, str) and ":" in value]
+    named = [
+        value
+        for value in method_options(method).values()
+        if isinstance(value, str) and ":" in value
+    ]
     defined = [one.__module__ for one in (*kinds, *trial.own_measures.values())]
     return frozenset([*defined, *(value.partition(":")[0] for value in named)])
 
@@ -109,7 +116,9 @@ def _file_name(trial: Trial, *digests: str) -> str:
 @cache
 def _product_digest() -> str:
     folders = (Path(str(sys.modules[name].__file__)).parent for name in _OUR_PACKAGES)
-    return parts_digest(path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py")))
+    return parts_digest(
+        path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))
+    )
 
 
 def _source_digest(modules: frozenset[str]) -> str:

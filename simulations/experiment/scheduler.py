@@ -75,7 +75,9 @@ class Scheduler:
             for change in _METHOD_MUST_HANDLE[log.event.kind]:
                 require(federation.settings.method, change)
         if self._ledger.of_kind("offline") and not isinstance(federation.runtime, InProcessRuntime):
-            raise InputError("Only the in-process runtime can take a site offline; leave --runtime out.")
+            raise InputError(
+                "Only the in-process runtime can take a site offline; leave --runtime out."
+            )
 
     def run_until(self, stop: float) -> None:
         """Do all that is due by that day. On the last day, that includes whatever still waits."""
@@ -129,7 +131,10 @@ class Scheduler:
         assert rows is not None
         at_member = np.isin(rows.sites, list(self._members))
         tickets = []
-        for chosen, add in ((at_member, self._federation.add_rows), (~at_member, self._federation.add_site)):
+        for chosen, add in (
+            (at_member, self._federation.add_rows),
+            (~at_member, self._federation.add_site),
+        ):
             if chosen.any():
                 started = time.perf_counter()
                 ticket = add(rows.take(chosen)).ticket
@@ -174,7 +179,9 @@ class Scheduler:
         queued = {ticket.id for ticket in self._queued}
         tickets = [ticket for ticket in self._federation.pending if ticket.id not in queued]
         if site is not None:
-            tickets = [ticket for ticket in tickets if not ticket.waiting or _waits_for(ticket, site)]
+            tickets = [
+                ticket for ticket in tickets if not ticket.waiting or _waits_for(ticket, site)
+            ]
         self._run(tickets)
 
     def _run(self, tickets: Sequence[Ticket]) -> None:
@@ -182,7 +189,9 @@ class Scheduler:
             return
         ids = [ticket.id for ticket in tickets]
         started = time.perf_counter()
-        outcome = self._federation.run_pending(ids, leave_out=self._policy.unreachable == "leave-out")
+        outcome = self._federation.run_pending(
+            ids, leave_out=self._policy.unreachable == "leave-out"
+        )
         seconds = time.perf_counter() - started
         by_event = defaultdict(list)
         for ticket in tickets:
@@ -192,7 +201,9 @@ class Scheduler:
         kinds = {ticket.kind for ticket in tickets}
         self._log("erase" if "erase" in kinds else max(kinds), outcome, seconds, by_event)
 
-    def _log(self, kind: str, outcome: Round, seconds: float, by_event: dict[int, list[Ticket]]) -> None:
+    def _log(
+        self, kind: str, outcome: Round, seconds: float, by_event: dict[int, list[Ticket]]
+    ) -> None:
         check_round(outcome, may_wait=bool(self._outages))
         if self._federation.settings.method.approximate:
             # Without its model it would next train from scratch, and pass for exact.

@@ -81,5 +81,7 @@ def _kinds(cohort: Cohort, settings: Settings) -> Bools:
 
 def _column_names(schema: Schema, features: Bools) -> str:
     """The columns of those features. A category's own name could be an erased patient's value."""
-    names = np.array([column.name for column in schema.columns for _ in column.feature_names], object)
+    names = np.array(
+        [column.name for column in schema.columns for _ in column.feature_names], object
+    )
     return listed(list(dict.fromkeys(names[features])))

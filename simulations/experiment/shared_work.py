@@ -41,7 +41,11 @@ def once(key: Callable[[], Hashable | None], compute: Callable[[], _Result]) -> 
 
 def shares_training(settings: Settings) -> bool:
     """Whether another trial could start from the first training under those settings."""
-    return _done.get() is not None and _reference(settings) is not None and not settings.method.keeps_history
+    return (
+        _done.get() is not None
+        and _reference(settings) is not None
+        and not settings.method.keeps_history
+    )
 
 
 def training_key(purpose: str, cohort: Cohort, settings: Settings) -> Hashable | None:

@@ -77,7 +77,9 @@ def score_sites(
             if scores["federated"].get(site):
                 scores["alone"] |= evaluate(train_alone(site), [site])
             advance(1)
-    return [SiteResult(site, {metric: scores[metric].get(site) for metric in METRICS}) for site in sites]
+    return [
+        SiteResult(site, {metric: scores[metric].get(site) for metric in METRICS}) for site in sites
+    ]
 
 
 def mean_gain(results: Sequence[SiteResult]) -> Estimate | None:
@@ -117,7 +119,9 @@ def pooled_model(present: Cohort, settings: Settings) -> Model | None:
     training = settings.trains_on(keys)
     together = replace(
         present.take(training),
-        ids=keys[training].astype(str).astype(object),  # two hospitals' patient 17 stay two patients
+        ids=keys[training]
+        .astype(str)
+        .astype(object),  # two hospitals' patient 17 stay two patients
         sites=repeated(POOLED, int(training.sum())),
     )
     shards = 1 if settings.method.partitions_by_hash else max(settings.shards.values())

@@ -73,7 +73,9 @@ class Trial:
         return self.split.apply(self.cohort, self.settings.seed)
 
 
-def play_trial(trial: Trial, runtime: Runtime | None = None, *, detailed: bool = False) -> TrialResult:
+def play_trial(
+    trial: Trial, runtime: Runtime | None = None, *, detailed: bool = False
+) -> TrialResult:
     """Train, play the trial's requests or scenario, and compare with retraining.
 
     The first model is scored if `scores` is among the trial's measures, and what was forgotten is measured
@@ -87,10 +89,14 @@ def play_trial(trial: Trial, runtime: Runtime | None = None, *, detailed: bool =
     if trial.predict and not trial.settings.test_share:
         raise InputError("--predict scores held-out patients; give a --test-share above 0.")
     if trial.leave_site_out and len(set(cohort.sites)) < 2:
-        raise InputError("--leave-site-out needs two sites or more; name them with --site or --sites.")
+        raise InputError(
+            "--leave-site-out needs two sites or more; name them with --site or --sites."
+        )
     timeline: Timeline
     if trial.scenario is None:
-        timeline = RequestTimeline(cohort, trial.settings, trial.requests, trial.batch, trial.deletion)
+        timeline = RequestTimeline(
+            cohort, trial.settings, trial.requests, trial.batch, trial.deletion
+        )
     else:
         check_scenario(trial.scenario, cohort, trial.settings)
         timeline = ScenarioTimeline(trial.scenario, cohort, trial.settings)
@@ -101,20 +107,26 @@ def play_trial(trial: Trial, runtime: Runtime | None = None, *, detailed: bool =
     if forgetting in trial.measures:
         probe = Probe(timeline, at_first, trial.max_queries)
         with progress("Measuring what was forgotten", 1):
-            result.forgetting = probe.measure(_models(result), _last_rounds(result), trial.own_measures)
+            result.forgetting = probe.measure(
+                _models(result), _last_rounds(result), trial.own_measures
+            )
     return result
 
 
 class _TrialEvaluator(Evaluator):
     """Adds the checks that need one table of all rows."""
 
-    def __init__(self, trial: Trial, federation: Federation, timeline: Timeline, cohort: Cohort) -> None:
+    def __init__(
+        self, trial: Trial, federation: Federation, timeline: Timeline, cohort: Cohort
+    ) -> None:
         super().__init__(federation, timeline, cohort, trial.max_queries)
         self.trial = trial
 
     def check(self, *, detailed: bool) -> Checks:
         checks = super().check(detailed=detailed)
-        checks.schema_changes = schema_changes(self.trial.cohort, self.timeline.remaining, self.settings)
+        checks.schema_changes = schema_changes(
+            self.trial.cohort, self.timeline.remaining, self.settings
+        )
         if self.trial.predict and self.federation.model:
             checks.prediction = score_predictions(self.federation, self.max_queries)
         if self.trial.leave_site_out and self.federation.model:
@@ -152,7 +164,9 @@ def run_trial(trial: Trial) -> Record:
     keys = {*measures, *trial.labels, "status", "error", "notes"}
     taken = sorted(keys.intersection(forgotten.own))
     if taken:
-        raise InputError(f"The results already have a key {taken[0]!r}; name your measure as NAME=FUNCTION.")
+        raise InputError(
+            f"The results already have a key {taken[0]!r}; name your measure as NAME=FUNCTION."
+        )
     return Record(
         trial.labels,
         measures | forgotten.own,
@@ -191,7 +205,9 @@ class RunningTrial:
         """The federation after training and after the listed requests. Nothing is scored or retrained."""
         if self._federation is None:
             trial = self.trial
-            timeline = RequestTimeline(trial.dealt_cohort(), trial.settings, trial.requests, trial.batch)
+            timeline = RequestTimeline(
+                trial.dealt_cohort(), trial.settings, trial.requests, trial.batch
+            )
             self._federation = _federation(timeline, InProcessRuntime(workers=1))
             self._federation.train()
             Scheduler(self._federation, timeline).run_until(timeline.ledger.days)

@@ -49,7 +49,9 @@ class RunOptions(OutputOptions, ErasureOptions, MethodOptions):
     """The options of `simulations.run`."""
 
     list_scenarios: bool = switch("describe the built-in scenarios, and exit")
-    runtime: str = option("where the clients run (in-process)", default=RUNTIMES[0], choices=RUNTIMES)
+    runtime: str = option(
+        "where the clients run (in-process)", default=RUNTIMES[0], choices=RUNTIMES
+    )
     predict: bool = switch(
         "score risks from the vote of similar patients, beside pooled logistic regression and boosting"
     )
@@ -148,7 +150,9 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if "sites" in self.sweep and self.sites is None:
-            object.__setattr__(self, "sites", 1)  # checked as for --sites; each run deals the input again
+            object.__setattr__(
+                self, "sites", 1
+            )  # checked as for --sites; each run deals the input again
 
     @property
     def method_settings(self) -> dict[str, Any]:
@@ -199,8 +203,12 @@ class AuditOptions(OutputOptions, JobsOptions, InputOptions, MethodOptions):
         group="audit",
     )
     only_mask: bool = switch("run only the attacks on one shard's mask", group="audit")
-    shard_patients: int = option("patients in that shard (2000)", "N", at_least(40), 2000, group="audit")
-    seeds: int = option("how many such shards, from --seed up (1)", "N", at_least(1), 1, group="audit")
+    shard_patients: int = option(
+        "patients in that shard (2000)", "N", at_least(40), 2000, group="audit"
+    )
+    seeds: int = option(
+        "how many such shards, from --seed up (1)", "N", at_least(1), 1, group="audit"
+    )
 
     def choose_method(self, saved: Method) -> Method:
         chosen = self.method or saved
@@ -224,4 +232,6 @@ class StudyOptions(OutputOptions, JobsOptions, DataDirOptions):
     )
     quick: bool = switch("a check that it runs, too noisy to quote", group="experiment")
     seeds: int | None = option("the number of splits", "N", at_least(1), group="experiment")
-    max_queries: int | None = option("held-out rows scored a split", "N", at_least(1), group="experiment")
+    max_queries: int | None = option(
+        "held-out rows scored a split", "N", at_least(1), group="experiment"
+    )

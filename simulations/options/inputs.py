@@ -67,7 +67,9 @@ class Inputs:
             simulation = {"sites": self.split.sites, "split": str(self.split)}
         if self.recipe:
             simulation["cohort"] = self.recipe
-        own = replace(settings or self.settings, schema=self.settings.schema)  # without planted columns
+        own = replace(
+            settings or self.settings, schema=self.settings.schema
+        )  # without planted columns
         return settings_toml(own, simulation)
 
     def described(self) -> list[tuple[str, str]]:
@@ -90,7 +92,9 @@ def load_inputs(options: InputOptions, recipe: Mapping[str, Any] | None = None) 
         raise InputError("--data and --dataset both name the patients; give one of them.")
     dataset = None if own_data else options.dataset or GENERATED
     if options.cohort and dataset != GENERATED:
-        raise InputError("--cohort configures the generated hospitals; leave it out, or the other data.")
+        raise InputError(
+            "--cohort configures the generated hospitals; leave it out, or the other data."
+        )
     recipe = {**(recipe or {}), **saved_recipe, **options.cohort} if dataset == GENERATED else {}
     if dataset is None:
         reading = options.read(options.saved_schema, shared_ids=options.ids_are_shared)
@@ -100,7 +104,9 @@ def load_inputs(options: InputOptions, recipe: Mapping[str, Any] | None = None) 
     settings = options.choose_settings(reading.cohort.schema)
     if settings.method.uses_scale and not settings.schema.scale.is_complete:
         # From the table's own sites, so that neither the seed nor a split can move it.
-        settings = replace(settings, schema=settings.schema.with_scale(reading.cohort.observed_scale()))
+        settings = replace(
+            settings, schema=settings.schema.with_scale(reading.cohort.observed_scale())
+        )
     if recipe.get("shared_patients"):
         settings = replace(settings, shared_ids=True)
     as_read = reading.cohort
@@ -139,7 +145,9 @@ def saved_simulation(path: Path | None) -> tuple[Split | None, dict[str, Any]]:
     if path is None:
         return None, {}
     try:
-        table: _Simulation = validate(_Simulation, read_toml(path).get("simulation", {}), "simulation")
+        table: _Simulation = validate(
+            _Simulation, read_toml(path).get("simulation", {}), "simulation"
+        )
         if table.sites is None and table.split is None:
             return None, table.cohort
         return Split.parse(table.sites, table.split or "iid"), table.cohort
@@ -151,7 +159,9 @@ def _split(options: InputOptions, saved: Split | None) -> Split | None:
     if options.sites is None and options.split is None:
         return saved
     if options.site is not None:
-        raise InputError("--site takes the sites from a column and --sites simulates them; give one of them.")
+        raise InputError(
+            "--site takes the sites from a column and --sites simulates them; give one of them."
+        )
     sites = options.sites
     rule = options.split or str(saved or "iid")
     if sites is None and saved is not None and not rule.startswith("sizes"):
@@ -185,7 +195,9 @@ def _read_dataset(options: InputOptions, name: str, recipe: Mapping[str, Any]) -
         own.feature_names,
         own.classes,
     ):
-        raise InputError(f"The saved settings are not for data set {name}; add their --data or --dataset.")
+        raise InputError(
+            f"The saved settings are not for data set {name}; add their --data or --dataset."
+        )
     cohort = replace(reading.cohort, schema=options.with_ranges(saved or own))
     return replace(reading, cohort=cohort)
 

@@ -168,7 +168,9 @@ class JobsOptions(Options):
 class DataDirOptions(Options):
     """Where the public tables are."""
 
-    data_dir: Path | None = _input(f"the folder of the public tables (${DATA_VARIABLE})", "DIR", Path)
+    data_dir: Path | None = _input(
+        f"the folder of the public tables (${DATA_VARIABLE})", "DIR", Path
+    )
 
 
 @options_class
@@ -179,8 +181,12 @@ class InputOptions(DataDirOptions, SettingsOptions, DataOptions):
     cohort: Mapping[str, Any] = _table_option(
         f"of the generated hospitals: {', '.join(COHORT_KEYS)}", group=_NAMED_DATA
     )
-    sites: int | None = _input("deal the patients to N simulated sites", "N", at_least(1), table="data")
-    split: str | None = _input("how: iid (the default), dirichlet:ALPHA or sizes:A,B,C", "RULE", table="data")
+    sites: int | None = _input(
+        "deal the patients to N simulated sites", "N", at_least(1), table="data"
+    )
+    split: str | None = _input(
+        "how: iid (the default), dirichlet:ALPHA or sizes:A,B,C", "RULE", table="data"
+    )
     test_share: float | None = _input(
         f"the share of patients held out ({DEFAULT_TEST_SHARE}); 0 skips the scores",
         "F",

@@ -60,8 +60,13 @@ def forgetting_blocks(forgetting: Forgetting, plant: str | None) -> list[Block]:
         blocks += [Table(["Measure (%)", *cells], rows, "What was forgotten"), HOW_TO_READ]
     closed = forgetting.measures.get("distance_closed")
     if rows and closed:
-        blocks.append(f"Unlearning closed {closed:z.0%} of the distance from original to retrained.")
-    own = [(name, UNDEFINED if value is None else f"{value:.4g}") for name, value in forgetting.own.items()]
+        blocks.append(
+            f"Unlearning closed {closed:z.0%} of the distance from original to retrained."
+        )
+    own = [
+        (name, UNDEFINED if value is None else f"{value:.4g}")
+        for name, value in forgetting.own.items()
+    ]
     if own:
         blocks.append(Table(("Your measure", "Value"), own))
     return blocks

@@ -14,7 +14,9 @@ from simulations.report.document import Report
 from simulations.report.render import print_report, write_report
 
 
-def show(options: JsonOptions, report: Report, json: Mapping[str, Any], table: Reading | None = None) -> None:
+def show(
+    options: JsonOptions, report: Report, json: Mapping[str, Any], table: Reading | None = None
+) -> None:
     """Print what the options ask for. The report follows how a user's own `table` was read."""
     if options.json:
         sys.stdout.write(json_text(json))
@@ -38,11 +40,15 @@ def deliver_study(
     Args:
         plan, notes: for the JSON. The notes of the models are added, and printed as warnings.
     """
-    rows = [{**record.labels, **record.measures, "notes": " ".join(record.notes)} for record in records]
+    rows = [
+        {**record.labels, **record.measures, "notes": " ".join(record.notes)} for record in records
+    ]
     noted = (f"{row['method']} on {row['dataset']}: {row['notes']}" for row in rows if row["notes"])
     warnings = list(dict.fromkeys(noted))
     warn(warnings)
     json = {"plan": plan, "notes": notes + warnings, "records": rows}
     if options.out:
-        write_report(options.out, report, {"results.json": json_text(json), "results.csv": tidy_csv(rows)})
+        write_report(
+            options.out, report, {"results.json": json_text(json), "results.csv": tidy_csv(rows)}
+        )
     show(options, report, json)

@@ -16,7 +16,14 @@ if TYPE_CHECKING:
     from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
-BLUE, ORANGE, GREEN, PINK, SKY, GOLD = "#0b66a8", "#d55e00", "#00875f", "#b85c94", "#56b4e9", "#d99a00"
+BLUE, ORANGE, GREEN, PINK, SKY, GOLD = (
+    "#0b66a8",
+    "#d55e00",
+    "#00875f",
+    "#b85c94",
+    "#56b4e9",
+    "#d99a00",
+)
 GREY, INK = "#7b8590", "#1d2731"
 PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, GOLD, INK, GREY, "#7a4fc0", "#8c5a32")
 """The first six stay apart under the common kinds of colour blindness."""
@@ -65,7 +72,9 @@ def new_figure(
 def new_panels(count: int, across: int, height: float) -> tuple["Figure", list["Axes"]]:
     """A figure of `count` panels with one vertical scale, at most `across` in each row of that height."""
     rows = math.ceil(count / across)
-    figure, panels = new_figure(1 + height * rows, rows=rows, columns=min(count, across), sharey=True)
+    figure, panels = new_figure(
+        1 + height * rows, rows=rows, columns=min(count, across), sharey=True
+    )
     for axes in panels[count:]:
         axes.remove()
     return figure, panels[:count]
@@ -104,7 +113,9 @@ def inline_svg(figure: "Figure", salt: str) -> str:
     with _drawing(figure, **{"svg.hashsalt": salt}):
         figure.savefig(text, format="svg", dpi=160, metadata=no_metadata)
     svg = text.getvalue()
-    svg = re.sub(r"^.*?<svg [^>]*?(viewBox=\"[^\"]*\")[^>]*>", r"<svg \1>", svg, count=1, flags=re.DOTALL)
+    svg = re.sub(
+        r"^.*?<svg [^>]*?(viewBox=\"[^\"]*\")[^>]*>", r"<svg \1>", svg, count=1, flags=re.DOTALL
+    )
     return re.sub(r">\s*\n\s*<", "><", re.sub(r"<g id=\"[^\"]*\"", "<g", svg))
 
 
@@ -139,7 +150,11 @@ def _plain_log_ticks(axis: "Axis") -> None:
 
     if isinstance(axis.get_major_formatter(), LogFormatter):
         low, high = sorted(axis.get_view_interval())
-        if axis.get_scale() == "log" and high < 100 * low and type(axis.get_major_locator()) is LogLocator:
+        if (
+            axis.get_scale() == "log"
+            and high < 100 * low
+            and type(axis.get_major_locator()) is LogLocator
+        ):
             axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 5 * low else range(1, 10)))
         axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
     if isinstance(axis.get_minor_formatter(), LogFormatter):

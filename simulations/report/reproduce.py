@@ -85,7 +85,9 @@ def reproduce_section(command: str, rows: Sequence[tuple[str, str]] = (), *more:
     """The command from `reproducing_command`, a table of settings with the versions, and `more` blocks."""
     blocks: list[Block] = [Code(command)]
     if _ID_FILE in command:
-        blocks.append(f"This page names no patient: put the erased ids in {_ID_FILE}, one a line, in order.")
+        blocks.append(
+            f"This page names no patient: put the erased ids in {_ID_FILE}, one a line, in order."
+        )
     table = Table(("Setting", "Value"), [*rows, ("Versions", _versions())], text_columns=2)
     return Section("Reproduce this", [*blocks, table, *more], detail=True)
 

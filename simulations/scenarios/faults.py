@@ -57,7 +57,9 @@ def _number_columns(cohort: Cohort, event: Event) -> list[int]:
         except InputError as error:
             event.refuse("columns", str(error))
         if column.kind != "number":
-            event.refuse("columns", f"names {name!r}, which is no measurement; name columns of numbers.")
+            event.refuse(
+                "columns", f"names {name!r}, which is no measurement; name columns of numbers."
+            )
     chosen = list(positions.values()) or np.flatnonzero(~schema.binary).tolist()
     if not chosen:
         event.refuse("fault", "needs a column of numbers, and there is none; use 'flipped-labels'.")

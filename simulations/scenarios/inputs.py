@@ -57,7 +57,9 @@ def _without_retired_settings(scenario: Scenario) -> tuple[Scenario, list[str]]:
         kept = {key: given[key] for key in given if key in known}
     dropped = [key for key in given if key not in kept]
     if dropped:
-        warnings.append(f"Method {method} has no {', '.join(dropped)}, so the scenario runs without.")
+        warnings.append(
+            f"Method {method} has no {', '.join(dropped)}, so the scenario runs without."
+        )
     if not warnings:
         return scenario, []
     settings = {
@@ -78,7 +80,9 @@ def _table(scenario: Scenario, name: str) -> dict[str, Any]:
 
 def _read_table(scenario: Scenario, name: str) -> dict[str, Any]:
     """The options that the table sets. Its key `files` is the option `data`."""
-    known = {option.name: option for option in fields(RunOptions) if option.metadata.get("table") == name}
+    known = {
+        option.name: option for option in fields(RunOptions) if option.metadata.get("table") == name
+    }
     if name == "data":
         known["files"] = known.pop("data")
     table = _table(scenario, name)
@@ -120,8 +124,12 @@ def _data_defaults(scenario: Scenario, options: ErasureOptions) -> dict[str, Any
 def _settings_defaults(scenario: Scenario, options: ErasureOptions) -> dict[str, Any]:
     table = _read_table(scenario, "settings")
     if not 0 <= table.get("test_share", 0) < 1:
-        raise key_error("settings.test_share", f"must be at least 0 and below 1, got {table['test_share']}.")
-    if options.settings is not None:  # saved settings are those of a whole run, whatever its scenario said
+        raise key_error(
+            "settings.test_share", f"must be at least 0 and below 1, got {table['test_share']}."
+        )
+    if (
+        options.settings is not None
+    ):  # saved settings are those of a whole run, whatever its scenario said
         return {name: value for name, value in table.items() if name == "max_queries"}
     method = table.get("method", "exact")
     if isinstance(options, MethodOptions) and options.method in (None, method):

@@ -134,7 +134,9 @@ class Ledger:
     @property
     def erasures(self) -> list[LoggedRound]:
         """The rounds that completed an erasure request."""
-        return [logged for logged in self.rounds if logged.kind == "erase" and logged.round.receipts]
+        return [
+            logged for logged in self.rounds if logged.kind == "erase" and logged.round.receipts
+        ]
 
     @property
     def withdrawals(self) -> list[Round]:
@@ -144,7 +146,9 @@ class Ledger:
     @property
     def removals(self) -> list[Round]:
         """The rounds that had something to forget: erasures that asked a client, then withdrawals."""
-        return [logged.round for logged in self.erasures if logged.round.contacted] + self.withdrawals
+        return [
+            logged.round for logged in self.erasures if logged.round.contacted
+        ] + self.withdrawals
 
     @property
     def tally(self) -> Tally:

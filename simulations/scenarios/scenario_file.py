@@ -11,7 +11,15 @@ from annotated_types import Ge, Le
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.settings_file import read_toml
 from pateraser_fl.validation import OneOrMore, key_error, validate
-from simulations.scenarios.scenario import MOST_CHECKPOINTS, Day, Event, EventKind, Fault, Policy, Scenario
+from simulations.scenarios.scenario import (
+    MOST_CHECKPOINTS,
+    Day,
+    Event,
+    EventKind,
+    Fault,
+    Policy,
+    Scenario,
+)
 
 BUILT_IN = ("year-of-requests", "site-withdraws", "outage", "bad-data")
 BUILT_IN_FOLDER = Path(__file__).parent / "builtin"
@@ -132,7 +140,9 @@ def _event(number: int, given: dict[str, Any]) -> Event:
         place,
     )
     if until < day or (until == day and kind in ("offline", "bad-data")):
-        event.refuse(end, f"is day {until:g}, but the event starts on day {day:g}; give a later day.")
+        event.refuse(
+            end, f"is day {until:g}, but the event starts on day {day:g}; give a later day."
+        )
     # These keys would silently do nothing.
     if "aim" in given and event.count is None and event.share is None:
         event.refuse("aim", "chooses among patients, so it needs 'count' or 'share'; add one.")

@@ -44,7 +44,9 @@ class EventTargets:
     ) -> None:
         self.taking_part = np.ones(len(cohort), bool)
         if settings.validation:
-            self.taking_part = replace(settings, validation=False).trains_on(settings.row_keys(cohort))
+            self.taking_part = replace(settings, validation=False).trains_on(
+                settings.row_keys(cohort)
+            )
             cohort = cohort.take(self.taking_part)
         self.cohort = cohort
         self.keys = settings.row_keys(cohort)
@@ -74,7 +76,9 @@ class EventTargets:
                 if event.kind == kind:
                     self._hold_back(event)
         if events and not (self.present & self.training).any():
-            raise InputError("No training patient is present on day 0; let some be there from the start.")
+            raise InputError(
+                "No training patient is present on day 0; let some be there from the start."
+            )
 
     @property
     def present(self) -> Bools:
@@ -152,7 +156,9 @@ class EventTargets:
         sites = self._sites_of(event)
         members = [site for site in sites if self._stays(site, event.day, last_day)]
         if not members:
-            event.refuse("day", "falls where its site is not in the federation throughout; move the event.")
+            event.refuse(
+                "day", "falls where its site is not in the federation throughout; move the event."
+            )
         eligible = self._at_sites(members)
         if is_bad:
             eligible &= self.training
@@ -249,5 +255,7 @@ def _with_site(event: Event, by_size: list[str]) -> Event:
         return event
     alike = [site for site in by_size if fold(site) == fold(event.site)]
     if not alike:
-        event.refuse("site", f"names {event.site!r}, which is no site; {suggest(event.site, by_size)}")
+        event.refuse(
+            "site", f"names {event.site!r}, which is no site; {suggest(event.site, by_size)}"
+        )
     return replace(event, site=alike[0])

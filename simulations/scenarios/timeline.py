@@ -168,7 +168,9 @@ class ScenarioTimeline:
             matching = targets.matching(event) & self.present
             patients = targets.patients(targets.in_order(event, matching))
         if not len(patients):
-            event.refuse("where", f"matches no patient who is present on day {event.day:g}; widen it.")
+            event.refuse(
+                "where", f"matches no patient who is present on day {event.day:g}; widen it."
+            )
         for position, day in enumerate(self._filing_days(event, len(patients))):
             yield day
             erased = targets.erase(patients[[position]])

@@ -111,7 +111,10 @@ def readings() -> dict[str, Method]:
     """The first is the reference: the default of `paper`."""
     return {
         "default": Paper(),
-        **{f"positive_share={share}": Paper(positive_share=share) for share in (0.97, 0.75, 0.5, 0.25)},
+        **{
+            f"positive_share={share}": Paper(positive_share=share)
+            for share in (0.97, 0.75, 0.5, 0.25)
+        },
         **{f"scaling={name}": Paper(scaling=name) for name in ("standard", "minmax", "none")},
         "scaling=standard, positive_share=0.5": Paper(scaling="standard", positive_share=0.5),
         **{f"start={name}": Paper(start=name) for name in ("random", "independent")},

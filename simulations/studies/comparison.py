@@ -13,7 +13,15 @@ from pateraser_fl.methods.registry import load_method, method_class, method_name
 from pateraser_fl.storage.stores import HELD_OUT
 from simulations.cohorts.splits import Split
 from simulations.experiment.request_list import Deletion, RequestTimeline
-from simulations.experiment.trial import Trial, costs, exactness, forgetting, privacy, requests, scores
+from simulations.experiment.trial import (
+    Trial,
+    costs,
+    exactness,
+    forgetting,
+    privacy,
+    requests,
+    scores,
+)
 from simulations.options.commands import CompareOptions
 from simulations.options.inputs import Inputs, random_patients
 from simulations.options.shared import ErasureOptions
@@ -77,7 +85,9 @@ def comparison_trials(
     if options.sweep.keys() & {"seed", "method"}:
         raise InputError("Seeds and methods are not swept; use --seeds N and --methods A,B.")
     if scenario is not None and "erased" in options.sweep:
-        raise InputError("A scenario has its own requests, so erased cannot be swept; edit its events.")
+        raise InputError(
+            "A scenario has its own requests, so erased cannot be swept; edit its events."
+        )
 
     measures = [scores, costs, exactness, forgetting, requests]
     if options.audit:
@@ -111,8 +121,12 @@ def _variants(
         name: method_class(given) if isinstance(given, str) else type(given)
         for name, given in options.methods.items()
     }
-    known = {name: [item.name for item in fields(kind) if item.init] for name, kind in classes.items()}
-    set_keys = sorted(options.method_settings, key=lambda key: "." in key)  # METHOD.KEY outranks KEY
+    known = {
+        name: [item.name for item in fields(kind) if item.init] for name, kind in classes.items()
+    }
+    set_keys = sorted(
+        options.method_settings, key=lambda key: "." in key
+    )  # METHOD.KEY outranks KEY
     swept_keys = [key for key in options.sweep if key not in _SWEEPS]
     for key in set_keys:
         _check_key(key, known)
@@ -182,7 +196,9 @@ def _check_key(
             *also,
             *(setting for settings in known.values() for setting in settings),
         ]
-        raise InputError(f"None of the compared methods has a setting {own!r}; {suggest(own, every)}")
+        raise InputError(
+            f"None of the compared methods has a setting {own!r}; {suggest(own, every)}"
+        )
     if method not in known:
         raise InputError(f"{key!r} is for a method that is not compared; {suggest(method, known)}")
     raise InputError(f"Method {method} has no setting {own!r}; {suggest(own, known[method])}")
@@ -282,4 +298,8 @@ def _present(
     federation.locate(*listed, distinct=True)
     if not settings.validation:
         return list(listed)
-    return [one for one in listed if all(HELD_OUT not in slots for slots in federation.locate(one).values())]
+    return [
+        one
+        for one in listed
+        if all(HELD_OUT not in slots for slots in federation.locate(one).values())
+    ]

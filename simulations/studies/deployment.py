@@ -52,7 +52,9 @@ def demonstrate(root: Path, say: Callable[[str], None]) -> Demonstration:
     cohort = generate_cohort(FIVE_HOSPITALS[:3])
     coordinator, hospitals = _set_up(root, cohort)
     patient = cohort.ids[cohort.sites == hospitals[1].name][0]
-    say(f"Set up a coordinator and three hospitals, with {len(cohort):,} synthetic patients, in {root}")
+    say(
+        f"Set up a coordinator and three hospitals, with {len(cohort):,} synthetic patients, in {root}"
+    )
     with ExitStack() as stack:
         stack.enter_context(running_superlink(coordinator))
         say(f"The SuperLink listens on {coordinator.superlink}, with TLS and node authentication.")
@@ -68,7 +70,9 @@ def demonstrate(root: Path, say: Callable[[str], None]) -> Demonstration:
         with hospitals[1].filing() as federation:
             federation.file_erasure(patient)
         (notice,) = hospitals[1].open_requests()
-        say(f"Hospital {hospitals[1].name} files the erasure of {patient}, and passes on only {notice}")
+        say(
+            f"Hospital {hospitals[1].name} files the erasure of {patient}, and passes on only {notice}"
+        )
         coordinator.file("erase", [notice])
         erased, erasure_seconds = _run(coordinator)
         say(f"Erased with `flwr run` in {erasure_seconds:.0f} s: model {erased[:12]}")
@@ -80,16 +84,25 @@ def demonstrate(root: Path, say: Callable[[str], None]) -> Demonstration:
     }
     fresh = retrained(cohort.take(cohort.ids != patient), coordinator.settings(), hospitals)
     return Demonstration(
-        trained, erased, None if fresh is None else fresh.sha256, received, training_seconds, erasure_seconds
+        trained,
+        erased,
+        None if fresh is None else fresh.sha256,
+        received,
+        training_seconds,
+        erasure_seconds,
     )
 
 
-def retrained(cohort: Cohort, settings: Settings, hospitals: Sequence[HospitalFolder]) -> Model | None:
+def retrained(
+    cohort: Cohort, settings: Settings, hospitals: Sequence[HospitalFolder]
+) -> Model | None:
     """A fresh training in this process, under the coordinator's settings.
 
     Of each hospital it takes only the mask level and the secret, which no real coordinator could.
     """
-    levels = {site: level for one in hospitals for site, level in one.settings().mask_levels.items()}
+    levels = {
+        site: level for one in hospitals for site, level in one.settings().mask_levels.items()
+    }
     federation = Federation.create(cohort, replace(settings, mask_levels=levels))
     for hospital in hospitals:
         federation.stores.open_site(hospital.name).note(secret=hospital.store.facts()["secret"])
@@ -98,7 +111,9 @@ def retrained(cohort: Cohort, settings: Settings, hospitals: Sequence[HospitalFo
 
 
 def _set_up(root: Path, cohort: Cohort) -> tuple[CoordinatorFolder, list[HospitalFolder]]:
-    coordinator = CoordinatorFolder.create(root / "coordinator", Settings(cohort.schema), free_ports(1)[0])
+    coordinator = CoordinatorFolder.create(
+        root / "coordinator", Settings(cohort.schema), free_ports(1)[0]
+    )
     invitation = Invitation.read(coordinator.path / INVITATION)
     hospitals = [
         HospitalFolder.create(root / name, invitation, cohort.take(rows))
@@ -109,7 +124,9 @@ def _set_up(root: Path, cohort: Cohort) -> tuple[CoordinatorFolder, list[Hospita
 
 
 def _await(coordinator: CoordinatorFolder, node: Node) -> None:
-    node.process.wait_until(lambda: str(node.shard) in (online_nodes(coordinator) or ()), START_SECONDS)
+    node.process.wait_until(
+        lambda: str(node.shard) in (online_nodes(coordinator) or ()), START_SECONDS
+    )
 
 
 def _run(coordinator: CoordinatorFolder) -> tuple[str, float]:

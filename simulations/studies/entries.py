@@ -81,7 +81,9 @@ class Entry(Records):
             return Exactness.UP_TO_ROUNDING
         if not self.always("equals_retrain_given_partition"):
             return Exactness.NO
-        return Exactness.GIVEN_NOISE if self.settings.method.has_budget else Exactness.GIVEN_PARTITION
+        return (
+            Exactness.GIVEN_NOISE if self.settings.method.has_budget else Exactness.GIVEN_PARTITION
+        )
 
     @property
     def speed_up(self) -> float | None:
@@ -121,7 +123,9 @@ class Entry(Records):
             "method": self.method,
             "implementation": method_name(method),
             "sweep": dict(self.point),
-            "method_settings": {key: plain_value(value) for key, value in method_options(method).items()},
+            "method_settings": {
+                key: plain_value(value) for key, value in method_options(method).items()
+            },
             "status": self.status,
             **{name: self.always(name) for name in _CHECKS},
             "inconclusive": inconclusive_measures(self),
@@ -184,7 +188,9 @@ class Entries:
 
     def run_rows(self) -> list[dict[str, Any]]:
         """The lines of results.csv."""
-        return [self._labels(entry) | _run_json(record) for entry in self.entries for record in entry]
+        return [
+            self._labels(entry) | _run_json(record) for entry in self.entries for record in entry
+        ]
 
     def summary_rows(self) -> list[dict[str, Any]]:
         """The lines of summary.csv."""

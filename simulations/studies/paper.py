@@ -96,7 +96,9 @@ def load_cohorts(
         if name not in (*datasets, SYNTHETIC):
             raise InputError(f"This experiment has no data set {name!r}; {suggest(name, datasets)}")
     missing = (
-        [] if asked else [name for name in datasets if name in TABLES and not find_table(name, data_dir)]
+        []
+        if asked
+        else [name for name in datasets if name in TABLES and not find_table(name, data_dir)]
     )
     notes = [
         f"Skipped {name}: get {TABLES[name].files[-1]} from {TABLES[name].source}, and name its folder "
@@ -177,7 +179,9 @@ def scoring_trials(cohorts: Mapping[str, Cohort], plan: PaperPlan) -> Iterator[T
                 )
                 yield trial
                 if seed == 0 and patients in (erasures[0], erasures[-1]):
-                    yield replace(trial, labels=labels | {"experiment": "retraining"}, measures=[exactness])
+                    yield replace(
+                        trial, labels=labels | {"experiment": "retraining"}, measures=[exactness]
+                    )
 
 
 def method_trials(

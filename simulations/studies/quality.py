@@ -16,7 +16,13 @@ from pateraser_fl.cli.shell import comma_list
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
 from pateraser_fl.learning.determinism import draw
 from simulations.baselines.references import Nca
-from simulations.cohorts.datasets import DATA_VARIABLE, TABLES, array_cohort, find_table, load_dataset
+from simulations.cohorts.datasets import (
+    DATA_VARIABLE,
+    TABLES,
+    array_cohort,
+    find_table,
+    load_dataset,
+)
 from simulations.cohorts.splits import Split
 from simulations.experiment.clinical import score_predictions
 from simulations.experiment.intervals import Estimate, estimate, paired_difference
@@ -30,7 +36,9 @@ _FEW_QUERIES = 5_000
 _QUICK_QUERIES = 1_000
 _NCA = Nca(subsample=2_500, steps=30)
 _QUICK_NCA = Nca(subsample=500, steps=10)
-_UCI_HEART = tuple(comma_list("age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num"))
+_UCI_HEART = tuple(
+    comma_list("age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num")
+)
 _RHC_FOLLOW_UP = ("sadmdte", "dschdte", "dthdte", "lstctdte", "death", "survial_d30")
 _FEW_READMISSIONS = "few-readmissions"
 _EVERY = 25
@@ -46,7 +54,9 @@ _FURTHER_TABLES = {
     ),
     _FEW_READMISSIONS: (
         "readmissions.csv*",
-        ReadOptions(label="readmitted", positive=("<30",), id="patient_nbr", drop=("encounter_id",)),
+        ReadOptions(
+            label="readmitted", positive=("<30",), id="patient_nbr", drop=("encounter_id",)
+        ),
     ),
     "rhc": ("rhc.csv", ReadOptions(label="death_d30", id="ptid", drop=_RHC_FOLLOW_UP)),
 }
@@ -174,7 +184,9 @@ def quality_trials(
             if case.shards and not case.split:
                 cohort = replace(cohort, sites=repeated(ONLY_SITE, len(cohort)))
             if case.shuffled:
-                cohort = replace(cohort, labels=np.random.default_rng(seed).permutation(cohort.labels))
+                cohort = replace(
+                    cohort, labels=np.random.default_rng(seed).permutation(cohort.labels)
+                )
             if case.rare_share:
                 cohort = _thinned(cohort, case.rare_share, settings)
                 settings = replace(settings, schema=cohort.schema)
@@ -251,7 +263,9 @@ def _by_partition() -> Iterator[Check]:
         title = table.removesuffix("-by-country")
         for shards in (1, 200, 2_400):
             noun = "shard" if shards == 1 else "shards"
-            yield Check(f"{title}, {shards:,} {noun}", Case(table, shards, max_queries=_FEW_QUERIES))
+            yield Check(
+                f"{title}, {shards:,} {noun}", Case(table, shards, max_queries=_FEW_QUERIES)
+            )
         yield Check(f"{title}, Dirichlet 0.1", Case(table, 1, Split(20, alpha=0.1), _FEW_QUERIES))
 
 
@@ -283,10 +297,17 @@ _MAIN = {
 _CLINICAL = {title: replace(case, max_queries=_FEW_QUERIES) for title, case in _MAIN.items()}
 _CLINICAL["rhc at 5 sites"] = Case("rhc", split=Split(5))
 _READMISSIONS = Case(_FEW_READMISSIONS, split=Split(200))
-_TINY = {"readmissions at 200 sites": _READMISSIONS, "stroke by hospital": _MAIN["stroke by hospital"]}
-_SMALL = {table: Case(table, seed_factor=6) for table in ("breast-cancer", "kidney", "four-hospitals")}
+_TINY = {
+    "readmissions at 200 sites": _READMISSIONS,
+    "stroke by hospital": _MAIN["stroke by hospital"],
+}
+_SMALL = {
+    table: Case(table, seed_factor=6) for table in ("breast-cancer", "kidney", "four-hospitals")
+}
 _U_SHAPED = Case("u-shaped", SHARDS)
-_CURVED = _CLINICAL | {"readmissions at 200 sites": _READMISSIONS, "U-shaped risk": _U_SHAPED} | _SMALL
+_CURVED = (
+    _CLINICAL | {"readmissions at 200 sites": _READMISSIONS, "U-shaped risk": _U_SHAPED} | _SMALL
+)
 GROUPS = {
     "tables": [Check(title, case) for title, case in _MAIN.items()],
     "shards": list(_by_partition()),
@@ -301,7 +322,10 @@ GROUPS = {
     "published": list(_against_published()),
     "nca": _against(_NCA, {title: _CLINICAL[title] for title in (*RECALL, "stroke by country")}),
     "others": [
-        *(Check(table, Case(table, max_queries=_FEW_QUERIES)) for table in ("hospitals", "readmissions")),
+        *(
+            Check(table, Case(table, max_queries=_FEW_QUERIES))
+            for table in ("hospitals", "readmissions")
+        ),
         *(Check(table, case) for table, case in _SMALL.items()),
     ],
     "tiny": _with_and_without_mask("readmissions at 200 sites", _READMISSIONS),
@@ -316,7 +340,9 @@ GROUPS = {
         for title, case in _TINY.items()
         for name, method in (("exact", Exact()), ("curves", Curves()))
     ],
-    "curves": [Check(title, replace(case, method=Curves()), case) for title, case in _CURVED.items()],
+    "curves": [
+        Check(title, replace(case, method=Curves()), case) for title, case in _CURVED.items()
+    ],
     "prediction": [
         Check(title, replace(case, method=Curves(), predict=True), tuple(REFERENCES))
         for title, case in _CLINICAL.items()

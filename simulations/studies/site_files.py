@@ -38,7 +38,9 @@ def run_site_files(options: RunOptions) -> tuple[Inputs, TrialResult]:
     with federation:
         settings = federation.settings
         source = ", ".join(path.name for path in options.files)
-        inputs = Inputs(_reading(federation), settings, settings, source, synthetic=False).with_cautions()
+        inputs = Inputs(
+            _reading(federation), settings, settings, source, synthetic=False
+        ).with_cautions()
         warn(inputs.reading.warnings)
         if options.erase_random:
             requests += random_requests(
@@ -74,7 +76,9 @@ def _settings(options: RunOptions) -> Settings:
         raise NeedsOneTableError("the settings deal them to simulated sites")
     method = settings.method
     if method.approximate or (method.keeps_choices and method.has_rounds):
-        raise NeedsOneTableError(f"judging what method {method_name(method)} forgot needs them together")
+        raise NeedsOneTableError(
+            f"judging what method {method_name(method)} forgot needs them together"
+        )
     return settings
 
 

@@ -4,7 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pateraser_fl import Change, Model, RoundsMethod, Rows, Server, Shard, ShardId, Task, TrainingError
+from pateraser_fl import (
+    Change,
+    Model,
+    RoundsMethod,
+    Rows,
+    Server,
+    Shard,
+    ShardId,
+    Task,
+    TrainingError,
+)
 from pateraser_fl.arrays import Arrays, Floats
 from pateraser_fl.methods.method import MATRIX_COLUMNS, Positive
 from simulations.unlearning.clients import FORGET, TRAIN, client_code
@@ -66,7 +76,9 @@ class Downdate(RoundsMethod):
         erased = [shard for shard in change.erased if shard not in afresh]
         answers = server.ask(FORGET, {shard: {} for shard in erased})
         for shard in [*change.withdrawn, *afresh, *erased]:
-            sums = memory.pop(_key(shard), None)  # a shard that does not answer has left, or is too small
+            sums = memory.pop(
+                _key(shard), None
+            )  # a shard that does not answer has left, or is too small
             if shard in answers:
                 answer = answers[shard]
                 if sums is not None and sums[-1] - answer["sums"][-1] == answer["staying"]:
@@ -78,7 +90,9 @@ class Downdate(RoundsMethod):
         if not memory:
             raise TrainingError(f"No shard can train: {self.why_silent}.")
         total = np.sum([memory[key] for key in sorted(memory)], axis=0)
-        model = replace(server.task.euclidean(), matrix=discriminant(total, server.task, self.ridge))
+        model = replace(
+            server.task.euclidean(), matrix=discriminant(total, server.task, self.ridge)
+        )
         server.trace(model)
         return model
 

@@ -38,7 +38,9 @@ class Fats(FedAvg):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_setting(self, "epochs", self.epochs == FedAvg.epochs, "left alone, since fats counts steps")
+        require_setting(
+            self, "epochs", self.epochs == FedAvg.epochs, "left alone, since fats counts steps"
+        )
 
     def drawn_clients(self, codes: Ints, seed: int) -> Ints:
         """(rounds, sampled): the code of the client in each turn."""
@@ -67,7 +69,9 @@ class Fats(FedAvg):
             raise TrainingError(f"No shard can train: {self.why_silent}.")
         clients = Clients(server, self.learner_for(server.task))
         server.memory |= {"codes": client_codes(active), "models": self.start(clients)[None]}
-        return self._train_from(clients, self.drawn_clients(server.memory["codes"], server.task.seed), 0)
+        return self._train_from(
+            clients, self.drawn_clients(server.memory["codes"], server.task.seed), 0
+        )
 
     def update(self, server: Server, change: Change) -> Model:
         clients, weights = self.resume(server)
@@ -77,7 +81,9 @@ class Fats(FedAvg):
         # Ask the changed shards at which of their turns their batches would now differ.
         before = self.drawn_clients(memory["codes"], seed)
         changed = sorted({*change.erased, *change.added})
-        turns = {shard: {"turns": np.flatnonzero(before == client_code(shard))} for shard in changed}
+        turns = {
+            shard: {"turns": np.flatnonzero(before == client_code(shard))} for shard in changed
+        }
         answers = server.ask(FIRST_USE, turns)  # a shard that is now too small is absent
         untouched = np.setdiff1d(memory["codes"], client_codes([*changed, *change.withdrawn]))
         memory["codes"] = np.union1d(untouched, client_codes(answers))
@@ -102,7 +108,8 @@ class Fats(FedAvg):
             message = clients.message(models[-1], number)
             offset = number * self.sampled
             asked = {
-                shards[code]: message | {"turns": offset + np.flatnonzero(codes == code)} for code in codes
+                shards[code]: message | {"turns": offset + np.flatnonzero(codes == code)}
+                for code in codes
             }
             moved = sum(one["vector"] for one in server.ask(TRAIN, asked).values())
             models.append(models[-1] + moved / self.sampled)
@@ -118,7 +125,9 @@ class Fats(FedAvg):
         if shard.removed is not None:
             before = Rows.join([shard.rows, shard.removed]).keys
             for turn in map(int, arrays["turns"]):
-                then, now = (keys[self.drawn_rows(keys, turn)] for keys in (before, shard.rows.keys))
+                then, now = (
+                    keys[self.drawn_rows(keys, turn)] for keys in (before, shard.rows.keys)
+                )
                 if not np.array_equal(then, now):
                     return {"turn": np.array([turn])}
         return {"turn": np.empty(0)}

@@ -48,7 +48,9 @@ class FedAvg(RoundsMethod):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.learner not in ("mlp", "linear"):
-            require_setting(self, "learner", ":" in str(self.learner), "mlp, linear or module:factory")
+            require_setting(
+                self, "learner", ":" in str(self.learner), "mlp, linear or module:factory"
+            )
             from simulations.unlearning.pytorch import encoder_class
 
             encoder_class(self.learner)  # a stored model is read before any training
@@ -132,7 +134,9 @@ class FedAvg(RoundsMethod):
         """How far that many epochs on the client's rows move the weights."""
         return self.descend(start, client.learner, client.batches(epochs, self.batch_size))
 
-    def descend(self, start: Floats, learner: Learner, batches: Iterable[tuple[Floats, Floats]]) -> Floats:
+    def descend(
+        self, start: Floats, learner: Learner, batches: Iterable[tuple[Floats, Floats]]
+    ) -> Floats:
         """How far the local optimiser moves the weights over those batches."""
         weights = start
         kept = 1 - self.rate * self.decay

@@ -49,7 +49,9 @@ class FedOsd(Stepping):
         for _ in range(self.unlearning_rounds):
             # One round for both: a shard with erased patients answers for them and for the rest.
             message = clients.message(weights, 0)
-            answers = clients.server.ask(GRADIENT, dict.fromkeys([*shards, *targets], message)).values()
+            answers = clients.server.ask(
+                GRADIENT, dict.fromkeys([*shards, *targets], message)
+            ).values()
             leaving = [answer for answer in answers if FORGET in answer]
             if not leaving:
                 break

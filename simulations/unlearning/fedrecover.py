@@ -60,7 +60,9 @@ class FedRecover(Continue):
         history = take_rounds(memory, client_codes(change.withdrawn))
         largest = [np.abs(past.updates.vectors).max() for past in history]
         limit = self.tolerance * max(largest, default=0)
-        known: dict[int, deque[tuple[Floats, Floats]]] = defaultdict(lambda: deque(maxlen=self.pairs))
+        known: dict[int, deque[tuple[Floats, Floats]]] = defaultdict(
+            lambda: deque(maxlen=self.pairs)
+        )
         for at, (number, stored_weights, stored) in enumerate(history):
             shift = weights - stored_weights
             vectors = stored.vectors.copy()

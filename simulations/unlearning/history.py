@@ -32,7 +32,9 @@ def take_rounds(memory: Arrays, without: Ints) -> list[StoredRound]:
         updates = Replies(*(memory[f"{at}.{item.name}"] for item in fields(Replies)))
         updates = updates.take(~np.isin(updates.codes, without))
         if updates:
-            stored.append(StoredRound(int(memory[f"{at}.number"]), memory[f"{at}.weights"], updates))
+            stored.append(
+                StoredRound(int(memory[f"{at}.number"]), memory[f"{at}.weights"], updates)
+            )
     memory.clear()
     return stored
 

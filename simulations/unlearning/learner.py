@@ -107,7 +107,9 @@ class Learner(ABC):
         of_proxies = slope.T @ embedding - slope.sum(axis=0)[:, None] * proxies
         return np.concatenate([*backward(slope @ proxies, False), of_proxies.ravel()])
 
-    def gradient_and_fisher(self, weights: Floats, points: Floats, targets: Floats) -> tuple[Floats, Floats]:
+    def gradient_and_fisher(
+        self, weights: Floats, points: Floats, targets: Floats
+    ) -> tuple[Floats, Floats]:
         """The mean of the rows' cross-entropy gradients, and of their squares (the empirical Fisher)."""
         embedding, backward = self.embed(weights, points, True)
         proxies = self.proxies(weights)

@@ -32,7 +32,9 @@ class MlpEncoder(ProxyEncoder):
 
     @property
     def weights(self) -> Floats:
-        return np.concatenate([self.hidden.ravel(), self.bias, self.output.ravel(), self.proxies.ravel()])
+        return np.concatenate(
+            [self.hidden.ravel(), self.bias, self.output.ravel(), self.proxies.ravel()]
+        )
 
     def transform(self, points: Floats) -> Floats:
         return np.maximum(points @ self.hidden + self.bias, 0) @ self.output

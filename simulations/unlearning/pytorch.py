@@ -24,7 +24,9 @@ from simulations.unlearning.learner import Backward, Learner, ProxyEncoder
 try:
     import torch
 except ImportError:
-    raise InputError("A learner of your own needs PyTorch; install the extra: pateraser-fl[torch].") from None
+    raise InputError(
+        "A learner of your own needs PyTorch; install the extra: pateraser-fl[torch]."
+    ) from None
 
 _LOCK = threading.RLock()
 """Clients may be threads, and they share the module and PyTorch's generator."""
@@ -65,11 +67,17 @@ class TorchLearner(Learner):
     @property
     def first_layer(self) -> slice | None:
         trained = _trained(_module(self.factory, self.n_columns))
-        return slice(trained[0].numel()) if sum(parameter.ndim > 1 for parameter in trained) > 1 else None
+        return (
+            slice(trained[0].numel())
+            if sum(parameter.ndim > 1 for parameter in trained) > 1
+            else None
+        )
 
     def initial_encoder(self, random: np.random.Generator) -> Floats:
         module = _build(self.factory, self.n_columns, int(random.integers(2**63)))
-        return np.concatenate([parameter.detach().numpy().ravel() for parameter in _trained(module)])
+        return np.concatenate(
+            [parameter.detach().numpy().ravel() for parameter in _trained(module)]
+        )
 
     def embed(self, weights: Floats, points: Floats, training: bool) -> tuple[Floats, Backward]:
         embedding, leaves = _forward(self.factory, weights, points, training)
@@ -102,17 +110,23 @@ class TorchLearner(Learner):
 
 def torch_learner(factory: str, n_columns: int, n_classes: int) -> TorchLearner:
     """The learner, once the module has been seen to map rows to rows."""
-    advice = f"it must take the number of columns and return a module from (n, {n_columns}) to (n, m)."
+    advice = (
+        f"it must take the number of columns and return a module from (n, {n_columns}) to (n, m)."
+    )
     try:
         with _LOCK:
             module = _in_mode(_module(factory, n_columns), False)
             shape = tuple(module(torch.zeros(3, n_columns, dtype=torch.float64)).shape)
     except (AttributeError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"Learner {factory} failed ({place_of(error)}: {error}); {advice}") from None
+        raise InputError(
+            f"Learner {factory} failed ({place_of(error)}: {error}); {advice}"
+        ) from None
     if len(shape) != 2 or shape[0] != 3:
         raise InputError(f"Learner {factory} maps 3 rows to shape {shape}; {advice}")
     if not _trained(module):
-        raise InputError(f"Learner {factory} has no trainable parameter; give its module a layer to learn.")
+        raise InputError(
+            f"Learner {factory} has no trainable parameter; give its module a layer to learn."
+        )
     return TorchLearner(n_columns, n_classes, shape[1], factory)
 
 
@@ -150,7 +164,9 @@ def _trained(module: Any) -> list[Any]:
         return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
-def _forward(factory: str, weights: Floats, points: Floats, training: bool) -> tuple[Any, list[Any]]:
+def _forward(
+    factory: str, weights: Floats, points: Floats, training: bool
+) -> tuple[Any, list[Any]]:
     """The embedding, and the copies of the weights that its graph starts from."""
     with _seeded(zlib.crc32(weights.tobytes())):
         module = _in_mode(_module(factory, points.shape[1]), training)

@@ -25,7 +25,9 @@ class Rapid(FedAvg):
     rate: float = 0.003
     damping: Positive = 0.01
 
-    def descend(self, start: Floats, learner: Learner, batches: Iterable[tuple[Floats, Floats]]) -> Floats:
+    def descend(
+        self, start: Floats, learner: Learner, batches: Iterable[tuple[Floats, Floats]]
+    ) -> Floats:
         weights = start
         adam = Adam(self.rate, self.damping)
         for points, targets in batches:

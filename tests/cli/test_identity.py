@@ -23,19 +23,28 @@ RESPELLINGS = {
 
 @pytest.mark.parametrize("exact_hash_only", [False, True], ids=["now", "as format 1 erased"])
 @pytest.mark.parametrize("kind", RESPELLINGS)
-def test_a_respelled_export_neither_brings_back_nor_doubles(clinic, monkeypatch, kind, exact_hash_only):
+def test_a_respelled_export_neither_brings_back_nor_doubles(
+    clinic, monkeypatch, kind, exact_hash_only
+):
     ids, respell = RESPELLINGS[kind]
     clinic.init(table := clinic.table(ids))
     with monkeypatch.context() as patch:
         if exact_hash_only:
-            patch.setattr(sites, "erasure_keys", lambda settings, ids, site: settings.keys(ids, site))
+            patch.setattr(
+                sites, "erasure_keys", lambda settings, ids, site: settings.keys(ids, site)
+            )
         erased = clinic.json("erase", "f", ids[0])["model_sha256"]
     table["id"] = table["id"].map(respell)
     assert "erased patients'" in clinic.warnings(*clinic.adding(table[:1]))
     if kind != "exponent":
         assert "--respelled same" in clinic.error(*clinic.adding(table))
     added = clinic.json(*clinic.adding(table, "--respelled", "same"))
-    assert (added["skipped"], added["new"], added["replaced"], added["model_sha256"]) == (1, 0, 59, erased)
+    assert (added["skipped"], added["new"], added["replaced"], added["model_sha256"]) == (
+        1,
+        0,
+        59,
+        erased,
+    )
 
 
 def test_a_hospital_may_really_have_both_007_and_7(clinic):
@@ -56,7 +65,9 @@ def test_ids_that_differ_only_loosely_in_one_file_are_warned_of(clinic):
 
 
 def test_an_ids_spelling_does_not_depend_on_the_rest_of_its_file(clinic):
-    table = clinic.table([f"{1000 + number // 2}{'' if number % 2 else '.0'}" for number in range(60)])
+    table = clinic.table(
+        [f"{1000 + number // 2}{'' if number % 2 else '.0'}" for number in range(60)]
+    )
     clinic.init(table)
     clinic("erase", "f", "north:1000.0")
     added = clinic.json(*clinic.adding(table[table.site == "north"]))
@@ -70,10 +81,15 @@ def test_a_folder_that_holds_a_patient_as_17_and_as_17_0_erases_both(clinic):
     cohort.ids[[0, 2, 4]] = "17", "17.0", "18.0"
     make_folder(
         "f",
-        replace(cohort, schema=replace(cohort.schema, label="outcome", id_column="id", site_column="site")),
+        replace(
+            cohort,
+            schema=replace(cohort.schema, label="outcome", id_column="id", site_column="site"),
+        ),
     )
     assert (
-        clinic.json("add", "f", "--data", write_csv("next.csv", cohort.take(cohort.ids == "18.0")))["new"]
+        clinic.json("add", "f", "--data", write_csv("next.csv", cohort.take(cohort.ids == "18.0")))[
+            "new"
+        ]
         == 0
     )
     with StoredFederation.open("f") as federation:
@@ -83,7 +99,9 @@ def test_a_folder_that_holds_a_patient_as_17_and_as_17_0_erases_both(clinic):
         assert len(federation.training_rows()) == 57
 
 
-@pytest.mark.parametrize("typed", ["north:100002.0", "north: 100002", "north :100002", "north:0100002"])
+@pytest.mark.parametrize(
+    "typed", ["north:100002.0", "north: 100002", "north :100002", "north:0100002"]
+)
 def test_a_stored_patient_is_never_taken_for_an_absent_one(clinic, typed):
     clinic.init(clinic.table(NUMBERS))
     assert "has rows" in clinic.error("erase", "f", typed, "--absent")
@@ -123,8 +141,12 @@ def test_a_site_that_returns_under_another_name_does_not_bring_its_erased_patien
     clinic.init(table := clinic.table())
     clinic("erase", "f", "P000")
     clinic("withdraw", "f", "north")
-    assert "--site-name north" in clinic.error(*clinic.adding(table.replace("north", "n2"), "--new-site"))
-    assert clinic.json(*clinic.adding(table.replace("north", "North"), "--new-site"))["skipped"] == 1
+    assert "--site-name north" in clinic.error(
+        *clinic.adding(table.replace("north", "n2"), "--new-site")
+    )
+    assert (
+        clinic.json(*clinic.adding(table.replace("north", "North"), "--new-site"))["skipped"] == 1
+    )
     assert "were erased at north" in clinic.warnings(
         *clinic.adding(table[:1].assign(site="south"), "--dry-run")
     )
@@ -148,7 +170,9 @@ def test_readmission_is_counted_and_can_be_limited_to_named_ids(clinic, tmp_path
     clinic("erase", "f", "P000", "P001", "P002")
     before = contents(tmp_path / "f")
     assert "readmitted: 3" in clinic(*clinic.adding(table, "--readmit", "--dry-run"))
-    assert "not that of an erased patient" in clinic.error(*clinic.adding(table, "--readmit", "P001", "P005"))
+    assert "not that of an erased patient" in clinic.error(
+        *clinic.adding(table, "--readmit", "P001", "P005")
+    )
     assert contents(tmp_path / "f") == before
     added = clinic.json(*clinic.adding(table, "--readmit", "P001"))
     assert (added["readmitted"], added["skipped"], added["new"]) == (1, 2, 0)
@@ -161,7 +185,9 @@ def test_the_likely_spellings_of_a_loose_form_include_the_usual_ones(id_):
     assert id_ in likely_spellings(loose_id(id_))
 
 
-@pytest.mark.parametrize("id_", ["'001000", "+1000", "1.000", "1’000", "1e3", "1.0E3", '="1000"', "１０００"])
+@pytest.mark.parametrize(
+    "id_", ["'001000", "+1000", "1.000", "1’000", "1e3", "1.0E3", '="1000"', "１０００"]
+)
 def test_the_ways_to_write_a_number_have_one_loose_form(id_):
     assert loose_id(id_) == "1000"
 

@@ -25,7 +25,9 @@ def run(capsys, tmp_path, monkeypatch):
     """The command, in a folder that holds `all.csv` and its federation `f`."""
     monkeypatch.chdir(tmp_path)
     command = Command(capsys)
-    command("init", "f", "--data", write_csv(tmp_path / "all.csv", COHORT), *FLAGS, "--site", "site")
+    command(
+        "init", "f", "--data", write_csv(tmp_path / "all.csv", COHORT), *FLAGS, "--site", "site"
+    )
     return command
 
 
@@ -37,7 +39,9 @@ def fresh(run, tmp_path):
         run("export", "f", "--out", "saved")
         shutil.rmtree("g", ignore_errors=True)
         data = write_csv(tmp_path / "fresh.csv", cohort)
-        return run.json("init", "g", "--data", data, "--settings", "saved/settings.toml")["model_sha256"]
+        return run.json("init", "g", "--data", data, "--settings", "saved/settings.toml")[
+            "model_sha256"
+        ]
 
     return digest
 
@@ -72,7 +76,9 @@ def test_deferred_requests_are_pending_until_resume(run, fresh, tmp_path):
     assert "run `resume` first" in run.error("export", "f", "--out", "early")
     resumed = run.json("resume", "f")
     assert [one["ticket"] for one in resumed["receipts"]] == tickets
-    assert resumed["model_sha256"] == fresh(without(COHORT, "patient-0001", "patient-0002", "patient-0007"))
+    assert resumed["model_sha256"] == fresh(
+        without(COHORT, "patient-0001", "patient-0002", "patient-0007")
+    )
     assert "Nothing was pending" in run("resume", "f") and "bit for bit" in run("verify", "f")
 
 
@@ -124,13 +130,15 @@ def test_an_id_saved_as_a_float_is_the_same_patient_beside_other_ids(run, tmp_pa
 def test_a_joining_site_is_read_under_the_rules_of_a_settings_file(run, fresh, tmp_path):
     east = small_cohort(40, ("east",), first_id=500)
     expected = Cohort.join([COHORT, east])
-    pd.read_csv(write_csv(tmp_path / "east.csv", east), dtype=str).rename(columns={"age": "alter"}).to_csv(
-        "east.csv", index=False
-    )
+    pd.read_csv(write_csv(tmp_path / "east.csv", east), dtype=str).rename(
+        columns={"age": "alter"}
+    ).to_csv("east.csv", index=False)
     run("export", "f", "--out", "rules")
     with Path("rules/settings.toml").open("a") as file:
         file.write('\n[schema.sites.east]\nrename = { alter = "age" }\n')
-    added = run.json("add", "f", "--data", "east.csv", "--new-site", "--settings", "rules/settings.toml")
+    added = run.json(
+        "add", "f", "--data", "east.csv", "--new-site", "--settings", "rules/settings.toml"
+    )
     assert added["model_sha256"] == fresh(expected)
 
 
@@ -146,7 +154,10 @@ def test_a_site_joins_only_when_asked_and_withdraws_without_a_message(run, fresh
     joined = run.json("add", "f", "--data", "both.csv", "--new-site")
     assert (joined["joined"], joined["model_sha256"]) == (["west"], fresh(both))
     left = run.json("withdraw", "f", "north")
-    assert (left["contacted"], left["model_sha256"]) == ([], fresh(both.take(both.sites != "north")))
+    assert (left["contacted"], left["model_sha256"]) == (
+        [],
+        fresh(both.take(both.sites != "north")),
+    )
     lose_rows("f", "south")
     left = run.json("withdraw", "f", "south", "--damaged")
     assert left["model_sha256"] == fresh(both.take(both.sites == "west"))
@@ -201,9 +212,16 @@ def test_similar_needs_an_opt_in_and_shows_what_accounts_for_each_distance(run, 
     assert "opt-in" in run.error("similar", "f", "patient-0007")
     assert run.json("opt-in", "f", "--all") == {"opted_in": ["north", "south"]}
     (stored,) = run.json("similar", "f", "patient-0007", "-k", 3)["queries"]
-    pd.read_csv("all.csv").drop(columns=["outcome", "id", "site"])[7:8].to_csv("new.csv", index=False)
-    (new,) = run.json("similar", "f", "--data", "new.csv", "--site-name", "north", "-k", 4)["queries"]
-    assert (new["matches"][0]["id"], new["matches"][0]["distance"]) == ("patient-0007", pytest.approx(0))
+    pd.read_csv("all.csv").drop(columns=["outcome", "id", "site"])[7:8].to_csv(
+        "new.csv", index=False
+    )
+    (new,) = run.json("similar", "f", "--data", "new.csv", "--site-name", "north", "-k", 4)[
+        "queries"
+    ]
+    assert (new["matches"][0]["id"], new["matches"][0]["distance"]) == (
+        "patient-0007",
+        pytest.approx(0),
+    )
     assert new["matches"][1:] == stored["matches"]
     best, printed = stored["matches"][0], run("similar", "f", "patient-0007")
     assert printed.splitlines()[2].split()[:5] == [

@@ -68,8 +68,12 @@ def test_a_request_can_be_repeated(clinic):
     assert clinic.json("erase", "f", "P000", "P001")["model_sha256"] == again["model_sha256"]
 
 
-def test_a_shard_that_has_spent_its_releases_is_said_to_have_left_the_model(clinic, public_settings):
-    clinic.init(clinic.table(), "--settings", public_settings, "--method", "private", "--releases", 2)
+def test_a_shard_that_has_spent_its_releases_is_said_to_have_left_the_model(
+    clinic, public_settings
+):
+    clinic.init(
+        clinic.table(), "--settings", public_settings, "--method", "private", "--releases", 2
+    )
     assert "retrained" in clinic("erase", "f", "P000")
     printed = clinic("erase", "f", "P002", status=1)
     assert "north/0 has left the model" in printed and "retrained" not in printed
@@ -97,7 +101,9 @@ def test_a_certificate_names_the_request_and_no_patient(clinic, tmp_path):
 
 
 def test_a_training_that_cannot_fit_in_memory_is_refused_at_once(clinic, monkeypatch):
-    wide = pd.DataFrame({f"x{at}": [(row * at) % 7 + row % 3 for row in range(30)] for at in range(300)})
+    wide = pd.DataFrame(
+        {f"x{at}": [(row * at) % 7 + row % 3 for row in range(30)] for at in range(300)}
+    )
     wide.assign(outcome=[0, 1] * 15).to_csv("wide.csv", index=False)
     memory = psutil.virtual_memory()._replace(total=2 * 10**8)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)

@@ -8,7 +8,18 @@ import numpy as np
 from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.reading import read_cohort
 
-HEADER = ["patient_id", "age", "weight", "platelets", "sg", "excess", "sex", "ward", "smoker", "outcome"]
+HEADER = [
+    "patient_id",
+    "age",
+    "weight",
+    "platelets",
+    "sg",
+    "excess",
+    "sex",
+    "ward",
+    "smoker",
+    "outcome",
+]
 FEATURES = (
     *("age", "weight", "platelets", "sg", "excess"),
     *("sex=F", "sex=M", "ward=Cardiology", "ward=Médecine interne", "smoker"),

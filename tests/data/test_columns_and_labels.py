@@ -51,7 +51,9 @@ def test_values_that_resemble_numbers_or_gaps_can_be_categories(tmp_path, name, 
 
 
 def test_a_column_with_many_non_numbers_is_text_and_says_so(tmp_path):
-    reading = read(tmp_path, with_column(ROWS, "ticket", lambda n: f"A/5 {n}" if n % 4 == 0 else str(n)))
+    reading = read(
+        tmp_path, with_column(ROWS, "ticket", lambda n: f"A/5 {n}" if n % 4 == 0 else str(n))
+    )
     assert "ticket" in reading.left_out
     assert warned(reading, "line 5, column 'ticket'", "30 cells")
 
@@ -92,7 +94,9 @@ def test_features_drop_and_categories_choose_the_columns(tmp_path):
 def test_a_marker_applies_to_all_columns_or_to_one(tmp_path):
     rows = changed(ROWS, "age weight", lambda cell: "-1.0", only=1)
     for marker, gaps in (("-1", [True, True]), ("Weight=-1", [False, True])):
-        assert np.isnan(read(tmp_path, rows, missing=marker).cohort.features[0, :2]).tolist() == gaps
+        assert (
+            np.isnan(read(tmp_path, rows, missing=marker).cohort.features[0, :2]).tolist() == gaps
+        )
 
 
 def test_a_bare_zero_marker_spares_the_label(tmp_path):
@@ -134,7 +138,11 @@ def test_positive_makes_two_classes(tmp_path, positive):
 
 def test_a_class_named_like_a_comparison_is_a_name(tmp_path):
     rows = with_column(ROWS, "back", lambda n: ["NO", "<30", ">30"][n % 3])
-    assert read(tmp_path, rows, label="back", positive="<30").cohort.labels[:3].tolist() == [1, 0, 0]
+    assert read(tmp_path, rows, label="back", positive="<30").cohort.labels[:3].tolist() == [
+        1,
+        0,
+        0,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +151,10 @@ def test_a_class_named_like_a_comparison_is_a_name(tmp_path):
         ({"label": "outcom"}, "did you mean 'outcome'"),
         ({"label": None}, "--label"),
         ({"label": "weight"}, "continuous.*--positive '>"),
-        ({"label": "patient_id", "id": None, "categories": "patient_id"}, "120 classes and the limit is 100"),
+        (
+            {"label": "patient_id", "id": None, "categories": "patient_id"},
+            "120 classes and the limit is 100",
+        ),
         ({"positive": "dide"}, "did you mean 'died'"),
         ({"label": "age", "positive": ">0"}, "every row positive"),
         ({"missing": "outcome=died"}, "only one class"),
@@ -159,7 +170,10 @@ def test_a_wrong_option_is_refused_with_its_mend(tmp_path, options, message):
 
 
 def test_too_many_columns_or_cells_are_refused(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(InputError, match="more than 9 encoded columns"):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(InputError, match="more than 9 encoded columns"),
+    ):
         patch.setattr(columns, "MAX_FEATURES", 9)
         read(tmp_path, ROWS)
     monkeypatch.setattr(features, "MAX_CELLS", 1199)

@@ -15,7 +15,18 @@ import pytest
 
 from pateraser_fl import InputError, ReadOptions, read_cohort
 from pateraser_fl.data.readers.text import decode
-from tests.data.clinic import FEATURES, HEADER, changed, clinic, column, read, save, text, warned, with_column
+from tests.data.clinic import (
+    FEATURES,
+    HEADER,
+    changed,
+    clinic,
+    column,
+    read,
+    save,
+    text,
+    warned,
+    with_column,
+)
 
 ROWS = clinic()
 CLEAN = text(ROWS)
@@ -63,7 +74,10 @@ CELLS = [HEADER, *typed().to_numpy().tolist()]
 TWINS = {
     **{f"separator {mark!r}": text(ROWS, mark) for mark in ";\t|"},
     **{f"line end {end!r}": text(ROWS, end=end) for end in ("\r\n", "\r", "\r\r\n")},
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
+    **{
+        name: CLEAN.encode(name)
+        for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")
+    },
     **{
         f"missing as {mark}": blank_as(mark)
         for mark in ("NA", "N/A", "?", ".", "NULL", "#N/A", "-", "unknown")
@@ -114,7 +128,11 @@ TWINS = {
     "NumPy's header": "# " + CLEAN,
     "titles": "Registry export, 2024\nWard;all\n\n" + CLEAN,
     "group names above the header": [["Patient", "", "Labs", *[""] * 6, "Outcome"], *ROWS],
-    "units under the header": [HEADER, ["", "years", "kg", "/µL", "", "mmol/L", "", "", "", ""], *ROWS[1:]],
+    "units under the header": [
+        HEADER,
+        ["", "years", "kg", "/µL", "", "mmol/L", "", "", "", ""],
+        *ROWS[1:],
+    ],
     "empty rows and columns": [[], *(["", *row[:3], "", *row[3:], ""] for row in ROWS), [""] * 13],
     "totals and a footnote": CLEAN + "Total,3400,,,,,,,30,\n\nSource: the registry\n",
     "two exports joined": [*ROWS[:30], HEADER, *ROWS[30:]],
@@ -124,7 +142,9 @@ TWINS = {
     "header as words": [[name.replace("_", " ").title() for name in HEADER], *ROWS[1:]],
     "letter case in cells": one("sex ward outcome", str.swapcase),
     "a full stop after a word": one("ward outcome", lambda cell: cell + "."),
-    "full-width letters": one("age sex outcome", lambda cell: "".join(chr(ord(c) + 0xFEE0) for c in cell)),
+    "full-width letters": one(
+        "age sex outcome", lambda cell: "".join(chr(ord(c) + 0xFEE0) for c in cell)
+    ),
     "separate accents": changed(ROWS, "ward", lambda cell: cell.replace("é", "e\u0301"), only=3),
     "1.0 for 1": changed(ROWS, "age smoker", lambda cell: cell + ".0"),
     "TRUE for 1": changed(ROWS, "smoker", lambda cell: str(cell == "1").upper()),
@@ -146,7 +166,9 @@ def assert_is_the_clinic(reading):
     """Against pandas' reading of the clean file."""
     frame, cohort = typed(), reading.cohort
     expected = pd.get_dummies(frame[HEADER[1:-1]], prefix_sep="=")[list(FEATURES)]
-    assert [name.casefold() for name in cohort.schema.feature_names] == [name.casefold() for name in FEATURES]
+    assert [name.casefold() for name in cohort.schema.feature_names] == [
+        name.casefold() for name in FEATURES
+    ]
     np.testing.assert_array_equal(cohort.features, expected.to_numpy(float))
     assert cohort.schema.binary.tolist() == [False] * 5 + [True] * 5
     assert cohort.ids.tolist() == frame["patient_id"].tolist()
@@ -172,15 +194,24 @@ def test_an_ordinary_file_reads_as_its_clean_twin(tmp_path, form):
 
 ONLY_DOUBTS = [[row[0], row[4], row[-1]] for row in ROWS]
 REFUSED = {
-    "a garbled number": (one("weight", lambda cell: "about 68"), "line 2, column 'weight'.*--missing"),
+    "a garbled number": (
+        one("weight", lambda cell: "about 68"),
+        "line 2, column 'weight'.*--missing",
+    ),
     "a power of ten": (one("platelets", lambda cell: "10⁵"), "line 2, column 'platelets'"),
-    "a second unit": (one("weight", lambda cell: "150 lb"), "line 2, column 'weight'.*write all alike"),
+    "a second unit": (
+        one("weight", lambda cell: "150 lb"),
+        "line 2, column 'weight'.*write all alike",
+    ),
     "1.025 among semicolons": (text(ONLY_DOUBTS, ";"), "line 2, column 'sg'.*--decimal"),
     "a cut-off row": (CLEAN[:-25], "line 61, has . cells where the header has 10"),
     "an unquoted decimal comma": (CLEAN.replace("1.005", "1,005", 1), "has 11 cells.*quotes"),
     "an unquoted comma in every row": (CLEAN.replace(",1.0", ",1,0"), "line 2, has 11 cells"),
     "an open quote": (CLEAN.replace(",Cardiology", ',"Cardiology', 1), "line 2, opens a quote"),
-    "stray quotes in two rows": (CLEAN.replace(",Cardiology", ',"Cardiology', 2), "line 2, opens a quote"),
+    "stray quotes in two rows": (
+        CLEAN.replace(",Cardiology", ',"Cardiology', 2),
+        "line 2, opens a quote",
+    ),
     "no id": (one("patient_id", lambda cell: ""), "line 2, column 'patient_id'.*id is missing"),
     "a rounded id": (one("patient_id", lambda cell: "1.23457E+11"), "line 2.*rounded"),
     "two label columns": (with_column(ROWS, "Outcome", str), "several columns named 'outcome'"),
@@ -195,7 +226,10 @@ REFUSED = {
     "binary": (bytes(range(1, 128)) * 9, "not a table"),
     "web page": ("<html><table>", "markup"),
     "two sheets": (workbook(A=CELLS, B=CELLS), "'A', 'B'.*--sheet"),
-    "a formula never calculated": (workbook(A=changed(CELLS, "age", lambda cell: "=1+1")), "cell B2"),
+    "a formula never calculated": (
+        workbook(A=changed(CELLS, "age", lambda cell: "=1+1")),
+        "cell B2",
+    ),
 }
 
 
@@ -234,7 +268,14 @@ def test_what_is_skipped_or_assumed_is_said(tmp_path, form, words):
         (workbook(A=CELLS[:20], B=CELLS), {"sheet": "b"}),
         (workbook(A=CELLS), {"decimal": ","}),
     ],
-    ids=["columns", "columns and a header", "separator", "encoding", "sheet", "decimal spares typed cells"],
+    ids=[
+        "columns",
+        "columns and a header",
+        "separator",
+        "encoding",
+        "sheet",
+        "decimal spares typed cells",
+    ],
 )
 def test_an_option_settles_the_form(tmp_path, content, options):
     assert_is_the_clinic(read(tmp_path, content, **options))
@@ -258,7 +299,8 @@ def test_a_repeated_column_name_is_numbered(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("form", "module", "extra"), [("workbook", "openpyxl", "excel"), ("parquet", "pyarrow", "parquet")]
+    ("form", "module", "extra"),
+    [("workbook", "openpyxl", "excel"), ("parquet", "pyarrow", "parquet")],
 )
 def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch, form, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
@@ -268,7 +310,11 @@ def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch, form, 
 
 def test_a_folder_or_no_file_is_refused(tmp_path):
     twice = [save(tmp_path / "a.csv", CLEAN)] * 2
-    for paths, message in ((tmp_path, "folder"), (tmp_path / "no.csv", "no file"), (twice, "twice")):
+    for paths, message in (
+        (tmp_path, "folder"),
+        (tmp_path / "no.csv", "no file"),
+        (twice, "twice"),
+    ):
         with pytest.raises(InputError, match=message):
             read_cohort(paths, ReadOptions(label="outcome"))
 
@@ -301,7 +347,10 @@ def test_short_text_full_of_symbols_is_decoded_exactly(word, encoding, option):
 def test_a_code_page_that_passes_for_windows_1252_is_warned_of(tmp_path):
     content = CLEAN.replace("Médecine", "Терапия").encode("cp1251")
     assert warned(read(tmp_path, content), "Windows-1252", "--encoding")
-    assert "ward=Терапия interne" in read(tmp_path, content, encoding="cp1251").cohort.schema.feature_names
+    assert (
+        "ward=Терапия interne"
+        in read(tmp_path, content, encoding="cp1251").cohort.schema.feature_names
+    )
 
 
 def test_a_workbook_gives_ids_and_merged_cells_as_it_shows_them(tmp_path):

@@ -43,7 +43,9 @@ def last(reading):
     ],
 )
 def test_record_numbers_are_left_out_with_the_hint_to_give_them_as_ids(tmp_path, name, low, high):
-    rows = drawn(lambda random, n: random.integers(low, high, n), name, [row[1:] for row in narrow(200)])
+    rows = drawn(
+        lambda random, n: random.integers(low, high, n), name, [row[1:] for row in narrow(200)]
+    )
     reading = read(tmp_path, rows, id=None)
     assert reading.left_out == {name: "id-like"}
     assert warned(reading, name, "--id")
@@ -53,7 +55,9 @@ def test_record_numbers_are_left_out_with_the_hint_to_give_them_as_ids(tmp_path,
     "draw",
     [
         lambda random, n: np.repeat(random.integers(200_000, 400_000, n // 4), 4),
-        lambda random, n: random.permutation(np.repeat(random.integers(200_000, 400_000, n // 4), 4)),
+        lambda random, n: random.permutation(
+            np.repeat(random.integers(200_000, 400_000, n // 4), 4)
+        ),
         lambda random, n: np.arange(n) // 4 + 1,
         lambda random, n: random.integers(10_700, 12_400, n),
         lambda random, n: random.integers(43_000, 45_000, n),
@@ -107,7 +111,11 @@ def test_real_amounts_stay_without_a_warning(tmp_path, draw):
 
 @pytest.mark.parametrize(
     ("name", "values"),
-    [("op", ["0117", "117"]), ("dx", ["0042", "042", "4019"]), ("ICD9", ["038.9", "401.9", "584.9"])],
+    [
+        ("op", ["0117", "117"]),
+        ("dx", ["0042", "042", "4019"]),
+        ("ICD9", ["038.9", "401.9", "584.9"]),
+    ],
 )
 def test_codes_are_categories(tmp_path, name, values):
     assert sorted(last(read(tmp_path, cycled(name, values))).categories) == sorted(values)
@@ -115,28 +123,38 @@ def test_codes_are_categories(tmp_path, name, values):
 
 @pytest.mark.parametrize(
     "values",
-    [["038.9", "401.9"], ["250.01", "401.9", "428.0", "584.9"], ["99213", "99214", "27447", "93306"]],
+    [
+        ["038.9", "401.9"],
+        ["250.01", "401.9", "428.0", "584.9"],
+        ["99213", "99214", "27447", "93306"],
+    ],
 )
 def test_possible_codes_are_warned_of_until_they_are_declared(tmp_path, values):
     assert warned(read(tmp_path, cycled("Diagnose", values)), "'Diagnose'", "--categories")
     assert not read(tmp_path, cycled("Diagnose", values), categories="Diagnose").warnings
 
 
-@pytest.mark.parametrize("mark", ["'--", "[Not Available]", ".r", "***", "(leer)", "k.A.", "inconnu"])
+@pytest.mark.parametrize(
+    "mark", ["'--", "[Not Available]", ".r", "***", "(leer)", "k.A.", "inconnu"]
+)
 def test_an_unknown_mark_among_few_numbers_is_missing_and_named(tmp_path, mark):
     reading = read(tmp_path, cycled("cycles", [mark, "1", mark, "2", "3", mark, "4"]))
     assert np.isnan(column(reading, "cycles")).sum() == 60
     assert warned(reading, repr(mark), "60 of 140")
 
 
-def test_a_mark_among_numbers_is_missing_among_categories_too_but_not_for_a_schema_that_names_it(tmp_path):
+def test_a_mark_among_numbers_is_missing_among_categories_too_but_not_for_a_schema_that_names_it(
+    tmp_path,
+):
     staged = cycled("stage", ["I", "II", "'--", "I"])
     rows = cycled("treated", ["0", "1", "'--"], staged)
     first = read(tmp_path, rows)
     again = read(tmp_path, rows, Schema.from_dict(first.cohort.schema.to_dict()))
     assert np.isnan(column(first, "stage=I")).sum() == 35
     np.testing.assert_array_equal(again.cohort.features, first.cohort.features)
-    assert column(read(tmp_path, rows, read(tmp_path, staged).cohort.schema), "stage='--").sum() == 35
+    assert (
+        column(read(tmp_path, rows, read(tmp_path, staged).cohort.schema), "stage='--").sum() == 35
+    )
 
 
 def test_one_word_beside_two_numbers_is_a_category_and_warned_of(tmp_path):
@@ -157,7 +175,9 @@ def test_one_word_beside_two_numbers_is_a_category_and_warned_of(tmp_path):
 )
 def test_named_amounts_with_the_digits_of_record_numbers_stay(tmp_path, name, low, high, width):
     rows = drawn(
-        lambda random, n: [f"{v:0{width}}" for v in random.integers(low, high, n)], name, narrow(400)
+        lambda random, n: [f"{v:0{width}}" for v in random.integers(low, high, n)],
+        name,
+        narrow(400),
     )
     reading = read(tmp_path, rows)
     assert (last(reading).name, last(reading).kind, reading.warnings) == (name, "number", ())
@@ -167,18 +187,24 @@ def test_named_amounts_with_the_digits_of_record_numbers_stay(tmp_path, name, lo
     ("name", "flag"), [("icd9", "--categories"), ("dx1", "--categories"), ("PatNr", "--id")]
 )
 def test_short_numbers_that_few_share_are_warned_of_by_their_name(tmp_path, name, flag):
-    assert warned(read(tmp_path, drawn(lambda random, n: random.integers(100, 9999, n), name)), name, flag)
+    assert warned(
+        read(tmp_path, drawn(lambda random, n: random.integers(100, 9999, n), name)), name, flag
+    )
 
 
 def test_a_code_with_its_label_among_numbers_is_warned_of(tmp_path):
-    assert warned(read(tmp_path, cycled("pain", ["-9: missing", *"1234"])), "--missing 'pain=-9: missing'")
+    assert warned(
+        read(tmp_path, cycled("pain", ["-9: missing", *"1234"])), "--missing 'pain=-9: missing'"
+    )
 
 
 @pytest.mark.parametrize("hazard", [1, 0.15])
 def test_follow_up_of_staggered_entries_is_warned_of_by_its_shape(tmp_path, hazard):
     random = np.random.default_rng(0)
     death, end = random.exponential(900 / hazard, 600), random.uniform(300, 1400, 600)
-    rows = [[n, round(min(a, b)), int(a < b)] for n, (a, b) in enumerate(zip(death, end, strict=True))]
+    rows = [
+        [n, round(min(a, b)), int(a < b)] for n, (a, b) in enumerate(zip(death, end, strict=True))
+    ]
     assert warned(read(tmp_path, [["patient_id", "v", "outcome"], *rows]), "'v'", "follow-up")
 
 
@@ -202,7 +228,9 @@ def test_a_dash_that_is_the_only_other_class_is_negative(tmp_path, positive):
 
 @pytest.mark.parametrize("zero", ["5.397605346934028e-79", "5.397605e-79", "5.4E-79"])
 def test_the_zero_of_a_sas_transport_file_is_zero(tmp_path, zero):
-    rows = cycled("stays", ["0.0", zero, "1.0", "3.0"], changed(ROWS, "smoker", {"0": zero, "1": "1"}.get))
+    rows = cycled(
+        "stays", ["0.0", zero, "1.0", "3.0"], changed(ROWS, "smoker", {"0": zero, "1": "1"}.get)
+    )
     counted = read(tmp_path, rows, label="stays", positive=">0")
     assert counted.cohort.labels.sum() == 70
     assert counted.cohort.schema.binary[counted.cohort.schema.feature_names.index("smoker")]
@@ -214,7 +242,11 @@ def test_the_zero_of_a_sas_transport_file_is_zero(tmp_path, zero):
     [
         ("last_name", ["Vorlund", "Tambrik"], "names"),
         ("Nachname", ["Vorlund", "Tambrik"], "names"),
-        ("x", ["Vorlund"] * 30 + [f"Ta{a}{b}rik" for a in "abcdefghij" for b in "klmnopqrstu"], "names"),
+        (
+            "x",
+            ["Vorlund"] * 30 + [f"Ta{a}{b}rik" for a in "abcdefghij" for b in "klmnopqrstu"],
+            "names",
+        ),
         ("month", ["17-Apr", "18-Jan"], "dates"),
         ("Monat", ["17. Mai", "Okt-18"], "dates"),
         ("day", [f"{day}-Apr" for day in range(1, 13)], "dates"),
@@ -244,7 +276,9 @@ def test_a_table_with_one_test_a_row_is_told_to_pivot(tmp_path):
     assert warned(read(tmp_path, table({"Na": 140, "K": 4, "Hb": 13})), "'x'", "'Analyt'", "pivot")
     numbered = table({1: 140, 2: 4, 3: 13})
     assert not read(tmp_path, numbered).warnings
-    assert warned(read(tmp_path, [["patient_id", "test", "value", "outcome"], *numbered[1:]]), "pivot")
+    assert warned(
+        read(tmp_path, [["patient_id", "test", "value", "outcome"], *numbered[1:]]), "pivot"
+    )
     assert not read(tmp_path, table({"baseline": 140, "month six": 130})).warnings
 
 
@@ -253,7 +287,8 @@ def test_a_table_with_one_test_a_row_is_told_to_pivot(tmp_path):
 )
 def test_follow_up_time_is_warned_of(tmp_path, name, power):
     rows = drawn(
-        lambda random, n: (300 * random.random(n) ** np.where(np.arange(n) % 3, 1, power)).round(), name
+        lambda random, n: (300 * random.random(n) ** np.where(np.arange(n) % 3, 1, power)).round(),
+        name,
     )
     assert warned(read(tmp_path, rows), repr(name), "follow-up", "--drop")
 
@@ -289,7 +324,10 @@ def test_a_name_missing_from_the_header_does_not_shift_the_columns(tmp_path, sep
     ]
     for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL):
         with pytest.raises(InputError, match="name that the header lacks"):
-            read(tmp_path, text([[HEADER[0], "born", *HEADER[1:]], *rows], separator, quoting=quoting))
+            read(
+                tmp_path,
+                text([[HEADER[0], "born", *HEADER[1:]], *rows], separator, quoting=quoting),
+            )
 
 
 def test_rows_in_two_encodings_are_warned_of(tmp_path):

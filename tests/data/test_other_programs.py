@@ -65,7 +65,9 @@ def arff(end="\n"):
         *(f"@attribute '{name}' string" for name in HEADER),
         "@DATA",
     ]
-    rows = [",".join(f"'{cell}'" if " " in cell else cell or "?" for cell in row) for row in ROWS[1:]]
+    rows = [
+        ",".join(f"'{cell}'" if " " in cell else cell or "?" for cell in row) for row in ROWS[1:]
+    ]
     return end.join([*head, *rows[:9], "% checked, twice", *rows[9:], "%"])
 
 
@@ -98,7 +100,9 @@ def test_value_labels_and_missing_codes_are_applied(tmp_path, program, gap, miss
     frame["sex"] = frame["sex"].map({"M": 1, "F": 2})
     frame["weight"] = [gap if np.isnan(value) else value for value in frame["weight"]]
     labels = {"sex": {1: "M", 2: "F"}, "age": {89: "89 or older"}}
-    reading = read(tmp_path, written(tmp_path, program, frame, variable_value_labels=labels, **missing))
+    reading = read(
+        tmp_path, written(tmp_path, program, frame, variable_value_labels=labels, **missing)
+    )
     assert_is_the_clinic(reading)
     assert warned(reading, "'age'", "89 or older", "--missing")
 
@@ -121,8 +125,13 @@ def test_options_and_saved_schemas_may_name_codes_or_labels(tmp_path, program):
         assert cohort.schema.columns[0].categories == ("no", "other (1)", "Other (2)")
         assert np.isnan(cohort.features[:, 0]).sum() == 15
     # Here each pain has a label, and one smoker has none.
-    later = written(tmp_path, program, frame[::10][:2].assign(smoker=[0, 7]), variable_value_labels=labels)
-    assert read(tmp_path, later, cohort.schema).cohort.features.tolist() == [[1, 0, 0, 0], [0, 0, 0, 10]]
+    later = written(
+        tmp_path, program, frame[::10][:2].assign(smoker=[0, 7]), variable_value_labels=labels
+    )
+    assert read(tmp_path, later, cohort.schema).cohort.features.tolist() == [
+        [1, 0, 0, 0],
+        [0, 0, 0, 10],
+    ]
     labels["patient_id"] = {n: f"P{n}" for n in range(60)}
     encoded = written(tmp_path, program, frame, variable_value_labels=labels)
     assert read(tmp_path, encoded).cohort.ids[7] == "P7"
@@ -132,7 +141,9 @@ def test_options_and_saved_schemas_may_name_codes_or_labels(tmp_path, program):
 def test_statas_short_floats_are_the_numbers_that_it_shows(tmp_path, version):
     frame, out = typed().astype({"weight": "float32"}), io.BytesIO()
     frame.to_stata(out, write_index=False, version=version)
-    np.testing.assert_array_equal(column(read(tmp_path, out.getvalue()), "weight"), typed()["weight"])
+    np.testing.assert_array_equal(
+        column(read(tmp_path, out.getvalue()), "weight"), typed()["weight"]
+    )
 
 
 @pytest.mark.parametrize("program", WRITERS)
@@ -146,12 +157,16 @@ def test_a_cut_off_file_or_a_missing_extra_is_refused(tmp_path, monkeypatch, pro
 
 
 def test_parquet_is_read_without_the_package_that_typed_its_dates(tmp_path):
-    table = pyarrow.Table.from_pandas(typed().assign(seen=[date(2024, 1, 1 + n % 28) for n in range(60)]))
+    table = pyarrow.Table.from_pandas(
+        typed().assign(seen=[date(2024, 1, 1 + n % 28) for n in range(60)])
+    )
     notes = table.schema.metadata[b"pandas"].replace(
         b'"date", "numpy_type": "object"', b'"date", "numpy_type": "dbdate"'
     )
     assert b"dbdate" in notes
-    pyarrow.parquet.write_table(table.replace_schema_metadata({"pandas": notes}), out := io.BytesIO())
+    pyarrow.parquet.write_table(
+        table.replace_schema_metadata({"pandas": notes}), out := io.BytesIO()
+    )
     assert read(tmp_path, out.getvalue()).left_out == {"seen": "dates"}
 
 
@@ -160,12 +175,19 @@ def test_parquet_keeps_ids_that_are_a_range_index(tmp_path):
     assert read(tmp_path, frame.to_parquet()).cohort.ids[:2].tolist() == ["5", "6"]
 
 
-@pytest.mark.parametrize(("result", "flag", "refused"), [(0, 1, True), (2, 1, False), (0, 0, False)])
+@pytest.mark.parametrize(
+    ("result", "flag", "refused"), [(0, 1, True), (2, 1, False), (0, 0, False)]
+)
 def test_zeros_that_stand_in_for_a_formulas_result_are_refused(tmp_path, result, flag, refused):
-    content, out = workbook(Data=changed(CELLS, "excess", lambda cell: "=1+1", only=1)), io.BytesIO()
+    content, out = (
+        workbook(Data=changed(CELLS, "excess", lambda cell: "=1+1", only=1)),
+        io.BytesIO(),
+    )
     with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(out, "w") as new:
         for name in old.namelist():
-            part = re.sub(r"</f><v ?/>|</f><v></v>", f"</f><v>{result}</v>", old.read(name).decode())
+            part = re.sub(
+                r"</f><v ?/>|</f><v></v>", f"</f><v>{result}</v>", old.read(name).decode()
+            )
             new.writestr(name, part.replace('fullCalcOnLoad="1"', f'fullCalcOnLoad="{flag}"'))
     if refused:
         with pytest.raises(InputError, match=r"cell F2.*never calculated"):
@@ -175,7 +197,10 @@ def test_zeros_that_stand_in_for_a_formulas_result_are_refused(tmp_path, result,
 
 
 def test_r_row_names_among_commas_with_padded_numbers(tmp_path):
-    rows = [[str(2 * at + 1), *(cell and cell.rjust(8) for cell in row)] for at, row in enumerate(ROWS[1:])]
+    rows = [
+        [str(2 * at + 1), *(cell and cell.rjust(8) for cell in row)]
+        for at, row in enumerate(ROWS[1:])
+    ]
     assert_is_the_clinic(read(tmp_path, [HEADER, *rows]))
 
 

@@ -29,7 +29,9 @@ def sites(folder, south=SOUTH, schema=None, options=OPTIONS):
 
 
 def edited(schema, rules, site="south"):
-    return Schema.from_dict(tomllib.loads(f"{tomli_w.dumps(schema.to_dict())}\n[sites.{site}]\n{rules}"))
+    return Schema.from_dict(
+        tomllib.loads(f"{tomli_w.dumps(schema.to_dict())}\n[sites.{site}]\n{rules}")
+    )
 
 
 def foreign():
@@ -60,7 +62,11 @@ def test_a_column_absent_at_one_site_is_missing_there(tmp_path):
 @pytest.mark.parametrize(
     ("name", "change", "words"),
     [
-        ("weight", lambda cell: cell and f"{float(cell) * 2.2:.1f}", "'weight' is on another scale"),
+        (
+            "weight",
+            lambda cell: cell and f"{float(cell) * 2.2:.1f}",
+            "'weight' is on another scale",
+        ),
         ("smoker", lambda cell: str(int(cell) + 1), "'smoker' has other values"),
         ("sex", {"F": "female", "M": "male"}.get, "'sex' has other values"),
         ("outcome", {"died": "1", "survived": "0"}.get, "label has other values"),
@@ -77,7 +83,9 @@ def test_site_rules_turn_a_foreign_table_into_the_schemas(tmp_path):
     np.testing.assert_array_equal(reading.cohort.features, plain.features)
     np.testing.assert_array_equal(reading.cohort.labels, plain.labels)
     assert not reading.warnings
-    np.testing.assert_array_equal(encode_rows(tmp_path / "south.csv", schema).features, plain.features[60:])
+    np.testing.assert_array_equal(
+        encode_rows(tmp_path / "south.csv", schema).features, plain.features[60:]
+    )
     assert Schema.from_dict(schema.to_dict()) == schema
 
 

@@ -43,7 +43,9 @@ def write_table(path, cohort):
 
 
 def files_holding(folder, needle):
-    return [path.name for path in folder.rglob("*") if path.is_file() and needle in path.read_bytes()]
+    return [
+        path.name for path in folder.rglob("*") if path.is_file() and needle in path.read_bytes()
+    ]
 
 
 class Consortium:
@@ -52,7 +54,9 @@ class Consortium:
     def __init__(self, root, *flags):
         self.root, self.folder = root, root / "coordinator"
         example = write_table(root / "example.csv", small_cohort(seed=9))
-        succeeded(self.coordinator("init", "--data", example, "--label", "outcome", "--id", "id", *flags))
+        succeeded(
+            self.coordinator("init", "--data", example, "--label", "outcome", "--id", "id", *flags)
+        )
         cohort = small_cohort()
         for name, shards in SHARDS.items():
             succeeded(self.set_up(name, cohort.take(cohort.sites == name), "--shards", shards))
@@ -65,7 +69,10 @@ class Consortium:
         return pateraser("hospital", command, self.root / name, *words)
 
     def set_up(self, name, cohort, *flags):
-        table, invitation = write_table(self.root / f"{name}.csv", cohort), self.folder / "invitation.toml"
+        table, invitation = (
+            write_table(self.root / f"{name}.csv", cohort),
+            self.folder / "invitation.toml",
+        )
         return self.hospital(
             "init", name, "--invitation", invitation, "--name", name, "--data", table, *flags
         )
@@ -102,6 +109,8 @@ class Consortium:
     def in_process(self, *erased, sites=tuple(SHARDS)):
         """The digest of a fresh training in one process, on the hospitals' files without those patients."""
         settings = load_settings(self.folder / "settings.toml")
-        cohort = read_cohort([self.root / f"{name}.csv" for name in sites], schema=settings.schema).cohort
+        cohort = read_cohort(
+            [self.root / f"{name}.csv" for name in sites], schema=settings.schema
+        ).cohort
         hospitals = [HospitalFolder(self.root / name) for name in sites]
         return retrained(without(cohort, *erased), settings, hospitals).sha256

@@ -35,7 +35,10 @@ class StandIn:
         return self
 
     def run(self, **config):
-        shards, online = dict(enumerate(self._admitted(), 100)), [one for one in self._nodes() if one.online]
+        shards, online = (
+            dict(enumerate(self._admitted(), 100)),
+            [one for one in self._nodes() if one.online],
+        )
 
         def client(message, context):
             site, number = shards[context.node_id]
@@ -58,7 +61,9 @@ class StandIn:
 
     def _nodes(self):
         return [
-            SimpleNamespace(node_id=node, name=str(shard), public_key=key, online=shard.site not in self.down)
+            SimpleNamespace(
+                node_id=node, name=str(shard), public_key=key, online=shard.site not in self.down
+            )
             for node, (shard, key) in enumerate(self._admitted().items(), 100)
         ]
 

@@ -33,7 +33,12 @@ def test_it_trains_erases_at_one_node_and_stops_everything(tmp_path, monkeypatch
     assert outcome["model_sha256"] == outcome["retrained_sha256"] != outcome["trained_sha256"]
     assert outcome["erase_messages"] == {"city/0": 0, "county/0": 1, "university/0": 0}
     assert len(started) >= 4 and not any(map(is_alive, started))
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["city", "coordinator", "county", "university"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "city",
+        "coordinator",
+        "county",
+        "university",
+    ]
 
 
 @pytest.mark.slow
@@ -62,7 +67,9 @@ def test_a_signal_stops_everything_and_removes_the_folders(tmp_path, how):
     ) as child:
         started = []
         try:
-            assert any("The SuperLink listens" in line for line in child.stdout), child.stderr.read()
+            assert any("The SuperLink listens" in line for line in child.stdout), (
+                child.stderr.read()
+            )
             while len(psutil.Process(child.pid).children()) < 4:
                 assert child.poll() is None, child.stderr.read()
                 time.sleep(0.05)

@@ -42,11 +42,18 @@ def test_requests_of_two_hospitals_share_a_round_and_a_repeat_changes_nothing(co
     north = consortium.file_erasure("north", ids[0], "--ids-file", listed)
     south = consortium.file_erasure("south", "patient-0001")
     assert north["shard"] == "north/0,1"
-    assert f"pateraser coordinator erase DIR {north['request']}" in consortium.hospital("status", "north").out
-    first = succeeded(consortium.coordinator("erase", north["request"], south["request"], "--json")).json
+    assert (
+        f"pateraser coordinator erase DIR {north['request']}"
+        in consortium.hospital("status", "north").out
+    )
+    first = succeeded(
+        consortium.coordinator("erase", north["request"], south["request"], "--json")
+    ).json
     assert first["model_sha256"] == consortium.in_process(*ids, "patient-0001")
     assert [one["shards"] for one in first["receipts"]] == [["north/0", "north/1"], ["south/0"]]
-    assert consortium.coordinator("erase", north["request"], south["request"], "--json").json == first
+    assert (
+        consortium.coordinator("erase", north["request"], south["request"], "--json").json == first
+    )
     status = consortium.hospital("status", "north", "--json").json
     assert (status["patients"], status["pending"]) == (92, [])
 
@@ -94,27 +101,37 @@ def test_a_hospital_joins_later_and_withdraws(consortium, link):
     succeeded(consortium.set_up("St Mary's: east", small_cohort(60, ("any",), seed=3)))
     succeeded(consortium.admit("St Mary's: east"))
     joined = succeeded(consortium.coordinator("train", "--json")).json
-    assert [(one["kind"], one["shards"]) for one in joined["receipts"]] == [("join", ["St Mary's: east/0"])]
+    assert [(one["kind"], one["shards"]) for one in joined["receipts"]] == [
+        ("join", ["St Mary's: east/0"])
+    ]
     request = consortium.file_erasure("St Mary's: east", "patient-0001")["request"]
-    assert succeeded(consortium.coordinator("erase", request, "--json")).json["model_sha256"] not in (
+    assert succeeded(consortium.coordinator("erase", request, "--json")).json[
+        "model_sha256"
+    ] not in (
         joined["model_sha256"],
         consortium.in_process(),
     )
     refused(consortium.coordinator("withdraw", "nort"), "did you mean 'north'")
-    assert consortium.in_process() in succeeded(consortium.coordinator("withdraw", "St Mary's: east")).out
+    assert (
+        consortium.in_process()
+        in succeeded(consortium.coordinator("withdraw", "St Mary's: east")).out
+    )
     assert len(consortium.status()["nodes"]) == 3
     assert "Nothing needed a round" in consortium.coordinator("train").out
 
 
 def test_adding_an_old_export_brings_an_erased_patient_back_only_when_told(consortium, link):
-    succeeded(consortium.coordinator("erase", consortium.file_erasure("south", "patient-0001")["request"]))
+    succeeded(
+        consortium.coordinator("erase", consortium.file_erasure("south", "patient-0001")["request"])
+    )
     for flags, skipped, erased in (([], 1, ["patient-0001"]), (["--readmit"], 0, [])):
         added = consortium.hospital(
             "add", "south", "--data", consortium.root / "south.csv", "--json", *flags
         ).json
         assert (added["added"], added["skipped"]) == (100 - skipped, skipped)
         assert (
-            consortium.in_process(*erased) in succeeded(consortium.coordinator("add", added["request"])).out
+            consortium.in_process(*erased)
+            in succeeded(consortium.coordinator("add", added["request"])).out
         )
 
 
@@ -122,18 +139,25 @@ def test_a_new_version_of_the_method_is_never_mixed_with_the_old(consortium, lin
     monkeypatch.setattr(Exact, "version", Exact.version + 1)
     secret, link.down = consortium.secret("north"), {"south"}
     outcome = consortium.coordinator("upgrade", "--json").json
-    assert [one["waiting"] for one in outcome["pending"]] == [["south/0"]] and not outcome["model_sha256"]
+    assert [one["waiting"] for one in outcome["pending"]] == [["south/0"]] and not outcome[
+        "model_sha256"
+    ]
     link.down = set()
     assert consortium.in_process() in succeeded(consortium.coordinator("resume")).out
     assert consortium.secret("north") == secret
 
 
 def test_a_node_cannot_answer_for_another_shard(consortium, link):
-    request, link.serves = consortium.file_erasure("south", "patient-0001")["request"], {"south": "north"}
+    request, link.serves = (
+        consortium.file_erasure("south", "patient-0001")["request"],
+        {"south": "north"},
+    )
     assert "this node is shard north/0, not south/0" in consortium.coordinator("erase", request).out
 
 
-def test_the_run_configuration_trains_and_a_pending_request_fails_the_run(consortium, monkeypatch, capsys):
+def test_the_run_configuration_trains_and_a_pending_request_fails_the_run(
+    consortium, monkeypatch, capsys
+):
     link = StandIn(consortium)
     with pytest.raises(InputError, match="pateraser coordinator start"):
         link.run()
@@ -163,7 +187,10 @@ def test_admission_refuses_other_settings_and_other_or_copied_keys_by_name(conso
     succeeded(consortium.set_up("east", small_cohort(40, ("east",))))
     refused(consortium.admit("north", "east"), "Hospital 'east' has other settings")
     succeeded(consortium.admit("south"))
-    south, keys = (consortium.root / "south" / "public-keys.toml").read_text(), consortium.root / "keys.toml"
+    south, keys = (
+        (consortium.root / "south" / "public-keys.toml").read_text(),
+        consortium.root / "keys.toml",
+    )
     for text, words in (
         (south.replace('"south"', '"west"'), "'west' has another hospital's key"),
         (south.replace('"south"', '"north"'), "'north' is admitted with other keys"),
@@ -188,7 +215,9 @@ def test_admission_refuses_other_settings_and_other_or_copied_keys_by_name(conso
 def test_a_bad_set_up_leaves_no_folder(tmp_path, flags, words):
     table = write_table(tmp_path / "example.csv", small_cohort())
     refused(
-        pateraser("coordinator", "init", tmp_path / "new", "--data", table, "--label", "outcome", *flags),
+        pateraser(
+            "coordinator", "init", tmp_path / "new", "--data", table, "--label", "outcome", *flags
+        ),
         words,
     )
     assert not (tmp_path / "new").exists()
@@ -202,20 +231,30 @@ def test_saved_settings_and_the_number_of_shards_reach_the_hospitals(consortium)
     succeeded(consortium.set_up("east", small_cohort(60, ("east",))))
     succeeded(consortium.admit("east"))
     settings = load_settings(consortium.folder / "settings.toml")
-    assert (settings.shards, settings.seed, settings.schema) == ({"east": 3}, 5, load_settings(saved).schema)
+    assert (settings.shards, settings.seed, settings.schema) == (
+        {"east": 3},
+        5,
+        load_settings(saved).schema,
+    )
 
 
 def test_wrong_folders_and_ids_are_refused_and_nothing_is_overwritten(consortium):
     refused(consortium.set_up("north", small_cohort(40, ("north",))), "is in use")
     refused(consortium.hospital("status", "coordinator"), "is no hospital's folder")
-    refused(pateraser("coordinator", "status", consortium.root / "north"), "is no coordinator's folder")
-    refused(consortium.hospital("erase", "north", "patient-0000", "patient-0001"), "There is no patient")
+    refused(
+        pateraser("coordinator", "status", consortium.root / "north"), "is no coordinator's folder"
+    )
+    refused(
+        consortium.hospital("erase", "north", "patient-0000", "patient-0001"), "There is no patient"
+    )
     status = consortium.hospital("status", "north", "--json").json
     assert (status["patients"], status["pending"]) == (100, [])
 
 
 def test_only_the_owner_can_read_the_folders(consortium):
-    paths = [path for name in ("coordinator", "north") for path in (consortium.root / name).rglob("*")]
+    paths = [
+        path for name in ("coordinator", "north") for path in (consortium.root / name).rglob("*")
+    ]
     assert {"server.key", "node-1", "site.db"} <= {path.name for path in paths}
     assert [path for path in paths if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
 
@@ -223,20 +262,33 @@ def test_only_the_owner_can_read_the_folders(consortium):
 def test_the_proxy_listens_publicly_only_for_a_public_address():
     superlink = Address("127.0.0.1", 8000)
     assert "listen 8443 ssl;" in proxy_configuration(Address("example.org", 8443), superlink)
-    assert "listen 127.0.0.1:8443 ssl;" in proxy_configuration(Address("localhost", 8443), superlink)
+    assert "listen 127.0.0.1:8443 ssl;" in proxy_configuration(
+        Address("localhost", 8443), superlink
+    )
 
 
 def test_the_app_of_an_installed_package_is_the_projects():
-    assert tomllib.loads((PROJECT / "pyproject.toml").read_text())["tool"]["flwr"]["app"] == flower_app()
+    assert (
+        tomllib.loads((PROJECT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]
+        == flower_app()
+    )
 
 
 @pytest.mark.filterwarnings("ignore:GitWildMatchPattern")
 def test_the_bundle_holds_no_data_or_results(tmp_path):
     def bundled():
-        return set(zipfile.ZipFile(BytesIO(build_fab_from_disk(tmp_path))).namelist()) - {".info/CONTENT"}
+        return set(zipfile.ZipFile(BytesIO(build_fab_from_disk(tmp_path))).namelist()) - {
+            ".info/CONTENT"
+        }
 
     project = Path(shutil.copy(PROJECT / "pyproject.toml", tmp_path))
-    planted = {"out/results.json", "out/settings.toml", "patients.jsonl", "notes.md", "pateraser_fl/rows.py"}
+    planted = {
+        "out/results.json",
+        "out/settings.toml",
+        "patients.jsonl",
+        "notes.md",
+        "pateraser_fl/rows.py",
+    }
     for name in planted:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("patient-0001")
@@ -248,7 +300,10 @@ def test_the_bundle_holds_no_data_or_results(tmp_path):
 @pytest.mark.slow
 def test_without_nginx_a_public_superlink_starts_only_when_told_to(tmp_path, monkeypatch):
     port, public = free_ports(2)
-    consortium, watched = Consortium(tmp_path, "--port", port, "--address", f"localhost:{public}"), []
+    consortium, watched = (
+        Consortium(tmp_path, "--port", port, "--address", f"localhost:{public}"),
+        [],
+    )
     monkeypatch.setattr(proxy, "find_nginx", lambda: None)
     refused(consortium.coordinator("start"), "apt install nginx-light")
 
@@ -265,4 +320,7 @@ def test_without_nginx_a_public_superlink_starts_only_when_told_to(tmp_path, mon
 
 def test_nginx_gets_only_the_options_of_version_1_18(monkeypatch):
     monkeypatch.setattr(proxy, "find_nginx", lambda: "nginx")
-    assert [word for word in proxy.proxy_command(Path("hub")) if word.startswith("-")] == ["-p", "-c"]
+    assert [word for word in proxy.proxy_command(Path("hub")) if word.startswith("-")] == [
+        "-p",
+        "-c",
+    ]

@@ -50,14 +50,23 @@ def scales(consortium):
     return {np.concatenate(folder.settings().schema.scale).tobytes() for folder in folders}
 
 
-def test_it_keeps_its_model_until_an_erasure_which_nobody_has_to_prepare(consortium, link, tmp_path):
+def test_it_keeps_its_model_until_an_erasure_which_nobody_has_to_prepare(
+    consortium, link, tmp_path
+):
     folder = CoordinatorFolder(consortium.folder)
     old = folder.store.load()
     expected = with_stored_scale(folder.settings(), old).schema.scale
-    needles = value_bytes(*(array for one in old.updates.values() for array in one.to_arrays().values()))
-    exported = succeeded(consortium.coordinator("export", "--out", tmp_path / "model.npz", "--json")).json
+    needles = value_bytes(
+        *(array for one in old.updates.values() for array in one.to_arrays().values())
+    )
+    exported = succeeded(
+        consortium.coordinator("export", "--out", tmp_path / "model.npz", "--json")
+    ).json
     assert (exported["model_sha256"], exported["unchecked"]) == (old.model.sha256, {})
-    assert succeeded(consortium.hospital("status", "north", ERASED, "--json")).json["status"] == "erased"
+    assert (
+        succeeded(consortium.hospital("status", "north", ERASED, "--json")).json["status"]
+        == "erased"
+    )
 
     consortium.erase("south", "patient-0007")
     assert consortium.status()["model_sha256"] == consortium.in_process(ERASED, "patient-0007")
@@ -74,7 +83,9 @@ def test_a_hospital_that_is_down_holds_up_the_model_but_not_the_erasure(consorti
     link.down = {"north"}
     request = consortium.file_erasure("south", "patient-0007")["request"]
     outcome = consortium.coordinator("erase", request, "--json").json
-    assert [one["kind"] for one in outcome["receipts"]] == ["erase"] and outcome["model_sha256"] is None
+    assert [one["kind"] for one in outcome["receipts"]] == ["erase"] and outcome[
+        "model_sha256"
+    ] is None
     link.down = set()
     resumed = succeeded(consortium.coordinator("resume", "--json")).json
     assert resumed["model_sha256"] == consortium.in_process(ERASED, "patient-0007")
@@ -83,12 +94,16 @@ def test_a_hospital_that_is_down_holds_up_the_model_but_not_the_erasure(consorti
 
 def test_rows_can_be_added_before_the_first_round(consortium, link):
     succeeded(consortium.hospital("erase", "north", "patient-0002", "--dry-run"))
-    added = succeeded(consortium.hospital("add", "north", "--data", consortium.root / "north.csv", "--json"))
+    added = succeeded(
+        consortium.hospital("add", "north", "--data", consortium.root / "north.csv", "--json")
+    )
     succeeded(consortium.coordinator("add", added.json["request"]))
     assert consortium.status()["model_sha256"] == consortium.in_process(ERASED)
 
 
-def test_a_coordinator_from_before_the_upgrade_takes_the_scale_that_the_hospitals_have(consortium, link):
+def test_a_coordinator_from_before_the_upgrade_takes_the_scale_that_the_hospitals_have(
+    consortium, link
+):
     restore = consortium.back_up("coordinator")
     succeeded(consortium.coordinator("upgrade"))
     agreed = scales(consortium)
@@ -111,7 +126,9 @@ def test_a_hospital_takes_a_scale_only_once(consortium, link):
     assert hospital.settings() == settings
 
 
-@pytest.mark.parametrize("invitation", ["invitation.toml", "deployment/coordinator/invitation.toml"])
+@pytest.mark.parametrize(
+    "invitation", ["invitation.toml", "deployment/coordinator/invitation.toml"]
+)
 def test_an_invitation_without_a_scale_still_admits_a_hospital(consortium, link, invitation):
     succeeded(consortium.coordinator("upgrade"))
     assert tomllib.loads((consortium.folder / "invitation.toml").read_text())["format"] == 2
@@ -120,7 +137,9 @@ def test_an_invitation_without_a_scale_still_admits_a_hospital(consortium, link,
     succeeded(consortium.hospital("init", "west", *flags))
     succeeded(consortium.admit("west"))
     trained = succeeded(consortium.coordinator("train", "--json")).json
-    assert trained["model_sha256"] == consortium.in_process(ERASED, sites=("north", "south", "west"))
+    assert trained["model_sha256"] == consortium.in_process(
+        ERASED, sites=("north", "south", "west")
+    )
 
 
 def test_an_invitation_of_format_2_opens_and_a_newer_one_does_not(tmp_path):
@@ -139,16 +158,23 @@ def test_upgrading_a_hospital_renews_the_file_that_admits_it(consortium):
 
 
 @pytest.mark.filterwarnings("ignore:Method exact has no anchors")
-def test_settings_without_a_scale_get_one_from_the_hospitals_rounded_estimates(consortium, monkeypatch):
+def test_settings_without_a_scale_get_one_from_the_hospitals_rounded_estimates(
+    consortium, monkeypatch
+):
     consortium.root = root = consortium.root.with_name("new")
     consortium.folder = root / "coordinator"
-    assert "no scale" in succeeded(consortium.coordinator("init", "--settings", FIXTURE / "anchors.toml")).err
+    assert (
+        "no scale"
+        in succeeded(consortium.coordinator("init", "--settings", FIXTURE / "anchors.toml")).err
+    )
     table = pd.read_csv(FIXTURE / "patients.csv")
     for name, rows in table.groupby("site"):
         rows.to_csv(root / f"{name}.csv", index=False)
         flags = ["--name", name, "--data", root / f"{name}.csv"]
         succeeded(
-            consortium.hospital("init", name, "--invitation", root / "coordinator/invitation.toml", *flags)
+            consortium.hospital(
+                "init", name, "--invitation", root / "coordinator/invitation.toml", *flags
+            )
         )
     succeeded(consortium.admit("north", "south"))
     StandIn(consortium).install(monkeypatch)

@@ -18,16 +18,24 @@ from pateraser_fl.federation.runtimes.supernodes import SHORTEST_TIMEOUT
 from tests.deployment.consortium import succeeded
 
 
-@pytest.mark.parametrize(("lost", "cause"), [("node", "it is frozen"), ("message", "has lost the message")])
-def test_the_superlinks_own_reply_is_put_down_to_the_right_node(consortium, link, monkeypatch, lost, cause):
+@pytest.mark.parametrize(
+    ("lost", "cause"), [("node", "it is frozen"), ("message", "has lost the message")]
+)
+def test_the_superlinks_own_reply_is_put_down_to_the_right_node(
+    consortium, link, monkeypatch, lost, cause
+):
     send = InProcessGrid.send_and_receive
 
     def answered_for_south(grid, messages, *, timeout):
         replies, asked = list(send(grid, messages)), messages[-1].metadata
         if lost == "node":
-            error = superlink_errors.create_message_error_unavailable_res_message(asked, "node_unavail")
+            error = superlink_errors.create_message_error_unavailable_res_message(
+                asked, "node_unavail"
+            )
         else:
-            error = superlink_errors.create_message_error_unavailable_ins_message(asked.message_id, 1)
+            error = superlink_errors.create_message_error_unavailable_ins_message(
+                asked.message_id, 1
+            )
         return [error, *replies]
 
     monkeypatch.setattr(InProcessGrid, "send_and_receive", answered_for_south)
@@ -49,7 +57,10 @@ def test_a_timeout_that_no_node_could_meet_is_raised(consortium, link, monkeypat
 
     monkeypatch.setattr(InProcessGrid, "send_and_receive", watched)
     request = consortium.file_erasure("south", "patient-0001")["request"]
-    assert "--timeout is raised" in succeeded(consortium.coordinator("erase", request, "--timeout", 2)).err
+    assert (
+        "--timeout is raised"
+        in succeeded(consortium.coordinator("erase", request, "--timeout", 2)).err
+    )
     assert timeouts == [SHORTEST_TIMEOUT]
 
 
@@ -67,7 +78,8 @@ def test_a_refusal_is_not_hidden_by_the_noise_of_a_node_that_ends(consortium, mo
 
 
 @pytest.mark.parametrize(
-    ("lead", "words"), [(10, "s ahead of the"), (-400, "s behind the"), (-60, "has stopped and will be")]
+    ("lead", "words"),
+    [(10, "s ahead of the"), (-400, "s behind the"), (-60, "has stopped and will be")],
 )
 def test_a_clock_that_the_superlink_would_refuse_is_named(consortium, monkeypatch, lead, words):
     class OtherClock(BaseHTTPRequestHandler):
@@ -82,4 +94,6 @@ def test_a_clock_that_the_superlink_would_refuse_is_named(consortium, monkeypatc
     with HTTPServer(folder.superlink, OtherClock) as server:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
         Thread(target=server.handle_request, daemon=True).start()
-        assert words in state_of_ended_node(consortium, monkeypatch, "SuperNode terminated gracefully.")
+        assert words in state_of_ended_node(
+            consortium, monkeypatch, "SuperNode terminated gracefully."
+        )

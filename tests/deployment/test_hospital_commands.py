@@ -22,13 +22,20 @@ def south(consortium, command, *words):
 
 
 def test_removed_rows_leave_the_model_and_may_come_back(consortium, link):
-    bad = write_table(consortium.root / "bad.csv", small_cohort(30, ["south"], seed=4, first_id=900))
+    bad = write_table(
+        consortium.root / "bad.csv", small_cohort(30, ["south"], seed=4, first_id=900)
+    )
     added = south(consortium, "add", "--data", bad)
-    assert consortium.in_process() not in succeeded(consortium.coordinator("add", added["request"])).out
+    assert (
+        consortium.in_process()
+        not in succeeded(consortium.coordinator("add", added["request"])).out
+    )
     by_ticket = south(consortium, "remove", "--ticket", added["ticket"])
     by_id = south(consortium, "remove", FIRST)
     assert (by_ticket["removed"], by_id["removed"]) == (30, 1)
-    assert f"coordinator remove DIR {by_id['request']}" in consortium.hospital("status", "south").out
+    assert (
+        f"coordinator remove DIR {by_id['request']}" in consortium.hospital("status", "south").out
+    )
     done = succeeded(consortium.coordinator("remove", by_ticket["request"], by_id["request"])).out
     assert "Done: remove" in done and consortium.in_process(FIRST) in done
     again = south(consortium, "add", "--data", consortium.root / "south.csv")
@@ -43,8 +50,16 @@ def test_a_dry_run_counts_as_the_addition_does_and_only_the_named_come_back(cons
     assert dry["request"] is None and south(consortium, "status")["patients"] == 98
     real = south(consortium, *words)
     for facts in (dry, real):
-        assert [facts[key] for key in ("added", "skipped", "readmitted", "replaced")] == [99, 1, 1, 98]
-    assert consortium.in_process(FIRST) in succeeded(consortium.coordinator("add", real["request"])).out
+        assert [facts[key] for key in ("added", "skipped", "readmitted", "replaced")] == [
+            99,
+            1,
+            1,
+            98,
+        ]
+    assert (
+        consortium.in_process(FIRST)
+        in succeeded(consortium.coordinator("add", real["request"])).out
+    )
     south(consortium, "add", "--data", consortium.root / "south.csv", "--append")
     assert south(consortium, "status")["rows"] == 198
 
@@ -60,8 +75,14 @@ def test_a_respelled_export_neither_doubles_patients_nor_brings_the_erased_back(
 
 
 def test_an_erasure_can_be_repeated_and_followed(consortium, link):
-    assert south(consortium, "erase", "--dry-run", FIRST) == {"dry_run": True, "shards": ["south/0"]}
-    assert [south(consortium, "status", one)["status"] for one in (FIRST, "nobody")] == ["stored", "unknown"]
+    assert south(consortium, "erase", "--dry-run", FIRST) == {
+        "dry_run": True,
+        "shards": ["south/0"],
+    }
+    assert [south(consortium, "status", one)["status"] for one in (FIRST, "nobody")] == [
+        "stored",
+        "unknown",
+    ]
     south(consortium, "erase", "patient-0005")
     request = south(consortium, "erase", FIRST)["request"]
     assert south(consortium, "erase", FIRST)["requests"] == [request]
@@ -117,7 +138,9 @@ def test_every_command_gives_the_methods_cautions(consortium, link, monkeypatch)
         *(consortium.coordinator(command) for command in ("train", "status", "resume")),
         consortium.coordinator("export", "--out", consortium.root / "out"),
     ]
-    assert [succeeded(one).err.count("warning: Mind this.") for one in outcomes] == [1] * len(outcomes)
+    assert [succeeded(one).err.count("warning: Mind this.") for one in outcomes] == [1] * len(
+        outcomes
+    )
 
 
 @pytest.fixture
@@ -144,7 +167,8 @@ def test_a_private_hospital_that_has_withdrawn_is_not_admitted_again(private):
 
 def test_a_shard_whose_releases_are_spent_is_said_to_have_left(private):
     outcomes = [
-        private.coordinator("erase", private.file_erasure("south", one)["request"]) for one in (FIRST, SECOND)
+        private.coordinator("erase", private.file_erasure("south", one)["request"])
+        for one in (FIRST, SECOND)
     ]
     assert [one.status for one in outcomes] == [0, 1]
     assert "Few of the 2 private releases" in outcomes[0].err and "has ended" in outcomes[1].err

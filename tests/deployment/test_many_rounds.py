@@ -15,7 +15,9 @@ def rows_and_sites(consortium):
     return folder.store.load().model.matrix[0, 0], {shard.site for shard in folder.admitted()}
 
 
-def test_a_round_waits_for_every_node_and_its_receipt_has_the_caveats(consortium, link, monkeypatch):
+def test_a_round_waits_for_every_node_and_its_receipt_has_the_caveats(
+    consortium, link, monkeypatch
+):
     awaited, connect = [], SuperNodes.link
 
     def watched(self, shards, needed, *limits):

@@ -24,7 +24,9 @@ def test_sound_stores_pass_and_an_erasure_reaches_one_node(consortium, link):
 
 
 @pytest.mark.parametrize("command", ["status", "resume", "export", "erase"])
-def test_a_restored_hospital_is_found_and_stays_known_until_its_newer_copy_is_back(consortium, link, command):
+def test_a_restored_hospital_is_found_and_stays_known_until_its_newer_copy_is_back(
+    consortium, link, command
+):
     restore = consortium.back_up("south")
     ticket, put_right = consortium.erase("south", SOUTH), consortium.back_up("south")
     restore()
@@ -90,7 +92,9 @@ def test_a_restored_coordinator_exports_only_after_it_has_caught_up(consortium, 
     assert load_model(consortium.root / "model.npz").sha256 == consortium.in_process(NORTH, SOUTH)
 
 
-def test_nothing_is_done_until_every_node_has_told_a_restored_coordinator(consortium, link, restored):
+def test_nothing_is_done_until_every_node_has_told_a_restored_coordinator(
+    consortium, link, restored
+):
     request, link.down = consortium.file_erasure("south", LATER)["request"], {"north"}
     for command in (["erase", request], ["erase", request], ["resume"], ["status"]):
         outcome = consortium.coordinator(*command)
@@ -115,7 +119,9 @@ def test_whoever_cannot_be_asked_is_called_unchecked(consortium, link, fault, sh
     succeeded(consortium.coordinator("status"))
     vars(link).update(fault)
     for command in (["status"], ["resume"], ["export", "--out", consortium.root / "out"]):
-        assert consortium.coordinator(*command, "--json").json["unchecked"] == dict.fromkeys(shards, why)
+        assert consortium.coordinator(*command, "--json").json["unchecked"] == dict.fromkeys(
+            shards, why
+        )
         text = succeeded(consortium.coordinator(*command)).out
         assert f"Unchecked: {', '.join(shards)} ({why})" in text and "Checked" not in text
 
@@ -124,7 +130,13 @@ def test_an_earlier_check_never_stands_for_one_that_did_not_run(consortium, link
     assert consortium.coordinator("status", "--json").json["unchecked"] == {}
     assert list(consortium.status()["unchecked"]) == NODES
     with locked(consortium.folder):
-        assert "Another command" in consortium.coordinator("status", "--json").json["unchecked"]["south/0"]
+        assert (
+            "Another command"
+            in consortium.coordinator("status", "--json").json["unchecked"]["south/0"]
+        )
     monkeypatch.setattr(runs, "flwr_run", lambda *_: None)
     for command in ("status", "resume"):
-        assert "the check failed" in consortium.coordinator(command, "--json").json["unchecked"]["south/0"]
+        assert (
+            "the check failed"
+            in consortium.coordinator(command, "--json").json["unchecked"]["south/0"]
+        )

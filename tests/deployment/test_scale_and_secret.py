@@ -34,7 +34,9 @@ def test_a_range_sets_the_scale_and_one_that_is_far_too_wide_stops_a_hospital(tm
 def test_a_hospital_fixes_its_level_at_set_up_and_keeps_it_to_itself(consortium):
     succeeded(consortium.set_up("west", small_cohort(2000, ("west",))))
     succeeded(consortium.admit("west"))
-    succeeded(consortium.hospital("remove", "west", *(f"patient-{number:04d}" for number in range(1500))))
+    succeeded(
+        consortium.hospital("remove", "west", *(f"patient-{number:04d}" for number in range(1500)))
+    )
     assert HospitalFolder(consortium.root / "west").site().shard(0).mask_level == 3
     assert load_settings(consortium.folder / "settings.toml").mask_levels == {}
 

@@ -30,7 +30,12 @@ PROJECT = Path(__file__).parents[2]
 PATIENCE = 600
 NODES = ("north/0", "north/1", "south/0")
 FIRST, SECOND = "patient-0002", "patient-0003"
-CLOSED = ("/v1/control/list-nodes", "/v1/runtime/get-nodes", "/v1/fleet/%2e%2e/control/list-nodes", "/docs")
+CLOSED = (
+    "/v1/control/list-nodes",
+    "/v1/runtime/get-nodes",
+    "/v1/fleet/%2e%2e/control/list-nodes",
+    "/docs",
+)
 
 
 class Service:
@@ -38,7 +43,9 @@ class Service:
 
     def __init__(self, stack, role, folder):
         self.log = folder.with_name(f"{folder.name}-{time.monotonic_ns()}.out")
-        environment = os.environ | SWITCHES | scratch_home(folder.parent / "home") | {"PATH": os.defpath}
+        environment = (
+            os.environ | SWITCHES | scratch_home(folder.parent / "home") | {"PATH": os.defpath}
+        )
         with self.log.open("w") as log:
             words = [sys.executable, "-m", "pateraser_fl.cli.main", role, "start", folder]
             self.child = subprocess.Popen(words, env=environment, stdout=log, stderr=log)
@@ -137,8 +144,13 @@ def story(tmp_path_factory):
         seen.log = flwr_run(
             consortium, f'action="erase" shard="{request["shard"]}" ticket="{request["ticket"]}"'
         )
-        seen.erased, seen.held_after = consortium.status(), files_holding(consortium.folder, old_update)
-        seen.messages = {node: count - before[node] for node, count in received(consortium, "").items()}
+        seen.erased, seen.held_after = (
+            consortium.status(),
+            files_holding(consortium.folder, old_update),
+        )
+        seen.messages = {
+            node: count - before[node] for node, count in received(consortium, "").items()
+        }
         seen.erase_messages = received(consortium, "train.erase")
 
         seen.stops.append(south.stop(signal.SIGINT))
@@ -152,7 +164,8 @@ def story(tmp_path_factory):
         seen.completed = consortium.coordinator("resume", "--wait", PATIENCE, "--json")
         deadline = time.monotonic() + PATIENCE
         while (
-            not all(node["online"] for node in consortium.status()["nodes"]) and time.monotonic() < deadline
+            not all(node["online"] for node in consortium.status()["nodes"])
+            and time.monotonic() < deadline
         ):
             time.sleep(1)
         seen.finally_ = consortium.status()
@@ -171,7 +184,11 @@ def test_training_gives_the_model_of_one_process(story):
 def test_flwr_run_erases_and_equals_retraining(story):
     assert f"done: erase {story.request['ticket']}" in story.log
     assert story.erased["pending"] == []
-    assert story.erased["model_sha256"] == story.consortium.in_process(FIRST) != story.consortium.in_process()
+    assert (
+        story.erased["model_sha256"]
+        == story.consortium.in_process(FIRST)
+        != story.consortium.in_process()
+    )
 
 
 def test_only_the_affected_node_gets_any_message_of_an_erasure(story):
@@ -188,7 +205,9 @@ def test_a_node_that_is_down_leaves_the_request_pending(story):
 
 def test_the_request_completes_after_the_node_and_the_coordinator_restart(story):
     outcome = succeeded(story.completed).json
-    assert [one["ticket"] for one in outcome["receipts"]] == [story.while_down.json["pending"][0]["ticket"]]
+    assert [one["ticket"] for one in outcome["receipts"]] == [
+        story.while_down.json["pending"][0]["ticket"]
+    ]
     assert outcome["model_sha256"] == story.consortium.in_process(FIRST, SECOND)
 
 

@@ -86,7 +86,9 @@ def test_one_wrong_id_files_nothing(subject):
     subject.holds(COHORT)
 
 
-@pytest.mark.parametrize("fault", [{"offline": {"north"}}, {"intercept": lambda shard, reply: None}])
+@pytest.mark.parametrize(
+    "fault", [{"offline": {"north"}}, {"intercept": lambda shard, reply: None}]
+)
 def test_without_a_reply_the_request_stays_pending(subject, fault):
     before = digest(subject.start())
     vars(subject.runtime).update(fault)
@@ -99,7 +101,9 @@ def test_without_a_reply_the_request_stays_pending(subject, fault):
 
 
 @pytest.mark.parametrize("shared_ids", [False, True])
-def test_erased_patients_stay_out_also_after_their_site_left_until_they_are_readmitted(subject, shared_ids):
+def test_erased_patients_stay_out_also_after_their_site_left_until_they_are_readmitted(
+    subject, shared_ids
+):
     later = small_cohort(2, first_id=500)
     subject.start(shared_ids=shared_ids).erase(PATIENT)
     subject().keep_out("north:patient-0500")
@@ -162,10 +166,14 @@ def test_shards_train_in_threads(subject, monkeypatch):
 def test_an_erasure_in_memory_enters_at_most_20_source_files():
     federation = Subject(None).start()
     entered = set()
-    sys.setprofile(lambda frame, event, _: entered.add(frame.f_code.co_filename) if event == "call" else None)
+    sys.setprofile(
+        lambda frame, event, _: entered.add(frame.f_code.co_filename) if event == "call" else None
+    )
     try:
         federation.erase(PATIENT)
     finally:
         sys.setprofile(None)
-    own = sorted(name for name in entered if Path(name).is_relative_to(Path(pateraser_fl.__file__).parent))
+    own = sorted(
+        name for name in entered if Path(name).is_relative_to(Path(pateraser_fl.__file__).parent)
+    )
     assert 5 < len(own) <= 20, own

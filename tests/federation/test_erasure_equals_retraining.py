@@ -8,7 +8,15 @@ from hypothesis import given
 from hypothesis import settings as budget
 from hypothesis import strategies as st
 
-from pateraser_fl import Cohort, Exact, Federation, InProcessRuntime, Patient, Settings, TrainingError
+from pateraser_fl import (
+    Cohort,
+    Exact,
+    Federation,
+    InProcessRuntime,
+    Patient,
+    Settings,
+    TrainingError,
+)
 from pateraser_fl.federation.site import Site
 from pateraser_fl.methods.curves import Curves
 from pateraser_fl.methods.registry import load_method
@@ -60,14 +68,26 @@ def choose_patient(data, federation, present):
     "methods", [(Exact(), WITH_ANCHORS, Exact(mask=0)), (Curves(),)], ids=["exact", "curves"]
 )
 @budget(max_examples=45)
-@given(st.data(), st.integers(0, 99), st.integers(2, 3), st.integers(1, 4), st.booleans(), st.booleans())
+@given(
+    st.data(),
+    st.integers(0, 99),
+    st.integers(2, 3),
+    st.integers(1, 4),
+    st.booleans(),
+    st.booleans(),
+)
 def test_any_order_and_batching_of_erasures_and_additions_equals_retraining(
     methods, data, seed, classes, shards, shared, holds_out
 ):
     present = awkward_cohort(seed, classes)
     method = data.draw(st.sampled_from(methods))
     settings = Settings(
-        present.schema, method, seed, shards_per_site=shards, shared_ids=shared, test_share=0.2 * holds_out
+        present.schema,
+        method,
+        seed,
+        shards_per_site=shards,
+        shared_ids=shared,
+        test_share=0.2 * holds_out,
     )
     federation = Federation.create(present, settings)
     federation.run_pending()
@@ -109,7 +129,9 @@ def test_an_erasure_that_keeps_the_rows_is_caught(monkeypatch, method):
     federation = trained(cohort, method=method)
     monkeypatch.setattr(Site, "train", lambda site, number, *tickets: site.replay(number))
     assert federation.erase("patient-0003").receipts
-    assert digest(federation) != retrained_digest(without(cohort, "patient-0003"), federation.settings)
+    assert digest(federation) != retrained_digest(
+        without(cohort, "patient-0003"), federation.settings
+    )
 
 
 def test_erasing_one_of_two_identical_patients_keeps_the_other():

@@ -62,7 +62,10 @@ def test_the_method_gets_the_rows_to_forget_and_pays_only_for_its_messages():
         "train.erase",
     ]
     assert (done.exchanges, done.messages) == (2, 2) and done.bytes_moved < 2500
-    assert [word in " ".join(done.receipts[0].notes) for word in ("approximate", "history")] == [True, True]
+    assert [word in " ".join(done.receipts[0].notes) for word in ("approximate", "history")] == [
+        True,
+        True,
+    ]
     left = federation.withdraw_site("north")
     assert count(federation) == 59 and {shard.site for shard in left.contacted} == {"north"}
     federation.add_site(west := small_cohort(30, ["west"], first_id=500))
@@ -74,11 +77,15 @@ def test_the_method_gets_the_rows_to_forget_and_pays_only_for_its_messages():
 @pytest.mark.parametrize("lost", ["train.step", "train.erase"])
 def test_a_lost_reply_leaves_it_pending_and_nothing_is_unlearned_twice(lost):
     federation = trained(COHORT, method=Counting())
-    federation.runtime.intercept = lambda _, reply: None if reply.metadata.message_type == lost else reply
+    federation.runtime.intercept = lambda _, reply: (
+        None if reply.metadata.message_type == lost else reply
+    )
     assert federation.erase(PATIENT).pending
     if lost == "train.step":
         assert count(federation) == 120
-        assert any(PATIENT in federation.open_site("south").shard(number).rows.ids for number in (0, 1))
+        assert any(
+            PATIENT in federation.open_site("south").shard(number).rows.ids for number in (0, 1)
+        )
     federation.runtime.intercept = None
     assert federation.run_pending().receipts and count(federation) == 119
 
@@ -88,7 +95,11 @@ def test_a_site_is_kept_until_its_rounds_have_ended():
     federation.runtime.offline.add("north")
     assert federation.withdraw_site("north").pending and "north" in federation.sites
     federation.runtime.offline.clear()
-    assert federation.run_pending().receipts and federation.sites == ["south"] and count(federation) == 60
+    assert (
+        federation.run_pending().receipts
+        and federation.sites == ["south"]
+        and count(federation) == 60
+    )
 
 
 @pytest.mark.parametrize(("method", "equal"), [(Counting(), True), (Forgetful(), False)])
@@ -98,7 +109,10 @@ def test_the_servers_memory_is_saved_and_never_reaches_the_check(tmp_path, metho
         with StoredFederation.open(tmp_path / "f") as federation:
             assert change(federation).receipts
         with StoredFederation.open(tmp_path / "f") as federation:
-            assert federation.verify().ok is equal and federation.coordinator.state.memory["first"] == 120
+            assert (
+                federation.verify().ok is equal
+                and federation.coordinator.state.memory["first"] == 120
+            )
             assert "approximate" in federation.receipts[-1].notes[0]
     for patient in (PATIENT, "patient-0000"):
         assert not found_in(tmp_path / "f", traces_of(COHORT, settings, patient))

@@ -60,13 +60,17 @@ def test_training_says_why_there_is_no_model():
 
 def test_constant_columns_give_a_model_that_says_it_learned_nothing():
     cohort = small_cohort()
-    assert "Euclidean" in trained(replace(cohort, features=np.ones_like(cohort.features))).model.notes[0]
+    assert (
+        "Euclidean"
+        in trained(replace(cohort, features=np.ones_like(cohort.features))).model.notes[0]
+    )
 
 
 def test_each_site_scores_the_model_on_its_own_patients():
     federation = trained(small_cohort(400), test_share=0.25)
     gallery, queries = (
-        rows.take(rows.sites == "south") for rows in (federation.training_rows(), federation.held_out_rows())
+        rows.take(rows.sites == "south")
+        for rows in (federation.training_rows(), federation.held_out_rows())
     )
     assert federation.evaluate_sites()["south"] == score(federation.model, gallery, queries, 2)
 

@@ -49,7 +49,18 @@ def test_the_guarantee_holds_only_with_secret_noise_and_a_public_schema(inferred
 @pytest.mark.parametrize("command", [["init"], ["coordinator", "init"]])
 def test_set_up_stops_on_an_inferred_schema_and_leaves_nothing(command, table, tmp_path, capsys):
     ranges = ",".join(f"{name}={low}:{high}" for name, (low, high) in RANGES.items())
-    flags = ["--data", table, "--label", "label", "--id", "id", "--method", "private", "--range", ranges]
+    flags = [
+        "--data",
+        table,
+        "--label",
+        "label",
+        "--id",
+        "id",
+        "--method",
+        "private",
+        "--range",
+        ranges,
+    ]
     assert pateraser([*command, str(tmp_path / "study"), *flags]) == 2
     assert "inferred from the patients" in capsys.readouterr().err
     assert not list((tmp_path / "study").rglob("*"))
@@ -63,12 +74,18 @@ def test_the_estimator_stops_on_an_inferred_schema_and_a_simulation_does_not():
 
 
 def test_no_scale_of_the_patients_is_published(table, tmp_path):
-    reviewed = replace(COHORT.schema.with_scale(COHORT.observed_scale(), overwrite=True), id_column="id")
+    reviewed = replace(
+        COHORT.schema.with_scale(COHORT.observed_scale(), overwrite=True), id_column="id"
+    )
     file = tmp_path / "settings.toml"
     file.write_text(settings_toml(Settings(reviewed, Private(), mask_levels={"hospital": 1.5})))
-    assert pateraser(["init", str(tmp_path / "study"), "--data", table, "--settings", str(file)]) == 0
+    assert (
+        pateraser(["init", str(tmp_path / "study"), "--data", table, "--settings", str(file)]) == 0
+    )
     assert pateraser(["export", str(tmp_path / "study"), "--out", str(tmp_path / "out")]) == 0
-    assert pateraser(["coordinator", "init", str(tmp_path / "server"), "--settings", str(file)]) == 0
+    assert (
+        pateraser(["coordinator", "init", str(tmp_path / "server"), "--settings", str(file)]) == 0
+    )
     published = [load_settings(tmp_path / folder / "settings.toml") for folder in ("out", "server")]
     metric = PatEraser(method="private", schema=reviewed).fit(COHORT.features, COHORT.labels)
     assert load_settings(file).schema.shares
@@ -101,7 +118,9 @@ def test_set_up_stops_on_a_patient_at_more_sites_than_are_paid_for():
 @pytest.mark.parametrize("site", ["south", "east"])
 @pytest.mark.parametrize("erased", [False, True])
 def test_a_patient_comes_to_a_further_site_only_if_that_is_paid_for(noise, site, erased):
-    unpaid, paid = (private(shared_ids=True, noise=noise, sites_per_patient=count) for count in (1, 2))
+    unpaid, paid = (
+        private(shared_ids=True, noise=noise, sites_per_patient=count) for count in (1, 2)
+    )
     for federation in (unpaid, paid) if erased else ():
         federation.erase("patient-0000")
     with pytest.raises(InputError, match="sites_per_patient=1"):
@@ -136,7 +155,9 @@ def test_a_withdrawn_site_counts_for_every_patient_who_arrives_later():
 @NOISES
 def test_a_command_gives_notice_and_then_fails_with_the_erasure_done(noise, tmp_path, capsys):
     folder = tmp_path / "study"
-    StoredFederation.init(folder, COHORT, Settings(COHORT.schema, Private(noise=noise, releases=5))).close()
+    StoredFederation.init(
+        folder, COHORT, Settings(COHORT.schema, Private(noise=noise, releases=5))
+    ).close()
     seen = []
     for patient in COHORT.ids[:10:2]:
         status = pateraser(["erase", str(folder), patient, "--json"])

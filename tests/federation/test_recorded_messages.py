@@ -35,7 +35,9 @@ def federation(cohort, method):
 
 def holder(federation, id_):
     """The shard whose stored rows have that id, found without the federation's own look-up."""
-    (found,) = [s for s in federation.shards if id_ in federation.open_site(s.site).shard(s.number).rows.ids]
+    (found,) = [
+        s for s in federation.shards if id_ in federation.open_site(s.site).shard(s.number).rows.ids
+    ]
     return found
 
 
@@ -46,11 +48,15 @@ def traffic(federation):
 def test_training_sends_each_shard_one_message_and_gets_its_metric_and_scatter(cohort, method):
     federation = trained(cohort, method=method)
     log = federation.runtime.log
-    assert [one.shard for one in log] == [ShardId(site, number) for site in SITES for number in (0, 1)]
+    assert [one.shard for one in log] == [
+        ShardId(site, number) for site in SITES for number in (0, 1)
+    ]
     for one in log:
         update = federation.coordinator.state.updates[one.shard]
         np.testing.assert_array_equal(one.reply.content["update"]["metric"].numpy(), update.metric)
-        np.testing.assert_array_equal(one.reply.content["update"]["scatter"].numpy(), update.scatter)
+        np.testing.assert_array_equal(
+            one.reply.content["update"]["scatter"].numpy(), update.scatter
+        )
 
 
 def test_an_erasure_goes_to_the_one_client_that_holds_the_patient(federation):
@@ -111,14 +117,17 @@ def test_the_search_for_leaks_finds_a_method_that_sends_a_row(cohort):
     @dataclass(frozen=True, kw_only=True)
     class Careless(Exact):
         def local_update(self, shard, task):
-            return replace(super().local_update(shard, task), metric=np.nan_to_num(shard.rows.features[:1].T))
+            return replace(
+                super().local_update(shard, task), metric=np.nan_to_num(shard.rows.features[:1].T)
+            )
 
     assert leaked(cohort, trained(cohort, method=Careless()))
 
 
 def test_the_size_of_an_update_does_not_grow_with_the_rows(method):
     few, many = (
-        trained(small_cohort(n), method=method).runtime.log[0].reply.content["update"] for n in (100, 3000)
+        trained(small_cohort(n), method=method).runtime.log[0].reply.content["update"]
+        for n in (100, 3000)
     )
     assert few.count_bytes() == many.count_bytes()
 
@@ -132,7 +141,10 @@ def test_a_clients_error_reaches_the_server_without_its_text(cohort, caplog):
     federation = Federation.create(
         cohort, Settings(cohort.schema, Quoting()), runtime=InProcessRuntime(record=True)
     )
-    with caplog.at_level(logging.INFO), pytest.raises(TrainingError, match="ValueError in") as raised:
+    with (
+        caplog.at_level(logging.INFO),
+        pytest.raises(TrainingError, match="ValueError in") as raised,
+    ):
         federation.train()
     assert "patient-" not in str(raised.value) + repr(federation.pending)
     assert leaked(cohort, federation) == []
@@ -172,10 +184,19 @@ def from_another_node(reply):
     [
         (lambda reply: None, "no reply came in time"),
         (from_another_node, "no reply came in time"),
-        (with_array("metric", lambda array: array * np.nan), "metric holds values that are not finite"),
-        (with_array("scatter", lambda array: array + np.inf), "scatter holds values that are not finite"),
+        (
+            with_array("metric", lambda array: array * np.nan),
+            "metric holds values that are not finite",
+        ),
+        (
+            with_array("scatter", lambda array: array + np.inf),
+            "scatter holds values that are not finite",
+        ),
         (with_array("scatter", lambda array: array[:2]), "scatter has shape"),
-        (with_array("metric", lambda array: array.astype(str)), "metric is not an array of numbers"),
+        (
+            with_array("metric", lambda array: array.astype(str)),
+            "metric is not an array of numbers",
+        ),
         (with_array("ridge", lambda array: np.array(-array)), "ridge is negative"),
         (without_record("update", "ridge"), "lacks or adds the arrays ['ridge']"),
         (without_record("update"), "carries no arrays"),
@@ -229,7 +250,9 @@ def test_leaving_an_unreachable_shard_out_removes_its_influence_but_is_not_done(
     federation.file_erasure(AT_SITE_3)
     outcome = federation.run_pending(leave_out=True)
     assert outcome.pending and not outcome.receipts
-    assert digest(federation) == retrained_digest(without(cohort, *its_patients), federation.settings)
+    assert digest(federation) == retrained_digest(
+        without(cohort, *its_patients), federation.settings
+    )
 
 
 def test_training_with_a_site_down_fails_and_publishes_no_model(cohort, method):
@@ -248,6 +271,8 @@ def test_a_ticket_that_the_site_never_filed_is_not_confirmed(federation):
 
 def test_the_strategy_runs_through_flowers_own_start(federation):
     link = federation.link
-    strategy = GradientWeightedStrategy(federation.settings, federation.coordinator.task, link.nodes)
+    strategy = GradientWeightedStrategy(
+        federation.settings, federation.coordinator.task, link.nodes
+    )
     result = strategy.start(link.grid, ArrayRecord(), num_rounds=1, evaluate_config=ConfigRecord())
     np.testing.assert_array_equal(result.arrays["matrix"].numpy(), federation.model.matrix)

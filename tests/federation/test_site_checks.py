@@ -38,7 +38,8 @@ def test_an_inverted_site_is_flagged_alone_whether_largest_or_smallest(method, s
 
 
 @pytest.mark.parametrize(
-    ("fault", "check"), [("inverted", "direction"), ("shuffled", "direction"), (2.2, "scale"), (0.1, "scale")]
+    ("fault", "check"),
+    [("inverted", "direction"), ("shuffled", "direction"), (2.2, "scale"), (0.1, "scale")],
 )
 @pytest.mark.parametrize("classes", [2, 3])
 def test_each_fault_is_found_in_a_site_and_in_a_delivery(fault, check, classes):
@@ -48,7 +49,9 @@ def test_each_fault_is_found_in_a_site_and_in_a_delivery(fault, check, classes):
         trained(cohort),
         small_cohort(900, ("east", "north"), classes, seed=1, first_id=5000),
     )
-    assert flagged(check_delivery(federation, spoiled(delivery, "north", fault))) == {("north", check)}
+    assert flagged(check_delivery(federation, spoiled(delivery, "north", fault))) == {
+        ("north", check)
+    }
 
 
 @pytest.mark.parametrize("split", [None, Split(60), Split(8, alpha=2.0)])
@@ -87,7 +90,9 @@ def test_noise_small_sites_and_a_lone_site_are_called_unchecked():
     noise = replace(BALANCED, labels=np.random.default_rng(3).integers(2, size=len(BALANCED)))
     assert check_sites(trained(noise)).unchecked.keys() == {"direction"}
     assert len(check_sites(trained(small_cohort(sites=("only",)))).unchecked) == 3
-    assert check_delivery(trained(BALANCED), small_cohort(10, ("NORTH", "new"))).too_small == ("north",)
+    assert check_delivery(trained(BALANCED), small_cohort(10, ("NORTH", "new"))).too_small == (
+        "north",
+    )
 
 
 @pytest.mark.skipif(

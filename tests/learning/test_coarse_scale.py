@@ -16,7 +16,9 @@ def listed(scale):
 
 def test_rounding_worked_by_hand():
     scale = Scale(
-        np.array([71.7, 0.04, 0.62, 123.4, 0]), np.array([11.6, 0.2, 0.5, 0, 0]), np.array([0.99, 0.01])
+        np.array([71.7, 0.04, 0.62, 123.4, 0]),
+        np.array([11.6, 0.2, 0.5, 0, 0]),
+        np.array([0.99, 0.01]),
     )
     found = rounded(scale, np.array([False, True, True, False, False]))
     assert listed(found) == [[73.45, 0, 0.5, 128, 0], [11.3, 0.5, 0.5, 128, 1], [0.95, 0.05]]
@@ -36,7 +38,9 @@ def test_two_small_sites_do_not_outvote_a_large_one():
     assert cohort.observed_scale().centre[1] == pytest.approx(50, abs=3)
 
 
-@pytest.mark.parametrize(("n", "share", "n_sites"), [(150, 1.0, 1), (3000, 0.02, 1), (3000, 0.02, 100)])
+@pytest.mark.parametrize(
+    ("n", "share", "n_sites"), [(150, 1.0, 1), (3000, 0.02, 1), (3000, 0.02, 100)]
+)
 def test_five_typos_spoil_neither_a_small_table_nor_a_column_that_is_mostly_zero(n, share, n_sites):
     cohort = small_cohort(n, [f"site-{number}" for number in range(n_sites)])
     random = np.random.default_rng(0)
@@ -64,7 +68,9 @@ def test_a_range_far_wider_than_the_rows_does_not_set_the_scale():
 
 def test_what_is_declared_outranks_the_rows():
     cohort = small_cohort()
-    table = Schema.of_numbers(cohort.schema.feature_names, "01", ["smoker"], {"age": (20, 100)}).to_dict()
+    table = Schema.of_numbers(
+        cohort.schema.feature_names, "01", ["smoker"], {"age": (20, 100)}
+    ).to_dict()
     table["columns"][0] |= {"centre": 7, "spread": 3}
     declared = Schema.from_dict(table)
     model = trained(replace(cohort, schema=declared)).model
@@ -79,7 +85,12 @@ def test_the_scale_survives_its_table():
         "shares": {"no": 0.75, "yes": 0.25},
         "columns": [
             {"name": "age", "kind": "number", "centre": 73.45, "spread": 11.3},
-            {"name": "ward", "kind": "category", "categories": ["A", "B"], "centre": {"A": 0.25, "B": 0.75}},
+            {
+                "name": "ward",
+                "kind": "category",
+                "categories": ["A", "B"],
+                "centre": {"A": 0.25, "B": 0.75},
+            },
         ],
     }
     schema = Schema.from_dict(table)
@@ -102,11 +113,14 @@ def test_the_scale_survives_its_table():
 )
 def test_a_wrong_scale_is_refused_by_its_key(column, key):
     with pytest.raises(InputError, match=rf"columns\[(x|1)\].{key}"):
-        Schema.from_dict({"label": "y", "classes": ["0", "1"], "columns": [{"name": "x", **column}]})
+        Schema.from_dict(
+            {"label": "y", "classes": ["0", "1"], "columns": [{"name": "x", **column}]}
+        )
 
 
 @pytest.mark.parametrize(
-    ("patients", "shards", "level"), [(100, 1, 1), (1000, 1, 1.5), (3900, 1, 2), (4000, 2, 2), (11_000, 5, 2)]
+    ("patients", "shards", "level"),
+    [(100, 1, 1), (1000, 1, 1.5), (3900, 1, 2), (4000, 2, 2), (11_000, 5, 2)],
 )
 def test_shards_and_level_follow_a_sites_size_at_set_up(patients, shards, level):
     cohort = cohort_of(np.arange(patients)[:, None], np.arange(patients) % 4 == 0)

@@ -10,7 +10,12 @@ from numpy.testing import assert_allclose
 from pateraser_fl import Exact, Updates
 from pateraser_fl.methods.exact import aggregation as discriminant
 from pateraser_fl.methods.exact import local as mask
-from pateraser_fl.methods.exact.aggregation import evidence_metric, fixed_metric, pool, pooled_discriminant
+from pateraser_fl.methods.exact.aggregation import (
+    evidence_metric,
+    fixed_metric,
+    pool,
+    pooled_discriminant,
+)
 from pateraser_fl.methods.exact.local import local_update, recovered_sums
 from tests.cohorts import cohort_of, shard_of, small_cohort
 
@@ -32,7 +37,9 @@ def logistic_cohort(n, slopes, offset=0.0, seed=0):
 def updates_of(cohort, n_shards, method=UNMASKED):
     shard, task = shard_of(cohort)
     parts = [shard.rows.take(np.arange(at, len(cohort), n_shards)) for at in range(n_shards)]
-    return Updates.stack([method.local_update(replace(shard, rows=rows), task) for rows in parts]), task
+    return Updates.stack(
+        [method.local_update(replace(shard, rows=rows), task) for rows in parts]
+    ), task
 
 
 def slopes_of(updates, task):
@@ -72,7 +79,8 @@ def test_the_local_metric_is_the_minimum_of_a_convex_objective(method):
             method.bounds(task),
         )
         assert_allclose(
-            hessian @ update.metric, sums.cross - np.outer(sums.columns, sums.outcomes) / sums.patients
+            hessian @ update.metric,
+            sums.cross - np.outer(sums.columns, sums.outcomes) / sums.patients,
         )
 
 
@@ -119,7 +127,9 @@ def test_opposite_shards_cancel():
     cohort = logistic_cohort(2000, [1, -0.5, 0])
     shard, task = shard_of(cohort)
     inverted = replace(shard, rows=replace(shard.rows, labels=1 - shard.rows.labels))
-    found = slopes_of(Updates.stack([UNMASKED.local_update(one, task) for one in (shard, inverted)]), task)
+    found = slopes_of(
+        Updates.stack([UNMASKED.local_update(one, task) for one in (shard, inverted)]), task
+    )
     assert not found.clear
     assert_allclose(found.slopes, 0, atol=1e-9)
 

@@ -23,7 +23,9 @@ def visits(classes=2, n=120):
 
 
 def sums_of(method, rows, task):
-    return true_sums(method.features(rows.features, task), rows.labels, rows.keys, method.bounds(task))
+    return true_sums(
+        method.features(rows.features, task), rows.labels, rows.keys, method.bounds(task)
+    )
 
 
 def noise_of(method, shard, task):
@@ -38,7 +40,9 @@ def test_the_sums_equal_a_loop_over_rows(classes):
     rows = shard.rows
     bounds = Exact().bounds(task)
     terms = []
-    for phi, label, key in zip(task.standardise(rows.features), rows.labels, rows.keys, strict=True):
+    for phi, label, key in zip(
+        task.standardise(rows.features), rows.labels, rows.keys, strict=True
+    ):
         weight = min(1, bounds.length**2 / (phi @ phi)) / np.sum(rows.keys == key)
         u = (np.eye(classes)[label] - task.scale.shares)[classes == 2 :]
         psi = phi[:3] ** 2 - 1
@@ -46,7 +50,9 @@ def test_the_sums_equal_a_loop_over_rows(classes):
         parts = 1, u, phi, np.outer(phi, u), np.outer(phi, phi), psi, np.outer(psi, u)
         terms.append([weight * part for part in parts])
     for found, expected in zip(sums_of(Exact(), rows, task), zip(*terms, strict=True), strict=True):
-        assert_allclose(found, np.sum(expected, axis=0), atol=0.02)  # the rows are rounded to 1/8192
+        assert_allclose(
+            found, np.sum(expected, axis=0), atol=0.02
+        )  # the rows are rounded to 1/8192
 
 
 def test_blocks_keep_a_patients_rows_together(monkeypatch):
@@ -68,7 +74,8 @@ def test_no_patient_moves_a_sum_by_more_than_its_noise_at_level_1(method, classe
         own = sums_of(method, rows.take(rows.keys == key), task)
         moved = Sums(*(part / deviation for part, deviation in zip(own, deviations, strict=True)))
         by_contrast = {
-            name: np.linalg.norm(getattr(moved, name), axis=0).max() for name in ("cross", "cross_squares")
+            name: np.linalg.norm(getattr(moved, name), axis=0).max()
+            for name in ("cross", "cross_squares")
         }
         largest = np.maximum(largest, [*map(np.linalg.norm, moved._replace(**by_contrast))])
     assert largest.max() == pytest.approx(1)
@@ -108,7 +115,9 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_any_change_gives_unrelated_noise(change):
     shard, task = shard_of(small_cohort(sites=("north",)))
-    before, again, after = (noise_of(Curves(), one, task) for one in (shard, shard, CHANGES[change](shard)))
+    before, again, after = (
+        noise_of(Curves(), one, task) for one in (shard, shard, CHANGES[change](shard))
+    )
     assert (before == again).all()
     assert abs(np.corrcoef(before, after)[0, 1]) < 0.3
 

@@ -41,13 +41,18 @@ def test_sites_score_with_the_encoder():
     federation = trained(small_cohort(400, sites=["north"]), method=Bent(), test_share=0.3)
     model, rows = federation.model, (federation.training_rows(), federation.held_out_rows())
     assert (
-        federation.evaluate_sites()["north"] == score(model, *rows, 2) != score(model.euclidean(), *rows, 2)
+        federation.evaluate_sites()["north"]
+        == score(model, *rows, 2)
+        != score(model.euclidean(), *rows, 2)
     )
 
 
 @pytest.mark.parametrize(("method", "forgets"), [(Bent(), True), (Stubborn(), False)])
 def test_a_stored_encoder_is_verified_exported_and_searched(tmp_path, method, forgets):
-    settings, rest = make_folder(tmp_path / "f", COHORT, method=method), without(COHORT, "patient-0007")
+    settings, rest = (
+        make_folder(tmp_path / "f", COHORT, method=method),
+        without(COHORT, "patient-0007"),
+    )
     with StoredFederation.open(tmp_path / "f") as federation:
         federation.erase("patient-0007")
     with StoredFederation.open(tmp_path / "f") as federation:
@@ -99,7 +104,9 @@ def secretive():
 @pytest.mark.parametrize(
     "method",
     [
-        with_model(lambda model: OwnTransform(np.eye(4), model.centre, model.spread, weights=np.arange(4))),
+        with_model(
+            lambda model: OwnTransform(np.eye(4), model.centre, model.spread, weights=np.arange(4))
+        ),
         with_encoder(secretive()),
         with_encoder(np.tanh),
         with_encoder(Bends(np.zeros(3))),
@@ -130,7 +137,11 @@ def test_the_digest_tells_kinds_and_shapes_apart():
 
 def test_a_file_of_format_2_opens_once_its_encoder_is_defined():
     path = ROOT / "tests" / "storage" / "format-2" / "model.npz"
-    assert load_model(path).transform(np.array([[1.0, 0, 0, 0]])).tolist() == [[1, 0, 0, 0, 1, 1, 2, 3]]
+    assert load_model(path).transform(np.array([[1.0, 0, 0, 0]])).tolist() == [
+        [1, 0, 0, 0, 1, 1, 2, 3]
+    ]
     code = f"import pateraser_fl; pateraser_fl.load_model({str(path)!r})"
-    stranger = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
+    stranger = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT
+    )
     assert "'tests.encoders:Bends'; first import" in stranger.stderr

@@ -8,13 +8,17 @@ NAN = np.nan
 
 
 def summary(values, binary=False):
-    return [float(part[0]) for part in local_scaling(np.array(values, float)[:, None], np.array([binary]))]
+    return [
+        float(part[0])
+        for part in local_scaling(np.array(values, float)[:, None], np.array([binary]))
+    ]
 
 
 def pooled(shards, binary=False):
     """Each shard as (observed, centre, spread)."""
     return [
-        float(part[0]) for part in pooled_scaling(*np.array(shards, float).T[..., None], np.array([binary]))
+        float(part[0])
+        for part in pooled_scaling(*np.array(shards, float).T[..., None], np.array([binary]))
     ]
 
 
@@ -28,7 +32,9 @@ def test_local_scaling_equals_a_loop_over_columns(missing):
     for column, coded in zip(features.T, binary, strict=True):
         values = column[~np.isnan(column)]
         clipped = values.clip(*np.percentile(values, [2.5, 97.5]))
-        expected.append((len(values), *((values.mean(), 0.5) if coded else (clipped.mean(), clipped.std()))))
+        expected.append(
+            (len(values), *((values.mean(), 0.5) if coded else (clipped.mean(), clipped.std())))
+        )
     assert_allclose(np.transpose(local_scaling(features, binary)), expected, rtol=1e-12)
     assert_allclose(features, before, rtol=0)
 

@@ -59,12 +59,21 @@ def test_a_method_says_which_of_its_arrays_cannot_be_negative():
         non_negative = ("spread",)
 
     federation = Federation.create(COHORT, Settings(COHORT.schema, Strict()))
-    assert set(federation.run_pending().failed.values()) == {"its update is malformed: spread is negative"}
+    assert set(federation.run_pending().failed.values()) == {
+        "its update is malformed: spread is negative"
+    }
 
 
 def test_the_usual_arrays_are_attributes_and_replace_takes_any_name():
-    update = Update(metric=np.eye(2), scatter=np.ones((2, 2)), ridge=0.5, votes=True, extra={"own": [1, 2]})
-    assert update.ridge == 0.5 and update.votes and update.centre is None and list(update.extra) == ["own"]
+    update = Update(
+        metric=np.eye(2), scatter=np.ones((2, 2)), ridge=0.5, votes=True, extra={"own": [1, 2]}
+    )
+    assert (
+        update.ridge == 0.5
+        and update.votes
+        and update.centre is None
+        and list(update.extra) == ["own"]
+    )
     assert replace(update, extra={"own": [3, 4]}).arrays["own"].tolist() == [3, 4]
     updates = Updates.stack([update, replace(update, votes=False, metric=2 * update.metric)])
     assert updates.metric[updates.votes].tolist() == [[[1, 0], [0, 1]]]
@@ -118,7 +127,10 @@ def test_fedavg_trains_on_1600_columns_in_more_shards_than_exact_could():
     with pytest.raises(InputError, match="over the limit"):
         Settings(cohort.schema, shards_per_site=220)
     method = load_method("fedavg", {"rounds": 1, "hidden": 2, "rate": 0.01})
-    assert trained(cohort, method=method, shards_per_site=220).model.encoder.hidden.shape == (1600, 2)
+    assert trained(cohort, method=method, shards_per_site=220).model.encoder.hidden.shape == (
+        1600,
+        2,
+    )
 
 
 def test_exact_refuses_a_task_without_its_scale():
@@ -136,9 +148,13 @@ def test_exact_refuses_a_task_without_its_scale():
 def test_a_refusal_carries_its_cause(order, cause):
     federation = trained(COHORT)
     link, shard = federation.link, federation.shards[0]
-    strategy = GradientWeightedStrategy(federation.settings, federation.coordinator.task, link.nodes)
+    strategy = GradientWeightedStrategy(
+        federation.settings, federation.coordinator.task, link.nodes
+    )
     strategy.plan({shard: order})
-    strategy.aggregate_train(1, Traffic(link).exchange(strategy.configure_train(1, None, None, link.grid)))
+    strategy.aggregate_train(
+        1, Traffic(link).exchange(strategy.configure_train(1, None, None, link.grid))
+    )
     assert strategy.causes == {shard: cause} and list(strategy.failed) == [shard]
 
 

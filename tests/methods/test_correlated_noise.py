@@ -87,7 +87,9 @@ def test_the_sensitivity_is_the_worst_over_all_joining_and_leaving_times(release
 def test_two_versions_exceed_the_sensitivity_but_not_twice_it():
     moved = np.linalg.solve(factor(12), stays(12).T).T
     apart = stays(12).astype(int) @ stays(12).T == 0
-    worst = max(np.linalg.norm(moved[:, None] + sign * moved, axis=2)[apart].max() for sign in (1, -1))
+    worst = max(
+        np.linalg.norm(moved[:, None] + sign * moved, axis=2)[apart].max() for sign in (1, -1)
+    )
     assert 1.5 * sensitivity(12) < worst <= 2 * sensitivity(12)
     one, two = (Private(noise="correlated", versions=m).total_deviation for m in (1, 2))
     assert two == pytest.approx(2 * one, 1e-3)
@@ -101,35 +103,52 @@ def test_the_total_deviation_grows_slowly(releases, expected):
     )
 
 
-@pytest.mark.parametrize(("epsilon", "delta", "releases"), [(1, 1e-5, 100), (0.3, 1e-7, 9), (6, 1e-3, 30)])
-def test_the_whole_history_keeps_epsilon_and_delta_and_reused_noise_would_not(epsilon, delta, releases):
+@pytest.mark.parametrize(
+    ("epsilon", "delta", "releases"), [(1, 1e-5, 100), (0.3, 1e-7, 9), (6, 1e-3, 30)]
+)
+def test_the_whole_history_keeps_epsilon_and_delta_and_reused_noise_would_not(
+    epsilon, delta, releases
+):
     method = Private(noise="correlated", epsilon=epsilon, delta=delta, releases=releases)
 
     def worst_delta(unit_covariance):
         root = np.linalg.cholesky(unit_covariance) * method.total_deviation
-        return delta_of(np.linalg.norm(np.linalg.solve(root, stays(releases).T), axis=0).max(), epsilon)
+        return delta_of(
+            np.linalg.norm(np.linalg.solve(root, stays(releases).T), axis=0).max(), epsilon
+        )
 
     shared = factor(releases) @ factor(releases).T
-    assert 0.99 * delta < worst_delta(shared / shared[-1, -1]) <= delta  # as if the top-up were known
+    assert (
+        0.99 * delta < worst_delta(shared / shared[-1, -1]) <= delta
+    )  # as if the top-up were known
     assert worst_delta(covariance(releases)) <= delta
     assert worst_delta(np.eye(releases)) > 10 * delta
     assert worst_delta(1 + 1e-3 * np.eye(releases)) > 10 * delta
 
 
-@pytest.mark.parametrize("draw", [correlated_draw, reused_draw, lambda secret, fresh, releases: fresh])
+@pytest.mark.parametrize(
+    "draw", [correlated_draw, reused_draw, lambda secret, fresh, releases: fresh]
+)
 def test_the_releases_have_the_covariance_that_the_guarantee_assumes(draw, monkeypatch):
     monkeypatch.setattr(method_module, "correlated_draw", draw)
-    method, rows = Private(noise="correlated", releases=6), rows_of([(1, 50, 0, 1)] * 2, [0, 1], [1, 2])
+    method, rows = (
+        Private(noise="correlated", releases=6),
+        rows_of([(1, 50, 0, 1)] * 2, [0, 1], [1, 2]),
+    )
     runs = [history(method, rows, seed) for seed in range(200)]
     noise = np.hstack([(sent - true) / method.deviations(task) for sent, true, task in runs])
-    gap = np.abs(noise @ noise.T / noise.shape[1] - covariance(6)).max()  # a standard error is under 0.022
+    gap = np.abs(
+        noise @ noise.T / noise.shape[1] - covariance(6)
+    ).max()  # a standard error is under 0.022
     assert gap < 0.08 if draw is correlated_draw else gap > 0.4
 
 
 def test_a_late_release_weighs_every_earlier_draw():
     secret = np.random.default_rng(0).integers(0, 256, (10_000, 32), np.uint8)
     f, draws = coefficients(10_000), normal_draws(map(bytes, secret), 22)
-    assert correlated_draw(secret, np.ones(22), 10_000) == pytest.approx(f[::-1] @ draws / np.linalg.norm(f))
+    assert correlated_draw(secret, np.ones(22), 10_000) == pytest.approx(
+        f[::-1] @ draws / np.linalg.norm(f)
+    )
 
 
 @pytest.mark.parametrize("draw", [correlated_draw, reused_draw])
@@ -137,11 +156,16 @@ def test_the_best_estimate_from_the_whole_history_is_hardly_better_than_guessing
     monkeypatch.setattr(method_module, "correlated_draw", draw)
     method, right = Private(noise="correlated", releases=8), []
     weights = np.linalg.inv(covariance(8) if draw is correlated_draw else 1 + 1e-6 * np.eye(8))[0]
-    for seed in range(200):  # the attacker knows everyone else, and all of the patient but the label
+    for seed in range(
+        200
+    ):  # the attacker knows everyone else, and all of the patient but the label
         rows = rows_of([(6, 90, 400, 1), (1, 50, 0, 0)], [seed % 2, 0], [1, 2])
         sent, true, task = history(method, rows, seed)
         estimate = weights @ (sent - true[-1]) / unit_deviations(task) ** 2
-        scores = [estimate @ true_moments(rows_of([(6, 90, 400, 1)], [y], [1]), task).flat() for y in (0, 1)]
+        scores = [
+            estimate @ true_moments(rows_of([(6, 90, 400, 1)], [y], [1]), task).flat()
+            for y in (0, 1)
+        ]
         right.append(np.argmax(scores) == seed % 2)
     assert np.mean(right) < 0.62 if draw is correlated_draw else np.mean(right) > 0.99
 
@@ -224,14 +248,19 @@ def test_when_the_account_runs_out_erasures_are_done_and_the_secret_is_dropped()
 def test_changed_patients_differ_in_a_value_a_label_or_their_number_of_rows():
     row, other = (1, np.nan, 3, 0), (1, 2, 3, 0)
     old = rows_of([row, other, row, row, row, row], [0] * 6, [1, 1, 2, 3, 4, 5])
-    new = rows_of([other, row, other, row, row, row, row], [0, 0, 0, 1, 0, 0, 0], [1, 1, 2, 3, 4, 4, 6])
+    new = rows_of(
+        [other, row, other, row, row, row, row], [0, 0, 0, 1, 0, 0, 0], [1, 1, 2, 3, 4, 4, 6]
+    )
     assert changed_patients(old, new).tolist() == [2, 3, 4, 5, 6]
 
 
 def revise(federation, how, age):
     patient = ranged().take(FIRST)
     patient.features[0, 1] = age
-    if how == "readmit" and not federation.open_site("north").store.erased(first_key(federation))[0]:
+    if (
+        how == "readmit"
+        and not federation.open_site("north").store.erased(first_key(federation))[0]
+    ):
         federation.erase("patient-0000")
     federation.add_rows(patient, replace_known=how == "replace", readmit=how == "readmit")
     federation.run_pending()
@@ -270,7 +299,10 @@ def test_a_refusal_at_one_site_stores_nothing_at_another():
     )
     with pytest.raises(InputError, match="south/0"):
         federation.add_rows(changed, replace_known=True)
-    assert len(federation.training_rows()) == 200 and not federation.open_site("north").store.requests()
+    assert (
+        len(federation.training_rows()) == 200
+        and not federation.open_site("north").store.requests()
+    )
 
 
 def test_a_stored_federation_verifies_and_keeps_only_a_count_of_an_erased_patient(tmp_path, capsys):

@@ -20,10 +20,16 @@ from tests.methods.test_exact_method import degenerate_tables, gain, normal
 def ward():
     """Risk rises at both ends of a pulse, with smoking, and where a laboratory value is missing."""
     random = np.random.default_rng(0)
-    pulse, lab, smoker = random.normal(size=4000), random.normal(size=4000), random.random(4000) < 0.4
+    pulse, lab, smoker = (
+        random.normal(size=4000),
+        random.normal(size=4000),
+        random.random(4000) < 0.4,
+    )
     unmeasured = random.random(4000) < 0.2
     labels = np.abs(pulse) + unmeasured + 0.5 * smoker - 1.2 > random.logistic(size=4000)
-    return cohort_of(np.c_[80 + 15 * pulse, np.where(unmeasured, np.nan, lab), smoker], labels, binary=[2])
+    return cohort_of(
+        np.c_[80 + 15 * pulse, np.where(unmeasured, np.nan, lab), smoker], labels, binary=[2]
+    )
 
 
 def test_the_curves_are_the_log_odds_that_made_the_labels_in_the_columns_own_units():
@@ -44,7 +50,9 @@ def test_a_patients_first_coordinate_is_the_sum_of_the_curves():
     for curve in column_curves(model):
         values = cohort.features[:, curve.column]
         drawn = np.interp(values, curve.values, curve.effects[:, 0])
-        total += drawn if curve.missing is None else np.where(np.isnan(values), curve.missing, drawn)
+        total += (
+            drawn if curve.missing is None else np.where(np.isnan(values), curve.missing, drawn)
+        )
     first = model.transform(cohort.features)[:, 0]
     assert_allclose(first / first.std(), total / total.std(), atol=1e-9)
 
@@ -65,7 +73,9 @@ def test_slopes_on_the_waves_and_on_the_hinges_give_the_same_curves():
     points = normal(50, 3).clip(-3, 3)
     points[::7, 0] = np.nan
     slopes = normal(len(basis.groups()), 2)
-    on_hinges = expand(points, basis.numbers, KNOTS) @ basis.hinge_slopes(slopes, np.ones(len(slopes), bool))
+    on_hinges = expand(points, basis.numbers, KNOTS) @ basis.hinge_slopes(
+        slopes, np.ones(len(slopes), bool)
+    )
     assert_allclose(np.ptp(basis.features(points) @ slopes - on_hinges, axis=0), 0, atol=1e-12)
 
 
@@ -88,7 +98,9 @@ def test_many_classes_add_no_more_coordinates_than_a_column_has_functions_and_lo
     columns = np.r_[0, 1, 2, [0, 2] * 6]
     slopes = normal(len(columns), 20)
     matrix = curves_matrix(
-        Discriminant(slopes, np.full(20, 0.05), 0.01, True), np.array([True, False, True]), np.zeros(3)
+        Discriminant(slopes, np.full(20, 0.05), 0.01, True),
+        np.array([True, False, True]),
+        np.zeros(3),
     )
     assert matrix.shape == (15, 20 + 7 + 1 + 7)
     ratio = (matrix @ matrix.T) / (slopes @ slopes.T)
@@ -117,7 +129,9 @@ def test_a_setting_changes_the_model_and_keeps_erasure_equal_to_retraining(chang
     federation = trained(cohort, method=replace(Curves(), **change))
     assert digest(federation) != digest(trained(cohort, method=Curves()))
     federation.erase("patient-0003")
-    assert digest(federation) == retrained_digest(without(cohort, "patient-0003"), federation.settings)
+    assert digest(federation) == retrained_digest(
+        without(cohort, "patient-0003"), federation.settings
+    )
 
 
 @pytest.mark.parametrize("options", [{"contrast": "off"}, {"contrast": "fixed"}], ids=str)

@@ -13,7 +13,15 @@ from pateraser_fl.methods.curves import Curves
 from pateraser_fl.methods.exact.method import DROWNED, UNCLEAR, Exact
 from pateraser_fl.methods.registry import load_method
 from simulations.experiment.measures import score_federation
-from tests.cohorts import cohort_of, digest, retrained_digest, shard_of, small_cohort, trained, without
+from tests.cohorts import (
+    cohort_of,
+    digest,
+    retrained_digest,
+    shard_of,
+    small_cohort,
+    trained,
+    without,
+)
 
 UNMASKED = Exact(mask=0)
 
@@ -23,7 +31,9 @@ def normal(n, d):
 
 
 def gain(cohort, method, shards=5):
-    scores = score_federation(trained(cohort, method=method, shards_per_site=shards, test_share=0.3))
+    scores = score_federation(
+        trained(cohort, method=method, shards_per_site=shards, test_share=0.3)
+    )
     return 100 * (scores.learned.auroc - scores.euclidean.auroc)
 
 
@@ -81,7 +91,9 @@ def test_a_shard_of_one_class_has_no_vote_and_does_not_move_the_matrix():
     mixed, task = shard_of(cohort)
     plain = replace(mixed, rows=mixed.rows.take(mixed.rows.labels == 0))
     voter, other = (UNMASKED.local_update(one, task) for one in (mixed, plain))
-    alone, both = (UNMASKED.aggregate(Updates.stack(some), task) for some in ([voter], [voter, other]))
+    alone, both = (
+        UNMASKED.aggregate(Updates.stack(some), task) for some in ([voter], [voter, other])
+    )
     assert not other.votes
     assert_allclose(both.matrix, alone.matrix, atol=1e-12)
 
@@ -105,7 +117,9 @@ def test_each_array_of_the_update_can_change_the_model(method):
     first, second = federation.coordinator.state.updates.values()
     arrays = first.to_arrays()
     for name in method.update_shapes(task):
-        changed = Update.from_arrays(arrays | {name: (0 if name == "votes" else -0.5) * arrays[name]})
+        changed = Update.from_arrays(
+            arrays | {name: (0 if name == "votes" else -0.5) * arrays[name]}
+        )
         matrix = method.aggregate(Updates.stack([changed, second]), task).matrix
         assert np.abs(matrix - federation.model.matrix).max() > 1e-6, name
 
@@ -120,16 +134,24 @@ def test_one_column_that_matters_among_noise_beats_euclidean(classes):
 def test_a_very_rare_third_class_does_not_drown_the_other_two():
     features = normal(2000, 21)
     labels = np.where(np.arange(2000) < 3, 2, features[:, 0] + features[:, 20] > 0)
-    weights = trained(cohort_of(features[:, :20], labels), shards_per_site=1).model.mahalanobis.diagonal()
+    weights = trained(
+        cohort_of(features[:, :20], labels), shards_per_site=1
+    ).model.mahalanobis.diagonal()
     assert weights[0] > 5 * np.median(weights)
 
 
 @pytest.mark.slow
 def test_many_tiny_unmasked_shards_learn_and_better_by_gradient_than_by_the_mean():
     features = normal(4000, 62)
-    features[:, 1] = features[:, 0] + features[:, 1] / 3  # only the pooled covariance can part these two
-    cohort = cohort_of(features[:, :60], features[:, 0] - features[:, 1] + features[:, 60] / 2 > 0.3)
-    by_gradient, by_mean = (gain(cohort, one, 200) for one in (UNMASKED, Exact(mask=0, aggregation="mean")))
+    features[:, 1] = (
+        features[:, 0] + features[:, 1] / 3
+    )  # only the pooled covariance can part these two
+    cohort = cohort_of(
+        features[:, :60], features[:, 0] - features[:, 1] + features[:, 60] / 2 > 0.3
+    )
+    by_gradient, by_mean = (
+        gain(cohort, one, 200) for one in (UNMASKED, Exact(mask=0, aggregation="mean"))
+    )
     assert by_gradient > max(by_mean, 0) + 3
 
 
@@ -193,7 +215,9 @@ def test_each_setting_changes_the_model_and_keeps_erasure_equal_to_retraining(ba
     before = digest(federation)
     assert before != digest(trained(cohort, method=load_method("exact", base)))
     federation.erase("p3")
-    assert before != digest(federation) == retrained_digest(without(cohort, "p3"), federation.settings)
+    assert (
+        before != digest(federation) == retrained_digest(without(cohort, "p3"), federation.settings)
+    )
 
 
 @pytest.mark.parametrize("kind", [Exact, Curves])
@@ -208,7 +232,9 @@ def test_the_mean_of_a_class_under_min_class_patients_is_withheld(kind):
 def test_the_vote_goes_by_the_noisy_counts():
     shard, task = shard_of(cohort_of(normal(60, 3), np.arange(60) < 10))
     method = Exact(min_class_patients=10)
-    updates = [method.local_update(replace(shard, secret=bytes([number])), task) for number in range(20)]
+    updates = [
+        method.local_update(replace(shard, secret=bytes([number])), task) for number in range(20)
+    ]
     assert {update.votes for update in updates} == {True, False}
     assert all(update.votes == (update.class_counts[1] > 9) for update in updates)
 

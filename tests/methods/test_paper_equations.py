@@ -36,7 +36,10 @@ def test_anchors_come_from_each_class_in_turn_until_one_runs_out(count, expected
 def test_eq_4_and_5_on_a_line_worked_by_hand():
     # The anchor at 0 takes 9 and 5, then 3 and 4. The anchor at 10 wants the same four, in the other roles.
     anchors = np.array([0, 1])
-    assert as_sets(informative_shards(LINE, LINE_LABELS, anchors)) == [{0, 5, 4, 6, 7}, {1, 8, 9, 2, 3}]
+    assert as_sets(informative_shards(LINE, LINE_LABELS, anchors)) == [
+        {0, 5, 4, 6, 7},
+        {1, 8, 9, 2, 3},
+    ]
     assert as_sets(informative_shards(LINE, LINE_LABELS, anchors, overlap=True)) == [
         {0, 5, 4, 6, 7},
         {1, 6, 7, 5, 4},
@@ -86,7 +89,9 @@ def test_the_share_of_positives_holds_where_the_classes_allow_and_no_shard_loses
         labels = (np.arange(408) % period == 0).astype(int)
         shards = informative_shards(points, labels, deal_anchors(labels, 8), positive_share=0.8)
         positives = [np.count_nonzero(labels[shard[1:]] == labels[shard[0]]) for shard in shards]
-        assert positives == expected or (expected is None and 0 < min(positives) < max(positives) < 50)
+        assert positives == expected or (
+            expected is None and 0 < min(positives) < max(positives) < 50
+        )
 
 
 def test_eq_6_and_7_worked_by_hand():
@@ -99,22 +104,30 @@ def test_eq_8_matches_adam_on_the_pairs_loss_with_a_numerical_gradient():
     anchor, sign = points[0], np.where(labels[1:] == labels[0], 1, -1)
 
     def loss(metric):
-        return sum(s * sum((metric.T @ (anchor - x)) ** 2) for s, x in zip(sign, points[1:], strict=True))
+        return sum(
+            s * sum((metric.T @ (anchor - x)) ** 2) for s, x in zip(sign, points[1:], strict=True)
+        )
 
     metric, first, second = np.eye(3), np.zeros((3, 3)), np.zeros((3, 3))
     for step in range(1, 31):
         nudges = np.eye(9).reshape(9, 3, 3)  # a central difference of a quadratic is exact
         gradient = np.reshape([(loss(metric + e) - loss(metric - e)) / 2 for e in nudges], (3, 3))
         first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
-        metric = metric - 0.01 * first / (1 - 0.9**step) / (np.sqrt(second / (1 - 0.999**step)) + 1e-8)
-    scatter = anchor_scatter(anchor, points[1:][sign > 0]) - anchor_scatter(anchor, points[1:][sign < 0])
+        metric = metric - 0.01 * first / (1 - 0.9**step) / (
+            np.sqrt(second / (1 - 0.999**step)) + 1e-8
+        )
+    scatter = anchor_scatter(anchor, points[1:][sign > 0]) - anchor_scatter(
+        anchor, points[1:][sign < 0]
+    )
     np.testing.assert_allclose(adam(scatter, np.eye(3), 0.01, 30), metric, atol=1e-9)
     assert loss(metric) < loss(np.eye(3))
 
 
 def test_eq_8_has_no_minimum_so_that_eq_10_never_holds():
     scatter = np.diag([1.0, -1.0])
-    gradients = [np.linalg.norm(2 * scatter @ adam(scatter, np.eye(2), 0.01, n)) for n in (100, 300, 900)]
+    gradients = [
+        np.linalg.norm(2 * scatter @ adam(scatter, np.eye(2), 0.01, n)) for n in (100, 300, 900)
+    ]
     assert 2 < gradients[0] < gradients[1] < gradients[2]
 
 
@@ -126,7 +139,10 @@ def test_eq_9_matches_a_plain_loop(rows_each, seed):
 
     def cost(i):
         others = [j for j in range(18) if keys[j] != keys[i]]
-        return sum((-1 if labels[j] == labels[i] else 1) * sum((points[i] - points[j]) ** 2) for j in others)
+        return sum(
+            (-1 if labels[j] == labels[i] else 1) * sum((points[i] - points[j]) ** 2)
+            for j in others
+        )
 
     assert new_anchor(points, labels, keys) == min(range(0, 18, rows_each), key=cost)
 
@@ -140,7 +156,9 @@ def test_eq_14_is_the_sum_of_weighted_submodels_and_solves_eq_12():
     scatters, metrics = symmetric(4), np.random.default_rng(1).normal(size=(4, 3, 3))
     found, left_open = combine(metrics, scatters)
     pairs = list(zip(scatters, metrics, strict=True))
-    np.testing.assert_allclose(found, sum(np.linalg.inv(scatters.sum(axis=0)) @ r @ m for r, m in pairs))
+    np.testing.assert_allclose(
+        found, sum(np.linalg.inv(scatters.sum(axis=0)) @ r @ m for r, m in pairs)
+    )
     np.testing.assert_allclose(sum(r @ (m - found) for r, m in pairs), 0, atol=1e-12)
     assert left_open == 0
     assert not np.allclose(found, metrics.mean(axis=0))
@@ -159,7 +177,9 @@ def test_a_random_start_follows_the_seed_and_an_independent_one_the_shard_too():
     assert 0.3 < np.abs(shared).max() <= 1 / 3
     assert np.array_equal(shared, start_matrix("random", 9, 0, "a/1"))
     assert not np.array_equal(shared, start_matrix("random", 9, 1, "a/0"))
-    assert not np.array_equal(*(start_matrix("independent", 9, 0, shard) for shard in ("a/0", "a/1")))
+    assert not np.array_equal(
+        *(start_matrix("independent", 9, 0, shard) for shard in ("a/0", "a/1"))
+    )
 
 
 @pytest.mark.parametrize(
@@ -167,9 +187,13 @@ def test_a_random_start_follows_the_seed_and_an_independent_one_the_shard_too():
     [("standard", 3, math.sqrt(14 / 3)), ("minmax", 3.5, 5), ("none", 3, 1)],
 )
 def test_scalers_worked_by_hand_whole_or_pooled_from_shards(scaling, centre, spread):
-    features = np.array([[1, 0.1, np.nan], [2, 0.1, np.nan], [np.nan, 0.1, np.nan], [6, 0.1, np.nan]])
+    features = np.array(
+        [[1, 0.1, np.nan], [2, 0.1, np.nan], [np.nan, 0.1, np.nan], [6, 0.1, np.nan]]
+    )
     binary = np.zeros(3, bool)
-    parts = [fit_scaler(part, binary, scaling) for part in (features[:2], features[2:3], features[3:])]
+    parts = [
+        fit_scaler(part, binary, scaling) for part in (features[:2], features[2:3], features[3:])
+    ]
     pooled = pool_scalers(Summary(*np.stack(parts, axis=1)), binary, scaling)
     for found in (fit_scaler(features, binary, scaling)[1:], pooled):
         np.testing.assert_allclose(found, [[centre, 0.1, 0], [spread, 0, 0]])

@@ -26,9 +26,14 @@ def test_the_model_is_eq_6_to_14_on_the_stored_shards():
     centre, spread = np.nanmean(cohort.features, axis=0), np.nanstd(cohort.features, axis=0)
     scatters = []
     for shard in shards(federation):
-        points, at = np.nan_to_num((shard.rows.features - centre) / spread), anchor_of(federation, shard)
+        points, at = (
+            np.nan_to_num((shard.rows.features - centre) / spread),
+            anchor_of(federation, shard),
+        )
         signs = np.where(shard.rows.labels == shard.rows.labels[at], 1, -1)
-        scatters.append(sum(s * np.outer(x, x) for s, x in zip(signs, points[at] - points, strict=True)))
+        scatters.append(
+            sum(s * np.outer(x, x) for s, x in zip(signs, points[at] - points, strict=True))
+        )
     pull = sum(scatter @ adam(scatter, np.eye(4), 0.01, 100) for scatter in scatters)
     expected = np.linalg.inv(sum(scatters)) @ pull
     np.testing.assert_allclose(federation.model.matrix, expected, atol=1e-8)
@@ -42,18 +47,24 @@ def test_an_erasure_reaches_one_client_and_equals_retraining_only_given_partitio
     before = digest(federation)
     assert len(federation.erase("patient-0007").contacted) == 1
     assert before != digest(federation) == federation.replay().sha256
-    assert digest(federation) != retrained_digest(without(cohort, "patient-0007"), federation.settings)
+    assert digest(federation) != retrained_digest(
+        without(cohort, "patient-0007"), federation.settings
+    )
 
 
 def test_the_order_of_the_input_changes_no_bit():
     cohort = small_cohort()
     federation = trained(replace(cohort, features=cohort.features.round()), method=Paper())
-    shuffled = retrained_digest(replace(cohort, features=cohort.features.round()), federation.settings)
+    shuffled = retrained_digest(
+        replace(cohort, features=cohort.features.round()), federation.settings
+    )
     assert digest(federation) == shuffled
 
 
 def test_an_erased_anchor_gives_way_to_eq_9_which_may_change_class_and_leaves_nothing_behind():
-    federation = trained(small_cohort(120, ONE_SITE), method=Paper(positive_share=0.5), shards_per_site=6)
+    federation = trained(
+        small_cohort(120, ONE_SITE), method=Paper(positive_share=0.5), shards_per_site=6
+    )
     changed_class = []
     for number, old in enumerate(shards(federation)):
         at = anchor_of(federation, old)
@@ -84,7 +95,9 @@ def test_erasing_another_patient_keeps_the_anchor():
 def test_with_overlap_an_erasure_reaches_every_shard_that_holds_the_patient():
     cohort = small_cohort(120, ONE_SITE)
     federation = trained(cohort, method=Paper(overlap=True), shards_per_site=6)
-    holders = {id_: sum(id_ in shard.rows.ids for shard in shards(federation)) for id_ in cohort.ids}
+    holders = {
+        id_: sum(id_ in shard.rows.ids for shard in shards(federation)) for id_ in cohort.ids
+    }
     most, least = max(holders, key=holders.get), min(holders, key=holders.get)
     assert len(federation.erase(most).contacted) == holders[most] > 1
     assert len(federation.erase(least).contacted) == holders[least] == 0
@@ -99,18 +112,24 @@ def test_with_overlap_an_erasure_reaches_every_shard_that_holds_the_patient():
     ],
 )
 def test_the_numbers_of_positives_and_negatives_can_be_set(options, expected):
-    federation = trained(small_cohort(200, ONE_SITE), method=load_method("paper", options), shards_per_site=4)
+    federation = trained(
+        small_cohort(200, ONE_SITE), method=load_method("paper", options), shards_per_site=4
+    )
     for shard in shards(federation):
         alike = shard.rows.labels == shard.rows.labels[anchor_of(federation, shard)]
         assert (alike.sum() - 1, (~alike).sum()) == expected
 
 
 @pytest.mark.parametrize(
-    "options", [{"scaling": "standard"}, {"start": "random"}, {"rate": 0.001}, {"steps": 3}], ids=str
+    "options",
+    [{"scaling": "standard"}, {"start": "random"}, {"rate": 0.001}, {"steps": 3}],
+    ids=str,
 )
 def test_each_setting_of_the_training_changes_the_model(options):
     cohort = small_cohort(60)
-    assert digest(trained(cohort, method=Paper(**options))) != digest(trained(cohort, method=Paper()))
+    assert digest(trained(cohort, method=Paper(**options))) != digest(
+        trained(cohort, method=Paper())
+    )
 
 
 def test_it_works_at_unequal_and_tiny_sites_with_three_classes_odd_shards_and_many_rows_a_patient():
@@ -124,7 +143,9 @@ def test_it_works_at_unequal_and_tiny_sites_with_three_classes_odd_shards_and_ma
     assert sorted(id_ for shard in filled for id_ in shard.rows.ids) == sorted(cohort.ids)
     assert all(len(shard.rows) == 4 * shard.rows.n_patients for shard in filled)
     for shard in filled:
-        assert federation.erase(shard.rows.ids[anchor_of(federation, shard)]).contacted == (shard.id,)
+        assert federation.erase(shard.rows.ids[anchor_of(federation, shard)]).contacted == (
+            shard.id,
+        )
         assert digest(federation) == federation.replay().sha256
 
 
@@ -146,7 +167,9 @@ def test_a_repeated_column_gives_a_warning_and_a_constant_or_wild_one_no_nan(sca
     assert "singular or ill-conditioned in 1 of 3 directions" in model.notes[1]
     assert np.abs(model.matrix).max() < 1e3
     cohort.features[0, 2] = 1e308
-    assert np.isfinite(trained(cohort, method=Paper(scaling=scaling)).model.transform(cohort.features)).all()
+    assert np.isfinite(
+        trained(cohort, method=Paper(scaling=scaling)).model.transform(cohort.features)
+    ).all()
 
 
 def test_one_class_gives_no_model_and_says_why():

@@ -38,7 +38,11 @@ def private(cohort=None, *, simulated=False, shared_ids=False, **options):
     """A federation with one shard a site, and independent noise for 100 releases unless told."""
     method = Private(**{"noise": "independent", "releases": 100, **options})
     return trained(
-        cohort or ranged(), method=method, shards_per_site=1, simulated=simulated, shared_ids=shared_ids
+        cohort or ranged(),
+        method=method,
+        shards_per_site=1,
+        simulated=simulated,
+        shared_ids=shared_ids,
     )
 
 
@@ -94,8 +98,12 @@ def test_the_same_rows_as_two_patients_exceed_the_sensitivity():
     assert np.linalg.norm(moments.flat() / unit_deviations(TASK)) == pytest.approx(2)
 
 
-@pytest.mark.parametrize(("epsilon", "delta", "releases"), [(1, 1e-5, 100), (0.2, 1e-7, 7), (8, 1e-3, 1)])
-def test_an_accountant_composes_the_releases_to_epsilon_and_one_more_exceeds_it(epsilon, delta, releases):
+@pytest.mark.parametrize(
+    ("epsilon", "delta", "releases"), [(1, 1e-5, 100), (0.2, 1e-7, 7), (8, 1e-3, 1)]
+)
+def test_an_accountant_composes_the_releases_to_epsilon_and_one_more_exceeds_it(
+    epsilon, delta, releases
+):
     accounting = pytest.importorskip("dp_accounting")
     event = accounting.GaussianDpEvent(noise_multiplier(epsilon, delta, releases))
     accountant = accounting.pld.PLDAccountant(value_discretization_interval=epsilon / 2000).compose(
@@ -112,7 +120,9 @@ def test_the_multiplier_is_dp_accountings_rounded_up_to_five_digits(delta):
     for epsilon in (1e-3, 0.3, 1, 8, 300, 1e9):
         exact = accounting.get_sigma_gaussian(epsilon, delta) * 10
         digit = 10 ** (np.floor(np.log10(exact)) - 4)
-        assert noise_multiplier(epsilon, delta, 100) == pytest.approx(np.ceil(exact / digit) * digit, 1e-12)
+        assert noise_multiplier(epsilon, delta, 100) == pytest.approx(
+            np.ceil(exact / digit) * digit, 1e-12
+        )
 
 
 def test_a_patient_at_four_sites_needs_twice_the_noise():
@@ -143,7 +153,9 @@ def test_all_that_a_client_sends_follows_from_the_noisy_moments():
     method, task, kept = Private(epsilon=50), Settings(ranged().schema).task(), {}
     rows = Settings(ranged().schema).rows_by_store(ranged())["north"]
     sent = method.local_update(Shard(NORTH, rows, kept), task).to_arrays()
-    blind = method.local_update(Shard(NORTH, Rows.empty(4), kept, occasion="repeat"), task).to_arrays()
+    blind = method.local_update(
+        Shard(NORTH, Rows.empty(4), kept, occasion="repeat"), task
+    ).to_arrays()
     assert sent["votes"] and all(np.array_equal(sent[name], blind[name]) for name in sent)
 
 
@@ -270,7 +282,10 @@ def test_when_the_account_runs_out_the_erasure_is_done_and_the_shard_is_left_out
     assert federation.silent_shards == [NORTH] and memory(federation).keys() == {"spent", "version"}
     assert federation.replay().sha256 == digest(federation)
     assert erase("patient-0001").receipts and erase("patient-0003").receipts
-    assert federation.model is None and "2 private updates" in federation.coordinator.state.why_no_model
+    assert (
+        federation.model is None
+        and "2 private updates" in federation.coordinator.state.why_no_model
+    )
 
 
 def test_each_of_m_k_and_r_k_changes_the_model_of_equation_14():

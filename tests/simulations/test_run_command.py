@@ -47,8 +47,12 @@ def refuse(event, arguments):
 sys.addaudithook(refuse)
 runpy.run_module("simulations.run", run_name="__main__")
 """
-    plain = {name: value for name, value in os.environ.items() if not name.startswith(("FLWR_", "RAY_"))}
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=plain)
+    plain = {
+        name: value for name, value in os.environ.items() if not name.startswith(("FLWR_", "RAY_"))
+    }
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, env=plain
+    )
     assert (done.returncode, done.stderr) == (0, "")
     assert "NETWORK" not in done.stdout
     for expected in ("Synthetic", "university", "rural", "Euclidean", "paper", "bit for bit"):
@@ -71,7 +75,9 @@ def test_the_json_has_the_promised_keys(run):
         assert list(scores) == SCORES
         assert all(0.85 < value <= 1 for value in scores.values())
     assert [one["requests"] for one in results["erasures"]] == [2, 2, 1]
-    assert all(1 <= one["clients_contacted"] <= 2 and one["seconds"] > 0 for one in results["erasures"])
+    assert all(
+        1 <= one["clients_contacted"] <= 2 and one["seconds"] > 0 for one in results["erasures"]
+    )
 
 
 @pytest.mark.parametrize(("count", "same_schema"), [(2, True), (25, False)])
@@ -80,7 +86,9 @@ def test_erasing_equals_a_separate_run_on_a_shuffled_file_without_them(
 ):
     whole = ("--data", saved(frame), *BY_SITE, "--shards", 2)
     erased = run(*whole, "--erase", ",".join(frame.patient[:count]), "--out", tmp_path / "out")
-    assert {one["clients_contacted"] for one in erased["erasures"]} - {0} == {1}  # 0 for the held-out
+    assert {one["clients_contacted"] for one in erased["erasures"]} - {0} == {
+        1
+    }  # 0 for the held-out
     rest = saved(frame[count:].sample(frac=1, random_state=0), "other.csv.gz")
     fresh = run("--data", rest, "--settings", tmp_path / "out" / "settings.toml")
     assert fresh["erasures"] == []
@@ -89,7 +97,9 @@ def test_erasing_equals_a_separate_run_on_a_shuffled_file_without_them(
     assert run(*whole)["model_sha256"] != fresh["model_sha256"]
     # Without the saved settings the schema is inferred again, and the run has said whether that matters.
     inferred = run("--data", rest, *BY_SITE, "--shards", 2)
-    assert erased["same_schema"] is same_schema is (inferred["model_sha256"] == erased["model_sha256"])
+    assert (
+        erased["same_schema"] is same_schema is (inferred["model_sha256"] == erased["model_sha256"])
+    )
 
 
 def test_it_exits_non_zero_when_exact_does_not_equal_retraining(monkeypatch, capsys):
@@ -138,10 +148,22 @@ def test_shared_ids_make_one_patient_of_an_id_at_two_sites(run, frame, saved, ca
     assert both["erasures"][0]["shards"] == ["north/0", "south/0"]
 
 
-def test_out_keeps_settings_that_give_the_same_model_on_the_remaining_file(run, frame, saved, tmp_path):
+def test_out_keeps_settings_that_give_the_same_model_on_the_remaining_file(
+    run, frame, saved, tmp_path
+):
     out = tmp_path / "results"
     first = run(
-        "--data", saved(frame), *BY_SITE, "--shards", 3, "--seed", 8, "--erase", "patient-0000", "--out", out
+        "--data",
+        saved(frame),
+        *BY_SITE,
+        "--shards",
+        3,
+        "--seed",
+        8,
+        "--erase",
+        "patient-0000",
+        "--out",
+        out,
     )
     assert json.loads((out / "results.json").read_text()) == first
     assert load_settings(out / "settings.toml").shards == {"north": 3, "south": 3}
@@ -191,7 +213,9 @@ def test_bad_input_gets_one_sentence_status_2_and_writes_nothing(
 
 def test_a_hundred_erasures_open_the_file_no_more_often_than_none(run, frame, saved):
     path, opened = saved(frame), []
-    sys.addaudithook(lambda event, given: event == "open" and str(given[0]) == str(path) and opened.append(1))
+    sys.addaudithook(
+        lambda event, given: event == "open" and str(given[0]) == str(path) and opened.append(1)
+    )
     run("--data", path, *BY_SITE)
     without_erasures = len(opened)
     assert len(run("--data", path, *BY_SITE, "--erase-random", 100)["erasures"]) == 100

@@ -44,7 +44,8 @@ def _vfs():
 
 
 needs_write_hook = pytest.mark.skipif(
-    sys.platform != "linux" or not _vfs(), reason="needs Linux, and a Python whose SQLite exports its symbols"
+    sys.platform != "linux" or not _vfs(),
+    reason="needs Linux, and a Python whose SQLite exports its symbols",
 )
 
 
@@ -105,7 +106,9 @@ def without_write_access(folder, work):
 
     def as_reader():
         os.chdir(folder.parent)
-        if os.geteuid() == 0:  # root may write anything, so become nobody, who sees only this folder
+        if (
+            os.geteuid() == 0
+        ):  # root may write anything, so become nobody, who sees only this folder
             os.chroot(".")
             os.setuid(65534)
         work()

@@ -55,7 +55,9 @@ def erasures_cut_short(folder, fault, every=1):
     settings = make_folder(folder, COHORT)
     with StoredFederation.open(folder) as federation:
         federation.erase(EARLIER)
-    before, after = (outcome(without(COHORT, EARLIER, *more), settings) for more in ((), (PATIENT,)))
+    before, after = (
+        outcome(without(COHORT, EARLIER, *more), settings) for more in ((), (PATIENT,))
+    )
     for copy, status, printed in interrupted(folder, fault, erase, every):
         with StoredFederation.open(copy) as federation:
             assert not federation.pending
@@ -105,7 +107,9 @@ def test_kills_at_100_random_moments_of_one_long_life_lose_nothing(folder):
     settings, left, times_pending = make_folder(folder, cohort), set(cohort.ids), 0
 
     def erase_until_killed(patients, seconds):
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)  # which ends the process at once, as SIGKILL does
+        signal.signal(
+            signal.SIGALRM, signal.SIG_DFL
+        )  # which ends the process at once, as SIGKILL does
         for number, patient in enumerate(patients):
             with StoredFederation.open(folder) as federation:
                 if not number:
@@ -149,7 +153,9 @@ def test_a_patient_of_two_sites_is_erased_at_both_or_at_neither(folder):
 def test_a_request_for_two_sites_is_all_or_nothing_and_can_be_repeated(folder, fault):
     settings, both = make_folder(folder, COHORT), ["patient-0000", "patient-0001"]
     allowed = [outcome(COHORT, settings), outcome(without(COHORT, *both), settings)]
-    for copy, _, _ in interrupted(folder, fault, lambda at: main(["erase", str(at), *both]), every=23):
+    for copy, _, _ in interrupted(
+        folder, fault, lambda at: main(["erase", str(at), *both]), every=23
+    ):
         assert resumed(copy, verify=False)[:2] == allowed[0]
         assert main(["erase", str(copy), *both]) == 0 and resumed(copy)[:2] == allowed[1]
 
@@ -167,7 +173,10 @@ CHANGES = {
     ),
     "add": (lambda federation: federation.add_rows(NEW_ROWS), Cohort.join([COHORT, NEW_ROWS])),
     "join": (lambda federation: federation.add_site(NEW_SITE), Cohort.join([COHORT, NEW_SITE])),
-    "withdraw": (lambda federation: federation.withdraw_site("north"), COHORT.take(COHORT.sites != "north")),
+    "withdraw": (
+        lambda federation: federation.withdraw_site("north"),
+        COHORT.take(COHORT.sites != "north"),
+    ),
 }
 
 
@@ -198,7 +207,9 @@ def test_a_killed_upgrade_never_mixes_two_versions(folder, monkeypatch):
     old = Exact.local_update
     monkeypatch.setattr(Exact, "version", Exact.version + 1)
     monkeypatch.setattr(Exact, "local_update", lambda *args: shifted(old(*args), 1))
-    for copy, _, _ in interrupted(folder, die_at_write, lambda at: main(["upgrade", str(at)]), every=13):
+    for copy, _, _ in interrupted(
+        folder, die_at_write, lambda at: main(["upgrade", str(at)]), every=13
+    ):
         with StoredFederation.open(copy) as federation:
             federation.upgrade()
         assert resumed(copy)[:2] == outcome(COHORT, settings)
@@ -229,7 +240,9 @@ def test_a_set_up_on_a_full_disk_leaves_nothing(folder):
 
 
 @pytest.mark.parametrize("kind", CHANGES)
-def test_after_a_failed_change_the_same_object_shows_the_file_and_can_repeat_it(folder, monkeypatch, kind):
+def test_after_a_failed_change_the_same_object_shows_the_file_and_can_repeat_it(
+    folder, monkeypatch, kind
+):
     (change, changed), settings = CHANGES[kind], make_folder(folder, COHORT)
 
     def fail(*_):
@@ -260,7 +273,9 @@ def test_a_client_that_fails_between_two_writes_undoes_the_whole_request(folder,
 def test_a_site_whose_withdrawal_was_killed_stays_when_it_is_added_again(folder):
     """Under a method whose rounds come before the deletion."""
     make_folder(folder, COHORT, method=load_method("downdate"))
-    for copy, _, _ in interrupted(folder, die_at_write, lambda at: main(["withdraw", str(at), "north"]), 5):
+    for copy, _, _ in interrupted(
+        folder, die_at_write, lambda at: main(["withdraw", str(at), "north"]), 5
+    ):
         with StoredFederation.open(copy) as federation:
             federation.take_in(COHORT.take(COHORT.sites == "north"))
         ids, _, receipts = resumed(copy)

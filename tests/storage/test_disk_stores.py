@@ -29,7 +29,9 @@ def test_the_committed_folder_of_this_format_opens(tmp_path):
     with StoredFederation.open(folder) as federation:
         status = federation.status()
         assert status.model_sha256 == status.last_receipt.model_sha256
-        assert [(site.name, site.patients, site.opted_in) for site in status.sites] == [("north", 29, True)]
+        assert [(site.name, site.patients, site.opted_in) for site in status.sites] == [
+            ("north", 29, True)
+        ]
         assert [ticket.kind for ticket in status.pending] == ["erase"]
         federation.run_pending()
         assert federation.verify().ok
@@ -37,7 +39,11 @@ def test_the_committed_folder_of_this_format_opens(tmp_path):
 
 
 def test_a_shards_memory_keeps_its_types_and_shapes(folder):
-    memory = {"key": np.array(2**64 - 1, np.uint64), "odd": np.uint8([1, 2, 3]), "gap": np.full((2, 0), 1.0)}
+    memory = {
+        "key": np.array(2**64 - 1, np.uint64),
+        "odd": np.uint8([1, 2, 3]),
+        "gap": np.full((2, 0), 1.0),
+    }
     memory["turned"] = np.array([[1.0, np.nan], [3.0, 4.0]]).T
     with StoredFederation.open(folder) as federation:
         store = federation.stores.open_site("north")
@@ -50,7 +56,20 @@ def test_a_shards_memory_keeps_its_types_and_shapes(folder):
 
 
 def test_sites_of_any_name_are_kept_apart(tmp_path):
-    names = ["../../out", "/", "a", "a/b", "a\\b", "A/B", ".", "CON", "é" * 300, "nul\0", "?mode=ro", "x:y"]
+    names = [
+        "../../out",
+        "/",
+        "a",
+        "a/b",
+        "a\\b",
+        "A/B",
+        ".",
+        "CON",
+        "é" * 300,
+        "nul\0",
+        "?mode=ro",
+        "x:y",
+    ]
     cohort, folder = small_cohort(20 * len(names), names), tmp_path / "deep" / "odd ?#% name"
     settings = make_folder(folder, cohort, shards_per_site=1)
     with StoredFederation.open(folder) as federation:
@@ -63,7 +82,11 @@ def test_sites_of_any_name_are_kept_apart(tmp_path):
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 def test_only_the_owner_has_access_whatever_the_umask_or_a_copy_did(tmp_path):
     def open_to_others():
-        return [path for path in (folder, *folder.rglob("*")) if stat.S_IMODE(path.stat().st_mode) & 0o077]
+        return [
+            path
+            for path in (folder, *folder.rglob("*"))
+            if stat.S_IMODE(path.stat().st_mode) & 0o077
+        ]
 
     folder, umask = tmp_path / "f", os.umask(0)
     try:
@@ -84,10 +107,14 @@ def test_commands_that_start_together_queue(folder):
         with StoredFederation.open(folder) as federation:
             federation.erase(patient)
 
-    assert [wait()[0] for wait in [start(lambda one=one: erase(one)) for one in COHORT.ids[:5]]] == [0] * 5
+    assert [
+        wait()[0] for wait in [start(lambda one=one: erase(one)) for one in COHORT.ids[:5]]
+    ] == [0] * 5
     with StoredFederation.open(folder) as federation:
         assert len(federation.receipts) == 6
-        assert digest(federation) == retrained_digest(without(COHORT, *COHORT.ids[:5]), federation.settings)
+        assert digest(federation) == retrained_digest(
+            without(COHORT, *COHORT.ids[:5]), federation.settings
+        )
 
 
 def test_an_open_federation_keeps_others_out_until_it_is_closed(folder):
@@ -113,8 +140,12 @@ DAMAGE = {
     "emptied": lambda path: os.truncate(path, 0),
     "overwritten": lambda path: path.write_bytes(b"not a database" * 1000),
     "lost rows": lambda path: lose_rows(path.parent, "north"),
-    "lost updates": lambda path: sql(path.parent, "DELETE FROM records WHERE name GLOB '*/update/*'"),
-    "lost hashes": lambda path: sql(path.parent, "DELETE FROM records WHERE name GLOB 'erased/[0-9]*'"),
+    "lost updates": lambda path: sql(
+        path.parent, "DELETE FROM records WHERE name GLOB '*/update/*'"
+    ),
+    "lost hashes": lambda path: sql(
+        path.parent, "DELETE FROM records WHERE name GLOB 'erased/[0-9]*'"
+    ),
 }
 
 
@@ -123,7 +154,10 @@ def test_a_damaged_file_is_named_and_nothing_is_changed(folder, damage):
     path = folder / "federation.db"
     DAMAGE[damage](path)
     before = path.read_bytes()
-    with pytest.raises(StorageError, match="restore it") as caught, StoredFederation.open(folder) as opened:
+    with (
+        pytest.raises(StorageError, match="restore it") as caught,
+        StoredFederation.open(folder) as opened,
+    ):
         opened.erase("patient-0000")
     assert str(path) in str(caught.value) and path.read_bytes() == before
 
@@ -166,7 +200,9 @@ def break_chain(path, needle):
     ],
     ids=["a flipped bit", "a broken chain of pages", "lost records"],
 )
-def test_a_damaged_site_is_named_until_it_is_given_up_and_its_erased_patients_stay_out(tmp_path, damage):
+def test_a_damaged_site_is_named_until_it_is_given_up_and_its_erased_patients_stay_out(
+    tmp_path, damage
+):
     folder, cohort = tmp_path / "f", small_cohort(800)
     settings = make_folder(folder, cohort)
     with StoredFederation.open(folder) as federation:
@@ -198,7 +234,10 @@ def test_a_site_that_returns_before_its_withdrawal_has_a_receipt_stays(tmp_path)
     lose_rows(tmp_path / "f", "north")
     with StoredFederation.open_without(tmp_path / "f", "north") as federation:
         federation.add_site(COHORT.take(COHORT.sites == "north"))
-        assert [receipt.kind for receipt in federation.run_pending().receipts] == ["withdraw", "join"]
+        assert [receipt.kind for receipt in federation.run_pending().receipts] == [
+            "withdraw",
+            "join",
+        ]
         assert len(federation.training_rows()) == len(COHORT)
         assert federation.verify().ok
 

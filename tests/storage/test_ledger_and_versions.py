@@ -40,10 +40,22 @@ def test_the_exported_ledger_is_a_chain_that_anyone_can_check(folder, tmp_path):
     previous, lines = "0" * 64, (tmp_path / "out" / "ledger.jsonl").read_text().splitlines()
     for line in lines:
         entry = json.loads(line)
-        assert set(entry) == {"ticket", "kind", "shards", "filed", "completed", "model_sha256", "previous"}
+        assert set(entry) == {
+            "ticket",
+            "kind",
+            "shards",
+            "filed",
+            "completed",
+            "model_sha256",
+            "previous",
+        }
         assert entry["previous"] == previous and "patient" not in line
         previous = hashlib.sha256(line.encode()).hexdigest()
-    assert (len(lines), previous, entry["model_sha256"]) == (3, status.ledger_sha256, status.model_sha256)
+    assert (len(lines), previous, entry["model_sha256"]) == (
+        3,
+        status.ledger_sha256,
+        status.model_sha256,
+    )
 
 
 @pytest.mark.parametrize(
@@ -76,7 +88,9 @@ def nudge_update(folder, factor):
     with StoredFederation.open(folder) as federation:
         state = federation.coordinator.state
         arrays = state.updates[SHARD].arrays
-        state.updates.put(SHARD, Update.from_arrays(arrays | {"scatter": arrays["scatter"] * factor}))
+        state.updates.put(
+            SHARD, Update.from_arrays(arrays | {"scatter": arrays["scatter"] * factor})
+        )
         federation.stores.coordinator.save(state, [SHARD])
 
 
@@ -92,7 +106,9 @@ def test_across_machines_verify_allows_the_stated_tolerance_only(folder, monkeyp
     nudge_update(folder, 1 + 1e-9)
     monkeypatch.setattr(disk_coordinator, "this_machine", lambda: "another")
     found = verified(folder)
-    assert found.ok and found.tolerance == 1e-6 and found.difference == pytest.approx(1e-9, rel=1e-3)
+    assert (
+        found.ok and found.tolerance == 1e-6 and found.difference == pytest.approx(1e-9, rel=1e-3)
+    )
     assert not verified(folder, 1e-10).ok
 
 
@@ -148,13 +164,20 @@ def test_another_version_keeps_its_model_until_a_round_retrains_every_shard(tmp_
     monkeypatch.setitem(globals(), "Tuned", Retuned)
     before = contents(folder)
     with StoredFederation.open(folder) as federation:
-        assert federation.status().needs_upgrade and digest(federation) == retrained_digest(COHORT, settings)
-        with pytest.raises(StorageError, match=r"earlier release or version of method .*pateraser upgrade"):
+        assert federation.status().needs_upgrade and digest(federation) == retrained_digest(
+            COHORT, settings
+        )
+        with pytest.raises(
+            StorageError, match=r"earlier release or version of method .*pateraser upgrade"
+        ):
             federation.verify()
     assert contents(folder) == before
     with StoredFederation.open(folder) as federation:
         outcome = federation.run_pending()
-        assert len(outcome.contacted) == 4 and "no longer takes retired" in outcome.receipts[0].notes[0]
+        assert (
+            len(outcome.contacted) == 4
+            and "no longer takes retired" in outcome.receipts[0].notes[0]
+        )
     with StoredFederation.open(folder) as federation:
         fresh = replace(settings, method=Retuned(min_patients=7))
         assert digest(federation) == retrained_digest(without(COHORT, "patient-0004"), fresh)

@@ -75,7 +75,9 @@ def names_in(folder):
         ("half-filed", ["north", "south"], {"erase"}),
     ],
 )
-def test_what_was_left_undone_is_pending_and_the_erased_patient_stays_out(old, name, sites, pending):
+def test_what_was_left_undone_is_pending_and_the_erased_patient_stays_out(
+    old, name, sites, pending
+):
     folder = old(name)
     ledger = old_ledger(folder)
     with StoredFederation.open(folder) as federation:
@@ -134,13 +136,17 @@ def test_a_stale_site_is_set_aside_until_its_newer_copy_is_back(old, capsys):
 
 
 @pytest.mark.parametrize("flags", [[], ["--damaged"]])
-def test_a_stale_site_that_is_given_up_leaves_no_file_and_returns_without_its_erased(old, capsys, flags):
+def test_a_stale_site_that_is_given_up_leaves_no_file_and_returns_without_its_erased(
+    old, capsys, flags
+):
     folder = old("stale-site")
     run = Command(capsys)
     run("withdraw", folder, "north", *flags)
     assert names_in(folder) <= NEW_FILES
     assert not found_in(folder, [b"patient-0002"])
-    assert run.json("add", folder, "--data", FORMAT_1 / "patients.csv", "--new-site")["skipped"] == 1
+    assert (
+        run.json("add", folder, "--data", FORMAT_1 / "patients.csv", "--new-site")["skipped"] == 1
+    )
 
 
 def test_a_lost_site_does_not_hold_up_an_erasure_at_another(old):
@@ -211,7 +217,9 @@ def test_an_interrupted_set_up_is_no_federation_and_can_be_repeated(old):
 @pytest.mark.parametrize("name", ["private", "with-journal"])
 def test_a_read_only_copy_is_migrated_in_memory(old, capsys, name):
     folder = old(name)
-    expected = Command(capsys)("status", shutil.copytree(folder, folder.with_name("twin")), "--json")
+    expected = Command(capsys)(
+        "status", shutil.copytree(folder, folder.with_name("twin")), "--json"
+    )
     before = contents(folder)
 
     def work():
@@ -257,7 +265,9 @@ def test_a_fault_at_each_write_of_the_migration_loses_nothing(old, name, fault, 
     folder = old(name)
     expected = seen_in(shutil.copytree(folder, folder.with_name("whole")))
     assert expected[-1] == 2
-    for copy, _, _ in interrupted(folder, fault, opening(StoredFederation.open), every, at_least=10):
+    for copy, _, _ in interrupted(
+        folder, fault, opening(StoredFederation.open), every, at_least=10
+    ):
         assert seen_in(copy) == expected
         assert names_in(copy) <= NEW_FILES
 
@@ -271,7 +281,9 @@ def test_a_kill_among_the_deletions_leaves_old_files_only_until_the_next_command
     def work():
         delete = migration._delete
         turns = iter(range(deleted))
-        migration._delete = lambda path: delete(path) if next(turns, None) is not None else os._exit(3)
+        migration._delete = lambda path: (
+            delete(path) if next(turns, None) is not None else os._exit(3)
+        )
         StoredFederation.open(folder)
 
     assert forked(work)[0] == 3

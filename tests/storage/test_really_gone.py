@@ -107,7 +107,9 @@ def test_a_withdrawn_site_leaves_no_patient_and_no_update(tmp_path):
         old = computed(federation)
         federation.withdraw_site("north")
         old -= computed(federation) | value_bytes(COHORT.features[COHORT.sites == "south"])
-    assert old and not found_in(folder, old | {one.encode() for one in COHORT.ids[COHORT.sites == "north"]})
+    assert old and not found_in(
+        folder, old | {one.encode() for one in COHORT.ids[COHORT.sites == "north"]}
+    )
 
 
 def test_the_coordinators_records_never_hold_an_id_or_a_key(tmp_path):
@@ -128,7 +130,9 @@ def test_the_remembered_hash_keeps_the_patient_out_and_differs_between_stores(tm
             with pytest.raises(InputError, match="already erased"):
                 federation.erase(PATIENT)
             records = federation.stores.records
-            remembered += [one for group in range(ERASED_GROUPS) for one in records[f"erased/{group}"]]
+            remembered += [
+                one for group in range(ERASED_GROUPS) for one in records[f"erased/{group}"]
+            ]
     assert len(set(remembered)) == 2
 
 
@@ -136,26 +140,40 @@ def test_the_remembered_hash_keeps_the_patient_out_and_differs_between_stores(tm
 def large_cohort(request, real_table):
     if request.param == "synthetic":
         return small_cohort(40_000, sites=["north"]), 4
-    return read_cohort(real_table("heart.csv.gz"), ReadOptions(label="HeartDiseaseorAttack")).cohort, 20
+    return read_cohort(
+        real_table("heart.csv.gz"), ReadOptions(label="HeartDiseaseorAttack")
+    ).cohort, 20
 
 
-def test_an_erasure_reads_one_shards_rows_and_writes_a_part_of_them(tmp_path, large_cohort, monkeypatch):
+def test_an_erasure_reads_one_shards_rows_and_writes_a_part_of_them(
+    tmp_path, large_cohort, monkeypatch
+):
     (cohort, shards), folder, read = large_cohort, tmp_path / "f", []
     settings = Settings(cohort.schema, shards_per_site=shards)
     StoredFederation.init(folder, cohort, settings).close()
     path = folder / "federation.db"
-    old_bytes, old_records, unseal = contents(folder)[path], _records(path, "site/*/rows/"), Database.unseal
+    old_bytes, old_records, unseal = (
+        contents(folder)[path],
+        _records(path, "site/*/rows/"),
+        Database.unseal,
+    )
     monkeypatch.setattr(Database, "unseal", lambda *args: read.append(args[1]) or unseal(*args))
     with StoredFederation.open(folder) as federation:
         (shard,) = federation.erase(cohort.ids[7]).contacted
     own = sorted(name for name in old_records if f"/rows/{shard.number}/" in name)
     assert sorted(name for name in read if "/rows/" in name) == own
-    (changed,) = (name for name, body in _records(path, "site/*/rows/").items() if body != old_records[name])
+    (changed,) = (
+        name for name, body in _records(path, "site/*/rows/").items() if body != old_records[name]
+    )
     assert changed in own and len(own) > 1
-    old, new = (np.frombuffer(one, np.uint8).reshape(-1, 4096) for one in (old_bytes, path.read_bytes()))
+    old, new = (
+        np.frombuffer(one, np.uint8).reshape(-1, 4096) for one in (old_bytes, path.read_bytes())
+    )
     assert (old != new[: len(old)]).any(axis=1).sum() + len(new) - len(old) < len(old) / shards
 
 
 def _records(path, start):
     with closing(sqlite3.connect(path)) as connection:
-        return dict(connection.execute("SELECT name, body FROM records WHERE name GLOB ?", [f"{start}*"]))
+        return dict(
+            connection.execute("SELECT name, body FROM records WHERE name GLOB ?", [f"{start}*"])
+        )

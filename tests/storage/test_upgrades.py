@@ -24,7 +24,12 @@ def folder(tmp_path):
 def old_numbers(federation):
     """The bytes of what the earlier release computed from the rows."""
     state = federation.coordinator.state
-    updates = [array for update in state.updates.values() if update for array in update.to_arrays().values()]
+    updates = [
+        array
+        for update in state.updates.values()
+        if update
+        for array in update.to_arrays().values()
+    ]
     return value_bytes(state.model.matrix, state.model.centre, *updates, *state.memory.values())
 
 
@@ -32,7 +37,9 @@ def test_it_shows_its_stored_model_until_it_changes(folder, tmp_path, capsys):
     run = Command(capsys)
     status = run.json("status", folder)
     before = contents(folder)
-    assert status["needs_upgrade"] and status["model_sha256"] == status["last_receipt"]["model_sha256"]
+    assert (
+        status["needs_upgrade"] and status["model_sha256"] == status["last_receipt"]["model_sha256"]
+    )
     assert (status["receipts"], [ticket["kind"] for ticket in status["pending"]]) == (2, ["erase"])
     assert [(site["name"], site["patients"], site["opted_in"]) for site in status["sites"]] == [
         ("north", 29, True),
@@ -47,7 +54,9 @@ def test_it_shows_its_stored_model_until_it_changes(folder, tmp_path, capsys):
 
     other = shutil.copytree(FORMAT_1 / "private", tmp_path / "private")
     exported = run.json("export", other, "--out", tmp_path / "out")["model_sha256"]
-    assert load_model(tmp_path / "out").sha256 == exported == run.json("status", other)["model_sha256"]
+    assert (
+        load_model(tmp_path / "out").sha256 == exported == run.json("status", other)["model_sha256"]
+    )
     assert load_settings(tmp_path / "out" / "settings.toml").method.noise == "independent"
 
 
@@ -64,10 +73,14 @@ def test_an_erasure_retrains_every_shard_once_and_leaves_no_unmasked_update(fold
 
     with StoredFederation.open(folder) as federation:
         settings, cohort = federation.settings, fixture_patients(federation)
-        expected = rounded(Scale(old.centre, old.spread, counts / counts.sum()), settings.schema.binary)
+        expected = rounded(
+            Scale(old.centre, old.spread, counts / counts.sum()), settings.schema.binary
+        )
         np.testing.assert_equal(tuple(settings.schema.scale), tuple(expected))
         assert settings.method.mask == 1 and settings.mask_levels == {"north": 1, "south": 1}
-        assert federation.model.sha256 == retrained_digest(without(cohort, *GONE, "patient-0002"), settings)
+        assert federation.model.sha256 == retrained_digest(
+            without(cohort, *GONE, "patient-0002"), settings
+        )
         assert not federation.needs_upgrade and federation.verify().problems == ()
         assert len(federation.erase("patient-0003").contacted) == 1
         assert federation.add_rows(cohort).skipped == 4
@@ -87,7 +100,9 @@ def join(federation):
         StoredFederation.train,
         lambda federation: federation.withdraw_site("south"),
         lambda federation: federation.remove("patient-0002") and federation.run_pending(),
-        lambda federation: federation.add_rows(fixture_patients(federation)) and federation.run_pending(),
+        lambda federation: (
+            federation.add_rows(fixture_patients(federation)) and federation.run_pending()
+        ),
         join,
     ],
     ids=["upgrade", "resume", "train", "withdraw", "remove", "add", "join"],
@@ -143,7 +158,10 @@ def test_a_fault_at_any_write_leaves_the_old_model_or_the_new(folder, fault):
         new = federation.model.sha256
     for copy, _, _ in interrupted(folder, fault, resume, every=7):
         with StoredFederation.open(copy) as federation:
-            assert (federation.needs_upgrade, federation.model.sha256) in {(True, old), (False, new)}
+            assert (federation.needs_upgrade, federation.model.sha256) in {
+                (True, old),
+                (False, new),
+            }
             federation.run_pending()
             assert federation.model.sha256 == new and not found_in(copy, needles)
 

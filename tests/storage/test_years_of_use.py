@@ -46,7 +46,9 @@ class Hospitals:
         return sorted(id_ for id_, own in self.known.items() if own == state)
 
     def digest(self, known):
-        return retrained_digest(self.rows(id_ for id_ in known if known[id_] == "stored"), self.settings)
+        return retrained_digest(
+            self.rows(id_ for id_ in known if known[id_] == "stored"), self.settings
+        )
 
     def attempt(self, words, after, sites=None):
         """Run a change, often on a disk that fills. That changes nothing, and it can be repeated."""
@@ -68,13 +70,17 @@ class Hospitals:
     def remove(self):
         ids = self.chance.sample(self.having("stored"), 2)
         self.attempt(
-            ["remove", "f", *ids], {id_: state for id_, state in self.known.items() if id_ not in ids}
+            ["remove", "f", *ids],
+            {id_: state for id_, state in self.known.items() if id_ not in ids},
         )
 
     def add(self):
         """An export of everyone seen before, respelled, and of others."""
         rows = self.rows({*self.known, *self.chance.sample(list(PEOPLE.ids), 50)})
-        respell, back = self.chance.choice(SPELLINGS), self.having("erased")[: self.chance.randrange(2)]
+        respell, back = (
+            self.chance.choice(SPELLINGS),
+            self.having("erased")[: self.chance.randrange(2)],
+        )
         typed = [respell(id_) if id_ in self.known and id_ not in back else id_ for id_ in rows.ids]
         write_csv("next.csv", replace(rows, ids=np.array(typed, object)))
         words = ["add", "f", "--data", "next.csv", "--new-site", *["--readmit"] * len(back), *back]
@@ -87,7 +93,11 @@ class Hospitals:
 
     def without_site(self, site):
         theirs = set(PEOPLE.ids[PEOPLE.sites == site])
-        return {id_: state for id_, state in self.known.items() if state == "erased" or id_ not in theirs}
+        return {
+            id_: state
+            for id_, state in self.known.items()
+            if state == "erased" or id_ not in theirs
+        }
 
     def withdraw(self):
         if len(self.sites) == len(SITES):
@@ -106,8 +116,12 @@ class Hospitals:
 
     def check(self):
         assert self.run.json("verify", "f")["model_sha256"] == self.digest(self.known)
-        found = self.run.json("similar", "f", "--data", "query.csv", "--site-name", "north", "-k", 200)
-        assert sorted(match["id"] for match in found["queries"][0]["matches"]) == self.having("stored")
+        found = self.run.json(
+            "similar", "f", "--data", "query.csv", "--site-name", "north", "-k", 200
+        )
+        assert sorted(match["id"] for match in found["queries"][0]["matches"]) == self.having(
+            "stored"
+        )
 
 
 @contextmanager

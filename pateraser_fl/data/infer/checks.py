@@ -96,7 +96,9 @@ def long_table_warnings(schema: Schema, features: Floats, patients: Ints) -> lis
         own_scales = explained and medians.max() > 1.5 * medians.min()
         named = names.RESULT.search(names.words(result.name))
         signs = sum(map(bool, (repeated, own_scales, named)))
-        if signs >= (2 if test.kind == "category" else 3):  # numbers may count visits, not name tests
+        if signs >= (
+            2 if test.kind == "category" else 3
+        ):  # numbers may count visits, not name tests
             return [
                 f"Column {shown(result.name)} seems to hold a different measurement for each "
                 f"{shown(test.name)}, yet each row counts as a visit; pivot the table to one row for "

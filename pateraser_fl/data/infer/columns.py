@@ -104,7 +104,9 @@ def check_named(tables: Sequence[RawTable], options: ReadOptions) -> None:
     for entry in options.missing:
         name, colon, value = entry.partition(":")
         if colon and fold(name) in names:
-            raise InputError(f"A marker for one column takes an equals sign; write --missing {name}={value}.")
+            raise InputError(
+                f"A marker for one column takes an equals sign; write --missing {name}={value}."
+            )
     named_by_flag = {
         "--features": options.features,
         "--drop": options.drop,
@@ -126,7 +128,9 @@ def _column_names(tables: Sequence[RawTable]) -> dict[str, str]:
     return names
 
 
-def _share_placeholders(table_set: TableSet, columns: list[Column], parsed: dict[str, ParsedColumn]) -> None:
+def _share_placeholders(
+    table_set: TableSet, columns: list[Column], parsed: dict[str, ParsedColumn]
+) -> None:
     """A placeholder that stands for no value among numbers does so among categories.
 
     It joins `table_set.missing`, and leaves those columns' categories.

@@ -53,7 +53,9 @@ class LeftOut(StrEnum):
     NAMES = "names of people or places, which the schema would publish"
 
 
-def infer_column(parsed: ParsedColumn, patients: Ints, asked: bool, as_categories: bool) -> Column | LeftOut:
+def infer_column(
+    parsed: ParsedColumn, patients: Ints, asked: bool, as_categories: bool
+) -> Column | LeftOut:
     """The column, or the reason to leave it out.
 
     Args:
@@ -87,7 +89,9 @@ def infer_column(parsed: ParsedColumn, patients: Ints, asked: bool, as_categorie
 
 
 def _are_written_dates(parsed: ParsedColumn) -> bool:
-    texts = sorted({text.casefold() for text in parsed.texts[~parsed.missing] if not is_placeholder(text)})
+    texts = sorted(
+        {text.casefold() for text in parsed.texts[~parsed.missing] if not is_placeholder(text)}
+    )
     sample = texts[:: len(texts) // 500 + 1]
     dates = list(filter(_DATE.fullmatch, sample))
     return len(texts) > 1 and len(dates) >= 0.8 * len(sample)

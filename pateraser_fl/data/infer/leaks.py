@@ -26,7 +26,9 @@ class Leak(StrEnum):
     """How a column may give the outcome away. The text continues a sentence that starts with its name."""
 
     DECIDES = "nearly gives the label away; if it was recorded with or after the outcome"
-    FOLLOW_UP = "looks like follow-up, such as the time to the outcome; if it is not known beforehand"
+    FOLLOW_UP = (
+        "looks like follow-up, such as the time to the outcome; if it is not known beforehand"
+    )
 
 
 def find_leak(column: Column, values: Floats, labels: Ints) -> Leak | None:

@@ -36,7 +36,9 @@ FOLLOW_UP = re.compile(
     rf"|\b{_UNIT} (to|until) (death|event|last)|^(follow ?up|survival|tte)$|last contact"
     r"|beobachtungs|überlebens|suivi|seguim"
 )
-DURATION = re.compile(rf"\b{_UNIT}\b|dauer|\bdur(ation|ée|ación|ata)?\b|(time|zeit|tijd)\b|时间|期間")
+DURATION = re.compile(
+    rf"\b{_UNIT}\b|dauer|\bdur(ation|ée|ación|ata)?\b|(time|zeit|tijd)\b|时间|期間"
+)
 MAYBE_FOLLOW_UP = re.compile(rf"^(n )?{_UNIT}( {_UNIT})?$|^(death|died|dead|deceased)$")
 
 

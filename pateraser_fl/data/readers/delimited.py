@@ -36,7 +36,9 @@ _ARFF_HEAD = re.compile(r"(?im)(\s*%.*\n)*\s*@relation\s(?s:.*?)^[ \t]*@data\b.*
 _ARFF_NAME = re.compile(r"""(?im)^[ \t]*@attribute\s+(?:'(.+?)'|"(.+?)"|([^\s{]+))""")
 
 
-def read_delimited(content: bytes, source: str, expected: ExpectedNames, form: FileFormat) -> RawTable:
+def read_delimited(
+    content: bytes, source: str, expected: ExpectedNames, form: FileFormat
+) -> RawTable:
     """The table in a text file. The arguments are as in `files.read_table`; messages call it `source`."""
     text, encoding, assumed = decode(content, source, form.encoding)
     arff_head = _ARFF_HEAD.match(text)
@@ -77,7 +79,9 @@ def _read_text(text: str, source: str, expected: ExpectedNames, given: str | Non
     if excel_line:
         given = excel_line[1]
         text = text[excel_line.end() :]
-    if re.search(r'\\"\w', text):  # databases write \" for ""; csv's escapechar would spoil their \N for NULL
+    if re.search(
+        r'\\"\w', text
+    ):  # databases write \" for ""; csv's escapechar would spoil their \N for NULL
         text = text.replace('\\"', '""')
     quote = "'" if '"' not in text and re.match(r"'.*'[,;\t]'", text) else '"'
     content = text.encode()  # a StringIO would take four bytes for each character

@@ -34,7 +34,9 @@ def read_table(path: Path, expected: ExpectedNames, form: FileFormat) -> RawTabl
     if content.startswith((ZIP, OLD_OFFICE)):
         _require_extra(f"{source} is a workbook", "excel", "python_calamine", "openpyxl")
         return read_workbook(content, source, expected, form.sheet)
-    if content.startswith(b"PAR1\x15") or (content.startswith(b"PAR1") and content.endswith(b"PAR1")):
+    if content.startswith(b"PAR1\x15") or (
+        content.startswith(b"PAR1") and content.endswith(b"PAR1")
+    ):
         table = _read_parquet(content, source)
     elif program:
         _require_extra(f"{source} is a {program} file", "stats", "pyreadstat")
@@ -48,7 +50,9 @@ def read_table(path: Path, expected: ExpectedNames, form: FileFormat) -> RawTabl
 
 def _require_extra(what: str, extra: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise InputError(f'{what}; run pip install ".[{extra}]" in the project\'s folder, or save it as CSV.')
+        raise InputError(
+            f'{what}; run pip install ".[{extra}]" in the project\'s folder, or save it as CSV.'
+        )
 
 
 def _read_parquet(content: bytes, source: str) -> RawTable:
@@ -62,8 +66,14 @@ def _read_parquet(content: bytes, source: str) -> RawTable:
     except (pyarrow.ArrowException, OSError, ValueError):
         raise InputError(f"{source} is a damaged or cut-off Parquet file; copy it again.") from None
     for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
-        if isinstance(index, dict) and index["name"] is not None and index["name"] not in frame.columns:
-            frame[index["name"]] = range(index["start"], index["stop"], index["step"])  # kept only there
+        if (
+            isinstance(index, dict)
+            and index["name"] is not None
+            and index["name"] not in frame.columns
+        ):
+            frame[index["name"]] = range(
+                index["start"], index["stop"], index["step"]
+            )  # kept only there
     return replace(frame_table(frame, source), form="Parquet")
 
 
@@ -81,4 +91,6 @@ def site_names(paths: Sequence[Path]) -> list[str]:
     for names in (stems, folders):
         if len(folded(names) - {""}) == len(paths):
             return names
-    raise InputError("Each file is a site named after it, but two files have the same name; rename one.")
+    raise InputError(
+        "Each file is a site named after it, but two files have the same name; rename one."
+    )

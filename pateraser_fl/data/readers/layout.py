@@ -105,7 +105,9 @@ def build_table(
         sheet.require_row_names(header, body, quoted_as_r)
         header = ["", *header]
     if len(header) > MAX_COLUMNS:
-        raise InputError(f"{source} has {len(header)} columns and the limit is {MAX_COLUMNS}; export fewer.")
+        raise InputError(
+            f"{source} has {len(header)} columns and the limit is {MAX_COLUMNS}; export fewer."
+        )
     if body and _is_rule(body[0][1]):
         del body[0]
     subheaders = _count_subheaders(body, commented=header[0].startswith("#"))
@@ -179,7 +181,9 @@ class _Sheet:
             if names > most_names:
                 most_names = names
                 header_line = line
-        raise InputError(f"{self.source} has nothing below {self.unit} {skip_rows}; lower --skip-rows.")
+        raise InputError(
+            f"{self.source} has nothing below {self.unit} {skip_rows}; lower --skip-rows."
+        )
 
     def split_head(self, head: list[Row]) -> tuple[list[str], list[Row]]:
         """The column names, and the rows below them."""
@@ -236,7 +240,11 @@ class _Sheet:
         short_rows: list[tuple[int, int]] = []
 
         def ragged(line: int, size: int) -> InputError:
-            hint = "put quotes around a cell that holds the separator" if size > width else "complete it"
+            hint = (
+                "put quotes around a cell that holds the separator"
+                if size > width
+                else "complete it"
+            )
             return InputError(
                 f"{self.source}, {self.unit} {line}, has {size} cells where the header has {width}; "
                 f"{hint}, or remove the {self.unit}."
@@ -355,7 +363,9 @@ def _count_subheaders(body: list[Row], commented: bool) -> int:
         numeric.append(bool(sample) and all(map(is_number, sample)))
 
     def is_subheader(cells: list[str]) -> bool:
-        words = sum(number and not is_blank(cell) for cell, number in zip(cells, numeric, strict=False))
+        words = sum(
+            number and not is_blank(cell) for cell, number in zip(cells, numeric, strict=False)
+        )
         enough = 2 if cells is top[0] and sum(numeric) > 2 else 1
         # A patient without any number still shares a class or a placeholder with others.
         shares = any(cell in column for cell, column in zip(cells, columns, strict=False))

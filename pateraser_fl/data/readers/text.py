@@ -47,10 +47,14 @@ def read_bytes(path: Path) -> bytes:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # each compression library has errors of its own
-        raise InputError(f"{path} is a damaged, cut-off or locked archive; copy it again.") from error
+        raise InputError(
+            f"{path} is a damaged, cut-off or locked archive; copy it again."
+        ) from error
 
 
-def decode(content: bytes, source: str, encoding: str | None = None, advice: str = _ADVICE) -> Decoded:
+def decode(
+    content: bytes, source: str, encoding: str | None = None, advice: str = _ADVICE
+) -> Decoded:
     """The text in Unicode, or else in `encoding`, or else in Windows-1252.
 
     Unicode comes first because `encoding` may have been saved for an earlier file.
@@ -88,7 +92,11 @@ def _only_member(content: bytes) -> IO[bytes]:
     """The one file in a ZIP archive. Any other content, such as a workbook, stays as it is."""
     if content.startswith(ZIP):
         archive = zipfile.ZipFile(io.BytesIO(content))
-        names = [name for name in archive.namelist() if not name.startswith("__MACOSX") and name[-1:] != "/"]
+        names = [
+            name
+            for name in archive.namelist()
+            if not name.startswith("__MACOSX") and name[-1:] != "/"
+        ]
         if len(names) == 1:
             return archive.open(names[0])
     return io.BytesIO(content)
@@ -99,5 +107,7 @@ def _read_within_limit(file: IO[bytes], path: Path) -> bytes:
     while block := file.read(1 << 22):
         content.write(block)
         if content.tell() > MAX_BYTES:
-            raise InputError(f"{path} holds more than {MAX_BYTES >> 30} GiB; export fewer columns or rows.")
+            raise InputError(
+                f"{path} holds more than {MAX_BYTES >> 30} GiB; export fewer columns or rows."
+            )
     return content.getvalue()

@@ -32,7 +32,9 @@ _EXACT_WHOLE = 1e16
 """Below this, a workbook writes a whole number with all its digits."""
 
 
-def read_workbook(content: bytes, source: str, expected: ExpectedNames, sheet_name: str | None) -> RawTable:
+def read_workbook(
+    content: bytes, source: str, expected: ExpectedNames, sheet_name: str | None
+) -> RawTable:
     """The table on the named sheet, or else on the one whose header fits best."""
     from python_calamine import load_workbook
 
@@ -86,7 +88,9 @@ def _choose_sheet(book: Any, source: str, expected: ExpectedNames, name: str | N
     best_fit = max(fits.values())
     best = [title for title in fits if fits[title] == best_fit]
     if len(best) > 1 and any(best_fit):
-        raise InputError(f"{source} has tables on the sheets {listed(best)}; choose one with --sheet.")
+        raise InputError(
+            f"{source} has tables on the sheets {listed(best)}; choose one with --sheet."
+        )
     return book.get_sheet_by_name(best[0])
 
 
@@ -97,7 +101,9 @@ def _apply_formats(grid: list[list[Any]], content: bytes, name: str, source: str
     sheet = load_workbook(io.BytesIO(content), read_only=True)[name]
     sheet.reset_dimensions()  # some programs write a wrong size, which would cut rows off
     empty_formula = None
-    zeros_only: dict[int, str | None] = {}  # for each column with formulas, the first if all of them hold 0
+    zeros_only: dict[
+        int, str | None
+    ] = {}  # for each column with formulas, the first if all of them hold 0
     for values, cells in zip(grid, sheet.iter_rows(), strict=False):
         for at, cell in enumerate(cells):
             value = values[at] if at < len(values) else ""
@@ -108,7 +114,9 @@ def _apply_formats(grid: list[list[Any]], content: bytes, name: str, source: str
             if _is_whole(value) and set(cell.number_format or "") == {"0"}:
                 values[at] = str(int(value)).zfill(len(cell.number_format))
     # Programs that cannot calculate save no result, or save 0 and ask for a calculation on opening.
-    postponed = re.search(rb"fullCalcOnLoad=.(1|true)", zipfile.ZipFile(io.BytesIO(content)).read(_BOOK))
+    postponed = re.search(
+        rb"fullCalcOnLoad=.(1|true)", zipfile.ZipFile(io.BytesIO(content)).read(_BOOK)
+    )
     uncalculated = next(filter(None, zeros_only.values()), None) if postponed else None
     if empty_formula:  # a result of empty text, or an error, has a type of its own
         results = load_workbook(io.BytesIO(content), read_only=True, data_only=True)[name]

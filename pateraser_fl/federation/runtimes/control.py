@@ -8,7 +8,11 @@ from typing import Any
 import httpx
 
 from pateraser_fl.errors import PatEraserError
-from pateraser_fl.federation.runtimes.flower_internals import PROTOBUF_MEDIA_TYPE, NodeStatus, control_pb2
+from pateraser_fl.federation.runtimes.flower_internals import (
+    PROTOBUF_MEDIA_TYPE,
+    NodeStatus,
+    control_pb2,
+)
 
 
 class ControlError(PatEraserError):
@@ -37,7 +41,9 @@ class ControlApi:
         data = self._post("list-nodes", control_pb2.ListNodesRequest())
         reply = control_pb2.ListNodesResponse.FromString(data)
         return [
-            RegisteredNode(node.node_id, node.name, node.public_key, node.status == NodeStatus.ONLINE)
+            RegisteredNode(
+                node.node_id, node.name, node.public_key, node.status == NodeStatus.ONLINE
+            )
             for node in reply.nodes_info
             if node.status != NodeStatus.UNREGISTERED
         ]
@@ -52,7 +58,9 @@ class ControlApi:
 
     def register(self, name: str, public_key: bytes) -> None:
         """Let the node with that key connect, under that name."""
-        self._post("register-node", control_pb2.RegisterNodeRequest(name=name, public_key=public_key))
+        self._post(
+            "register-node", control_pb2.RegisterNodeRequest(name=name, public_key=public_key)
+        )
 
     def unregister(self, node: RegisteredNode) -> None:
         """Refuse that node from now on."""
@@ -69,7 +77,9 @@ class ControlApi:
                 trust_env=False,
             )
         except httpx.HTTPError as error:
-            raise ControlError(f"The SuperLink at {self.address} does not answer ({error}).") from None
+            raise ControlError(
+                f"The SuperLink at {self.address} does not answer ({error})."
+            ) from None
         if not reply.is_success:
             raise ControlError(
                 f"The SuperLink refused {call} with status {reply.status_code}; start the coordinator anew."

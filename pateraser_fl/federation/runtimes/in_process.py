@@ -177,7 +177,9 @@ class ExchangeGrid(Grid):
 class InProcessGrid(ExchangeGrid):
     """The nodes are calls of the `ClientApp`, in threads where that pays."""
 
-    def __init__(self, app: ClientApp, shards: dict[int, ShardId], runtime: InProcessRuntime) -> None:
+    def __init__(
+        self, app: ClientApp, shards: dict[int, ShardId], runtime: InProcessRuntime
+    ) -> None:
         super().__init__(shards)
         self._app = app
         self._runtime = runtime

@@ -68,7 +68,9 @@ class RayRuntime:
             engine = _Engine(self.timeout)
             stack.enter_context(ray_session(before_shutdown=engine.stop))
             stores = stack.enter_context(lent_to_ray(open_site.stores))
-            link = engine.start(_client(replace(open_site, stores=stores), list(shards)), len(shards))
+            link = engine.start(
+                _client(replace(open_site, stores=stores), list(shards)), len(shards)
+            )
             self._started = stack.pop_all()
         # Unless closed, Flower's threads would keep Python from exiting, and `atexit` runs only after them.
         threading._register_atexit(self.close)  # type: ignore[attr-defined]
@@ -108,7 +110,9 @@ class _Engine:
     def stop(self) -> None:
         self._stopping.set()
         if self._thread is not None:
-            self._thread.join(timeout=10)  # longer only if a shard is still training; Ray's end stops that
+            self._thread.join(
+                timeout=10
+            )  # longer only if a shard is still training; Ray's end stops that
 
     def _simulate(self, client: ClientApp, n_nodes: int) -> None:
         from flwr.simulation import run_simulation
@@ -122,7 +126,9 @@ class _Engine:
 
         try:
             one_core = {"num_cpus": 1, "num_gpus": 0}
-            run_simulation(server, client, n_nodes, backend_config={"client_resources": {**one_core}})
+            run_simulation(
+                server, client, n_nodes, backend_config={"client_resources": {**one_core}}
+            )
         except Exception as error:
             self._ended.set_exception(error)
 
@@ -144,5 +150,7 @@ class _Engine:
         if self._ended.done():
             raise TrainingError("Flower's simulation engine stopped; see its log above.")
         if time.monotonic() > self._deadline:
-            raise TrainingError(f"Ray gave no workers in {self._timeout:g} s; check that it has free CPUs.")
+            raise TrainingError(
+                f"Ray gave no workers in {self._timeout:g} s; check that it has free CPUs."
+            )
         time.sleep(_POLL_SECONDS)

@@ -39,7 +39,9 @@ def ray_session(before_shutdown: Callable[[], None] = lambda: None) -> Iterator[
         scratch = stack.enter_context(_scratch_folder())
         if threading.current_thread() is threading.main_thread():  # Ray replaces the handler
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
-        stack.enter_context(_variables({"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}))  # or Ray warns of it
+        stack.enter_context(
+            _variables({"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"})
+        )  # or Ray warns of it
         try:
             if not ray.is_initialized():
                 address = os.environ.get("RAY_ADDRESS") or "local"
@@ -91,7 +93,9 @@ def _start(scratch: str) -> None:
                 return
             except Exception as error:  # Ray raises the base class
                 if not attempts_left:
-                    raise TrainingError(f"Ray did not start; try again, or run in process. {error}") from None
+                    raise TrainingError(
+                        f"Ray did not start; try again, or run in process. {error}"
+                    ) from None
                 _end(scratch)
 
 

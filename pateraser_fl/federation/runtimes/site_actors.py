@@ -16,7 +16,12 @@ from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import fold
 from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.federation.link import Link
-from pateraser_fl.federation.runtimes.in_process import Exchange, ExchangeGrid, numbered_nodes, to_bytes
+from pateraser_fl.federation.runtimes.in_process import (
+    Exchange,
+    ExchangeGrid,
+    numbered_nodes,
+    to_bytes,
+)
 from pateraser_fl.federation.runtimes.ray_session import fetched
 from pateraser_fl.federation.runtimes.site_host import NeedsOneTableError, SiteFile, SiteHost
 from pateraser_fl.federation.site import SiteOpener
@@ -168,7 +173,9 @@ class SiteActors:
         try:
             return fetched(ray.remote(num_cpus=0, max_retries=0)(function).remote(self, *arguments))
         except ray.exceptions.RayError:
-            raise StorageError("A Ray worker died, perhaps out of memory; score fewer queries.") from None
+            raise StorageError(
+                "A Ray worker died, perhaps out of memory; score fewer queries."
+            ) from None
 
     def connect(self, open_site: SiteOpener, shards: Sequence[ShardId]) -> Link:
         """See `Runtime.connect`."""

@@ -102,7 +102,9 @@ class SiteHost:
         for array in (cohort.features, cohort.labels, keys):
             checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
         if earlier and earlier.checksum != checksum:
-            raise InputError(f"{file.path} has changed since it was first read; put it back as it was.")
+            raise InputError(
+                f"{file.path} has changed since it was first read; put it back as it was."
+            )
         if store.has_erased():
             rows = replace(rows, positions=rows.positions[~store.erased(rows.keys)])
         site = Site(name, store, settings, settings.task())
@@ -114,7 +116,9 @@ class SiteHost:
         self._copies[copy] = site, app, defaultdict(RecordDict)
         patients = 1 + np.count_nonzero(np.diff(np.sort(keys)))
         level = settings.mask_levels.get(name)
-        return LoadedSite(name, site.n_shards, level, int(patients), reading.without_rows(), checksum)
+        return LoadedSite(
+            name, site.n_shards, level, int(patients), reading.without_rows(), checksum
+        )
 
     def deliver(self, copy: str, shard: int, sent: bytes) -> tuple[bytes, bool]:
         """The `ClientApp`'s reply to a message, and whether the method now keeps anything for that shard."""
@@ -132,4 +136,6 @@ class SiteHost:
         """Free that copy of the rows."""
         if copy in self._copies:
             site, _, _ = self._copies.pop(copy)
-            vars(site.store).clear()  # the app refers to itself, so the rows would wait for the collector
+            vars(
+                site.store
+            ).clear()  # the app refers to itself, so the rows would wait for the collector

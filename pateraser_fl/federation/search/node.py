@@ -7,7 +7,15 @@ import numpy as np
 from flwr.app import ConfigRecord, Message
 
 from pateraser_fl.arrays import Floats, Ints, Texts
-from pateraser_fl.federation.messages import MODEL, BadReplyError, Header, Records, RefusalError, pack, unpack
+from pateraser_fl.federation.messages import (
+    MODEL,
+    BadReplyError,
+    Header,
+    Records,
+    RefusalError,
+    pack,
+    unpack,
+)
 from pateraser_fl.federation.site import Site
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
@@ -55,7 +63,10 @@ class Found:
         """The matches of a reply to that many queries, or `BadReplyError`."""
         content: Any = reply.content
         try:
-            names = {name: np.array([*map(str, content[SEARCH][name])], object) for name in ("ids", "sites")}
+            names = {
+                name: np.array([*map(str, content[SEARCH][name])], object)
+                for name in ("ids", "sites")
+            }
             arrays = unpack(content[_FOUND]) | names
             found = cls(**arrays)
             features = arrays.pop("features")
@@ -95,7 +106,9 @@ def _similar(site: Site, header: Header, content: Any) -> Records:
     slots = [header.shard.number]
     if header.shard.number == 0:
         slots += [HELD_OUT, UNASSIGNED]
-    with site.store.transaction():  # so that no erasure falls between reading the rows and the requests
+    with (
+        site.store.transaction()
+    ):  # so that no erasure falls between reading the rows and the requests
         rows = Rows.join([site.current_rows(slot) for slot in slots])
 
     patient = np.cumsum(rows.first_rows) - 1
@@ -141,7 +154,9 @@ def _voters(site: Site, header: Header, content: Any) -> Records:
 
 def _voting_rows(site: Site) -> Rows:
     _require_consent(site)
-    with site.store.transaction():  # so that no erasure falls between reading the rows and the requests
+    with (
+        site.store.transaction()
+    ):  # so that no erasure falls between reading the rows and the requests
         return site.training_rows()
 
 

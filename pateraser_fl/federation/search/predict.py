@@ -58,7 +58,9 @@ def predict_rows(federation: Federation, rows: ArrayLike) -> Prediction:
     return Prediction(votes, class_rows, sites.opted_in, sites.not_opted_in, sites.failed)
 
 
-def _total(sites: ConsentingSites, message_type: str, shape: tuple[int, ...], **records: Any) -> Ints:
+def _total(
+    sites: ConsentingSites, message_type: str, shape: tuple[int, ...], **records: Any
+) -> Ints:
     """The sum of the sites' counts. A site's first node answers for all its shards."""
 
     def read(reply: Message) -> Ints:

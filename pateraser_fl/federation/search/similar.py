@@ -87,7 +87,9 @@ def similar_to_patient(federation: Federation, patient: PatientRef, k: int) -> S
     return similar_to_rows(federation, own.features, k, besides=own.keys[:1])
 
 
-def similar_to_rows(federation: Federation, rows: ArrayLike, k: int, besides: Keys | None = None) -> Search:
+def similar_to_rows(
+    federation: Federation, rows: ArrayLike, k: int, besides: Keys | None = None
+) -> Search:
     """The k patients nearest to each of (q, d) encoded rows, among the sites that have opted in.
 
     `besides` holds the key of a patient to pass over.
@@ -145,7 +147,9 @@ def _merged(
     return list(map(tuple, matches))
 
 
-def _differences(model: Model, schema: Schema, query: Floats, match: Floats) -> tuple[Difference, ...]:
+def _differences(
+    model: Model, schema: Schema, query: Floats, match: Floats
+) -> tuple[Difference, ...]:
     gap = model.standardise(query) - model.standardise(match)
     widths = [len(column.feature_names) for column in schema.columns]
     columns = np.arange(len(widths))

@@ -13,7 +13,11 @@ from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import site_spellings
 from pateraser_fl.federation.site_checks import discordance
 from pateraser_fl.federation.site_checks.discordance import FEWEST_ROWS, Finding
-from pateraser_fl.federation.site_checks.profiles import Profiles, profiles_of_rows, profiles_of_updates
+from pateraser_fl.federation.site_checks.profiles import (
+    Profiles,
+    profiles_of_rows,
+    profiles_of_updates,
+)
 from pateraser_fl.methods.exact import Exact
 
 CHECKS = ("outcome rate", "scale", "direction")
@@ -84,7 +88,10 @@ def check_sites(federation: Federation) -> SiteChecks:
     updates = table.stacked()
     if updates is None:
         return _unchecked("no shard has sent an update")
-    if not (isinstance(method, Exact) and Exact.update_shapes(method, task).keys() <= updates.arrays.keys()):
+    if not (
+        isinstance(method, Exact)
+        and Exact.update_shapes(method, task).keys() <= updates.arrays.keys()
+    ):
         return _unchecked("the updates do not show that")
     owners = np.array([shard.site for shard in sorted(table) if table[shard] is not None], object)
     names, site_of = np.unique(owners, return_inverse=True)
@@ -123,10 +130,14 @@ def check_delivery(federation: Federation, cohort: Cohort) -> SiteChecks:
             small.append(name)
             continue
         groups = [(cohort.features[at], cohort.labels[at]), (stored.features, stored.labels)]
-        found, unknown = _findings(profiles_of_rows(groups, schema.binary, len(schema.classes)), schema)
+        found, unknown = _findings(
+            profiles_of_rows(groups, schema.binary, len(schema.classes)), schema
+        )
         checked.append(name)
         unchecked |= unknown
-        flags += _flags(name, f"The delivery to site {name}", "the site's stored rows", found, 0, schema)
+        flags += _flags(
+            name, f"The delivery to site {name}", "the site's stored rows", found, 0, schema
+        )
     return SiteChecks(tuple(flags), tuple(checked), unchecked, tuple(small))
 
 
@@ -174,9 +185,7 @@ def _described(found: list[Finding], others: str, schema: Schema) -> str:
         # A masked update shows only clipped values, so the site's own mean is not known.
         name, *rest = (schema.feature_names[one.number] for one in found)
         side = "higher" if first.own[0] > first.usual[0] else "lower"
-        text = (
-            f"has much {side} values of {name} than {others}, where the mean is about {first.usual[0]:,.4g}"
-        )
+        text = f"has much {side} values of {name} than {others}, where the mean is about {first.usual[0]:,.4g}"
         if abs(first.own[0] - first.usual[0]) < first.usual[1]:
             side = "more" if first.own[1] > first.usual[1] else "less"
             text = f"has values of {name} that vary much {side} than in {others}"

@@ -48,7 +48,9 @@ class Finding(NamedTuple):
 
 def has_enough_rows(profiles: Profiles) -> Bools:
     """Which groups are large enough, beside their masks, for a check to show anything."""
-    return profiles.class_counts.sum(axis=1) >= FEWEST_ROWS + _ROWS_A_DEVIATION * profiles.count_noise
+    return (
+        profiles.class_counts.sum(axis=1) >= FEWEST_ROWS + _ROWS_A_DEVIATION * profiles.count_noise
+    )
 
 
 def outcome_rates(profiles: Profiles) -> list[Finding]:
@@ -84,7 +86,9 @@ def scales(profiles: Profiles, numeric: Bools) -> list[Finding]:
             continue
         usual_spread = _usual(spread, rows)
         unit = _median(spread[varies], rows[varies])
-        error = np.hypot(np.maximum(spread, unit) / np.sqrt(rows), profiles.centre_noise[known, column])
+        error = np.hypot(
+            np.maximum(spread, unit) / np.sqrt(rows), profiles.centre_noise[known, column]
+        )
         # A skewed column in too small units piles up just under the usual centre, so a narrow one needs less.
         shift = _SHIFT * np.sqrt(np.clip(spread / unit, 1 / _SPREAD_RATIO**2, 1))
         far, usual = _far(centre / unit, error / unit, rows, shift, tests)
@@ -92,12 +96,20 @@ def scales(profiles: Profiles, numeric: Bools) -> list[Finding]:
             # The spread of a count that is mostly 0 rests on the other rows, whose share is about this.
             mean = _median(centre, rows)
             share = max((mean / np.hypot(mean, unit)) ** 2, TAIL)
-            error = 1.5 / np.sqrt(share * rows[varies])  # twice that of a normal column, for long tails
-            wide, _ = _far(np.log(spread[varies]), error, rows[varies], np.log(_SPREAD_RATIO), tests)
+            error = 1.5 / np.sqrt(
+                share * rows[varies]
+            )  # twice that of a normal column, for long tails
+            wide, _ = _far(
+                np.log(spread[varies]), error, rows[varies], np.log(_SPREAD_RATIO), tests
+            )
             far = np.union1d(far, varies[wide])
         found += [
             Finding(
-                known[at], "scale", column, (centre[at], spread[at]), (usual[at] * unit, usual_spread[at])
+                known[at],
+                "scale",
+                column,
+                (centre[at], spread[at]),
+                (usual[at] * unit, usual_spread[at]),
             )
             for at in far
         ]
@@ -141,7 +153,9 @@ def _separations(profiles: Profiles, trusted: Bools) -> tuple[Floats, Floats, Fl
     sampling = 1 / np.maximum(profiles.precision, 1e-12)
     mask = np.square(profiles.difference_noise)
     voice = trusted[:, None] / (1 + (sampling + mask) * _FULL_VOICE / 4)
-    values, vectors = np.linalg.eigh(np.average(profiles.within, axis=0, weights=voice.sum(axis=1) + 1e-12))
+    values, vectors = np.linalg.eigh(
+        np.average(profiles.within, axis=0, weights=voice.sum(axis=1) + 1e-12)
+    )
     # The ridge is for columns that repeat others, and grows with the noise that made an eigenvalue negative.
     ridge = 0.1 - min(values[0], 0)
     values = values.clip(0)
@@ -154,7 +168,9 @@ def _separations(profiles: Profiles, trusted: Bools) -> tuple[Floats, Floats, Fl
     reference = of_others(voice[..., None] * profiles.differences) / others[..., None]
     axis = reference @ (vectors / (values + ridge)) @ vectors.T
     length = np.sqrt(np.maximum(np.einsum("kcd,kcd->kc", axis @ within, axis), 1e-24))
-    noise = of_others(voice**2 * sampling)[..., None] * values + of_others(voice**2 * mask)[..., None]
+    noise = (
+        of_others(voice**2 * sampling)[..., None] * values + of_others(voice**2 * mask)[..., None]
+    )
     noise /= np.square(others[..., None]) * (values + ridge)
     signal = np.einsum("kcd,kcd->kc", axis, reference) - noise.sum(axis=2)
     clear = signal > 4 * np.sqrt(2 * np.square(noise).sum(axis=2))

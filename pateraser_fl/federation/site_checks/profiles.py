@@ -90,7 +90,9 @@ def profiles_of_updates(updates: Updates, group_of: Ints, bounds: Bounds, scale:
     )
 
 
-def profiles_of_rows(groups: Sequence[tuple[Floats, Ints]], binary: Bools, n_classes: int) -> Profiles:
+def profiles_of_rows(
+    groups: Sequence[tuple[Floats, Ints]], binary: Bools, n_classes: int
+) -> Profiles:
     """From each group's (n, d) features and (n,) labels, each in its own scale."""
     contrasts = slice(1 if n_classes == 2 else 0, None)
     each = []
@@ -104,7 +106,13 @@ def profiles_of_rows(groups: Sequence[tuple[Floats, Ints]], binary: Bools, n_cla
         rest = (sums.sum(axis=0) - sums) / np.maximum(len(labels) - counts, 1)[:, None]
         points -= means[labels]
         precision = _precision(counts)[contrasts]
-        found = counts, *summary, (means - rest)[contrasts], precision, points.T @ points / len(points)
+        found = (
+            counts,
+            *summary,
+            (means - rest)[contrasts],
+            precision,
+            points.T @ points / len(points),
+        )
         no_noise = 0.0, np.zeros(len(binary)), np.zeros(len(precision))
         each.append((*found, *no_noise))
     return Profiles(*map(np.array, zip(*each, strict=True)))

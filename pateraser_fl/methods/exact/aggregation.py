@@ -124,7 +124,9 @@ def pool(updates: Updates, bounds: Bounds) -> Pooled:
     # Centring brings in the noise of the column sums, as far as a shard's classes stray from the schema's.
     imbalance = counts.outcomes / counts.centring[:, None]
     cross_variances = np.square(levels[:, None] * np.hypot(noise.cross, imbalance * noise.columns))
-    curved_variances = np.square(levels[:, None] * np.hypot(noise.cross_squares, imbalance * noise.squares))
+    curved_variances = np.square(
+        levels[:, None] * np.hypot(noise.cross_squares, imbalance * noise.squares)
+    )
 
     # Σ H_k M_k, over Σ w_k.
     sent = updates.by_shard(class_differences)
@@ -174,7 +176,9 @@ def _over_shards(weights: Floats, values: Floats) -> Floats:
     return np.einsum("kc,kc->c", weights, values)
 
 
-def _expected_precisions(updates: Updates, patients: Floats, bounds: Bounds) -> tuple[Floats, Floats]:
+def _expected_precisions(
+    updates: Updates, patients: Floats, bounds: Bounds
+) -> tuple[Floats, Floats]:
     """The (c′,) pooled class shares, and each shard's (k, c′) w = n₀n₁/n.
 
     A small shard's noisy counts say little, so its shares are drawn towards the pooled ones.
@@ -290,8 +294,12 @@ def _shrunk(hessian: Floats, pull: Floats, groups: Ints) -> tuple[Floats, bool]:
         variances = np.einsum("ij,ij->j", root, root)
         determined = pull.shape[1] * np.maximum(1 - ridges * variances, 0)
         freedom = determined.sum()
-        if step == 0:  # by chance alone, pull · slopes has mean `freedom` and at most twice that variance
-            clear = bool(np.vdot(pull, slopes) > freedom + _CHANCE_DEVIATIONS * np.sqrt(2 * freedom))
+        if (
+            step == 0
+        ):  # by chance alone, pull · slopes has mean `freedom` and at most twice that variance
+            clear = bool(
+                np.vdot(pull, slopes) > freedom + _CHANCE_DEVIATIONS * np.sqrt(2 * freedom)
+            )
         if step == _STEPS:
             break
         squares = np.einsum("mc,mc->m", slopes, slopes)

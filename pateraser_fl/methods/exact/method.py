@@ -109,7 +109,9 @@ class Exact(Method):
                 if self.aggregation == "mean":
                     discriminant = discriminant._replace(slopes=pooled.mean_slopes)
                 curvature = np.zeros(task.n_columns)
-                is_clear = discriminant.clear or (self.curvature and aggregation.curves_clearly(pooled))
+                is_clear = discriminant.clear or (
+                    self.curvature and aggregation.curves_clearly(pooled)
+                )
                 if self.curvature and is_clear:
                     curvature[~task.binary] = aggregation.column_curvature(pooled)
                 model = self.shaped(discriminant, curvature, pooled, task)
@@ -122,7 +124,9 @@ class Exact(Method):
         note = DROWNED if pooled.is_mostly_mask else UNCLEAR
         return replace(model, notes=(note,))
 
-    def shaped(self, discriminant: Discriminant, curvature: Floats, pooled: Pooled, task: Task) -> Model:
+    def shaped(
+        self, discriminant: Discriminant, curvature: Floats, pooled: Pooled, task: Task
+    ) -> Model:
         """The model from M_A and each column's (d,) curvature."""
         directions = discriminant.directions
         if self.contrast == "evidence":

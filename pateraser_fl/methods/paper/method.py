@@ -142,7 +142,9 @@ class Paper(AdamMethod):
         votes = bool(len(positives) and len(negatives))
         scatter = np.zeros((task.n_columns, task.n_columns))
         if votes:
-            scatter = anchor_scatter(points[anchor], positives) - anchor_scatter(points[anchor], negatives)
+            scatter = anchor_scatter(points[anchor], positives) - anchor_scatter(
+                points[anchor], negatives
+            )
         return Update(
             metric=self.submodel(scatter, shard, task),
             scatter=scatter,
@@ -166,7 +168,9 @@ class Paper(AdamMethod):
         return self.model_of(updates, task, task.shared["centre"], task.shared["spread"])
 
     def _points(self, features: Floats, task: Task) -> Floats:
-        return standardise(features, task.shared["centre"], task.shared["spread"], clip_of(self.scaling))
+        return standardise(
+            features, task.shared["centre"], task.shared["spread"], clip_of(self.scaling)
+        )
 
 
 def _runs(starts: Ints, lengths: Ints) -> Ints:

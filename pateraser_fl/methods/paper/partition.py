@@ -60,7 +60,9 @@ def informative_shards(
         if not overlap:
             rationed = _rationed(wanted, (len(alike), len(unlike)), waiting, n_classes)
             if not (positives or negatives):
-                n_alike = rationed[0] if rationed[0] < n_alike else min(size - rationed[1], len(alike))
+                n_alike = (
+                    rationed[0] if rationed[0] < n_alike else min(size - rationed[1], len(alike))
+                )
                 rationed = (n_alike, size - n_alike)
             wanted = rationed
 

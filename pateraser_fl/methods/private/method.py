@@ -46,9 +46,7 @@ INFERRED_SCHEMA = (
     "settings.toml of `python -m simulations.run --out DIR` and set inferred = false in its [schema]; then "
     "set up with --settings, or with schema= in Python."
 )
-_UNLOCKS = (
-    "The site's secret can still remove the correlated noise from earlier updates that a server has kept."
-)
+_UNLOCKS = "The site's secret can still remove the correlated noise from earlier updates that a server has kept."
 _DROWNED = (
     "The noise hides any difference between the classes, so the metric is Euclidean; use fewer shards, "
     "columns or releases, or a larger epsilon."
@@ -248,7 +246,9 @@ class Private(Method):
         nor after another version of the method has changed what every patient adds to the sums.
         """
         restored = shard.occasion == "restored"
-        if self._correlated and (restored or shard.memory.get("version", self.version) != self.version):
+        if self._correlated and (
+            restored or shard.memory.get("version", self.version) != self.version
+        ):
             return self.releases
         return int(shard.memory.get("spent", 0)) + restored
 
@@ -267,7 +267,9 @@ class Private(Method):
                 return np.frombuffer(secrets.token_bytes(_KEY_BYTES), np.uint8)
             if not self._correlated:
                 return np.frombuffer(source, np.uint8)
-            derived = blake2b(source + earlier[-1:].tobytes(), digest_size=_KEY_BYTES, person=purpose)
+            derived = blake2b(
+                source + earlier[-1:].tobytes(), digest_size=_KEY_BYTES, person=purpose
+            )
             return np.frombuffer(derived.digest(), np.uint8)
 
         earlier = memory.get("secret", np.empty((0, _KEY_BYTES), np.uint8))
@@ -286,7 +288,9 @@ class Private(Method):
 
     def _describe(self, moments: Floats, n_shards: int, task: Task) -> Description:
         noise = self.deviations(task) * np.sqrt(n_shards)
-        return describe(BoundedSums.from_flat(moments, task), BoundedSums.from_flat(noise, task), task)
+        return describe(
+            BoundedSums.from_flat(moments, task), BoundedSums.from_flat(noise, task), task
+        )
 
 
 def _first_few(names: list[str], count: int) -> str:

@@ -25,12 +25,16 @@ _NEXT_STEPS = {
     "inconclusive": "For a verdict on forgetting, try more --shadows, fewer --patients or, under a mask, "
     "--set mask=0.",
 }
-_NO_HISTORY = "Against the server's memory, use a method that keeps no history, or train again without it."
+_NO_HISTORY = (
+    "Against the server's memory, use a method that keeps no history, or train again without it."
+)
 _DEFENCES = (
     "Against what an erasure reveals, take larger batches, a higher min_patients, or method private with a "
     "small --epsilon. The tables have the effect and the cost of each."
 )
-_MASK_ON = "Keep the mask on against a party that watches; against what it leaves, take method private."
+_MASK_ON = (
+    "Keep the mask on against a party that watches; against what it leaves, take method private."
+)
 
 
 class Finding(NamedTuple):
@@ -72,9 +76,13 @@ def unchecked(audit: Audit, method: Method) -> list[str]:
     """What no attack was run on, so that a missing figure is not taken for the absence of a leak."""
     gaps = []
     if audit.effort and not audit.revealed:
-        gaps.append("the erasure of single patients, and what it reveals, since the method refuses it")
+        gaps.append(
+            "the erasure of single patients, and what it reveals, since the method refuses it"
+        )
     if audit.effort and not audit.withdrawal:
-        why = "the method refuses that" if "withdraw" in method.refuses else "there is only one site"
+        why = (
+            "the method refuses that" if "withdraw" in method.refuses else "there is only one site"
+        )
         gaps.append(f"a withdrawn site, since {why}")
     if audit.revealed and not audit.revealed[0].server:
         gaps.append("what a server can rebuild, since no message of an erasure held any numbers")
@@ -93,9 +101,13 @@ def unchecked(audit: Audit, method: Method) -> list[str]:
         elif not answer.succeeds(answer.masked) and not answer.succeeds(answer.unmasked):
             blind.append(asked)
     if untried:
-        lines.append(f"Not attacked under the mask, for lack of patients or updates: {'; '.join(untried)}.")
+        lines.append(
+            f"Not attacked under the mask, for lack of patients or updates: {'; '.join(untried)}."
+        )
     if blind:
-        lines.append(f"Unchecked under the mask, with no clear success at mask=0: {'; '.join(blind)}.")
+        lines.append(
+            f"Unchecked under the mask, with no clear success at mask=0: {'; '.join(blind)}."
+        )
     if audit.schema_changes is None:
         lines.append(schema_remark(None))
     return lines
@@ -127,7 +139,9 @@ def _membership(event: str, measured: Membership) -> Iterator[Finding]:
             )
     for group in measured.groups.values():
         if group.name == STAYING and group.verdict == "exposed":
-            yield Finding(_STAYS_EXPOSED, "Membership of those who stay", "exposed", evidence(group))
+            yield Finding(
+                _STAYS_EXPOSED, "Membership of those who stay", "exposed", evidence(group)
+            )
         if group.both_models and group.both_models.low > 0.5:
             yield Finding(
                 _SINGLED_OUT + 2 * (group.both_models.auc - 0.5),
@@ -184,7 +198,9 @@ def _under_the_mask(audit: MaskAudit) -> Finding:
         return Finding(0, attack, "not attacked", "a shard of that size gave no model")
     tried = [answer for answer in audit.answers if answer.masked]
     successes = sum(answer.succeeds(answer.masked) for answer in tried)
-    figures = [f"{NAMES[answer.secret]} {score_text(answer, answer.masked)}" for answer in by_server]
+    figures = [
+        f"{NAMES[answer.secret]} {score_text(answer, answer.masked)}" for answer in by_server
+    ]
     gravity = _SINGLED_OUT if successes else 0
     if values.succeeds(values.masked):
         gravity = _REBUILT + 2 * values.masked.figure.mean

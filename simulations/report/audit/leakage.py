@@ -27,10 +27,16 @@ def leakage_report(results: Sequence[Leakage], warnings: Sequence[str]) -> Repor
         cells = [NOT_ATTACKED] * 3
         seen = result.revealed
         if seen:
-            cells = [gain_text(seen.server), gain_text(seen.outsider_rebuilds), auc_text(seen.outsider)]
+            cells = [
+                gain_text(seen.server),
+                gain_text(seen.outsider_rebuilds),
+                auc_text(seen.outsider),
+            ]
         rows.append((result.name, percent(result.auroc), *cells))
         notes.append(
-            schema_remark(result.schema_changes) if seen else f"{result.name}: {result.not_attacked}"
+            schema_remark(result.schema_changes)
+            if seen
+            else f"{result.name}: {result.not_attacked}"
         )
     titles = ("Method", "AUROC", "Server's values over guess", "Outsider's", "Outsider's AUC")
     section = Section(
@@ -53,7 +59,9 @@ def _figure(results: Sequence[Leakage]) -> "Figure":
         seen = result.revealed
         if seen is None:
             continue
-        colour, kind = (plots.BLUE, "PatEraser-FL") if result.ours else (plots.ORANGE, "other methods")
+        colour, kind = (
+            (plots.BLUE, "PatEraser-FL") if result.ours else (plots.ORANGE, "other methods")
+        )
         if result.auroc:
             utility.plot(result.auroc, height, "o", color=colour, label=kind)
         leaks = {outsider: seen.outsider.estimate}

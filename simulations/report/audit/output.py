@@ -102,7 +102,10 @@ class AuditResult:
 
     def write(self, folder: str | Path) -> None:
         """Write the files of `--out` in `folder`, all or none: page, tables, JSON and settings."""
-        files = {"results.json": json_text(self.json()), "settings.toml": self._inputs.settings_text()}
+        files = {
+            "results.json": json_text(self.json()),
+            "settings.toml": self._inputs.settings_text(),
+        }
         write_report(Path(folder), self.report(), files)
 
     def __repr__(self) -> str:
@@ -116,6 +119,7 @@ class AuditResult:
 def record_json(record: Any) -> Any:
     """A dataclass of the attacks as JSON's dicts and lists."""
     fields = asdict(
-        record, dict_factory=lambda items: dict(item for item in items if item[0] not in _NOT_IN_JSON)
+        record,
+        dict_factory=lambda items: dict(item for item in items if item[0] not in _NOT_IN_JSON),
     )
     return json.loads(json_text(fields))

@@ -133,15 +133,17 @@ def _verdict(comparison: Entries) -> Verdict:
     exact = {entry.method: None for entry in judged if entry.method not in inexact}
     headline = "Nothing was erased, so the methods are compared as trained."
     if judged:
-        headline = f"Erasure equalled retraining, bit for bit, for {listing(list(exact)) or 'no method'}."
+        headline = (
+            f"Erasure equalled retraining, bit for bit, for {listing(list(exact)) or 'no method'}."
+        )
     details = []
     if inexact:
-        details.append(f"It did not for {listing(list(inexact))}; the column “Exact?” says how near it came.")
+        details.append(
+            f"It did not for {listing(list(inexact))}; the column “Exact?” says how near it came."
+        )
     schemas = [same for same in comparison.records.values("same_schema") if same is not None]
     if schemas:
-        change = (
-            f"its scale or categories differ in {schemas.count(False):,} of {counted(len(schemas), 'run')}"
-        )
+        change = f"its scale or categories differ in {schemas.count(False):,} of {counted(len(schemas), 'run')}"
         details.append(schema_remark([] if all(schemas) else [change]))
     failing = {run["method"]: None for run in comparison.records if run.status == "failed"}
     if failing:
@@ -201,7 +203,9 @@ def _scores(comparison: Entries) -> Iterator[Block]:
     when = ""
     if comparison.having("equals_retrain"):
         when = " after erasure"
-        yield _table(comparison, "Scores before erasure (%)", partial(_estimates, "before_{}", SCORE_TITLES))
+        yield _table(
+            comparison, "Scores before erasure (%)", partial(_estimates, "before_{}", SCORE_TITLES)
+        )
     yield _table(comparison, f"Scores{when} (%)", partial(_estimates, "after_{}", SCORE_TITLES))
     yield _table(comparison, f"Paired difference from Euclidean distance{when} (points)", gains)
     yield Folded("How to read the intervals", [_INTERVALS])
@@ -224,7 +228,9 @@ def _forgetting(comparison: Entries) -> Iterator[Block]:
         headline = next(name for name in ("plant", "matching_accuracy", *titles) if name in titles)
         yield HOW_TO_READ
         yield in_full.pop(headline)
-        caption = "Gaps in accuracy, AUROC and membership, in points (noise floor); ? is inconclusive"
+        caption = (
+            "Gaps in accuracy, AUROC and membership, in points (noise floor); ? is inconclusive"
+        )
         yield _table(comparison, caption, _gaps)
         yield from plots.forgetting_plots(comparison, titles, headline)
         yield Folded("The other measures, side by side", list(in_full.values()))
@@ -260,7 +266,9 @@ def _costs(comparison: Entries) -> Iterator[Block]:
     if comparison.having("equals_retrain"):
         yield _table(comparison, "Time for a round of requests, and distance to retraining", _times)
         yield _table(
-            comparison, "Traffic for it, bytes kept, distance closed, and rounds to recover", _traffic
+            comparison,
+            "Traffic for it, bytes kept, distance closed, and rounds to recover",
+            _traffic,
         )
         yield Folded("What the columns mean", [_COSTS])
     elif comparison.having("train_seconds"):
@@ -346,7 +354,9 @@ def _remarks(comparison: Entries) -> list[Block]:
 def _settings(comparison: Entries, inputs: Inputs) -> list[tuple[str, str]]:
     """The settings that the runs share, then those of each entry's method."""
     hidden = {"Method", "Seed", *map(_OVERRULED.get, comparison.keys)}
-    rows = [row for row in inputs.described() + settings_rows(inputs.settings) if row[0] not in hidden]
+    rows = [
+        row for row in inputs.described() + settings_rows(inputs.settings) if row[0] not in hidden
+    ]
     for entry in comparison.entries:
         rows.append((f"Method {entry.name()}", method_text(entry.settings.method)))
     return rows

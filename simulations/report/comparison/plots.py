@@ -61,8 +61,12 @@ _MEASURE_PLOTS: dict[str, Any] = {
     ),
     "cost": (
         "An erasure round's cost with 95% intervals, beside the method's own retraining; logarithmic scales.",
-        _Panel("erasure_seconds", "Time a round (ms)", 1e3, "retrain_seconds", "own retraining", "log"),
-        _Panel("erasure_bytes", "Sent a round (kB)", 1e-3, "retrain_bytes", "own retraining", "log"),
+        _Panel(
+            "erasure_seconds", "Time a round (ms)", 1e3, "retrain_seconds", "own retraining", "log"
+        ),
+        _Panel(
+            "erasure_bytes", "Sent a round (kB)", 1e-3, "retrain_bytes", "own retraining", "log"
+        ),
     ),
     "distance": (
         "The distance from the final model to the method's own retraining, with 95% intervals.",
@@ -220,7 +224,8 @@ def _three_models(entries: Sequence[Entry], titles: Mapping[str, str]) -> "Figur
     rows = range(len(entries))
     for axes, measure in zip(grid, titles, strict=True):
         original, unlearned, retrained, noise = (
-            _means(entries, f"{measure}_{part}") for part in ("original", "unlearned", "retrained", "noise")
+            _means(entries, f"{measure}_{part}")
+            for part in ("original", "unlearned", "retrained", "noise")
         )
         axes.barh(
             rows,

@@ -9,7 +9,9 @@ from simulations.report.document import Report, Table
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
-    | {character: f"{{{character}}}" for character in "[]*"}  # after `\\`, they would be its options
+    | {
+        character: f"{{{character}}}" for character in "[]*"
+    }  # after `\\`, they would be its options
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
     | {"±": r"$\pm$", "×": r"$\times$", "−": "$-$", "≥": r"$\geq$", "≤": r"$\leq$", "→": r"$\to$"}
@@ -36,7 +38,9 @@ def markdown_tables(report: Report) -> str:
 
 def latex_tables(report: Report) -> str:
     """Each table as a float, shrunk if it is too wide. Each caption ends with the report's subtitle."""
-    tables = [_latex(block, report.subtitle) for block in report.blocks() if isinstance(block, Table)]
+    tables = [
+        _latex(block, report.subtitle) for block in report.blocks() if isinstance(block, Table)
+    ]
     return "\n".join(["% Needs \\usepackage{booktabs,graphicx}.", *tables])
 
 
@@ -49,7 +53,9 @@ def _markdown(table: Table) -> str:
 
 def _latex(table: Table, subtitle: str) -> str:
     caption = ". ".join(filter(None, [table.caption.rstrip("."), subtitle]))
-    titles, *rows = (" & ".join(map(_latex_text, row)) + " \\\\\n" for row in (table.titles, *table.rows))
+    titles, *rows = (
+        " & ".join(map(_latex_text, row)) + " \\\\\n" for row in (table.titles, *table.rows)
+    )
     return _LATEX_TABLE % {
         "caption": f"\\caption{{{_latex_text(caption)}}}\n" if caption else "",
         "columns": ("l" * table.text_columns).ljust(len(table.titles), "r"),

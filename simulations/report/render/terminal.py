@@ -23,7 +23,9 @@ def print_report(report: Report, terminal: Console | None = None) -> None:
         terminal.print(report.subtitle, end="\n\n")
     for section in report.sections:
         blocks = [
-            block for block in section.blocks if block and isinstance(block, str | Table | Code | Bullets)
+            block
+            for block in section.blocks
+            if block and isinstance(block, str | Table | Code | Bullets)
         ]
         if section.detail or not blocks:
             continue
@@ -41,7 +43,9 @@ def print_report(report: Report, terminal: Console | None = None) -> None:
 def plain_text(report: Report) -> str:
     """What `print_report` prints, as text."""
     text = StringIO()
-    plain = Console(file=text, width=110, markup=False, emoji=False, color_system=None, force_jupyter=False)
+    plain = Console(
+        file=text, width=110, markup=False, emoji=False, color_system=None, force_jupyter=False
+    )
     print_report(report, plain)
     return printable(text.getvalue().rstrip())
 
@@ -66,7 +70,9 @@ def _print_table(table: Table, terminal: Console) -> None:
         part = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         for at in columns:
             is_text = at < table.text_columns
-            part.add_column(table.titles[at], justify="left" if is_text else "right", overflow="fold")
+            part.add_column(
+                table.titles[at], justify="left" if is_text else "right", overflow="fold"
+            )
         for row in table.rows:
             part.add_row(*(row[at] for at in columns))
         terminal.print(part, soft_wrap=False)
@@ -75,7 +81,9 @@ def _print_table(table: Table, terminal: Console) -> None:
 
 def _column_groups(table: Table, width: int) -> list[list[int]]:
     """A table too wide for the terminal is printed in parts, each with the text columns."""
-    needs = [_GAP + max(map(cell_len, cells)) for cells in zip(table.titles, *table.rows, strict=True)]
+    needs = [
+        _GAP + max(map(cell_len, cells)) for cells in zip(table.titles, *table.rows, strict=True)
+    ]
     leading = list(range(table.text_columns))
     if 3 * sum(needs[: table.text_columns]) > 2 * width:
         return [list(range(len(needs)))]  # the text has to fold anyway

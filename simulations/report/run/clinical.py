@@ -52,7 +52,9 @@ def left_out_blocks(trial: TrialResult) -> list[Block]:
     if left_out.overall is None:
         return ["No site could be scored without it."]
     scored = [
-        (name, risks) for name, risks in left_out.sites.items() if risks and risks.queries >= FEWEST_DESCRIBED
+        (name, risks)
+        for name, risks in left_out.sites.items()
+        if risks and risks.queries >= FEWEST_DESCRIBED
     ]
     scored.sort(key=lambda item: -item[1].queries)
     counts = left_out.overall.class_queries
@@ -74,11 +76,15 @@ def left_out_blocks(trial: TrialResult) -> list[Block]:
         f"Risks from the other sites alone; events are {schema.label} = {schema.classes[rarest]}",
     )
     blocks = shortened(table, "row")
-    blocks.append("Where the events are far from those expected, risks need recalibrating for that site.")
+    blocks.append(
+        "Where the events are far from those expected, risks need recalibrating for that site."
+    )
     unlisted = len(left_out.sites) - len(scored)
     if unlisted:
         sites = counted(unlisted, "site")
-        blocks.append(f"Not listed, having under {FEWEST_DESCRIBED} rows or no model without them: {sites}.")
+        blocks.append(
+            f"Not listed, having under {FEWEST_DESCRIBED} rows or no model without them: {sites}."
+        )
     return blocks
 
 

@@ -47,7 +47,9 @@ def run_report(
         Section("Leaving each site out", clinical.left_out_blocks(trial)),
         Section("Forgetting", forgetting_blocks(trial.forgetting, plant)),
         Section("Cost of erasure against retraining", _cost_blocks(inputs, trial)),
-        Section("The final model", [Code(f"model_sha256 {trial.model.sha256}")] if trial.model else []),
+        Section(
+            "The final model", [Code(f"model_sha256 {trial.model.sha256}")] if trial.model else []
+        ),
     ]
     if trial.checkpoints:  # only a detailed run gets a page
         weights = weight_blocks(trial, inputs.quantiles or inputs.cohort)
@@ -76,10 +78,14 @@ def _score_blocks(trials: Sequence[TrialResult]) -> list[Block]:
     trial = trials[0]
     blocks: list[Block] = []
     if trial.scores:
-        named = [(method_name(run.settings.method), run.scores.learned) for run in trials if run.scores]
+        named = [
+            (method_name(run.settings.method), run.scores.learned) for run in trials if run.scores
+        ]
         named.insert(1, ("Euclidean, same scaling", trial.scores.euclidean))
         rows = [(name, *map(percent, scores.headline().values())) for name, scores in named]
-        rows.append(("Always the largest class", percent(trial.largest_class_recall), "–", "–", "50.00"))
+        rows.append(
+            ("Always the largest class", percent(trial.largest_class_recall), "–", "–", "50.00")
+        )
         title = f"Scores (%), {counted(trial.scores.learned.queries, 'held-out row')}"
         blocks.append(Table((title, *SCORE_TITLES.values()), rows))
     else:
@@ -129,5 +135,7 @@ def _reproduce(inputs: Inputs, trial: TrialResult, command: str) -> Section:
         if not events.may_quote(trial.ledger.events[number]):
             private.add("where")
         text += "\n[[event]]\n"
-        text += tomli_w.dumps(keys | dict.fromkeys(keys.keys() & private, "(left out of this page)"))
+        text += tomli_w.dumps(
+            keys | dict.fromkeys(keys.keys() & private, "(left out of this page)")
+        )
     return reproduce_section(command, rows, Folded(f"The scenario, {scenario.name}", [Code(text)]))

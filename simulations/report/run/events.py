@@ -17,11 +17,21 @@ def event_blocks(trial: TrialResult) -> list[Block]:
     ledger = trial.ledger
     blocks: list[Block] = []
     if ledger.scenario:
-        blocks += [f"{ledger.days:g} days. {ledger.scenario.description}".strip(), _policy(ledger.policy)]
+        blocks += [
+            f"{ledger.days:g} days. {ledger.scenario.description}".strip(),
+            _policy(ledger.policy),
+        ]
     if not ledger.events:
         return blocks
     logs = sorted(ledger.events.values(), key=lambda log: log.event.day)
-    titles = ("Days" if ledger.scenario else "Step", "Event", "Contacted", "Rounds", "Bytes", "Compute")
+    titles = (
+        "Days" if ledger.scenario else "Step",
+        "Event",
+        "Contacted",
+        "Rounds",
+        "Bytes",
+        "Compute",
+    )
     rows = [_event_row(log) for log in logs]
     blocks += shortened(Table(titles, rows, text_columns=3), "event")
     caption = "One row a client, one mark a request that it served. A client without a mark was not involved."
@@ -32,8 +42,17 @@ def event_blocks(trial: TrialResult) -> list[Block]:
 def _event_row(log: EventLog) -> tuple[str, ...]:
     event = log.event
     days = f"{event.day:g}" if event.until == event.day else f"{event.day:g}–{event.until:g}"
-    clients = str(min(log.clients)) if len(log.clients) == 1 else counted(len(log.clients), "client")
-    return days, describe(log), clients, f"{log.rounds:,}", byte_size(log.bytes), duration(log.seconds)
+    clients = (
+        str(min(log.clients)) if len(log.clients) == 1 else counted(len(log.clients), "client")
+    )
+    return (
+        days,
+        describe(log),
+        clients,
+        f"{log.rounds:,}",
+        byte_size(log.bytes),
+        duration(log.seconds),
+    )
 
 
 def describe(log: EventLog) -> str:
@@ -55,7 +74,9 @@ def _choice_of_patients(log: EventLog) -> str:
     event = log.event
     text = ", listed by id" if event.ids else ""
     if event.where:
-        text += f", where {' and '.join(event.where)}" if may_quote(log) else ", matching a condition"
+        text += (
+            f", where {' and '.join(event.where)}" if may_quote(log) else ", matching a condition"
+        )
     if log.stand_ins:
         text += (
             f"; the method has no anchors, so {log.anchors_hit:,} took one of method anchored, with "
@@ -78,7 +99,11 @@ def _policy(policy: Policy) -> str:
     if policy.batch_days is not None:
         limits.append(f"the oldest has waited {policy.batch_days:g} days")
     when = "at once" if policy.batch == 1 else f"in batches, when {' or '.join(limits)}"
-    away = "is waited for" if policy.unreachable == "wait" else "is left out of the model until it returns"
+    away = (
+        "is waited for"
+        if policy.unreachable == "wait"
+        else "is left out of the model until it returns"
+    )
     return f"Requests run {when}. An unreachable client {away}."
 
 
@@ -90,7 +115,9 @@ def bad_data_blocks(ledger: Ledger) -> list[Block]:
     for log in ledger.of_kind("bad-data"):
         name = f"{log.event.fault_name} at {log.event.site}"
         for score in ("auroc", "recall_at_1"):
-            cells = [percent(getattr(log.scores.get(stage), score, None)) for stage in BAD_DATA_STAGES]
+            cells = [
+                percent(getattr(log.scores.get(stage), score, None)) for stage in BAD_DATA_STAGES
+            ]
             scores.append((name, SCORE_TITLES[score], *cells))
         detections.append((name, _detection(log, "delivery"), _detection(log, "updates")))
         flags += [flag.message for checks in log.checks.values() for flag in checks.flags]
@@ -119,4 +146,8 @@ def _detection(log: EventLog, stage: str) -> str:
         return "unchecked"
     if log.detected_by(stage):
         return f"detected: {', '.join(log.detected_by(stage))}"
-    return f"not detected (unchecked: {', '.join(checks.unchecked)})" if checks.unchecked else "not detected"
+    return (
+        f"not detected (unchecked: {', '.join(checks.unchecked)})"
+        if checks.unchecked
+        else "not detected"
+    )

@@ -56,7 +56,9 @@ def check_inputs_survive(options: RunOptions) -> None:
     results = {(options.out / name).resolve() for name in _ALWAYS_WRITTEN + _SOMETIMES_WRITTEN}
     for path in (*options.files, options.erase_file, options.scenario):
         if path and Path(path).resolve() in results:
-            raise InputError(f"--out would overwrite {path}, which this run reads; name another folder.")
+            raise InputError(
+                f"--out would overwrite {path}, which this run reads; name another folder."
+            )
 
 
 def show_built_in(as_json: bool) -> None:
@@ -180,19 +182,26 @@ def _checks_json(checks: Checks) -> Json:
         results["prediction"] = {
             **_risks_json(checks.prediction.vote),
             "median_voters": checks.prediction.median_voters,
-            "references": {name: _risks_json(risks) for name, risks in checks.prediction.references.items()},
+            "references": {
+                name: _risks_json(risks) for name, risks in checks.prediction.references.items()
+            },
         }
     if checks.left_out:
         results["leave_site_out"] = {
             **_risks_json(checks.left_out.overall),
-            "sites": [{"name": name, **_risks_json(risks)} for name, risks in checks.left_out.sites.items()],
+            "sites": [
+                {"name": name, **_risks_json(risks)}
+                for name, risks in checks.left_out.sites.items()
+            ],
         }
     return results
 
 
 def _risks_json(risks: RiskScores | None) -> Json:
     if risks is None:
-        return dict.fromkeys(("auroc", "auroc_interval", "brier", "calibration_slope")) | {"queries": 0}
+        return dict.fromkeys(("auroc", "auroc_interval", "brier", "calibration_slope")) | {
+            "queries": 0
+        }
     auroc = auroc_estimate(risks)
     return {
         **_attributes(
@@ -205,7 +214,9 @@ def _risks_json(risks: RiskScores | None) -> Json:
             "class_expected",
         ),
         "auroc_interval": [auroc.low, auroc.high] if auroc and auroc.low is not None else None,
-        "calibration": [{"risk": risk, "events": events, "rows": rows} for risk, events, rows in risks.bins],
+        "calibration": [
+            {"risk": risk, "events": events, "rows": rows} for risk, events, rows in risks.bins
+        ],
     }
 
 

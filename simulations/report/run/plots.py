@@ -10,7 +10,17 @@ from pateraser_fl.prediction import wilson_interval
 from simulations.experiment.clinical import PredictionResult
 from simulations.experiment.result import TrialResult
 from simulations.report.formats import SCORE_TITLES
-from simulations.report.plots import BLUE, GOLD, GREEN, GREY, INK, ORANGE, add_legend, label, new_figure
+from simulations.report.plots import (
+    BLUE,
+    GOLD,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    add_legend,
+    label,
+    new_figure,
+)
 from simulations.report.run.sites import largest_first
 from simulations.scenarios.ledger import Ledger
 
@@ -43,7 +53,8 @@ def scores_plot(trial: TrialResult) -> "Figure":
     for axes, score in zip(panels, ("auroc", "recall_at_1"), strict=True):
         for side, (name, colour, style) in lines.items():
             values = [
-                stop.scores and getattr(getattr(stop.scores, side), score) for stop in trial.checkpoints
+                stop.scores and getattr(getattr(stop.scores, side), score)
+                for stop in trial.checkpoints
             ]
             axes.step(
                 days,
@@ -145,7 +156,8 @@ def calibration_plot(prediction: PredictionResult) -> "Figure":
 
 def _time_axis(axes: "Axes", ledger: Ledger) -> None:
     axes.set(
-        xlim=(-0.02 * ledger.days, 1.02 * ledger.days), xlabel="Day" if ledger.scenario else "Erasure round"
+        xlim=(-0.02 * ledger.days, 1.02 * ledger.days),
+        xlabel="Day" if ledger.scenario else "Erasure round",
     )
     axes.locator_params(axis="x", integer=True, steps=(1, 2, 5, 10))
 

@@ -95,7 +95,9 @@ def _equality(trial: TrialResult) -> str:
             return f"{model} is gone, and {retraining} gives none either."
         if trial.ledger.removals:
             return f"{model} equals {retraining}, bit for bit."
-        return f"No training patient was erased, so erasure is untested. {model} equals {retraining}."
+        return (
+            f"No training patient was erased, so erasure is untested. {model} equals {retraining}."
+        )
     exactness = trial.exactness()
     if exactness["equals_retrain_up_to_rounding"]:
         return f"{model} equals {retraining} up to rounding."
@@ -104,7 +106,9 @@ def _equality(trial: TrialResult) -> str:
     elif trial.retraining.model is None:
         text = f"{model} differs from {retraining}, which gives none."
     else:
-        text = f"{model} differs from {retraining} (distance {exactness['distance_to_retrain']:.2g})."
+        text = (
+            f"{model} differs from {retraining} (distance {exactness['distance_to_retrain']:.2g})."
+        )
     replayed = trial.checks.equals_replay
     if replayed is None:
         return text

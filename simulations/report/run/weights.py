@@ -36,7 +36,9 @@ def weight_blocks(trial: TrialResult, cohort: Cohort) -> list[Block]:
     if curves:
         return _curve_blocks(curves, cohort)
     if not model.is_linear:
-        return ["The model has an encoder, so a feature has no single weight: it depends on the patient."]
+        return [
+            "The model has an encoder, so a feature has no single weight: it depends on the patient."
+        ]
     weights = feature_weights(model, trial.settings.schema.feature_names)
     if not weights:
         return []
@@ -56,9 +58,13 @@ def _curve_blocks(curves: list[Curve], cohort: Cohort) -> list[Block]:
     schema = cohort.schema
     names = schema.feature_names
     classes = schema.classes[1:] if len(schema.classes) == 2 else schema.classes
-    curves = [curve for curve in curves if curve.column < len(names)]  # a planted column comes after them
+    curves = [
+        curve for curve in curves if curve.column < len(names)
+    ]  # a planted column comes after them
     curves.sort(key=lambda curve: -curve_importance(curve, cohort))
-    outcome = f"{schema.label} = {classes[0]}" if len(classes) == 1 else "each class against the rest"
+    outcome = (
+        f"{schema.label} = {classes[0]}" if len(classes) == 1 else "each class against the rest"
+    )
     blocks: list[Block] = [
         f"Each column adds to the approximate log odds of {outcome}, and patients are similar when these "
         "parts and their sum are. They are associations, given the other columns, and not causes.",
@@ -69,7 +75,9 @@ def _curve_blocks(curves: list[Curve], cohort: Cohort) -> list[Block]:
             "The measurements that move the risk most. Zero is a patient at the column's centre. Each "
             "curve spans the central 98% of the values, and a dotted line is the effect of a missing value."
         )
-        blocks.append(Plot(partial(_curves_plot, measurements[:_MOST_PANELS], cohort, classes), caption))
+        blocks.append(
+            Plot(partial(_curves_plot, measurements[:_MOST_PANELS], cohort, classes), caption)
+        )
     effects = {
         names[curve.column]: curve.effects[1] - curve.effects[0]
         for curve in curves

@@ -31,7 +31,9 @@ def quality_report(groups: Mapping[str, Sequence[CheckResult]]) -> Report:
         Section(_CAPTIONS[name], [Table(titles, list(map(_check_cells, results)))])
         for name, results in groups.items()
     ]
-    return Report("Quality", sections, subtitle="In percent: means ± half the 95% interval, paired by seed.")
+    return Report(
+        "Quality", sections, subtitle="In percent: means ± half the 95% interval, paired by seed."
+    )
 
 
 def _check_cells(result: CheckResult) -> list[str]:
@@ -49,6 +51,10 @@ def speed_report(ratios: Sequence[Ratio], table: str, machine: str) -> Report:
     rows = []
     for ratio in ratios:
         show = duration if ratio.unit == "seconds" else byte_size
-        rows.append([ratio.title, show(ratio.numerator), show(ratio.denominator), f"{ratio.value:,.2f}×"])
-    section = Section("Speed and scale", [Table(("What is compared", "First", "Second", "Ratio"), rows)])
+        rows.append(
+            [ratio.title, show(ratio.numerator), show(ratio.denominator), f"{ratio.value:,.2f}×"]
+        )
+    section = Section(
+        "Speed and scale", [Table(("What is compared", "First", "Second", "Ratio"), rows)]
+    )
     return Report("Benchmark", [section], subtitle=f"Table: {table}; {machine}.")

@@ -8,7 +8,14 @@ import numpy as np
 
 from simulations.experiment.records import Records
 from simulations.report.document import Block, Plot, Report, Section, Table
-from simulations.report.formats import SCORE_TITLES, UNDEFINED, counted, duration, percent, plus_minus
+from simulations.report.formats import (
+    SCORE_TITLES,
+    UNDEFINED,
+    counted,
+    duration,
+    percent,
+    plus_minus,
+)
 from simulations.report.plots import BLUE, GREEN, GREY, ORANGE, add_legend, new_figure
 from simulations.studies import published
 from simulations.studies.paper import SCORED, distance_from_published, speed_ups
@@ -51,7 +58,9 @@ def _scope(records: Records) -> str:
     """How many splits and queries stand behind some scores."""
     seeds = len(records.distinct("seed"))
     spread = f"mean ± 95% interval over {seeds} splits" if seeds > 1 else "one split"
-    return f"{spread}, at most {counted(max(records.values('queries')), 'held-out patient')} a split"
+    return (
+        f"{spread}, at most {counted(max(records.values('queries')), 'held-out patient')} a split"
+    )
 
 
 def _times(records: Records) -> Iterator[Block]:
@@ -92,7 +101,9 @@ def _scores(records: Records) -> Iterator[Block]:
 
 
 def _published(dataset: str, method: str) -> str:
-    return " / ".join(f"{recall:.2f}" for recall in published.RECALL.get(dataset, {}).get(method, ()))
+    return " / ".join(
+        f"{recall:.2f}" for recall in published.RECALL.get(dataset, {}).get(method, ())
+    )
 
 
 def _verdicts(records: Records) -> Iterator[Block]:
@@ -127,9 +138,15 @@ def _curves(records: Records) -> Iterator[Block]:
         row = [dataset, method]
         for point in points:
             some = own.where(**{along: point})
-            row.append(duration(some.mean("seconds")) if timed else plus_minus(some.estimate("recall_at_1")))
+            row.append(
+                duration(some.mean("seconds"))
+                if timed
+                else plus_minus(some.estimate("recall_at_1"))
+            )
         rows.append(row)
-    yield Table(("Data set", "Method", *(f"{point:,} {along}" for point in points)), rows, caption, 2)
+    yield Table(
+        ("Data set", "Method", *(f"{point:,} {along}" for point in points)), rows, caption, 2
+    )
     yield Plot(partial(_figure, records, along, timed), caption, name)
 
 
@@ -142,11 +159,15 @@ def _figure(records: Records, along: str, timed: bool) -> "Figure":
         for (method,), line in records.where(dataset=dataset).groups("method").items():
             points = line.distinct(along)
             estimates = filter(None, (own.estimate(measure) for own in line.groups(along).values()))
-            means, margins = factor * np.array([(found.mean, found.margin or 0) for found in estimates]).T
+            means, margins = (
+                factor * np.array([(found.mean, found.margin or 0) for found in estimates]).T
+            )
             axes.errorbar(points, means, margins, fmt=".-", color=_COLOURS[method], label=method)
         if not timed and dataset in published.RECALL:
             recall = published.RECALL[dataset]["paper"][0]
-            axes.axhline(recall, color=ORANGE, linestyle=":", label="published PatEraser (Table III)")
+            axes.axhline(
+                recall, color=ORANGE, linestyle=":", label="published PatEraser (Table III)"
+            )
         axes.set(
             title=dataset,
             xlabel=along.title(),
@@ -195,5 +216,7 @@ def _changes(records: Records, score: str, reference: str) -> Table:
                 change = own.minus(records.where(dataset=dataset, method=reference), score)
                 row.append(plus_minus(change, signed=True))
         rows.append(row)
-    caption = f"{SCORE_TITLES[score]} of {reference}, and each difference from it: {_scope(records)}"
+    caption = (
+        f"{SCORE_TITLES[score]} of {reference}, and each difference from it: {_scope(records)}"
+    )
     return Table(("Method", *datasets), rows, caption)

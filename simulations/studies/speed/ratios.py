@@ -32,7 +32,9 @@ def erasure_against_retraining(work: Workload) -> Iterator[Ratio]:
             work.repeats,
             (1, _ERASURES_A_TURN),
         )
-        yield Ratio(f"erasure_{shards}_shards", f"retraining / one erasure, {shards} shards", *times)
+        yield Ratio(
+            f"erasure_{shards}_shards", f"retraining / one erasure, {shards} shards", *times
+        )
         yield Ratio(
             f"erasure_{shards}_shards_bytes",
             "the same, in bytes",

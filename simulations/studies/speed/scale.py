@@ -49,7 +49,9 @@ def ten_times_the_rows(work: Workload) -> Iterator[Ratio]:
     yield Ratio("scale_time", f"time for {rows:,} synthetic rows / for a tenth", large, small)
     if peak:
         matrix = 8 * rows * len(_COLUMNS)
-        yield Ratio("scale_memory", "peak memory for them / their float64 matrix", peak, matrix, "bytes")
+        yield Ratio(
+            "scale_memory", "peak memory for them / their float64 matrix", peak, matrix, "bytes"
+        )
 
 
 def _cost(n_rows: int, repeats: int) -> tuple[float, int | None]:
@@ -82,7 +84,11 @@ def many_sites_against_few(work: Workload) -> Iterator[Ratio]:
         many = _erase_command(Path(scratch, "many"), work.sites)
         few = _erase_command(Path(scratch, "few"), _FEW_SITES)
         times = medians(many, few, min(work.repeats, 5))
-    yield Ratio("erase_command", f"pateraser erase SITE:ID at {work.sites:,} sites / at {_FEW_SITES}", *times)
+    yield Ratio(
+        "erase_command",
+        f"pateraser erase SITE:ID at {work.sites:,} sites / at {_FEW_SITES}",
+        *times,
+    )
 
 
 def _erase_command(folder: Path, n_sites: int) -> Job:
@@ -127,8 +133,12 @@ def more_sites_on_ray(work: Workload) -> Iterator[Ratio]:
     title = f"on Ray, time for {len(files) * work.site_rows:,} synthetic rows / for {2 * work.site_rows:,}"
     yield Ratio("cluster_time", title, many.seconds, few.seconds)
     if many.peak and few.peak:
-        yield Ratio("cluster_memory", "the same, the command's peak memory", many.peak, few.peak, "bytes")
-    yield Ratio("cluster_erasure", "the same, one erasure", many.erasure_seconds, few.erasure_seconds)
+        yield Ratio(
+            "cluster_memory", "the same, the command's peak memory", many.peak, few.peak, "bytes"
+        )
+    yield Ratio(
+        "cluster_erasure", "the same, one erasure", many.erasure_seconds, few.erasure_seconds
+    )
 
 
 def write_sites(

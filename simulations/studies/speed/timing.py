@@ -54,7 +54,9 @@ class Workload:
     site_rows: int = 1_250_000
     cluster_sites: int = 20
     hospitals: Mapping[str, Any] = field(default_factory=dict)
-    comparison: Mapping[str, Any] = field(default_factory=lambda: {"methods": "all", "withdraw": "county"})
+    comparison: Mapping[str, Any] = field(
+        default_factory=lambda: {"methods": "all", "withdraw": "county"}
+    )
 
     def settings(self, shards: int = SHARDS) -> Settings:
         """The paper's split, in that many shards."""

@@ -13,7 +13,9 @@ def messages():
     act_as_server()
     records = {
         "arrays": ArrayRecord([np.arange(6.0).reshape(2, 3), np.ones(2, np.int8)]),
-        "config": ConfigRecord({"text": "é", "flag": True, "bytes": b"\0", "large": 2**63, "list": [1.5]}),
+        "config": ConfigRecord(
+            {"text": "é", "flag": True, "bytes": b"\0", "large": 2**63, "list": [1.5]}
+        ),
         "metrics": MetricRecord({"count": -3, "losses": [0.5, 0.25]}),
         "nothing": ArrayRecord(),
     }

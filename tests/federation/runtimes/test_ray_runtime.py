@@ -27,7 +27,9 @@ pytestmark = pytest.mark.xdist_group("ray")
 
 
 def needs_ray(test):
-    installed = pytest.mark.skipif(find_spec("ray") is None, reason='needs Ray: pip install ".[ray]"')
+    installed = pytest.mark.skipif(
+        find_spec("ray") is None, reason='needs Ray: pip install ".[ray]"'
+    )
     return pytest.mark.slow(installed(test))
 
 
@@ -66,7 +68,9 @@ def command(tmp_path_factory):
     errors = (folder / "err").read_text()
     assert child.wait() == 0, errors
     result = json.loads((folder / "out").read_text())
-    return SimpleNamespace(result=result, errors=errors, left=left, homes=homes, own_home=folder / "home")
+    return SimpleNamespace(
+        result=result, errors=errors, left=left, homes=homes, own_home=folder / "home"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +79,9 @@ def cluster(tmp_path_factory):
     environment = os.environ | SWITCHES | scratch_home(tmp_path_factory.mktemp("home")) | one_core
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", CLUSTER], env=environment, **pipes) as head:
-        address = next((line.strip() for line in head.stdout if line.startswith("127.0.0.1:")), None)
+        address = next(
+            (line.strip() for line in head.stdout if line.startswith("127.0.0.1:")), None
+        )
         assert address, "the cluster did not start"
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("RAY_ADDRESS", address)
@@ -99,11 +105,15 @@ def story(cluster):
         sites.update({name: WatchedStore(store) for name, store in sites.items()})
 
         def reads():
-            return {name: federation.stores.open_site(name).take_reads() for name in ("north", "south")}
+            return {
+                name: federation.stores.open_site(name).take_reads() for name in ("north", "south")
+            }
 
         federation.train()
         seen.trained, seen.training_reads = digest(federation), reads()
-        seen.own_processes = [one.name() for one in psutil.Process().children() if one.pid != cluster.pid]
+        seen.own_processes = [
+            one.name() for one in psutil.Process().children() if one.pid != cluster.pid
+        ]
         seen.shards = federation.shards_of("patient-0003")
         federation.file_erasure("patient-0003")
         reads()
@@ -143,7 +153,11 @@ def test_training_and_erasure_equal_those_in_process(story):
     cohort = small_cohort()
     local = trained(cohort)
     assert story.trained == digest(local)
-    assert story.erased == retrained_digest(without(cohort, "patient-0003"), local.settings) != story.trained
+    assert (
+        story.erased
+        == retrained_digest(without(cohort, "patient-0003"), local.settings)
+        != story.trained
+    )
 
 
 @needs_ray

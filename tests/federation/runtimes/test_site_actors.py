@@ -41,14 +41,18 @@ def sites(tmp_path_factory):
     from pateraser_fl.federation.runtimes.ray_session import loopback_cluster
 
     folder = tmp_path_factory.mktemp("sites")
-    cohort = generate_cohort([Hospital("north", 700, missing=0.1), Hospital("south", 200)], repeat_visits=0.3)
+    cohort = generate_cohort(
+        [Hospital("north", 700, missing=0.1), Hospital("south", 200)], repeat_visits=0.3
+    )
     frame = pd.DataFrame(cohort.features, columns=cohort.schema.feature_names)
     for name, own in frame.assign(id=cohort.ids, y=cohort.labels).groupby(cohort.sites):
         own.to_csv(folder / f"{name}.csv", index=False)
     files = [folder / "north.csv", folder / "south.csv"]
     cohort = read_cohort(files, ReadOptions(label="y", id="id")).cohort
     settings = Settings(cohort.schema, shards_per_site=2)
-    (folder / "settings.toml").write_text(settings_toml(replace(settings, test_share=0.2)), encoding="utf-8")
+    (folder / "settings.toml").write_text(
+        settings_toml(replace(settings, test_share=0.2)), encoding="utf-8"
+    )
     flags = ["--data", *map(str, files), "--settings", str(folder / "settings.toml"), "--json"]
     with loopback_cluster(2):
         yield SimpleNamespace(files=files, cohort=cohort, settings=settings, flags=flags)
@@ -143,7 +147,17 @@ def without_times(value):
 def test_the_command_reports_what_it_does_in_process_without_seeing_a_row(
     sites, tmp_path, capsys, monkeypatch
 ):
-    flags = [*sites.flags, "--method", "curves", "--erase", "P00003", "--erase-random", "2", "--batch", "3"]
+    flags = [
+        *sites.flags,
+        "--method",
+        "curves",
+        "--erase",
+        "P00003",
+        "--erase-random",
+        "2",
+        "--batch",
+        "3",
+    ]
     flags += ["--max-queries", "5"]  # so few that each site sends only a shortlist
     assert main([*flags, "--out", str(tmp_path / "local")]) == 0
     expected = json.loads(capsys.readouterr().out)
@@ -188,7 +202,9 @@ def test_the_check_against_retraining_fails_for_a_method_that_does_not_erase(sit
 @pytest.mark.parametrize(
     ("more", "cause"), [(["--predict"], "--predict"), (["--method", "paper"], "method paper")]
 )
-def test_a_run_that_needs_one_table_says_why_before_it_reads_it(sites, more, cause, capsys, monkeypatch):
+def test_a_run_that_needs_one_table_says_why_before_it_reads_it(
+    sites, more, cause, capsys, monkeypatch
+):
     def stop(options):
         raise InputError("stopped")
 

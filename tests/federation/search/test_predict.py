@@ -40,7 +40,9 @@ def test_only_sites_that_opted_in_are_sent_the_rows_and_they_answer_with_counts(
     monkeypatch.setattr(
         Header,
         "reply",
-        lambda own, sent, **records: replies.append((own, sent, records)) or reply(own, sent, **records),
+        lambda own, sent, **records: (
+            replies.append((own, sent, records)) or reply(own, sent, **records)
+        ),
     )
     found = predict_rows(federation, QUERIES)
     assert (found.searched, found.not_opted_in) == (("east", "south"), ("north",))
@@ -63,7 +65,10 @@ def test_without_consent_there_is_no_prediction_even_if_the_coordinator_asks(mon
 def test_a_patient_stops_voting_once_their_erasure_is_filed():
     federation = opted_in(COHORT)
     federation.file_erasure(*COHORT.ids[:10])
-    assert predict_rows(federation, QUERIES).class_rows.tolist() == np.bincount(COHORT.labels[10:]).tolist()
+    assert (
+        predict_rows(federation, QUERIES).class_rows.tolist()
+        == np.bincount(COHORT.labels[10:]).tolist()
+    )
 
 
 def test_a_site_with_malformed_counts_is_named_and_left_out(monkeypatch):
@@ -86,7 +91,9 @@ def study(tmp_path_factory):
     cohort = replace(COHORT, schema=schema, ids="=" + COHORT.ids)
     with StoredFederation.init(folder / "f", cohort) as federation:
         federation.opt_in(*federation.sites)
-    new = pd.DataFrame(QUERIES, columns=schema.feature_names).assign(id=[f"+new{n}" for n in range(7)])
+    new = pd.DataFrame(QUERIES, columns=schema.feature_names).assign(
+        id=[f"+new{n}" for n in range(7)]
+    )
     new.to_csv(folder / "new.csv", index=False)
     return folder
 
@@ -97,7 +104,9 @@ def run(capsys, study, command, *flags):
 
 
 def test_the_command_gives_each_rows_risk_and_keeps_text_as_text(study, capsys, tmp_path):
-    lines = json.loads(run(capsys, study, "predict", "--json", "--out", tmp_path / "r.csv")[1])["predictions"]
+    lines = json.loads(run(capsys, study, "predict", "--json", "--out", tmp_path / "r.csv")[1])[
+        "predictions"
+    ]
     with StoredFederation.open(study / "f") as federation:
         expected = federation.predict(study / "new.csv").probabilities[:, 1]
     assert [one["risk"] for one in lines] == expected.tolist()
@@ -108,9 +117,13 @@ def test_the_command_gives_each_rows_risk_and_keeps_text_as_text(study, capsys, 
 
 
 def test_similar_gives_the_outcome_rate_and_a_csv(study, capsys, tmp_path):
-    first = json.loads(run(capsys, study, "similar", "--json", "--out", tmp_path / "s.csv")[1])["queries"][0]
+    first = json.loads(run(capsys, study, "similar", "--json", "--out", tmp_path / "s.csv")[1])[
+        "queries"
+    ][0]
     events = sum(one["outcome"] == "@yes" for one in first["matches"])
-    assert [(one["events"], one["rate"]) for one in first["outcome_rate"]] == [(events, events / 10)]
+    assert [(one["events"], one["rate"]) for one in first["outcome_rate"]] == [
+        (events, events / 10)
+    ]
     written = list(csv.DictReader((tmp_path / "s.csv").read_text().splitlines()))
     assert len(written) == 70
     assert [one["id"] for one in written[:10]] == [f"'{one['id']}" for one in first["matches"]]

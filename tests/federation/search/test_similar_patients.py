@@ -28,14 +28,20 @@ def assert_equals_pooled_search(search, federation, cohort, queries, k):
     model, keys = federation.model, federation.settings.row_keys(cohort)
     assert len(search.matches) == len(queries)
     for query, matches in zip(queries, search.matches, strict=True):
-        distances = np.linalg.norm(model.transform(cohort.features) - model.transform(query[None]), axis=1)
+        distances = np.linalg.norm(
+            model.transform(cohort.features) - model.transform(query[None]), axis=1
+        )
         nearest_rows = {}
-        for row in sorted(range(len(cohort)), key=lambda row: (round(distances[row], 9), keys[row])):
+        for row in sorted(
+            range(len(cohort)), key=lambda row: (round(distances[row], 9), keys[row])
+        ):
             nearest_rows.setdefault(keys[row], row)
         rows = list(nearest_rows.values())[:k]
         assert [one.patient.id for one in matches] == list(cohort.ids[rows])
         assert [one.patient.site for one in matches] == list(cohort.sites[rows])
-        assert [one.outcome for one in matches] == [cohort.schema.classes[at] for at in cohort.labels[rows]]
+        assert [one.outcome for one in matches] == [
+            cohort.schema.classes[at] for at in cohort.labels[rows]
+        ]
         assert [one.distance for one in matches] == pytest.approx(distances[rows], abs=1e-9)
 
 
@@ -54,17 +60,29 @@ VISITS = replace(COHORT, ids=np.array([f"patient-{row % 20:04d}" for row in rang
         (COHORT, 10, {"test_share": 0.3}),
         (COHORT, 10, {"method": load_method("paper", {"overlap": True})}),
     ],
-    ids=["plain", "more than there are", "ties", "many rows", "shared ids", "held out", "overlapping shards"],
+    ids=[
+        "plain",
+        "more than there are",
+        "ties",
+        "many rows",
+        "shared ids",
+        "held out",
+        "overlapping shards",
+    ],
 )
 def test_the_merged_result_equals_a_search_over_the_pooled_rows(cohort, k, settings):
     federation, queries = opted_in(cohort, **settings), np.vstack([QUERIES, cohort.features[:3]])
-    assert_equals_pooled_search(similar_to_rows(federation, queries, k), federation, cohort, queries, k)
+    assert_equals_pooled_search(
+        similar_to_rows(federation, queries, k), federation, cohort, queries, k
+    )
 
 
 def test_many_queries_go_in_several_rounds(monkeypatch):
     monkeypatch.setattr(similar, "_CELLS_A_ROUND", 250)
     federation = opted_in(COHORT)
-    assert_equals_pooled_search(similar_to_rows(federation, QUERIES, 3), federation, COHORT, QUERIES, 3)
+    assert_equals_pooled_search(
+        similar_to_rows(federation, QUERIES, 3), federation, COHORT, QUERIES, 3
+    )
     assert len(federation.runtime.log) == 3 + 6 * 3
 
 
@@ -94,14 +112,20 @@ def test_a_site_that_has_not_opted_in_neither_sees_the_query_nor_answers_one():
     federation = opted_in(COHORT, ["north"])
     search = similar_to_rows(federation, QUERIES, 5)
     assert (search.searched, search.not_opted_in) == (("north",), ("east", "south"))
-    assert_equals_pooled_search(search, federation, COHORT.take(COHORT.sites == "north"), QUERIES, 5)
-    assert {one.shard.site for one in federation.runtime.log if QUERIES[0].tobytes() in one.sent} == {"north"}
+    assert_equals_pooled_search(
+        search, federation, COHORT.take(COHORT.sites == "north"), QUERIES, 5
+    )
+    assert {
+        one.shard.site for one in federation.runtime.log if QUERIES[0].tobytes() in one.sent
+    } == {"north"}
     with pytest.raises(InputError, match="'east' has not opted in"):
         similar_to_patient(federation, "patient-0000", 5)
 
     shard, records = ShardId("east", 0), dict(federation.runtime.log[-1].message.content)
     header = Header(shard, federation.settings.fingerprint("east"))
-    message = header.message(federation.link.nodes[shard], SIMILAR, **records | {"header": header.record()})
+    message = header.message(
+        federation.link.nodes[shard], SIMILAR, **records | {"header": header.record()}
+    )
     (reply,) = federation.link.grid.send_and_receive([message])
     assert "has not opted in" in reply.error.reason
 
@@ -115,7 +139,10 @@ def test_a_shard_that_is_down_or_answers_nonsense_is_reported():
     federation = opted_in(COHORT)
     federation.runtime.offline, federation.runtime.intercept = {ShardId("north", 1)}, spoil
     failed = similar_to_rows(federation, QUERIES, 5).failed
-    assert failed == {("north", 1): "no reply came in time", ("south", 1): "its matches are malformed"}
+    assert failed == {
+        ("north", 1): "no reply came in time",
+        ("south", 1): "its matches are malformed",
+    }
 
 
 def test_the_columns_shares_account_for_the_squared_distance():
@@ -126,8 +153,14 @@ def test_the_columns_shares_account_for_the_squared_distance():
         ("marker", pytest.approx(1), query[0], COHORT.features[0, 0])
     ]
     for match in others:
-        gap = model.standardise(query) - model.standardise(COHORT.features[COHORT.ids == match.patient.id][0])
-        terms = dict(zip(COHORT.schema.feature_names, np.outer(gap, gap) * model.mahalanobis, strict=True))
+        gap = model.standardise(query) - model.standardise(
+            COHORT.features[COHORT.ids == match.patient.id][0]
+        )
+        terms = dict(
+            zip(COHORT.schema.feature_names, np.outer(gap, gap) * model.mahalanobis, strict=True)
+        )
         shares = [one.share for one in match.differences]
-        assert shares == pytest.approx([terms[d.column].sum() / match.distance**2 for d in match.differences])
+        assert shares == pytest.approx(
+            [terms[d.column].sum() / match.distance**2 for d in match.differences]
+        )
         assert sum(shares) == pytest.approx(1) and shares == sorted(shares, reverse=True)

@@ -28,8 +28,12 @@ class Hidden(Method):
         rows = shard.rows
         table = np.column_stack([np.nan_to_num(rows.features), rows.labels])
         projection = np.random.default_rng(7).normal(size=(table.shape[1], 3 * task.n_columns + 1))
-        noise = np.random.default_rng(int(rows.keys.sum())).normal(0, self.noise, projection.shape[1])
-        return Update.of(sketch=table.sum(axis=0) @ projection / (len(rows) if self.means else 1) + noise)
+        noise = np.random.default_rng(int(rows.keys.sum())).normal(
+            0, self.noise, projection.shape[1]
+        )
+        return Update.of(
+            sketch=table.sum(axis=0) @ projection / (len(rows) if self.means else 1) + noise
+        )
 
     def aggregate(self, updates, task):
         return constant_model(task)
@@ -67,7 +71,9 @@ class ReusedNoise(Private):
     """As much noise as `private`, but the same in every release."""
 
     def _noisy(self, rows, task, memory):
-        noise = self.deviations(task) * np.random.default_rng(0).normal(size=self.deviations(task).shape)
+        noise = self.deviations(task) * np.random.default_rng(0).normal(
+            size=self.deviations(task).shape
+        )
         return true_moments(rows, task).flat() + noise
 
 

@@ -48,7 +48,9 @@ def test_the_auc_counts_ties_as_half():
     random = np.random.default_rng(0)
     member = random.random((50, 8)) < 0.4
     scores = (random.normal(size=member.shape) + member).round()
-    assert measure_roc(scores, member).auc == pytest.approx(roc_auc_score(member.ravel(), scores.ravel()))
+    assert measure_roc(scores, member).auc == pytest.approx(
+        roc_auc_score(member.ravel(), scores.ravel())
+    )
 
 
 def test_a_true_positive_rate_is_given_only_with_enough_non_members():
@@ -71,7 +73,9 @@ def test_the_interval_covers_the_true_auc_at_ten_rounds_where_percentiles_do_not
     random, member = np.random.default_rng(0), np.broadcast_to(np.arange(8) < 3, (10, 8))
     true = ndtr(separation / np.sqrt(2 + 0.7**2))  # each round has a separation of its own
     rocs = [
-        measure_roc(random.normal(size=(10, 8)) + member * random.normal(separation, 0.7, (10, 1)), member)
+        measure_roc(
+            random.normal(size=(10, 8)) + member * random.normal(separation, 0.7, (10, 1)), member
+        )
         for _ in range(200)
     ]
     percentiles = np.array([np.quantile(one.resampled, [0.025, 0.975]) for one in rocs])
@@ -95,7 +99,9 @@ def test_a_perfect_score_on_few_patients_still_has_an_interval():
         (0.25, 0, "inconclusive"),
     ],
 )
-def test_the_verdict_needs_a_working_attack_and_flags_one_far_below_chance(original, erased, verdict):
+def test_the_verdict_needs_a_working_attack_and_flags_one_far_below_chance(
+    original, erased, verdict
+):
     assert judge(roc(original, 1), roc(erased, 2), roc(0, 3)) == verdict
 
 
@@ -116,7 +122,9 @@ def test_an_erasure_that_does_nothing_is_caught():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("method", "verdict"), [(Bent(), "forgotten"), (Stubborn(), "not forgotten")])
+@pytest.mark.parametrize(
+    ("method", "verdict"), [(Bent(), "forgotten"), (Stubborn(), "not forgotten")]
+)
 def test_a_model_that_learns_only_in_its_encoder_is_attacked_through_it(method, verdict):
     random = np.random.default_rng(0)
     cohort = array_cohort(random.normal(size=(200, 40)), random.integers(2, size=200))
@@ -130,14 +138,21 @@ def test_a_model_that_learns_only_in_its_encoder_is_attacked_through_it(method, 
 def test_a_withdrawn_site_is_attacked_among_unequal_sites(method, verdict):
     result = audit_membership(HOSPITALS, settings(method), patients=30, shadows=64, withdraw=True)
     (group,) = result.groups.values()
-    assert (result.verdict, result.sites, group.name, group.targets) == (verdict, 2, "withdrawn", 21)
+    assert (result.verdict, result.sites, group.name, group.targets) == (
+        verdict,
+        2,
+        "withdrawn",
+        21,
+    )
     assert (group.both_models.low > 0.5) is (verdict == "forgotten")
 
 
 @pytest.mark.parametrize("keeps", [True, False])
 def test_a_history_that_remembers_whom_the_model_forgot_is_caught(keeps):
     result = audit_membership(HOSPITALS, settings(Archive(keeps=keeps)), patients=20, shadows=48)
-    assert result.equal_worlds == result.shadows + result.trials and result.verdict != "not forgotten"
+    assert (
+        result.equal_worlds == result.shadows + result.trials and result.verdict != "not forgotten"
+    )
     assert (gravest(result.history).verdict == "not forgotten") is keeps
     assert (result.stale_worlds > 48) if keeps else (result.stale_worlds == 0)
 
@@ -170,7 +185,10 @@ def test_a_lone_erasure_exposes_the_patient_and_a_batch_much_less(undefended):
 def test_the_attackers_population_has_no_patient_of_the_federation_and_no_stranger(undefended):
     known = undefended.known.rows.keys
     assert len(known) > 100
-    assert not undefended.target.training.holds(known).any() and not undefended.strangers.holds(known).any()
+    assert (
+        not undefended.target.training.holds(known).any()
+        and not undefended.strangers.holds(known).any()
+    )
 
 
 def test_the_schema_changes_once_the_erasures_leave_a_column_constant():
@@ -199,23 +217,32 @@ def test_one_update_gives_a_lone_patient_away_and_min_patients_has_a_price(undef
     by_size = {one.patients: one for one in tiny_shards(undefended, None, 100)}
     assert by_size[1].recovery.values.mean > 0.99 and by_size[50].recovery.gain.mean < 0.05
     assert by_size[5].presence.auc > 0.9 > by_size[50].presence.auc
-    small = np.count_nonzero(undefended.target.training.sites == "small") / len(undefended.target.training)
+    small = np.count_nonzero(undefended.target.training.sites == "small") / len(
+        undefended.target.training
+    )
     assert (by_size[1].silenced_share, by_size[20].silenced_share) == (0, small)
 
 
 def test_the_mask_hides_the_values_of_a_tiny_shard():
     by_size = {
-        one.patients: one for one in tiny_shards(ErasureAttacks(HOSPITALS, settings(Exact()), 40), None, 100)
+        one.patients: one
+        for one in tiny_shards(ErasureAttacks(HOSPITALS, settings(Exact()), 40), None, 100)
     }
     assert by_size[1].recovery.gain.mean < 0.05 and by_size[5].presence.auc < 0.8
 
 
 def test_the_papers_scatter_changes_by_the_gap_to_the_anchor_which_rebuilds_the_row(undefended):
     random = np.random.default_rng(0)
-    cohort = array_cohort((random.random((1200, 12)) < 0.3).astype(float), random.integers(2, size=1200))
-    attacks = ErasureAttacks(cohort, settings(Paper(steps=3), cohort, shards_per_site=2), erasures=40)
+    cohort = array_cohort(
+        (random.random((1200, 12)) < 0.3).astype(float), random.integers(2, size=1200)
+    )
+    attacks = ErasureAttacks(
+        cohort, settings(Paper(steps=3), cohort, shards_per_site=2), erasures=40
+    )
     server = attacks.measure().server
-    assert server.attack == "rank_one" and server.values.mean > 0.9 > 0.75 > server.guessed_values.mean
+    assert (
+        server.attack == "rank_one" and server.values.mean > 0.9 > 0.75 > server.guessed_values.mean
+    )
     view = undefended.target.erase(undefended.target.shadow, 1).shards[0]
     assert rank_one_gap(view.before, view.after) is None
 

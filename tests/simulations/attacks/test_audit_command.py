@@ -45,7 +45,15 @@ def test_the_options_reach_the_json_and_the_page_names_no_patient(table, tmp_pat
         "--set",
         "mask=0",
     ]
-    flags += ["--batches", "3,5000", "--max-queries", "40", "--json", "--out", str(tmp_path / "out")]
+    flags += [
+        "--batches",
+        "3,5000",
+        "--max-queries",
+        "40",
+        "--json",
+        "--out",
+        str(tmp_path / "out"),
+    ]
     assert audit.main([*table, *QUICK, *flags]) == 0
     printed = capsys.readouterr().out
     result, page = json.loads(printed), (tmp_path / "out" / "report.html").read_text()
@@ -54,12 +62,17 @@ def test_the_options_reach_the_json_and_the_page_names_no_patient(table, tmp_pat
     assert [(one["batch"], one["rounds"]) for one in result["revealed"]] == [(1, 20), (3, 10)]
     assert [result["forgetting"][key] for key in ("patients", "shadows", "trials")] == [30, 32, 32]
     assert result["forgetting"]["groups"]["typical"]["erased"]["tpr_at_1_percent"] is None
-    assert [result["private"]["method_settings"][key] for key in ("epsilon", "delta", "releases")] == [
+    assert [
+        result["private"]["method_settings"][key] for key in ("epsilon", "delta", "releases")
+    ] == [
         2,
         1e-6,
         50,
     ]
-    assert result["private"]["revealed"]["server"]["values"]["mean"] < result["headline"]["reconstruction"]
+    assert (
+        result["private"]["revealed"]["server"]["values"]["mean"]
+        < result["headline"]["reconstruction"]
+    )
     assert "secret-" not in page + printed and "<script" not in page and "&lt;script&gt;" in page
     assert "beats guessing" in result["findings"][0] and "private" in " ".join(result["advice"])
     assert "private, ε = 2" in page
@@ -72,9 +85,17 @@ def test_the_options_reach_the_json_and_the_page_names_no_patient(table, tmp_pat
 @pytest.mark.slow
 def test_a_column_that_gives_the_label_away_is_named_on_the_page(tmp_path):
     labels = np.arange(120) % 2
-    frame = pd.DataFrame({"age": np.random.default_rng(0).normal(size=120), "copy": labels, "ill": labels})
+    frame = pd.DataFrame(
+        {"age": np.random.default_rng(0).normal(size=120), "copy": labels, "ill": labels}
+    )
     result = experiment.audit(
-        frame, label="ill", patients=20, shadows=32, erasures=20, batches=[1], attacks=[lambda *_: None]
+        frame,
+        label="ill",
+        patients=20,
+        shadows=32,
+        erasures=20,
+        batches=[1],
+        attacks=[lambda *_: None],
     )
     result.write(tmp_path / "out")
     assert "nearly gives the label away" in (tmp_path / "out" / "report.html").read_text()
@@ -94,20 +115,39 @@ def test_the_summary_says_what_it_could_not_measure(table, capsys):
 def test_a_method_with_an_encoder_and_arrays_of_its_own_is_attacked(table, tmp_path, capsys):
     flags = ["--method", "tests.encoders:Bent", "--batches", "1", "--out", str(tmp_path / "out")]
     assert audit.main([*table, *QUICK, *flags]) == 0
-    page, result = ((tmp_path / "out" / name).read_text() for name in ("report.html", "results.json"))
+    page, result = (
+        (tmp_path / "out" / name).read_text() for name in ("report.html", "results.json")
+    )
     result = json.loads(result)
     first = result["revealed"][0]
-    assert first["server"]["arrays"] == ["0/reply/update/knots"] and first["server"]["gain"]["low"] > 0
+    assert (
+        first["server"]["arrays"] == ["0/reply/update/knots"] and first["server"]["gain"]["low"] > 0
+    )
     assert first["outsider_rebuilds"]["arrays"] == ["encoder.knots"] and first["history"] is None
     assert {(one["presence"], one["recovery"]) for one in result["tiny_shards"]} == {(None, None)}
     for text in (page, " ".join(capsys.readouterr().out.split()), " ".join(result["unchecked"])):
-        assert "Not attacked: membership in a tiny shard" in text and "Not attacked: a withdrawn site" in text
+        assert (
+            "Not attacked: membership in a tiny shard" in text
+            and "Not attacked: a withdrawn site" in text
+        )
 
 
-def test_a_method_that_only_withdraws_sites_has_no_figure_for_what_was_not_attacked(table, tmp_path, capsys):
-    flags = ["--method", "tests.simulations.attacks.methods:SitesOnly", "--sites", "2", "--patients", "30"]
+def test_a_method_that_only_withdraws_sites_has_no_figure_for_what_was_not_attacked(
+    table, tmp_path, capsys
+):
+    flags = [
+        "--method",
+        "tests.simulations.attacks.methods:SitesOnly",
+        "--sites",
+        "2",
+        "--patients",
+        "30",
+    ]
     assert audit.main([*table, *flags, "--json", "--out", str(tmp_path / "out")]) == 0
-    result, page = json.loads(capsys.readouterr().out), (tmp_path / "out" / "report.html").read_text()
+    result, page = (
+        json.loads(capsys.readouterr().out),
+        (tmp_path / "out" / "report.html").read_text(),
+    )
     assert (result["forgetting"], result["revealed"], result["headline"]["reconstruction"]) == (
         None,
         [],

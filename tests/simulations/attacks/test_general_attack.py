@@ -26,12 +26,21 @@ def attacks(method, erasures=50, own=(), cohort=COHORT):
 
 @pytest.mark.slow
 def test_downdate_gives_the_row_to_the_server_and_its_memory_and_ignore_to_nobody():
-    exposure, control = attacks(load_method("downdate"), 120).measure(), attacks(Ignore(mask=0), 20).measure()
+    exposure, control = (
+        attacks(load_method("downdate"), 120).measure(),
+        attacks(Ignore(mask=0), 20).measure(),
+    )
     for found in (exposure.server, exposure.history):
-        assert found.attack == "regression" and found.values.mean >= 0.9 > 0.4 > found.guessed_values.mean
+        assert (
+            found.attack == "regression"
+            and found.values.mean >= 0.9 > 0.4 > found.guessed_values.mean
+        )
     assert exposure.outsider_rebuilds.label_gain.low > 0 and exposure.outsider.auc > 0.8
     assert {
-        one.gain.mean for found in control.attempts.values() for one in found if one.attack == "regression"
+        one.gain.mean
+        for found in control.attempts.values()
+        for one in found
+        if one.attack == "regression"
     } == {0}
 
 
@@ -59,17 +68,24 @@ def test_a_gradient_of_the_erased_row_gives_it_away_in_whichever_round_it_is_sen
         attacks(one, 20).measure().server
         for one in (method, load_method("continue", {"rounds": 2, "recovery": 1}))
     )
-    assert server.values.mean > 0.8 and server.arrays[0].startswith("forget") and control.gain.mean < 0.1
+    assert (
+        server.values.mean > 0.8
+        and server.arrays[0].startswith("forget")
+        and control.gain.mean < 0.1
+    )
 
 
 @pytest.mark.slow
 def test_the_whole_history_under_correlated_noise_is_no_better_than_guessing_unless_noise_is_reused():
     sound, reused = (
-        attacks(kind(releases=200), 60).measure().attempts["server"] for kind in (Private, ReusedNoise)
+        attacks(kind(releases=200), 60).measure().attempts["server"]
+        for kind in (Private, ReusedNoise)
     )
     assert {one.attack for one in sound} == {"regression"}
     assert all(one.gain.low <= 0 and one.gain.mean < 0.02 for one in sound)
-    assert all(one.gain.low > 0.1 for one in reused) and max(one.values.mean for one in reused) > 0.9
+    assert (
+        all(one.gain.low > 0.1 for one in reused) and max(one.values.mean for one in reused) > 0.9
+    )
 
 
 def test_other_rounds_remove_the_noise_that_they_share_and_add_little_where_they_share_none():
@@ -89,7 +105,9 @@ def test_a_server_that_receives_no_numbers_is_not_attacked():
             return None
 
     exposure = attacks(Mute(), 20).measure()
-    assert exposure.server is None and exposure.history is None and exposure.attempts["server"] == []
+    assert (
+        exposure.server is None and exposure.history is None and exposure.attempts["server"] == []
+    )
 
 
 def test_a_researchers_attack_is_scored_and_never_given_a_row_that_it_must_estimate():

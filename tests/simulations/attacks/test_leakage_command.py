@@ -6,9 +6,18 @@ from simulations import leakage
 
 
 def test_each_method_gets_a_row_and_one_that_cannot_erase_is_not_attacked(tmp_path, capsys):
-    flags = ["--dataset", "breast-cancer", "--erasures", "20", "--methods", "unmasked,federaser,private"]
+    flags = [
+        "--dataset",
+        "breast-cancer",
+        "--erasures",
+        "20",
+        "--methods",
+        "unmasked,federaser,private",
+    ]
     assert leakage.main([*flags, "--set", "private.epsilon=2", "--out", str(tmp_path / "out")]) == 0
-    exact, federaser, private = json.loads((tmp_path / "out" / "results.json").read_text())["methods"]
+    exact, federaser, private = json.loads((tmp_path / "out" / "results.json").read_text())[
+        "methods"
+    ]
     assert exact["auroc"] > 0.9 and exact["revealed"]["server"]["gain"]["low"] > 0.5
     assert federaser["revealed"] is None and "cannot erase" in federaser["not_attacked"]
     assert "--range" in private["not_attacked"] and private["method_settings"]["epsilon"] == 2

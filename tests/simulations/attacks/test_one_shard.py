@@ -59,12 +59,16 @@ def test_the_filter_is_the_best_linear_estimate_from_all_other_changes():
 
 
 def test_without_the_mask_every_attack_succeeds(default):
-    assert all(one.succeeds(one.unmasked) for one in default.answers) and not mask_unchecked(default)
+    assert all(one.succeeds(one.unmasked) for one in default.answers) and not mask_unchecked(
+        default
+    )
     bare = means(default, "unmasked")
     for case in ("server", "outliers", "lone_patient", "adds_and_erases"):
         assert bare[case, "values"] > 0.4
     assert bare["server", "outcome"] > 0.4
-    assert min(bare["server", "who"], bare["outsider", "who"], bare["rare_category", "category"]) > 0.9
+    assert (
+        min(bare["server", "who"], bare["outsider", "who"], bare["rare_category", "category"]) > 0.9
+    )
 
 
 def test_the_mask_leaves_a_watcher_little_and_a_party_that_adds_and_erases_more(default):
@@ -85,7 +89,10 @@ def test_smoothing_is_the_attack_that_sees_through_a_thin_mask():
 @pytest.mark.parametrize(("method", "n_classes"), [(Curves(mask=0), 2), (Exact(mask=0), 3)])
 def test_the_attacks_read_curves_and_more_classes(method, n_classes):
     bare = means(attacked(method, n_classes, erasures=50), "unmasked")
-    assert min(bare["server", "values"], bare["lone_patient", "values"], bare["server", "outcome"]) > 0.35
+    assert (
+        min(bare["server", "values"], bare["lone_patient", "values"], bare["server", "outcome"])
+        > 0.35
+    )
     assert bare["server", "who"] > 0.95 and bare["outsider", "who"] > 0.8
 
 
@@ -111,11 +118,19 @@ def test_one_command_gives_the_table_in_the_terminal_the_json_and_the_page(tmp_p
     random = np.random.default_rng(0)
     rows = np.column_stack([random.normal(size=(300, 3)), random.integers(2, size=300)])
     np.savetxt(data, rows, "%g", ",", header="a,b,c,ill", comments="")
-    assert audit.main(["--data", str(data), "--label", "ill", *flags, "--out", str(tmp_path / "out")]) == 0
+    assert (
+        audit.main(["--data", str(data), "--label", "ill", *flags, "--out", str(tmp_path / "out")])
+        == 0
+    )
     result = json.loads((tmp_path / "out" / "results.json").read_text())
     answers = {(one["case"], one["secret"]): one for one in result["mask"]["answers"]}
-    assert "forgetting" not in result and answers["server", "values"]["unmasked"]["figure"]["n"] == 2
+    assert (
+        "forgetting" not in result and answers["server", "values"]["unmasked"]["figure"]["n"] == 2
+    )
     assert answers["rare_category", "category"]["masked"] is None
-    for text in (" ".join(capsys.readouterr().out.split()), (tmp_path / "out" / "report.html").read_text()):
+    for text in (
+        " ".join(capsys.readouterr().out.split()),
+        (tmp_path / "out" / "report.html").read_text(),
+    ):
         assert "a party that only watches" in text and "server that adds and erases" in text
         assert result["unchecked"][0] in text and "Not attacked under the mask" in text

@@ -32,11 +32,16 @@ def mean_of_groups(groups):
 
 
 def scatters(count):
-    return np.stack([pair_scatter(*sample(seed=seed), np.arange(30), 1, 1) for seed in range(count)])
+    return np.stack(
+        [pair_scatter(*sample(seed=seed), np.arange(30), 1, 1) for seed in range(count)]
+    )
 
 
 def objective(metric, scatter, ridge):
-    return np.trace(metric.T @ scatter @ metric) + ridge * np.square(metric - np.eye(len(metric))).sum()
+    return (
+        np.trace(metric.T @ scatter @ metric)
+        + ridge * np.square(metric - np.eye(len(metric))).sum()
+    )
 
 
 def gradient(function, at):
@@ -46,13 +51,20 @@ def gradient(function, at):
 
 def test_four_points_give_the_scatter_worked_by_hand():
     points = np.array([[0.0, 0], [0, 2], [3, 0], [3, 2]])
-    scatter = pair_scatter(points, np.array([0, 0, 1, 1]), np.arange(4, dtype=np.uint64), np.arange(4), 1, 1)
+    scatter = pair_scatter(
+        points, np.array([0, 0, 1, 1]), np.arange(4, dtype=np.uint64), np.arange(4), 1, 1
+    )
     assert_allclose(scatter, np.diag([0, 4]) - np.diag([9, 2]), atol=1e-12)
 
 
 @pytest.mark.parametrize(
     ("labels", "keys"),
-    [([0, 0, 0], [1, 2, 3]), ([0, 1, 2], [1, 2, 3]), ([0, 0, 1], [1, 1, 2]), ([0, 0, 1], [1, 1, 1])],
+    [
+        ([0, 0, 0], [1, 2, 3]),
+        ([0, 1, 2], [1, 2, 3]),
+        ([0, 0, 1], [1, 1, 2]),
+        ([0, 0, 1], [1, 1, 1]),
+    ],
     ids=["one class", "no two alike", "alike only within a patient", "one patient"],
 )
 def test_there_is_no_scatter_without_both_kinds_of_pair(labels, keys):
@@ -71,7 +83,9 @@ def test_anchor_pairs_equal_a_loop_over_farthest_positives_and_nearest_negatives
     anchors, positive, negative = choose_anchors(labels, keys, 3), {}, {}
     for anchor in anchors:
         alike, other = labels == labels[anchor], keys != keys[anchor]
-        for groups, rows, share, far in zip((positive, negative), (alike, ~alike), shares, (True, False)):  # noqa: B905
+        for groups, rows, share, far in zip(
+            (positive, negative), (alike, ~alike), shares, (True, False)
+        ):  # noqa: B905
             gaps = sorted(points[rows & other] - points[anchor], key=np.linalg.norm, reverse=far)
             groups.setdefault(labels[anchor], []).extend(gaps[: int(np.ceil(share * len(gaps)))])
     expected = mean_of_groups(positive) - mean_of_groups(negative)
@@ -97,7 +111,9 @@ def test_equation_14_minimises_the_summed_objectives_and_the_mean_does_not():
     metrics, ridges = map(np.array, zip(*map(local_metric, stacked), strict=True))
 
     def summed(metric):
-        return sum(w * objective(metric, *own) for w, *own in zip(weights, stacked, ridges, strict=True))
+        return sum(
+            w * objective(metric, *own) for w, *own in zip(weights, stacked, ridges, strict=True)
+        )
 
     joint = gradient_weighted(Updates(metric=metrics, scatter=stacked, ridge=ridges), weights)
     assert np.abs(gradient(summed, joint)).max() < 1e-5
@@ -107,7 +123,9 @@ def test_equation_14_minimises_the_summed_objectives_and_the_mean_does_not():
 def test_equation_14_equals_a_loop_for_metrics_that_are_not_minimisers():
     stacked, weights, ridges = scatters(3), np.array([1.0, 5, 2]), np.array([9.0, 8, 7])
     metrics = np.random.default_rng(0).normal(size=stacked.shape)
-    each = [w * (r + ridge * np.eye(4)) for w, r, ridge in zip(weights, stacked, ridges, strict=True)]
+    each = [
+        w * (r + ridge * np.eye(4)) for w, r, ridge in zip(weights, stacked, ridges, strict=True)
+    ]
     expected = np.linalg.inv(sum(each)) @ sum(h @ m for h, m in zip(each, metrics, strict=True))
     assert_allclose(
         gradient_weighted(Updates(metric=metrics, scatter=stacked, ridge=ridges), weights),
@@ -118,7 +136,11 @@ def test_equation_14_equals_a_loop_for_metrics_that_are_not_minimisers():
 
 def test_a_vote_counts_the_rows_outside_the_largest_class():
     counts = np.array([[10.0, 3, 2], [4, 4, 0], [7, 1, 0]])
-    assert vote_weights(Updates(class_counts=counts, votes=[True, True, False])).tolist() == [5, 4, 0]
+    assert vote_weights(Updates(class_counts=counts, votes=[True, True, False])).tolist() == [
+        5,
+        4,
+        0,
+    ]
 
 
 def test_the_metric_stretches_the_column_that_separates_the_classes():
@@ -134,7 +156,11 @@ def test_erasing_an_anchor_equals_retraining():
     anchors = shard.rows.ids[federation.settings.method.anchors(shard, site.task)]
     before = digest(federation)
     federation.erase(*anchors)
-    assert before != digest(federation) == retrained_digest(without(cohort, *anchors), federation.settings)
+    assert (
+        before
+        != digest(federation)
+        == retrained_digest(without(cohort, *anchors), federation.settings)
+    )
 
 
 def test_one_class_gives_no_model():

@@ -32,7 +32,8 @@ def test_the_scatter_of_all_pairs_matches_a_plain_loop(rows_each):
     points, labels = random.normal(size=(20, 3)), random.integers(3, size=20)
     keys = np.arange(20, dtype=np.uint64) // rows_each
     expected = sum(
-        (1 if labels[i] == labels[j] else -1) * np.outer(points[i] - points[j], points[i] - points[j])
+        (1 if labels[i] == labels[j] else -1)
+        * np.outer(points[i] - points[j], points[i] - points[j])
         for i, j in combinations(range(20), 2)
         if keys[i] != keys[j]
     )
@@ -58,10 +59,14 @@ def test_an_erasure_equals_retraining_except_for_the_controls(name):
 def test_retrain_is_adam_on_all_sites_patients_under_one_scaler():
     cohort = small_cohort(120)
     federation = train("retrain", cohort, scaling="standard")
-    points = np.nan_to_num((cohort.features - np.nanmean(cohort.features, 0)) / np.nanstd(cohort.features, 0))
+    points = np.nan_to_num(
+        (cohort.features - np.nanmean(cohort.features, 0)) / np.nanstd(cohort.features, 0)
+    )
     scatter = summed_pairs_scatter(points, cohort.labels, np.arange(120, dtype=np.uint64))
     assert len(federation.shards) == 1
-    np.testing.assert_allclose(federation.model.matrix, adam(scatter, np.eye(4), 0.01, 100), atol=1e-9)
+    np.testing.assert_allclose(
+        federation.model.matrix, adam(scatter, np.eye(4), 0.01, 100), atol=1e-9
+    )
 
 
 def test_average_is_the_mean_of_the_submodels():
@@ -73,7 +78,9 @@ def test_random_is_one_submodel_which_the_seed_draws():
     drawn = set()
     for seed in range(4):
         federation = trained(small_cohort(120), method=load_method("random"), seed=seed)
-        (at,) = np.flatnonzero([np.array_equal(federation.model.matrix, m) for m in submodels(federation)])
+        (at,) = np.flatnonzero(
+            [np.array_equal(federation.model.matrix, m) for m in submodels(federation)]
+        )
         drawn.add(at)
     assert len(drawn) > 1
 
@@ -84,7 +91,9 @@ def test_euclidean_is_the_identity_under_the_scaling_of_exact():
 
 def test_pooled_is_exact_with_one_shard_at_one_site():
     cohort = small_cohort(120).with_observed_scale()
-    merged = replace(cohort, sites=np.full(120, POOLED, object))  # a shard's name is in its mask's key
+    merged = replace(
+        cohort, sites=np.full(120, POOLED, object)
+    )  # a shard's name is in its mask's key
     pooled = trained(cohort, method=load_method("pooled"), shared_ids=True)
     assert digest(pooled) == digest(trained(merged, shards_per_site=1, shared_ids=True))
 
@@ -110,7 +119,9 @@ def test_finetune_takes_further_steps_from_the_old_matrix():
     old = federation.model.matrix
     assert digest(federation) == digest(train("retrain"))
     federation.erase(*ERASED)
-    ((_, update),) = train("retrain", without(small_cohort(120), *ERASED)).coordinator.state.updates.items()
+    ((_, update),) = train(
+        "retrain", without(small_cohort(120), *ERASED)
+    ).coordinator.state.updates.items()
     np.testing.assert_allclose(federation.model.matrix, adam(update.scatter, old, 0.01, 4))
 
 

@@ -32,10 +32,12 @@ def test_nobody_moves_when_others_leave_or_rows_are_shuffled(rule):
 
 def test_sites_get_the_sizes_that_were_asked_for():
     cohort = small_cohort(8000)
-    assert list(by_site(Split.parse(None, "sizes:6,3,1").apply(cohort), len).values()) == pytest.approx(
-        [4800, 2400, 800], rel=0.08
+    assert list(
+        by_site(Split.parse(None, "sizes:6,3,1").apply(cohort), len).values()
+    ) == pytest.approx([4800, 2400, 800], rel=0.08)
+    assert list(by_site(Split.parse(4).apply(cohort), len).values()) == pytest.approx(
+        [2000] * 4, rel=0.08
     )
-    assert list(by_site(Split.parse(4).apply(cohort), len).values()) == pytest.approx([2000] * 4, rel=0.08)
 
 
 @pytest.mark.parametrize("alpha", [0.1, 1, 10])
@@ -78,7 +80,16 @@ def test_saved_settings_give_the_same_cohort_sites_and_model(tmp_path, run):
         return run(*flags, "--test-share", 0, "--erase-random", 0)
 
     first = results(
-        "--cohort", "patients=600", "--sites", 3, "--split", "dirichlet:2", "--seed", 4, "--out", tmp_path
+        "--cohort",
+        "patients=600",
+        "--sites",
+        3,
+        "--split",
+        "dirichlet:2",
+        "--seed",
+        4,
+        "--out",
+        tmp_path,
     )
     again = results("--settings", tmp_path / "settings.toml")
     assert [site["name"] for site in first["sites"]] == ["site-1", "site-2", "site-3"]
@@ -87,14 +98,29 @@ def test_saved_settings_give_the_same_cohort_sites_and_model(tmp_path, run):
         first["sites"],
         first["model_sha256"],
     )
-    assert results("--settings", tmp_path / "settings.toml", "--split", "iid")["sites"] != first["sites"]
+    assert (
+        results("--settings", tmp_path / "settings.toml", "--split", "iid")["sites"]
+        != first["sites"]
+    )
 
 
 def test_two_hospitals_patients_of_one_id_are_not_merged(tmp_path, capsys):
     for name in ("a", "b"):
-        (tmp_path / f"{name}.csv").write_text("x,y\n" + "".join(f"{n / 7},{n % 2}\n" for n in range(40)))
+        (tmp_path / f"{name}.csv").write_text(
+            "x,y\n" + "".join(f"{n / 7},{n % 2}\n" for n in range(40))
+        )
     assert (
-        main(["--data", str(tmp_path / "a.csv"), str(tmp_path / "b.csv"), "--label", "y", "--sites", "3"])
+        main(
+            [
+                "--data",
+                str(tmp_path / "a.csv"),
+                str(tmp_path / "b.csv"),
+                "--label",
+                "y",
+                "--sites",
+                "3",
+            ]
+        )
         == 2
     )
     assert "an id occurs at two" in capsys.readouterr().err
@@ -109,7 +135,11 @@ def test_two_hundred_rows_at_twenty_skewed_sites_list_the_thin_ones(capsys):
         printed = capsys.readouterr()
         assert "nan" not in printed.out.lower()
         # Where no site holds both classes there is no model, and the refusal lists the sites.
-        assert "thin sites: 'site-" in printed.err if status else "No vote, for lack of pairs" in printed.out
+        assert (
+            "thin sites: 'site-" in printed.err
+            if status
+            else "No vote, for lack of pairs" in printed.out
+        )
     assert statuses == {0, 2}
 
 
@@ -119,12 +149,19 @@ def test_an_empty_recipe_is_the_default_cohort():
 
 
 def test_each_site_gets_its_own_size_prevalence_shift_and_missing_share():
-    recipe = {"sites": ["a", "b"], "sizes": [3000, 2000], "prevalence": [0.1, 0.6], "shift": [-1, 1]}
+    recipe = {
+        "sites": ["a", "b"],
+        "sizes": [3000, 2000],
+        "prevalence": [0.1, 0.6],
+        "shift": [-1, 1],
+    }
     cohort = cohort_from_recipe(recipe | {"missing": [0, 0.5]})
     names = cohort.schema.feature_names
     age, sodium = names.index("age"), names.index("sodium")
     assert by_site(cohort, len) == {"a": 3000, "b": 2000}
-    assert by_site(cohort, lambda one: one.labels.mean()) == pytest.approx({"a": 0.1, "b": 0.6}, abs=0.03)
+    assert by_site(cohort, lambda one: one.labels.mean()) == pytest.approx(
+        {"a": 0.1, "b": 0.6}, abs=0.03
+    )
     assert by_site(cohort, lambda one: one.features[:, age].mean()) == pytest.approx(
         {"a": 54, "b": 70}, abs=1
     )

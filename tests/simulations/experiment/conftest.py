@@ -23,7 +23,18 @@ def table(tmp_path):
 @pytest.fixture
 def data(table):
     """The flags for 240 synthetic patients at two sites of two shards."""
-    return ["--data", str(table), "--label", "outcome", "--id", "patient", "--site", "site", "--shards", "2"]
+    return [
+        "--data",
+        str(table),
+        "--label",
+        "outcome",
+        "--id",
+        "patient",
+        "--site",
+        "site",
+        "--shards",
+        "2",
+    ]
 
 
 @pytest.fixture

@@ -29,7 +29,9 @@ def few_trees(monkeypatch):
 
 def scores_of(log_odds, labels):
     risk = expit(log_odds)
-    return risk_scores(np.column_stack([1 - risk, risk]), labels, np.arange(len(labels), dtype=np.uint64))
+    return risk_scores(
+        np.column_stack([1 - risk, risk]), labels, np.arange(len(labels), dtype=np.uint64)
+    )
 
 
 def drawn(n, seed):
@@ -50,20 +52,29 @@ def test_the_interval_of_a_difference_is_as_wide_as_the_difference_varies():
     found = []
     for seed in range(60):
         truth, labels = drawn(300, seed)
-        found.append(auroc_estimate(scores_of(truth, labels), scores_of(truth + np.sin(9 * truth), labels)))
+        found.append(
+            auroc_estimate(scores_of(truth, labels), scores_of(truth + np.sin(9 * truth), labels))
+        )
     deviation = np.std([one.mean for one in found])
     assert np.mean([one.margin for one in found]) == pytest.approx(2 * deviation, rel=0.25)
 
 
 def test_boosting_finds_a_u_shape_that_logistic_regression_cannot():
-    federation = trained(replace(COHORT, labels=(np.abs(COHORT.features[:, 2]) > 70) * 1), test_share=0.3)
+    federation = trained(
+        replace(COHORT, labels=(np.abs(COHORT.features[:, 2]) > 70) * 1), test_share=0.3
+    )
     training, held_out, task = (
         federation.training_rows(),
         federation.held_out_rows(),
         federation.coordinator.task,
     )
     straight, bent = (fit(training, held_out.features, task)[:, 1] for fit in (logistic, boosting))
-    assert roc_auc_score(held_out.labels, straight) < 0.65 < 0.95 < roc_auc_score(held_out.labels, bent)
+    assert (
+        roc_auc_score(held_out.labels, straight)
+        < 0.65
+        < 0.95
+        < roc_auc_score(held_out.labels, bent)
+    )
 
 
 @pytest.mark.parametrize("method", [load_method("curves"), load_method("paper", {"steps": 2})])
@@ -84,17 +95,23 @@ def report_of(cohort, folder, *flags):
     table.assign(y=cohort.labels, site=cohort.sites).to_csv(folder / "rows.csv", index=False)
     data = ["--data", str(folder / "rows.csv"), "--label", "y", "--site", "site"]
     assert main([*data, "--out", str(folder), *flags]) == 0
-    return json.loads((folder / "results.json").read_text()), (folder / "report.html").read_text("utf-8")
+    return json.loads((folder / "results.json").read_text()), (folder / "report.html").read_text(
+        "utf-8"
+    )
 
 
 def test_a_run_reports_risks_beside_the_references_and_draws_the_curves(tmp_path):
-    results, page = report_of(COHORT, tmp_path, "--predict", "--leave-site-out", "--method", "curves")
+    results, page = report_of(
+        COHORT, tmp_path, "--predict", "--leave-site-out", "--method", "curves"
+    )
     prediction = results["prediction"]
     for one in (prediction, *map(prediction["references"].get, ("logistic", "boosting"))):
         assert one["auroc"] > 0.8 and one["brier"] < 0.2 and one["queries"] == results["queries"]
         assert f"{one['calibration_slope']:.2f}" in page
     assert [one["queries"] for one in results["leave_site_out"]["sites"]] == [300] * 3
-    assert all(text in page for text in ("Predicted risk (%)", "Log odds", "Always the largest class"))
+    assert all(
+        text in page for text in ("Predicted risk (%)", "Log odds", "Always the largest class")
+    )
     assert "bit for bit" not in page and "erasure is untested" in page
 
 
@@ -117,7 +134,9 @@ def test_a_warning_about_the_data_stands_above_the_scores(tmp_path):
     assert page.index("gives the label away") < page.index("AUROC")
 
 
-@pytest.mark.parametrize("flags", ["--predict --test-share 0", "--leave-site-out --dataset breast-cancer"])
+@pytest.mark.parametrize(
+    "flags", ["--predict --test-share 0", "--leave-site-out --dataset breast-cancer"]
+)
 def test_what_cannot_be_measured_is_refused(flags, capsys):
     assert main(flags.split()) == 2
     assert f"error: {flags.split()[0]} " in capsys.readouterr().err

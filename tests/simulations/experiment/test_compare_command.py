@@ -53,9 +53,13 @@ def trials(monkeypatch):
 def test_each_figure_is_that_of_a_separate_run(compare, as_json, data):
     flags = ["--erase", "patient-0007", "--erase-random", 3, "--batch", 2, "--max-queries", 30]
     exact, paper = compare("--methods", "exact,paper", "--seeds", 3, "--seed", 4, *flags)["results"]
-    alone = [as_json(run.main, *data, *flags, "--method", "paper", "--seed", seed) for seed in (4, 5, 6)]
+    alone = [
+        as_json(run.main, *data, *flags, "--method", "paper", "--seed", seed) for seed in (4, 5, 6)
+    ]
     assert digests(paper) == [one["model_sha256"] for one in alone]
-    learned, euclidean = ([one[kind]["auroc"] for one in alone] for kind in ("metrics", "euclidean"))
+    learned, euclidean = (
+        [one[kind]["auroc"] for one in alone] for kind in ("metrics", "euclidean")
+    )
     first = [one["after_auroc"] for one in exact["runs"]]
     for measure, test in (
         ("after_auroc", stats.ttest_1samp(learned, 0)),
@@ -83,7 +87,9 @@ def test_the_terminal_tells_exact_from_inexact(data, capsys):
     assert "Erasure equalled retraining, bit for bit, for exact.\n" in text
 
 
-def test_every_method_gets_the_same_requests_and_the_file_is_read_once(compare, trials, monkeypatch):
+def test_every_method_gets_the_same_requests_and_the_file_is_read_once(
+    compare, trials, monkeypatch
+):
     reads, real = [], CompareOptions.read
     monkeypatch.setattr(
         CompareOptions, "read", lambda *given, **more: reads.append(1) or real(*given, **more)
@@ -114,7 +120,18 @@ def test_a_swept_value_does_what_its_flag_does(compare, as_json, data, sweep, fl
 
 
 def test_simulated_sites_are_swept_and_dealt_again_for_each_seed(as_json, table):
-    flags = ["--data", table, "--label", "outcome", "--id", "patient", "--drop", "site", "--erase-random", 1]
+    flags = [
+        "--data",
+        table,
+        "--label",
+        "outcome",
+        "--id",
+        "patient",
+        "--drop",
+        "site",
+        "--erase-random",
+        1,
+    ]
     sweeps = ["--sweep", "sites=2,3", "--sweep", "split=iid,dirichlet:1"]
     results = as_json(main, *flags, "--methods", "exact", "--seeds", 2, *sweeps)["results"]
     alone = as_json(run.main, *flags, "--sites", 3, "--split", "dirichlet:1", "--seed", 1)
@@ -122,7 +139,16 @@ def test_simulated_sites_are_swept_and_dealt_again_for_each_seed(as_json, table)
     assert digests(results[3])[1] == alone["model_sha256"]
     assert len({digest for one in results for digest in digests(one)}) == 8
     sized = as_json(
-        main, *flags, "--methods", "exact", "--seeds", 1, "--sites", 2, "--sweep", "split=sizes:3,1,iid"
+        main,
+        *flags,
+        "--methods",
+        "exact",
+        "--seeds",
+        1,
+        "--sites",
+        2,
+        "--sweep",
+        "split=sizes:3,1,iid",
     )
     assert [one["sweep"]["split"] for one in sized["results"]] == ["sizes:3,1", "iid"]
 
@@ -178,7 +204,12 @@ def test_a_failing_method_is_reported_and_the_rest_go_on(compare, write_module, 
         "--methods", methods, "--seeds", 2, "--test-share", 0, "--out", tmp_path / "out", status=1
     )
     leaky, _, unlucky, exact = found["results"]
-    assert [one["status"] for one in found["results"]] == ["failed", "failed", "partly failed", "ok"]
+    assert [one["status"] for one in found["results"]] == [
+        "failed",
+        "failed",
+        "partly failed",
+        "ok",
+    ]
     assert leaky["runs"][0]["error"] == "KeyError in faulty.py, line 6."
     assert [one["summary"]["erasure_seconds"]["n"] for one in (unlucky, exact)] == [1, 2]
     assert found["stderr"].count("KeyError: 'patient-") == 1
@@ -203,7 +234,11 @@ def test_a_scenario_gives_what_a_run_of_it_gives(compare, as_json, data, tmp_pat
     assert exact["method_settings"]["min_patients"] == 7
     swept = compare("--methods", "exact", *flags, "--sweep", "batch=1,6")["results"]
     runs = [one["runs"][0] for one in (swept[0], exact, swept[1])]
-    assert [(one["requests_on_time"], one["erasure_rounds"]) for one in runs] == [(6, 6), (6, 2), (6, 1)]
+    assert [(one["requests_on_time"], one["erasure_rounds"]) for one in runs] == [
+        (6, 6),
+        (6, 2),
+        (6, 1),
+    ]
 
 
 def test_the_audit_joins_the_tables_at_the_swept_batch_size(data, capsys, monkeypatch):
@@ -216,7 +251,9 @@ def test_the_audit_joins_the_tables_at_the_swept_batch_size(data, capsys, monkey
     monkeypatch.setattr(trial, "audit_headline", shorter)
     assert main([*data, "--methods", "exact", "--seeds", "1", "--audit", "--sweep", "batch=4"]) == 0
     text = capsys.readouterr().out
-    rebuilt, guessed = (f"{100 * audits[4][key]:.0f}" for key in ("reconstruction", "population_guess"))
+    rebuilt, guessed = (
+        f"{100 * audits[4][key]:.0f}" for key in ("reconstruction", "population_guess")
+    )
     assert re.search(rf"^exact +4 +{audits[4]['forgetting']} ", text, re.M)
     assert re.search(rf"^exact +4 .* {rebuilt} +{guessed}$", text, re.M)
 
@@ -259,6 +296,9 @@ def test_bad_input_is_one_sentence_before_any_work(data, capsys, trials, tmp_pat
 def test_erasing_a_held_out_patient_is_no_evidence_and_no_cost(data, capsys):
     federation = trained(small_cohort(240), test_share=0.2)
     held_out, training = federation.held_out_rows().ids[0], federation.training_rows().ids[0]
-    for ids, expected in ((held_out, "no training patient was erased"), (f"{held_out},{training}", "1 of 4")):
+    for ids, expected in (
+        (held_out, "no training patient was erased"),
+        (f"{held_out},{training}", "1 of 4"),
+    ):
         assert main([*data, "--seeds", "1", "--methods", "ignore", "--erase", ids]) == 0
         assert expected in capsys.readouterr().out

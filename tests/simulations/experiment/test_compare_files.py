@@ -30,12 +30,23 @@ def out(tmp_path):
 def resumed(compare, out, monkeypatch):
     """How many runs a call takes from `out`. It writes only the runs, since plots take long."""
     monkeypatch.setattr(Comparison, "write", lambda *_: None)
-    return lambda *flags, status=0: compare(*FLAGS[2:], "--out", out, *flags, status=status)["resumed_runs"]
+    return lambda *flags, status=0: compare(*FLAGS[2:], "--out", out, *flags, status=status)[
+        "resumed_runs"
+    ]
 
 
 @pytest.mark.slow
 def test_the_files_agree_with_each_other_and_name_no_patient(compare, out):
-    flags = ["--methods", "exact,finetune", "--seeds", 2, "--sweep", "shards=1,2", "--erase", "patient-0007"]
+    flags = [
+        "--methods",
+        "exact,finetune",
+        "--seeds",
+        2,
+        "--sweep",
+        "shards=1,2",
+        "--erase",
+        "patient-0007",
+    ]
     found = compare(*flags, "--erase=patient-0008", "--out", out)
     del found["stderr"]
     assert json.loads((out / "results.json").read_text(encoding="utf-8")) == found
@@ -45,12 +56,19 @@ def test_the_files_agree_with_each_other_and_name_no_patient(compare, out):
     means = runs["after_auroc"].to_numpy().reshape(3, 2).mean(axis=1)
     assert summary.query("measure == 'after_auroc'")["mean"].tolist() == pytest.approx(means)
     page = (out / "report.html").read_text(encoding="utf-8")
-    for text in (page, *((out / name).read_text(encoding="utf-8") for name in ("tables.md", "tables.tex"))):
+    for text in (
+        page,
+        *((out / name).read_text(encoding="utf-8") for name in ("tables.md", "tables.tex")),
+    ):
         assert all(f"{100 * mean:.2f} " in text for mean in means)
     for name in ("gain", "scores", "cost", "distance"):
         assert (out / f"{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (out / f"{name}.pdf").read_bytes().startswith(b"%PDF")
-    assert page.index("Erasure equalled retraining") < page.index("<svg") < page.index("--sweep shards=1,2")
+    assert (
+        page.index("Erasure equalled retraining")
+        < page.index("<svg")
+        < page.index("--sweep shards=1,2")
+    )
     assert not re.search(r'(src|href)="(?!#|data:)', page)
     assert not any(b"patient-000" in path.read_bytes() for path in out.rglob("*.*"))
 
@@ -66,7 +84,8 @@ def test_a_users_text_stays_text(data, write_module, out, capsys):
     assert "[red]a|b" in capsys.readouterr().out
     assert pd.read_csv(out / "results.csv")["sweep_tag"].tolist() == ["'=1+1", *tags[1:]]
     page, markdown, latex = (
-        (out / name).read_text(encoding="utf-8") for name in ("report.html", "tables.md", "tables.tex")
+        (out / name).read_text(encoding="utf-8")
+        for name in ("report.html", "tables.md", "tables.tex")
     )
     assert "<i>" not in page + markdown
     assert "&lt;i&gt;x" in page
@@ -112,7 +131,9 @@ def test_a_run_with_other_settings_is_not_taken(resumed, change):
     assert [resumed(*FLAGS), resumed(*FLAGS, *change.split()), resumed(*FLAGS)] == [0, 0, 1]
 
 
-@pytest.mark.parametrize(("column", "value"), [("marker", 9.0), ("patient", "other"), ("site", "south")])
+@pytest.mark.parametrize(
+    ("column", "value"), [("marker", 9.0), ("patient", "other"), ("site", "south")]
+)
 def test_a_run_on_other_rows_is_not_taken(resumed, table, column, value):
     resumed(*FLAGS)
     frame = pd.read_csv(table)

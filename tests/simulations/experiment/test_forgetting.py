@@ -55,12 +55,17 @@ def test_the_measures_are_those_of_an_independent_calculation():
             else:
                 rows = {"forget": forget, "retain": retain, "test": test}
                 chances = {
-                    k: model.encoder.probabilities(model.standardise(v.features)) for k, v in rows.items()
+                    k: model.encoder.probabilities(model.standardise(v.features))
+                    for k, v in rows.items()
                 }
-                loss = {k: -np.log(chances[k][np.arange(len(v)), v.labels]) for k, v in rows.items()}
+                loss = {
+                    k: -np.log(chances[k][np.arange(len(v)), v.labels]) for k, v in rows.items()
+                }
                 found[f"membership_{name}"] = np.mean(loss["forget"] < loss["retain"].mean())
             for key, rows in (("forget", forget), ("test", test)):
-                found[f"{key}_accuracy_{name}"] = np.mean(chances[key].argmax(axis=1) == rows.labels)
+                found[f"{key}_accuracy_{name}"] = np.mean(
+                    chances[key].argmax(axis=1) == rows.labels
+                )
                 found[f"{key}_auroc_{name}"] = roc_auc_score(rows.labels, chances[key][:, 1])
         assert set(forget.sites) == {"c"} and "c" not in {*retain.sites, *test.sites}
         return found
@@ -69,17 +74,24 @@ def test_the_measures_are_those_of_an_independent_calculation():
     for _, one in runs.iterrows():
         mine = one.filter(like="mine_").dropna()
         assert len(mine) >= 12
-        assert [one[key.removeprefix("mine_")] for key in mine.index] == pytest.approx(mine.tolist())
+        assert [one[key.removeprefix("mine_")] for key in mine.index] == pytest.approx(
+            mine.tolist()
+        )
 
 
 def test_a_condition_erases_its_training_patients_in_one_round_and_keeps_the_test_ones():
     def old(original, unlearned, retrained, forget, retain, test):
         return {"forget": len(forget), "young": (forget.features[:, 0] <= 75).sum()} | {
-            name: (rows.features[:, 0] > 75).sum() for name, rows in (("retain", retain), ("test", test))
+            name: (rows.features[:, 0] > 75).sum()
+            for name, rows in (("retain", retain), ("test", test))
         }
 
     exact = by_method(methods="exact", erase_where="age > 75", measures=[old]).loc["exact"]
-    assert (exact.erasure_rounds, exact.requests, exact.equals_retrain) == (1, exact.old_forget, True)
+    assert (exact.erasure_rounds, exact.requests, exact.equals_retrain) == (
+        1,
+        exact.old_forget,
+        True,
+    )
     assert exact.old_young == exact.old_retain == 0 < exact.old_test
     assert 0 < exact.matching_accuracy_unlearned <= 1
 
@@ -93,11 +105,20 @@ def test_shared_work_changes_no_figure_and_no_bill():
         alone = by_method(methods=name, withdraw="b")
         assert alone.loc[name, columns].tolist() == together.loc[name, columns].tolist()
     assert together.retrain_seconds.nunique() == 1
-    assert together.train_seconds["puf"] == together.train_seconds["fedavg"] != together.train_seconds["pga"]
+    assert (
+        together.train_seconds["puf"]
+        == together.train_seconds["fedavg"]
+        != together.train_seconds["pga"]
+    )
 
 
 def test_a_refusal_is_no_failure_and_rounding_is_not_a_no(data, capsys):
-    assert main([*data, "--methods", "federaser,downdate,ignore", "--seeds", "1", "--erase-random", "2"]) == 0
+    assert (
+        main(
+            [*data, "--methods", "federaser,downdate,ignore", "--seeds", "1", "--erase-random", "2"]
+        )
+        == 0
+    )
     printed = capsys.readouterr()
     assert re.search(r"^federaser +refused ", printed.out, re.M)
     assert re.search(r"^downdate .* up to rounding$", printed.out, re.M)
@@ -106,7 +127,11 @@ def test_a_refusal_is_no_failure_and_rounding_is_not_a_no(data, capsys):
 
 
 def test_rounding_is_far_less_than_one_patient():
-    model = compare_in_python(**HOSPITALS, methods="exact", erase_random=0, test_share=0).models().original
+    model = (
+        compare_in_python(**HOSPITALS, methods="exact", erase_random=0, test_share=0)
+        .models()
+        .original
+    )
     assert equal_up_to_rounding(model, replace(model, matrix=-model.matrix * (1 + 1e-13)))
     assert not equal_up_to_rounding(model, replace(model, centre=model.centre * (1 + 1e-7)))
 
@@ -131,7 +156,9 @@ def test_a_measure_is_judged_against_its_noise_floor(measure, originals, gaps, e
 
 
 def test_a_method_that_diverges_fails_instead_of_passing_for_exact():
-    puf = by_method(methods="puf", set={"rounds": 2, "patient_rate": 1e9}, erase_random=2).loc["puf"]
+    puf = by_method(methods="puf", set={"rounds": 2, "patient_rate": 1e9}, erase_random=2).loc[
+        "puf"
+    ]
     assert puf.status == "failed" and "diverged" in puf.error
 
 
@@ -143,11 +170,23 @@ def test_no_interval_of_an_amount_goes_below_zero():
     assert amount(seconds, duration) == "255.0 ms (0–3.37 s)"
 
 
-def test_a_run_agrees_with_a_comparison_and_takes_a_measure_by_name(compare, as_json, data, write_module):
+def test_a_run_agrees_with_a_comparison_and_takes_a_measure_by_name(
+    compare, as_json, data, write_module
+):
     write_module(
-        "lab", "def moved(original, unlearned, retrained):\n    return original.distance_to(unlearned)"
+        "lab",
+        "def moved(original, unlearned, retrained):\n    return original.distance_to(unlearned)",
     )
-    flags = ["--withdraw", "SOUTH", "--erase-random", 2, "--plant", "canary", "--measure", "lab:moved"]
+    flags = [
+        "--withdraw",
+        "SOUTH",
+        "--erase-random",
+        2,
+        "--plant",
+        "canary",
+        "--measure",
+        "lab:moved",
+    ]
     (compared,) = compare("--methods", "exact", *flags)["results"][0]["runs"]
     alone = as_json(run.main, *data, *flags)
     assert alone["equals_retrain"] and alone["model_sha256"] == compared["model_sha256"]
@@ -162,7 +201,11 @@ def test_bad_data_is_scored_clean_poisoned_and_unlearned(tmp_path):
     )
     result = compare_in_python(**HOSPITALS, methods="exact", scenario=scenario)
     (exact,) = result.runs.itertuples()
-    assert exact.event1_auroc_clean == exact.event1_auroc_unlearned > exact.event1_auroc_poisoned + 0.05
+    assert (
+        exact.event1_auroc_clean
+        == exact.event1_auroc_unlearned
+        > exact.event1_auroc_poisoned + 0.05
+    )
     assert "Poisoned" in repr(result)
 
 

@@ -32,7 +32,9 @@ def test_the_interval_is_students():
     values = [0.81, 0.83, 0.80, 0.86]
     found = estimate([*values, None])
     assert (found.mean, found.n) == (pytest.approx(0.825), 4)
-    assert (found.low, found.high) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval())
+    assert (found.low, found.high) == pytest.approx(
+        stats.ttest_1samp(values, 0).confidence_interval()
+    )
 
 
 def test_one_value_has_no_interval_and_none_has_no_estimate():
@@ -44,7 +46,9 @@ def test_pairing_removes_what_the_two_share():
     split = np.array([0.70, 0.80, 0.75, 0.90])
     values = split + np.array([0.010, 0.012, 0.009, 0.011])
     found = paired_difference([*values, 0.5], [*split, None])
-    assert (found.low, found.high) == pytest.approx(stats.ttest_rel(values, split).confidence_interval())
+    assert (found.low, found.high) == pytest.approx(
+        stats.ttest_rel(values, split).confidence_interval()
+    )
     assert found.low > 0
     assert estimate(values).low < estimate(split).mean
 
@@ -52,12 +56,24 @@ def test_pairing_removes_what_the_two_share():
 def test_figures_as_text():
     assert plus_minus(Estimate(0.8241, 0.8211, 0.8271, 3)) == "82.41 ± 0.30"
     assert plus_minus(Estimate(-1e-7, None, None, 1), signed=True) == "+0.00"
-    assert [duration(time) for time in (0.002, 2, 150, 9000)] == ["2.0 ms", "2.00 s", "2.5 min", "2.5 h"]
-    assert [byte_size(count) for count in (999, 1500, 2.5e6, None)] == ["999 B", "1.5 kB", "2.5 MB", "n/a"]
+    assert [duration(time) for time in (0.002, 2, 150, 9000)] == [
+        "2.0 ms",
+        "2.00 s",
+        "2.5 min",
+        "2.5 h",
+    ]
+    assert [byte_size(count) for count in (999, 1500, 2.5e6, None)] == [
+        "999 B",
+        "1.5 kB",
+        "2.5 MB",
+        "n/a",
+    ]
 
 
 @pytest.mark.parametrize("separator", [",", ";"])
-@pytest.mark.parametrize("name", ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "\t=1", "\r=1", "x;=1", "x\n=1"])
+@pytest.mark.parametrize(
+    "name", ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "\t=1", "\r=1", "x;=1", "x\n=1"]
+)
 def test_no_csv_cell_is_a_formula(name, separator):
     text = tidy_csv([{name: 1, "method": name}])
     cells = [cell for row in csv.reader(io.StringIO(text), delimiter=separator) for cell in row]
@@ -84,7 +100,9 @@ def test_a_markdown_reader_finds_only_the_text_of_each_cell():
 def test_latex_runs_no_command_of_a_cell():
     text = latex_tables(report_of([r"\input{x} 5% $a_b$ #1 & --"], []))
     assert r"\textbackslash{}input\{x\} 5\% \$a\_b\$ \#1 \& -{}-" in text
-    lines = latex_tables(report_of(["name", "gain"], [["[a]\n\nb", "-1.5 ± 0.2"]], "50%")).splitlines()
+    lines = latex_tables(
+        report_of(["name", "gain"], [["[a]\n\nb", "-1.5 ± 0.2"]], "50%")
+    ).splitlines()
     assert r"{[}a{]}  b & $-$1.5 $\pm$ 0.2 \\" in lines
     assert {r"\caption{50\%}", r"\begin{tabular}{lr}"} <= set(lines)
 

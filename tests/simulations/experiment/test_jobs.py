@@ -28,17 +28,28 @@ FAULTY = """
 
 
 @pytest.mark.slow
-def test_two_jobs_give_the_figures_of_one_and_outlive_failures(write_module, capsys, tmp_path, monkeypatch):
+def test_two_jobs_give_the_figures_of_one_and_outlive_failures(
+    write_module, capsys, tmp_path, monkeypatch
+):
     class Local(Exact):
         pass
 
     monkeypatch.setattr("simulations.api.Comparison.write", lambda *_: None)
     write_module("faulty", FAULTY)
     methods = {"local": Local(), "fedavg": "fedavg", "puf": "puf", "leaky": "faulty:Leaky"}
-    same = {"cohort": {"sizes": [200, 150]}, "seeds": 1, "erase_random": 1, "measures": [lambda a, b, c: 1]}
+    same = {
+        "cohort": {"sizes": [200, 150]},
+        "seeds": 1,
+        "erase_random": 1,
+        "measures": [lambda a, b, c: 1],
+    }
     two = compare(**same, methods=methods | {"dies": "faulty:Dies"}, jobs=2, out=tmp_path)
     printed = capsys.readouterr()
-    assert (printed.out, printed.err.count("hello\n"), printed.err.count("KeyError: 'a row'")) == ("", 1, 1)
+    assert (printed.out, printed.err.count("hello\n"), printed.err.count("KeyError: 'a row'")) == (
+        "",
+        1,
+        1,
+    )
     assert "worker process died" in two.runs.error.iloc[-1]
     one = compare(**same, methods=methods)
     columns = [name for name in one.runs if "seconds" not in name]
@@ -83,6 +94,8 @@ def test_a_worker_that_dies_fails_only_its_own_item(on_ray):
     if on_ray:
         pytest.importorskip("ray")
     found = dict(
-        as_finished(lambda number: 6 // number if number < 9 else os._exit(1), [9, 0, 2], Workers(2, on_ray))
+        as_finished(
+            lambda number: 6 // number if number < 9 else os._exit(1), [9, 0, 2], Workers(2, on_ray)
+        )
     )
     assert (type(found[0]), type(found[1]), found[2]) == (TrainingError, ZeroDivisionError, 3)

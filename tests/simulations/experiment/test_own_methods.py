@@ -86,7 +86,9 @@ def test_the_commands_of_the_page_do_what_it_says(as_json, data):
 
 
 def test_the_fedavg_example_learns_which_column_matters():
-    weights = np.diag(trained(small_cohort(400), method=load_method("pairs:FedAvgPairs")).model.mahalanobis)
+    weights = np.diag(
+        trained(small_cohort(400), method=load_method("pairs:FedAvgPairs")).model.mahalanobis
+    )
     assert weights[0] > 2 * weights[2]
 
 
@@ -95,7 +97,8 @@ def test_an_own_method_plays_a_scenario(as_json, data, method):
     events = [("join", 'site = "south"'), ("new-patients", "count = 5"), ("erase", "count = 2")]
     events.append(("withdraw", 'site = "north"'))
     lines = (
-        f'[[event]]\nkind = "{kind}"\nday = {day}\n{keys}\n' for day, (kind, keys) in enumerate(events, 1)
+        f'[[event]]\nkind = "{kind}"\nday = {day}\n{keys}\n'
+        for day, (kind, keys) in enumerate(events, 1)
     )
     Path("all.toml").write_text("days = 9\ncheckpoints = 2\n" + "".join(lines))
     found = as_json(run.main, *data, "--scenario", "all.toml", "--method", *method.split())
@@ -105,13 +108,18 @@ def test_an_own_method_plays_a_scenario(as_json, data, method):
 @pytest.mark.slow
 def test_an_own_method_is_audited(as_json, data):
     effort = ["--patients", 20, "--shadows", 32, "--erasures", 20, "--batches", 2]
-    assert as_json(audit.main, *data, "--method", "trimmed:Trimmed", *effort)["method"] == "trimmed:Trimmed"
+    assert (
+        as_json(audit.main, *data, "--method", "trimmed:Trimmed", *effort)["method"]
+        == "trimmed:Trimmed"
+    )
 
 
 @pytest.mark.parametrize(
     ("method", "status"), [*((name, 0) for name in OWN), (f"{OWN[1]} --set repair_rounds=1", 1)]
 )
-def test_a_stored_federation_keeps_an_own_method_and_verifies_only_an_exact_one(data, method, status):
+def test_a_stored_federation_keeps_an_own_method_and_verifies_only_an_exact_one(
+    data, method, status
+):
     assert pateraser(["init", "stored", *data, "--method", *method.split()]) == 0
     assert pateraser(["erase", "stored", "patient-0003"]) == 0
     assert pateraser(["verify", "stored"]) == status
@@ -161,7 +169,9 @@ def test_own_rounds_repeat_bit_for_bit_and_leave_the_global_generator_alone(frac
     assert random.getstate() == state
     random.random()
     assert (
-        before != digest(federation) == retrained_digest(without(cohort, "patient-0003"), federation.settings)
+        before
+        != digest(federation)
+        == retrained_digest(without(cohort, "patient-0003"), federation.settings)
     )
     assert federation.replay().sha256 == digest(federation)
 
@@ -182,7 +192,9 @@ def test_a_site_that_is_down_in_the_own_rounds_leaves_the_request_pending():
     assert "south/0 did not reply" in outcome.pending[0].reason
     runtime.offline.clear()
     assert federation.run_pending().receipts
-    assert digest(federation) == retrained_digest(without(cohort, "patient-0000"), federation.settings)
+    assert digest(federation) == retrained_digest(
+        without(cohort, "patient-0000"), federation.settings
+    )
 
 
 def test_rounds_that_end_in_nan_give_no_model():

@@ -19,7 +19,9 @@ COLUMNS = {"label": "outcome", "id": "patient", "site": "site", "shards": 2}
 @pytest.fixture
 def call(table, no_plots):
     """Compare on a DataFrame, with one seed unless told."""
-    return lambda **keywords: experiment.compare(pd.read_csv(table), **COLUMNS | {"seeds": 1} | keywords)
+    return lambda **keywords: experiment.compare(
+        pd.read_csv(table), **COLUMNS | {"seeds": 1} | keywords
+    )
 
 
 def test_keywords_and_a_frame_give_what_flags_and_a_file_give(call, compare):
@@ -45,11 +47,20 @@ def test_keywords_and_a_frame_give_what_flags_and_a_file_give(call, compare):
 def test_an_encoder_is_scored_and_equals_retraining_but_its_twin_that_never_unlearns_does_not(call):
     result = call(methods=[Bent(), Stubborn()])
     bent, stubborn = result.runs.to_dict("records")
-    assert (bent["method"], bent["equals_retrain"], bent["distance_to_retrain"]) == ("Bent", True, 0)
+    assert (bent["method"], bent["equals_retrain"], bent["distance_to_retrain"]) == (
+        "Bent",
+        True,
+        0,
+    )
     assert (stubborn["equals_retrain"], stubborn["distance_to_retrain"] > 0) == (False, True)
     federation = trained(small_cohort(240), method=Bent(), test_share=0.2, shards_per_site=2)
-    rows, model = (federation.training_rows(), federation.held_out_rows()), result.models("Bent").original
-    with_encoder, without = (score(one, *rows, 2).precision_at_10 for one in (model, model.euclidean()))
+    rows, model = (
+        (federation.training_rows(), federation.held_out_rows()),
+        result.models("Bent").original,
+    )
+    with_encoder, without = (
+        score(one, *rows, 2).precision_at_10 for one in (model, model.euclidean())
+    )
     assert bent["before_precision_at_10"] == with_encoder != without
     original, unlearned, retrained = (one.sha256 for one in result.models("Bent"))
     assert original != unlearned == retrained == bent["model_sha256"]
@@ -66,11 +77,16 @@ def test_a_class_of_a_function_is_swept_and_never_resumed(call, tmp_path):
             model = super().aggregate(updates, task)
             return replace(model, matrix=self.factor * model.matrix)
 
-    keywords = {"methods": [Exact(), Scaled()], "sweep": {"factor": [2, 4]}, "out": tmp_path / "out"}
+    keywords = {
+        "methods": [Exact(), Scaled()],
+        "sweep": {"factor": [2, 4]},
+        "out": tmp_path / "out",
+    }
     first, again = call(**keywords), call(**keywords)
     assert (first.json()["resumed_runs"], again.json()["resumed_runs"]) == (0, 1)
     assert (
-        again.models("Scaled", factor=4).unlearned.matrix == 4 * again.models("exact").unlearned.matrix
+        again.models("Scaled", factor=4).unlearned.matrix
+        == 4 * again.models("exact").unlearned.matrix
     ).all()
     with pytest.raises(InputError, match="2 runs match"):
         again.models("Scaled")
@@ -81,13 +97,18 @@ def test_a_failed_run_has_no_models(call):
         call(methods=[Exact(min_patients=999)]).models()
 
 
-def test_a_comparison_shows_and_writes_itself_with_names_as_text_and_without_patients(call, tmp_path):
+def test_a_comparison_shows_and_writes_itself_with_names_as_text_and_without_patients(
+    call, tmp_path
+):
     result = call(methods={"<b>ours": "exact"}, erase=["patient-0007"], erase_random=1)
     html, auroc = result._repr_html_(), f"{100 * result.runs['after_auroc'][0]:.2f}"
     assert f"<td>{auroc}</td>" in html
     assert "<b>ours" not in html
     result.write(str(tmp_path / "out"))
-    assert pd.read_csv(tmp_path / "out" / "results.csv").columns.tolist() == result.runs.columns.tolist()
+    assert (
+        pd.read_csv(tmp_path / "out" / "results.csv").columns.tolist()
+        == result.runs.columns.tolist()
+    )
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert "simulations.experiment.compare(data=frame, " in page
     assert "patient-0" not in page + html
@@ -107,7 +128,8 @@ def test_an_audit_takes_a_frame_and_a_method_and_shows_and_writes_itself(table, 
     assert result._repr_html_().count("<table") >= 3
     result.write(tmp_path / "out")
     assert (
-        json.loads((tmp_path / "out" / "results.json").read_text())["headline"] == result.json()["headline"]
+        json.loads((tmp_path / "out" / "results.json").read_text())["headline"]
+        == result.json()["headline"]
     )
 
 

@@ -35,7 +35,9 @@ def test_one_ordinary_patient_leaves_the_schema_as_it_is(run, flags):
     assert (found["same_schema"], found["schema_changes"]) == (True, [])
 
 
-def test_a_large_erasure_changes_the_scale_and_still_equals_retraining(run, flags, tmp_path, capsys):
+def test_a_large_erasure_changes_the_scale_and_still_equals_retraining(
+    run, flags, tmp_path, capsys
+):
     flags += ["--erase-where", "age > 70", "--test-share", "0"]
     found = run(*flags, "--out", tmp_path / "out")
     assert found["equals_retrain"] and found["same_schema"] is False
@@ -63,7 +65,10 @@ def test_a_class_that_has_gone_changes_the_classes_and_their_shares():
 
 def test_a_comparison_counts_the_runs_whose_schema_would_change(flags, capsys):
     flags += ["--methods", "exact", "--seeds", "2", "--test-share", "0"]
-    for erasure, expected in ((["--erase", "500"], SAME), (["--erase", "2"], "differ in 2 of 2 runs")):
+    for erasure, expected in (
+        (["--erase", "500"], SAME),
+        (["--erase", "2"], "differ in 2 of 2 runs"),
+    ):
         assert compare_command.main([*flags, *erasure]) == 0
         assert expected in " ".join(capsys.readouterr().out.split())
 
@@ -79,14 +84,18 @@ def test_saved_settings_repeat_the_digest_and_other_shards_get_other_levels(run,
     assert run(*again)["model_sha256"] == first["model_sha256"]
     more = run(*again, "--shards", 6, "--out", tmp_path / "more")
     assert [list(saved(one)["mask_levels"].values()) for one in ("first", "more")] == [[2], [1]]
-    swept = as_json(compare_command.main, *again, "--methods", "exact", "--seeds", 1, "--sweep", "shards=6")
+    swept = as_json(
+        compare_command.main, *again, "--methods", "exact", "--seeds", 1, "--sweep", "shards=6"
+    )
     assert swept["results"][0]["runs"][0]["model_sha256"] == more["model_sha256"]
 
 
 def test_simulated_sites_leave_the_scale_alone(run, flags, tmp_path):
     def schema(*more):
         run(*flags, *more, "--test-share", 0, "--out", tmp_path / "out")
-        return tomllib.loads((tmp_path / "out" / "settings.toml").read_text(encoding="utf-8"))["schema"]
+        return tomllib.loads((tmp_path / "out" / "settings.toml").read_text(encoding="utf-8"))[
+            "schema"
+        ]
 
     assert schema("--sites", 5, "--split", "dirichlet:0.1") == schema()
 
@@ -103,12 +112,14 @@ def test_a_planted_column_has_the_scale_of_its_noise(kind):
 def test_a_simulation_of_private_says_that_it_has_no_guarantee(run, as_json, tmp_path):
     flags = ["--cohort", "patients=400", "--method", "private", "--erase-random", 1]
     ran = run(*flags, "--out", tmp_path / "run")
-    (compared,) = as_json(compare_command.main, *flags, "--seeds", 1, "--out", tmp_path / "compare")[
-        "results"
-    ]
+    (compared,) = as_json(
+        compare_command.main, *flags, "--seeds", 1, "--out", tmp_path / "compare"
+    )["results"]
     for folder, found in (("run", ran), ("compare", compared)):
         assert found["privacy"]["holds"] is False and found["privacy"]["why_not"]
-        assert "no privacy guarantee" in (tmp_path / folder / "report.html").read_text(encoding="utf-8")
+        assert "no privacy guarantee" in (tmp_path / folder / "report.html").read_text(
+            encoding="utf-8"
+        )
 
 
 @pytest.mark.parametrize(
@@ -120,5 +131,7 @@ def test_a_simulation_of_private_says_that_it_has_no_guarantee(run, as_json, tmp
     ],
 )
 def test_a_simulation_fails_when_a_privacy_account_ends(command, erasures, capsys):
-    assert command(["--cohort", "patients=400", "--method", "private", "--releases", "2", *erasures])
+    assert command(
+        ["--cohort", "patients=400", "--method", "private", "--releases", "2", *erasures]
+    )
     assert "The privacy account of" in " ".join("".join(capsys.readouterr()).split())

@@ -35,18 +35,33 @@ def parsed(kind, line):
         ("--data a.csv b.csv --label y", {"data": ["a.csv", Path("b.csv")], "label": "y"}),
         ("--data a.csv --separator tab", {"data": "a.csv", "separator": "tab", "sheet": None}),
         ("--features a --features b", {"features": "a,b"}),
-        ("--features a,b --positive 1", {"features": pd.Index(["a", "b"]), "positive": 1, "drop": []}),
+        (
+            "--features a,b --positive 1",
+            {"features": pd.Index(["a", "b"]), "positive": 1, "drop": []},
+        ),
         ("--range age=18:100", {"range": {"age": (18, 100)}}),
-        ("--cohort sizes=5,6 --cohort repeat-visits=1", {"cohort": {"sizes": (5, 6), "repeat_visits": 1}}),
+        (
+            "--cohort sizes=5,6 --cohort repeat-visits=1",
+            {"cohort": {"sizes": (5, 6), "repeat_visits": 1}},
+        ),
         (
             "--erase 1,2 --erase-random 0 --seeds 2",
             {"erase": [1, 2], "erase_random": 0, "seeds": np.int64(2)},
         ),
-        ("--methods exact,ours=mine:Ascent", {"methods": {"exact": "exact", "ours": "mine:Ascent"}}),
+        (
+            "--methods exact,ours=mine:Ascent",
+            {"methods": {"exact": "exact", "ours": "mine:Ascent"}},
+        ),
         ("--method exact --method ours=paper", {"methods": ["exact", "ours=paper"]}),
-        ("--sweep erase-random=1,2 --sweep sites=3", {"sweep": {"erased": range(1, 3), "sites": 3}}),
+        (
+            "--sweep erase-random=1,2 --sweep sites=3",
+            {"sweep": {"erased": range(1, 3), "sites": 3}},
+        ),
         ("--sweep split=iid,sizes:2,1", {"sweep": {"split": ["iid", "sizes:2,1"]}}),
-        ("--test-share 0.3 --validation --epsilon 2", {"test_share": 0.3, "validation": True, "epsilon": 2}),
+        (
+            "--test-share 0.3 --validation --epsilon 2",
+            {"test_share": 0.3, "validation": True, "epsilon": 2},
+        ),
     ],
 )
 def test_keywords_give_the_options_that_the_flags_give(line, keywords):
@@ -98,17 +113,23 @@ def test_a_method_object_is_named_by_its_class_and_used_as_it_is():
 
 
 def test_the_privacy_options_set_the_audited_method_or_else_the_defence():
-    beside, itself = (AuditOptions.from_keywords(method=name, epsilon=7) for name in ("exact", "private"))
+    beside, itself = (
+        AuditOptions.from_keywords(method=name, epsilon=7) for name in ("exact", "private")
+    )
     assert beside.choose_method(Exact()) == Exact()
     assert beside.defence(Exact()).epsilon == itself.choose_method(Exact()).epsilon == 7
 
 
 def test_a_data_frame_gives_the_cohort_of_its_file(tmp_path):
     random = np.random.default_rng(0)
-    frame = pd.DataFrame({"x": random.normal(size=60).round(3), "ward": ["a", "b"] * 30, "y": [0, 0, 1] * 20})
+    frame = pd.DataFrame(
+        {"x": random.normal(size=60).round(3), "ward": ["a", "b"] * 30, "y": [0, 0, 1] * 20}
+    )
     frame.to_csv(tmp_path / "t.csv", index=False)
     one, other = (
-        load_inputs(CompareOptions.from_keywords(data=data, label="y", site="ward", range={"x": (-4, 4)}))
+        load_inputs(
+            CompareOptions.from_keywords(data=data, label="y", site="ward", range={"x": (-4, 4)})
+        )
         for data in (frame, tmp_path / "t.csv")
     )
     assert (one.source, other.source) == ("DataFrame", "t.csv")
@@ -119,7 +140,9 @@ def test_a_data_frame_gives_the_cohort_of_its_file(tmp_path):
 
 def test_a_scenario_supplies_defaults_and_leaves_the_given_options_alone(tmp_path):
     path = tmp_path / "s.toml"
-    path.write_text('[data]\ndataset = "breast-cancer"\nsites = 2\n[settings]\nseed = 4\nmax_queries = 30\n')
+    path.write_text(
+        '[data]\ndataset = "breast-cancer"\nsites = 2\n[settings]\nseed = 4\nmax_queries = 30\n'
+    )
     given = RunOptions.from_keywords(scenario=path, seed=0)
     _, options, inputs = load_scenario_inputs(given)
     assert (options.max_queries, inputs.settings.seed, inputs.split.sites) == (30, 0, 2)
@@ -130,8 +153,12 @@ def test_a_scenario_supplies_defaults_and_leaves_the_given_options_alone(tmp_pat
 
 @pytest.mark.slow
 def test_loading_data_needs_no_scenario_code():
-    script = "import sys, simulations.options.commands, simulations.options.inputs; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    script = (
+        "import sys, simulations.options.commands, simulations.options.inputs; print(*sys.modules)"
+    )
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
     assert "simulations.options.inputs" in loaded
     assert "simulations.scenarios" not in loaded
 

@@ -59,9 +59,9 @@ def data(tmp_path_factory):
     cohort, path = small_cohort(400, SITES), tmp_path_factory.mktemp("data") / "rows.csv"
     cohort.features[9, 2] = float(RARE_VALUE)
     table = pd.DataFrame(cohort.features, columns=COLUMNS)
-    table.assign(id=cohort.ids, site=cohort.sites, y=np.array(["<i>no", "@yes"])[cohort.labels]).to_csv(
-        path, index=False
-    )
+    table.assign(
+        id=cohort.ids, site=cohort.sites, y=np.array(["<i>no", "@yes"])[cohort.labels]
+    ).to_csv(path, index=False)
     return ["--data", path, "--label", "y", "--id", "id", "--site", "site"]
 
 
@@ -75,7 +75,10 @@ def played(data, tmp_path_factory):
 @pytest.fixture(scope="module")
 def plain(data, tmp_path_factory):
     return run_into(
-        tmp_path_factory.mktemp("plain") / "patient-0003", *data, "--erase", "patient-0003,patient-0004"
+        tmp_path_factory.mktemp("plain") / "patient-0003",
+        *data,
+        "--erase",
+        "patient-0003,patient-0004",
     )
 
 
@@ -137,8 +140,21 @@ def test_the_command_on_the_page_gives_the_same_model(plain, tmp_path, monkeypat
 
 
 def test_every_way_to_name_a_patient_is_left_out_of_the_command():
-    flags = ["--erase=P1", "--seed", "2", "--erase", "P2", "--erase-file", "P3.txt", "--erase-random", "4"]
-    assert reproducing_command("run", flags) == "run --erase-file erased-ids.txt --seed 2 --erase-random 4"
+    flags = [
+        "--erase=P1",
+        "--seed",
+        "2",
+        "--erase",
+        "P2",
+        "--erase-file",
+        "P3.txt",
+        "--erase-random",
+        "4",
+    ]
+    assert (
+        reproducing_command("run", flags)
+        == "run --erase-file erased-ids.txt --seed 2 --erase-random 4"
+    )
 
 
 def test_the_condition_that_erased_patients_met_is_left_out_of_the_command_and_the_call():
@@ -152,7 +168,9 @@ def test_no_output_quotes_the_condition_of_erase_where(data, tmp_path):
     run_into(tmp_path, *data, "--erase-where", "noise > 12.345")
     assert "erasure requests" in text_of(tmp_path, "printed.txt")
     for name in ("report.html", "tables.md", "results.json", "printed.txt"):
-        assert "&gt; 12.345" not in text_of(tmp_path, name) and "> 12.345" not in text_of(tmp_path, name)
+        assert "&gt; 12.345" not in text_of(tmp_path, name) and "> 12.345" not in text_of(
+            tmp_path, name
+        )
 
 
 def test_users_names_stay_text(played):
@@ -183,7 +201,9 @@ def test_many_sites_are_summed_up_by_size(crowded):
 def test_a_run_that_erases_everyone_still_gets_its_page(tmp_path):
     (tmp_path / "model.npz").write_text("an earlier run's")
     (tmp_path / "all.toml").write_text("event = [{ kind = 'withdraw', day = 1, site_rank = 1 }]")
-    run_into(tmp_path, "--scenario", tmp_path / "all.toml", "--cohort", "sizes=80", "--cohort", "sites=1")
+    run_into(
+        tmp_path, "--scenario", tmp_path / "all.toml", "--cohort", "sizes=80", "--cohort", "sites=1"
+    )
     assert "the model is gone" in text_of(tmp_path)
     assert not (tmp_path / "model.npz").exists()
 
@@ -202,12 +222,15 @@ def test_the_mean_gain_weighs_sites_by_their_held_out_rows():
             return Scores(0, 0, 0, auroc, (), (), queries, class_queries=(queries,))
 
         return [
-            SiteResult("", {"federated": scores(0.5 + gain, n), "alone": scores(0.5, n)}) for gain, n in sites
+            SiteResult("", {"federated": scores(0.5 + gain, n), "alone": scores(0.5, n)})
+            for gain, n in sites
         ]
 
     assert mean_gain(results((0.1, 30), (-0.1, 10))).mean == pytest.approx(0.05)
     # With equal weights it is Student's interval: 4.303 · 0.1 / √3.
-    assert mean_gain(results((0.0, 9), (0.1, 9), (0.2, 9))).margin == pytest.approx(0.2484, abs=1e-4)
+    assert mean_gain(results((0.0, 9), (0.1, 9), (0.2, 9))).margin == pytest.approx(
+        0.2484, abs=1e-4
+    )
 
 
 MEASURE = """
@@ -235,7 +258,9 @@ onload = () => document.body.textContent = JSON.stringify(iframes().map(measure)
 
 def measured_in_chromium(pages, folder):
     """Lay out each (page, width) in a frame of its own, and measure it."""
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    browser = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
     if browser is None:
         pytest.skip("needs Chromium")
     frames = "".join(
@@ -267,7 +292,12 @@ def test_a_browser_shows_it_whole_on_a_desktop_and_on_a_phone(played, crowded, t
     )
     *layouts, control = measured_in_chromium([*pages, (unfit, 375)], tmp_path)
     for layout in layouts:
-        assert [layout[key] for key in ("sideways", "cut_off", "injected", "fetched")] == [0, 0, 0, 0]
+        assert [layout[key] for key in ("sideways", "cut_off", "injected", "fetched")] == [
+            0,
+            0,
+            0,
+            0,
+        ]
         assert layout["plots"] == layout["figures"] >= 3
         assert layout["smallest_type"] >= 9
         assert layout["verdict_top"] < 300
@@ -275,9 +305,18 @@ def test_a_browser_shows_it_whole_on_a_desktop_and_on_a_phone(played, crowded, t
     assert control["smallest_type"] < 9
 
 
-@pytest.mark.parametrize(("method", "verdict"), [("Bent", "bit for bit"), ("Stubborn", "differs from")])
+@pytest.mark.parametrize(
+    ("method", "verdict"), [("Bent", "bit for bit"), ("Stubborn", "differs from")]
+)
 def test_a_model_with_an_encoder_gets_a_page_without_feature_weights(method, verdict, tmp_path):
-    flags = ["--cohort", "patients=300", "--method", f"tests.encoders:{method}", "--erase-random", 2]
+    flags = [
+        "--cohort",
+        "patients=300",
+        "--method",
+        f"tests.encoders:{method}",
+        "--erase-random",
+        2,
+    ]
     page = text_of(run_into(tmp_path, *flags))
     assert verdict in page and "no single weight" in page and "All weights" not in page
 

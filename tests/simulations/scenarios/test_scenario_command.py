@@ -28,7 +28,9 @@ def scenario(tmp_path):
 def test_the_list_describes_each_built_in(capsys):
     assert main(["--list-scenarios"]) == 0
     printed = capsys.readouterr().out
-    assert all(name in printed for name in ("year-of-requests", "site-withdraws", "outage", "bad-data"))
+    assert all(
+        name in printed for name in ("year-of-requests", "site-withdraws", "outage", "bad-data")
+    )
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -61,7 +63,9 @@ def test_each_built_in_runs_on_other_data_and_equals_retraining(name, run):
         ),
     ],
 )
-def test_a_file_with_settings_of_an_earlier_release_runs(settings, method, kept, warned, scenario, run):
+def test_a_file_with_settings_of_an_earlier_release_runs(
+    settings, method, kept, warned, scenario, run
+):
     event = '{ kind = "erase", day = 1, count = 2, aim = "anchors" }'
     path = scenario(f"checkpoints = 2\nsettings = {{ {settings} }}\nevent = [{event}]")
     results = run("--scenario", path, *SMALL)
@@ -71,10 +75,16 @@ def test_a_file_with_settings_of_an_earlier_release_runs(settings, method, kept,
 
 
 def test_bad_data_does_not_set_the_scale(scenario, run, tmp_path):
-    fault = 'kind = "bad-data", fault = "wrong-units", site_rank = 1, share = 0.9, day = 1, found = 2'
+    fault = (
+        'kind = "bad-data", fault = "wrong-units", site_rank = 1, share = 0.9, day = 1, found = 2'
+    )
     flags = ["--cohort", "patients=400", "--cohort", "sites=1", "--test-share", 0]
     played = run(
-        "--scenario", scenario(f"checkpoints = 2\nevent = [{{ {fault} }}]"), *flags, "--out", tmp_path
+        "--scenario",
+        scenario(f"checkpoints = 2\nevent = [{{ {fault} }}]"),
+        *flags,
+        "--out",
+        tmp_path,
     )
     assert played["bad_data_checks"][0]["detected"]
     clean = cohort_from_recipe({"patients": 400, "sites": 1})
@@ -105,7 +115,13 @@ def test_one_file_names_the_data_the_settings_and_the_events(scenario, tmp_path,
     flags = "--label y --id mrn --site unit --drop noise --seed 3 --shards 2 --test-share 0.25 --erase 4,5,6"
     flags += " --range age=0:120"
     plain = run(
-        "--data", tmp_path / "rows.csv", *flags.split(), "--set", "min_patients=7", "--max-queries", 9
+        "--data",
+        tmp_path / "rows.csv",
+        *flags.split(),
+        "--set",
+        "min_patients=7",
+        "--max-queries",
+        9,
     )
     for key in ("model_sha256", "metrics", "queries", "method_settings", "features"):
         assert results[key] == plain[key]
@@ -165,9 +181,13 @@ WRONG = {
     event("kind = 'erase', day = -1, count = 2"): "'event[1].day'",
     event("kind = 'erase', day = nan, count = 2"): "'event[1].day'",
     event("kind = 'erase', day = 2024-01-01, count = 2"): "'event[1].day'",
-    event("kind = 'erase', day = 1, count = 2, share = 0.1"): "'event[1].share' cannot stand beside 'count'",
+    event(
+        "kind = 'erase', day = 1, count = 2, share = 0.1"
+    ): "'event[1].share' cannot stand beside 'count'",
     event("kind = 'erase', day = 1, count = 9999"): "'event[1].count' asks for 9,999 patients",
-    event("kind = 'erase', day = 1, ids = 'nobody'"): "'event[1].ids' is wrong. There is no patient",
+    event(
+        "kind = 'erase', day = 1, ids = 'nobody'"
+    ): "'event[1].ids' is wrong. There is no patient",
     event("kind = 'erase', day = 1, ids = ['P00001', 'P00001']"): "already erased",
     event("kind = 'erase', day = 1, where = 'aeg > 80'"): "'event[1].where' names 'aeg'",
     event("kind = 'erase', day = 1, where = 'age > 800'"): "'event[1].where' matches no patient",
@@ -178,7 +198,8 @@ WRONG = {
     event("kind = 'withdraw', day = 1, site = 'rurall'"): "no site; did you mean 'rural'?",
     event("kind = 'withdraw', day = 1, site_rank = 6"): "'event[1].site_rank' is 6",
     event("kind = 'offline', day = 9, until = 3, site = 'city'"): "'event[1].until' is day 3",
-    "days = 5\n" + event("kind = 'offline', day = 1, until = 9, site = 'city'"): "after the last day, 5",
+    "days = 5\n"
+    + event("kind = 'offline', day = 1, until = 9, site = 'city'"): "after the last day, 5",
     event(
         "kind = 'withdraw', day = 1, site = 'city'; kind = 'offline', day = 2, until = 3, site = 'city'"
     ): "'event[2].day' is 2, when site 'city' is not in the federation",
@@ -186,7 +207,9 @@ WRONG = {
         "kind = 'join', day = 1, site = 'city'; kind = 'join', day = 2, site = 'city'"
     ): "already in the federation",
     event("kind = 'new-patients', day = 1, share = 1"): "No training patient is present on day 0",
-    event("kind = 'bad-data', day = 1, found = 2, site = 'city', count = 2"): "'event[1].fault' is missing",
+    event(
+        "kind = 'bad-data', day = 1, found = 2, site = 'city', count = 2"
+    ): "'event[1].fault' is missing",
     event(
         "kind = 'bad-data', day = 1, found = 2, site = 'city', count = 2, fault = 'outliers', columns = "
         "'smoker'"
@@ -230,7 +253,9 @@ def test_flags_that_do_not_fit_are_refused(flags, message, refusal):
 
 def test_a_result_never_takes_the_place_of_an_input(tmp_path, capsys):
     (tmp_path / "settings.toml").write_text("title = 'mine'")
-    assert main(["--scenario", str(tmp_path / "settings.toml"), *SMALL, "--out", str(tmp_path)]) == 2
+    assert (
+        main(["--scenario", str(tmp_path / "settings.toml"), *SMALL, "--out", str(tmp_path)]) == 2
+    )
     assert "would overwrite" in capsys.readouterr().err
     assert (tmp_path / "settings.toml").read_text() == "title = 'mine'"
 
@@ -252,7 +277,12 @@ def test_the_manuals_scenario_on_real_sites_runs(scenario, run, real_table):
     text = documented_scenarios()[-1].replace("by-hospital", "by-country").replace("1000", "20")
     folder = real_table("stroke-trial.csv").parent
     results = run(
-        "--scenario", scenario(f"checkpoints = 2\n{text}"), "--data-dir", folder, "--max-queries", 100
+        "--scenario",
+        scenario(f"checkpoints = 2\n{text}"),
+        "--data-dir",
+        folder,
+        "--max-queries",
+        100,
     )
     assert (len(results["sites"]), results["scenario"]["tally"]["filed"]) == (36, 20)
     assert results["equals_retrain"] is True

@@ -71,8 +71,16 @@ def test_a_request_at_an_offline_site_stays_pending_until_it_returns():
         (20, 20, 20),
         (45, 50, 50),
     ]
-    assert (run.ledger.tally.on_time, run.ledger.tally.late, run.ledger.events[1].patients) == (2, 1, 2)
-    assert (at(run, 49).waiting, at(run, 49).equals_retrain, at(run, 50).equals_retrain) == (2, False, True)
+    assert (run.ledger.tally.on_time, run.ledger.tally.late, run.ledger.events[1].patients) == (
+        2,
+        1,
+        2,
+    )
+    assert (at(run, 49).waiting, at(run, 49).equals_retrain, at(run, 50).equals_retrain) == (
+        2,
+        False,
+        True,
+    )
 
 
 @pytest.mark.parametrize(("unreachable", "out_of_model"), [("wait", 50), ("leave-out", 15)])
@@ -84,7 +92,10 @@ def test_leaving_a_shard_out_removes_the_patient_from_the_model_at_once(unreacha
         settings=settings,
         policy={"unreachable": unreachable},
     )
-    assert (run.ledger.requests[0].out_of_model, run.ledger.requests[0].completed) == (out_of_model, 50)
+    assert (run.ledger.requests[0].out_of_model, run.ledger.requests[0].completed) == (
+        out_of_model,
+        50,
+    )
     (on_day_20,) = next(one for one in run.ledger.rounds if one.day == 20).round.receipts
     absent = [SOUTH[0], *(NORTH if unreachable == "leave-out" else ())]
     assert on_day_20.model_sha256 == retrained_digest(without(COHORT, *absent), settings)
@@ -93,7 +104,11 @@ def test_leaving_a_shard_out_removes_the_patient_from_the_model_at_once(unreacha
 def test_a_site_that_withdraws_while_offline_completes_its_requests_without_a_message():
     run = play(OUTAGE, *erasures(NORTH, [15]), {"kind": "withdraw", "site": "north", "day": 30})
     assert run.ledger.requests[0].completed == 30
-    assert (len(run.ledger.events[3].clients), run.ledger.events[3].bytes, run.ledger.events[3].patients) == (
+    assert (
+        len(run.ledger.events[3].clients),
+        run.ledger.events[3].bytes,
+        run.ledger.events[3].patients,
+    ) == (
         0,
         0,
         119,
@@ -103,14 +118,18 @@ def test_a_site_that_withdraws_while_offline_completes_its_requests_without_a_me
 
 def test_each_request_contacts_one_client_and_a_site_confines_them():
     run = play({"kind": "erase", "site": "SOUTH", "share": 0.1, "day": 5, "until": 25})
-    assert [[shard.site for shard in one.contacted] for one in run.ledger.removals] == [["south"]] * 12
+    assert [[shard.site for shard in one.contacted] for one in run.ledger.removals] == [
+        ["south"]
+    ] * 12
     assert all(5 <= one.filed <= 25 for one in run.ledger.requests)
     assert len({one.filed for one in run.ledger.requests}) == 12
 
 
 def test_the_events_costs_add_up_to_the_rounds():
     run = play(
-        *erasures(NORTH, [1, 2, 3]), {"kind": "new-patients", "count": 9, "day": 4}, policy={"batch": 2}
+        *erasures(NORTH, [1, 2, 3]),
+        {"kind": "new-patients", "count": 9, "day": 4},
+        policy={"batch": 2},
     )
     assert sum(one.bytes for one in run.ledger.events.values()) == pytest.approx(
         sum(one.round.bytes_moved for one in run.ledger.rounds), abs=2
@@ -131,7 +150,9 @@ def test_a_condition_erases_all_who_meet_it():
 def test_a_condition_reads_categories_and_never_matches_a_missing_value():
     schema = Schema("y", ("no", ">30"), (Column("ward", "category", ("a", "b")), Column("age")))
     features = np.array([[1, 0, 50], [0, 1, np.nan], [np.nan, np.nan, 70]])
-    cohort = replace(COHORT.take(np.arange(3)), schema=schema, features=features, labels=np.array([0, 1, 0]))
+    cohort = replace(
+        COHORT.take(np.arange(3)), schema=schema, features=features, labels=np.array([0, 1, 0])
+    )
     for condition, rows in {
         "Ward = B": [1],
         "ward != b": [0],
@@ -154,7 +175,9 @@ def test_requests_aimed_at_anchors_take_the_lowest_hash_patient_of_a_class():
     settings = replace(SETTINGS, method=Anchored(anchors_per_class=1), shards_per_site=1)
     keys = settings.row_keys(cohort)
     anchors = [cohort.ids[keys == keys[cohort.labels == label].min()][0] for label in (0, 1)]
-    run = play({"kind": "erase", "aim": "anchors", "count": 1, "day": 1}, cohort=cohort, settings=settings)
+    run = play(
+        {"kind": "erase", "aim": "anchors", "count": 1, "day": 1}, cohort=cohort, settings=settings
+    )
     assert run.model.sha256 in {retrained_digest(without(cohort, one), settings) for one in anchors}
     assert describe(run.ledger.events[1]).endswith("of which 1 took an anchor")
 
@@ -165,7 +188,14 @@ def test_aiming_at_anchors_says_so_where_the_method_has_none():
 
 
 def test_new_patients_and_a_joining_site_are_absent_until_their_days():
-    arrivals = {"kind": "new-patients", "site": "north", "count": 30, "day": 10, "until": 30, "every": 10}
+    arrivals = {
+        "kind": "new-patients",
+        "site": "north",
+        "count": 30,
+        "day": 10,
+        "until": 30,
+        "every": 10,
+    }
     run = play(arrivals, {"kind": "join", "site_rank": -1, "day": 40}, detailed=True)
     assert [(one.day, one.kind) for one in run.ledger.rounds] == [
         (10, "add"),
@@ -183,7 +213,9 @@ def test_new_patients_and_a_joining_site_are_absent_until_their_days():
 
 @pytest.mark.parametrize("fault", ["flipped-labels", "wrong-units", "outliers"])
 def test_bad_data_changes_the_model_until_it_is_erased(fault):
-    run = play({"kind": "bad-data", "fault": fault, "site": "north", "count": 20, "day": 5, "found": 9})
+    run = play(
+        {"kind": "bad-data", "fault": fault, "site": "north", "count": 20, "day": 5, "found": 9}
+    )
     before, during, after = (
         run.training.model.sha256,
         *(one.round.receipts[0].model_sha256 for one in run.ledger.rounds),
@@ -202,9 +234,13 @@ def test_each_fault_spoils_only_what_it_names():
     assert (rows.sum(), set(COHORT.sites[rows])) == (20, {"north"})
     np.testing.assert_array_equal(cohort.labels, COHORT.labels ^ rows)
     cohort, rows = spoiled(fault="wrong-units", columns="noise", factor=88.4)
-    np.testing.assert_allclose(cohort.features, COHORT.features * np.where(rows[:, None], [1, 1, 88.4, 1], 1))
+    np.testing.assert_allclose(
+        cohort.features, COHORT.features * np.where(rows[:, None], [1, 1, 88.4, 1], 1)
+    )
     cohort, rows = spoiled(fault="outliers", columns=["noise"], factor=5)
-    np.testing.assert_allclose(np.abs(cohort.features - COHORT.features)[:, 2], rows * 5 * 100, rtol=0.15)
+    np.testing.assert_allclose(
+        np.abs(cohort.features - COHORT.features)[:, 2], rows * 5 * 100, rtol=0.15
+    )
 
 
 def test_each_sites_scores_come_from_evaluate_rounds_and_match_a_plain_computation(monkeypatch):
@@ -223,10 +259,17 @@ def test_each_sites_scores_come_from_evaluate_rounds_and_match_a_plain_computati
         COHORT,
         features=together.features,
         labels=together.labels,
-        ids=together.keys.astype(str).astype(object),  # the mask is keyed by the ids and the site's name
+        ids=together.keys.astype(str).astype(
+            object
+        ),  # the mask is keyed by the ids and the site's name
         sites=np.full(len(together), POOLED, object),
     )
-    models = trial.model, alone.model, trained(one_site, shards_per_site=1).model, trial.model.euclidean()
+    models = (
+        trial.model,
+        alone.model,
+        trained(one_site, shards_per_site=1).model,
+        trial.model.euclidean(),
+    )
     expected = [score(model, alone.training_rows(), alone.held_out_rows(), 2) for model in models]
     assert list(trial.checks.site_results[0].scores.values()) == expected
     assert len(set(expected)) == 4
@@ -248,16 +291,22 @@ def test_an_event_that_the_method_cannot_handle_is_refused_by_name():
 def test_an_outage_needs_the_in_process_runtime():
     with pytest.raises(InputError, match="in-process"):
         play_trial(
-            Trial({}, COHORT, SETTINGS, scenario=scenario_from_table({"event": [OUTAGE]})), RayRuntime()
+            Trial({}, COHORT, SETTINGS, scenario=scenario_from_table({"event": [OUTAGE]})),
+            RayRuntime(),
         )
 
 
 def test_a_list_of_requests_is_logged_as_the_same_scenario_is():
-    listed = play_trial(Trial({}, COHORT, SETTINGS, requests=NORTH[:3], deletion=Deletion(sites=("south",))))
+    listed = play_trial(
+        Trial({}, COHORT, SETTINGS, requests=NORTH[:3], deletion=Deletion(sites=("south",)))
+    )
     played = play(*erasures(NORTH, [1, 2, 3]), {"kind": "withdraw", "site": "south", "day": 4})
     assert listed.model.sha256 == played.model.sha256 != listed.training.model.sha256
     first, second = (
-        [(log.event.kind, log.patients, log.clients, log.bytes) for log in run.ledger.events.values()]
+        [
+            (log.event.kind, log.patients, log.clients, log.bytes)
+            for log in run.ledger.events.values()
+        ]
         for run in (listed, played)
     )
     assert first == second

@@ -81,7 +81,9 @@ def test_any_timeline_ends_equal_to_retraining_with_nothing_pending(timeline, po
 @hypothesis_settings(max_examples=8)
 @given(st.lists(any_event, min_size=3, max_size=6), policies)
 def test_it_is_equal_at_every_checkpoint_where_nothing_waits(timeline, policy):
-    run = played({"event": timeline, "policy": policy, "checkpoints": 6}, replace(SETTINGS, test_share=0))
+    run = played(
+        {"event": timeline, "policy": policy, "checkpoints": 6}, replace(SETTINGS, test_share=0)
+    )
     assert all(one.equals_retrain for one in run.checkpoints if not one.waiting)
 
 
@@ -122,13 +124,17 @@ EVERYTHING = [
 )
 def test_other_methods_play_every_event_and_the_check_tells_them_apart(method, equal):
     settings = replace(SETTINGS, method=load_method(method))
-    run = play_trial(Trial({}, COHORT, settings, scenario=scenario_from_table({"event": EVERYTHING})))
+    run = play_trial(
+        Trial({}, COHORT, settings, scenario=scenario_from_table({"event": EVERYTHING}))
+    )
     assert (run.equals_retrain, run.ledger.tally.pending) == (equal, 0)
 
 
 @given(st.lists(any_event, max_size=12), st.integers(2, 12))
 def test_checkpoints_span_the_timeline_and_keep_to_their_number(timeline, most):
-    scenario = scenario_from_table({"checkpoints": most} | ({"event": timeline} if timeline else {}))
+    scenario = scenario_from_table(
+        {"checkpoints": most} | ({"event": timeline} if timeline else {})
+    )
     chosen = scenario.checkpoint_days()
     assert (chosen[0], chosen[-1]) == (0, scenario.days)
     assert len(chosen) == len(set(chosen)) <= most

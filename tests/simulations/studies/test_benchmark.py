@@ -16,10 +16,23 @@ def small(monkeypatch):
     monkeypatch.delenv("PATERASER_DATA", raising=False)
     monkeypatch.setattr(benchmark, "HEART_SHAPE", (9_000, 21))
     monkeypatch.setattr("simulations.studies.speed.ratios._MANY_SHARDS", 100)
-    sizes = {"repeats": 1, "batch": 50, "queries": 50, "nca_rows": 60, "scale_rows": 500, "sites": 3}
+    sizes = {
+        "repeats": 1,
+        "batch": 50,
+        "queries": 50,
+        "nca_rows": 60,
+        "scale_rows": 500,
+        "sites": 3,
+    }
     sizes["hospitals"] = {"cohort": {"sizes": [150, 100]}}
-    sizes["comparison"] = sizes["hospitals"] | {"methods": "exact,puf", "seeds": 1, "erase_random": 1}
-    monkeypatch.setattr("simulations.studies.speed.unlearning.METHODS", ["fedavg", "federaser", "puf"])
+    sizes["comparison"] = sizes["hospitals"] | {
+        "methods": "exact,puf",
+        "seeds": 1,
+        "erase_random": 1,
+    }
+    monkeypatch.setattr(
+        "simulations.studies.speed.unlearning.METHODS", ["fedavg", "federaser", "puf"]
+    )
     monkeypatch.setattr(benchmark, "_QUICK", sizes)
 
 
@@ -57,8 +70,13 @@ def test_an_erasure_is_set_against_retraining_in_time_and_in_bytes(small, capsys
     few, few_bytes, many, many_bytes = json.loads(capsys.readouterr().out)["ratios"]
     for one in (few, many):
         assert (one["numerator"], one["denominator"], one["ratio"]) == (12, 3, 4)
-    assert (many_bytes["numerator"], many_bytes["denominator"]) == (moved["train"][-1], moved["erase"][-1])
-    assert [few_bytes["ratio"], many_bytes["ratio"]] == pytest.approx([20, 200], rel=0.2)  # one shard's share
+    assert (many_bytes["numerator"], many_bytes["denominator"]) == (
+        moved["train"][-1],
+        moved["erase"][-1],
+    )
+    assert [few_bytes["ratio"], many_bytes["ratio"]] == pytest.approx(
+        [20, 200], rel=0.2
+    )  # one shard's share
     assert few.keys() == {"name", "title", "numerator", "denominator", "unit", "ratio"}
 
 

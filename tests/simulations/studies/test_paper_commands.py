@@ -45,14 +45,26 @@ def run_json(command, capsys, *flags):
 
 @pytest.mark.slow
 def test_the_reproduction_sets_published_figures_beside_measured_ones(data_dir, tmp_path, capsys):
-    flags = ["--quick", "--datasets", "diabetes", "--data-dir", str(data_dir), "--out", str(tmp_path)]
+    flags = [
+        "--quick",
+        "--datasets",
+        "diabetes",
+        "--data-dir",
+        str(data_dir),
+        "--out",
+        str(tmp_path),
+    ]
     assert paper.main(flags) == 0
     printed = capsys.readouterr()
     assert "Table III" in printed.out
     assert "has 600 rows, and the paper's has 70,692" in printed.err
     assert {path.name for path in tmp_path.iterdir()} == {
         *("results.json", "results.csv", "tables.md", "tables.tex", "report.html"),
-        *(f"figure{name}.{ending}" for name in ("1a", "1b", "2a", "2b") for ending in ("png", "pdf")),
+        *(
+            f"figure{name}.{ending}"
+            for name in ("1a", "1b", "2a", "2b")
+            for ending in ("png", "pdf")
+        ),
     }
     results = as_records(json.loads((tmp_path / "results.json").read_text())["records"])
     recall = np.mean(results.where(experiment="table3", method="paper").values("recall_at_1"))
@@ -83,20 +95,31 @@ def test_a_score_is_that_of_a_plain_search_on_the_seeds_split(data_dir, capsys):
 
 
 @pytest.mark.slow
-def test_without_the_tables_it_runs_the_synthetic_set_and_says_where_to_get_them(monkeypatch, capsys):
+def test_without_the_tables_it_runs_the_synthetic_set_and_says_where_to_get_them(
+    monkeypatch, capsys
+):
     monkeypatch.setattr(
         paper_study, "load_dataset", lambda *_: type("Read", (), {"cohort": small_cohort(600)})
     )
     printed = run_json(paper, capsys, "--only", "times")
     assert {record["dataset"] for record in printed["records"]} == {"paper-synthetic"}
-    assert {record["experiment"] for record in printed["records"]} == {"table2", "figure1a", "figure2a"}
+    assert {record["experiment"] for record in printed["records"]} == {
+        "table2",
+        "figure1a",
+        "figure2a",
+    }
     assert sum("Kaggle" in note and "--data-dir" in note for note in printed["notes"]) == 3
 
 
 def test_the_speed_up_is_the_ratio_of_the_times():
-    records = [dict(one.labels) for one in timing_trials({"heart": small_cohort(400, ("north",))}, TINY)]
+    records = [
+        dict(one.labels) for one in timing_trials({"heart": small_cohort(400, ("north",))}, TINY)
+    ]
     for record in records:
-        record |= {"seconds": 6.0 if record["method"] == "retrain" else 2.0, "training_seconds": 10.0}
+        record |= {
+            "seconds": 6.0 if record["method"] == "retrain" else 2.0,
+            "training_seconds": 10.0,
+        }
     _, table = paper_report(as_records(records), []).sections[0].blocks
     assert table.titles[1:4] == ("Published", "paper : retrain", "paper : itself")
     assert table.rows == [["heart", "341.7×", "3.0×", "5.0×", "3.0×", "5.0×"]]
@@ -114,7 +137,9 @@ def test_a_real_table_has_the_size_of_table_1(real_table, name, monkeypatch):
     assert len(load_dataset(name, folder).cohort) == PATIENTS[name]
 
 
-def test_a_table_is_found_through_the_variable_unless_a_folder_is_named(data_dir, tmp_path, monkeypatch):
+def test_a_table_is_found_through_the_variable_unless_a_folder_is_named(
+    data_dir, tmp_path, monkeypatch
+):
     monkeypatch.setenv("PATERASER_DATA", str(data_dir))
     assert find_table("diabetes").parent == data_dir
     assert find_table("diabetes", tmp_path) is None
@@ -137,7 +162,9 @@ def test_bad_input_is_one_sentence(command, flags, cause, capsys):
 
 
 def test_the_ablation_gives_paired_changes_for_each_piece(data_dir, tmp_path, capsys):
-    results = as_records(run_json(ablation, capsys, "--data-dir", data_dir, "--out", tmp_path)["records"])
+    results = as_records(
+        run_json(ablation, capsys, "--data-dir", data_dir, "--out", tmp_path)["records"]
+    )
     for piece in ("mask=0", "partition", "anchored", "solver", "aggregation", "contrast"):
         assert any(piece in name for name in results.distinct("method"))
     exact, changed = (results.where(method=name).values("auroc")[0] for name in ("exact", "paper"))
@@ -155,7 +182,8 @@ def test_each_variant_of_the_ablation_is_another_model():
 def test_the_ablation_borrows_the_partition_and_the_solver_of_paper():
     cohort = small_cohort(100, ("north",))
     ids = [
-        trained(cohort, method=m).open_site("north").shard(0).rows.ids for m in (InformativeShards(), Paper())
+        trained(cohort, method=m).open_site("north").shard(0).rows.ids
+        for m in (InformativeShards(), Paper())
     ]
     assert ids[0].tolist() == ids[1].tolist()
     federation = trained(cohort, method=AdamSolver(), shards_per_site=1)
@@ -169,7 +197,9 @@ def test_the_readings_can_take_away_the_papers_partition_and_aggregation():
     federation = trained(small_cohort(100), method=OneAnchorAverage())
     updates = [update.metric for _, update in federation.coordinator.state.updates.items()]
     np.testing.assert_allclose(federation.model.matrix, np.mean(updates, axis=0))
-    shard, hashed = (one.open_site("north").shard(0) for one in (federation, trained(small_cohort(100))))
+    shard, hashed = (
+        one.open_site("north").shard(0) for one in (federation, trained(small_cohort(100)))
+    )
     assert shard.rows.ids.tolist() == hashed.rows.ids.tolist()
     assert shard.memory["anchor"] == shard.rows.keys.min()
 

@@ -80,7 +80,9 @@ def test_every_25th_readmission_is_read_with_the_categories_of_those_rows(tmp_pa
         f"{at},{at},{'AB'[at % 2] if at % 25 == 0 else 'C'},{('<30', 'NO', '>30')[at % 3]}"
         for at in range(2500)
     ]
-    (tmp_path / "readmissions.csv").write_text("\n".join(["encounter_id,patient_nbr,ward,readmitted", *rows]))
+    (tmp_path / "readmissions.csv").write_text(
+        "\n".join(["encounter_id,patient_nbr,ward,readmitted", *rows])
+    )
     (trial,) = quality_trials([Check("", Case("few-readmissions"))], tmp_path, 1)
     assert (trial.cohort.features.shape, trial.cohort.labels.sum()) == ((100, 2), 34)  # no ward C
 
@@ -103,4 +105,6 @@ def test_the_u_shaped_set_has_the_stated_log_odds():
 
     cohort = u_shaped(0, 20_000)
     terms = np.c_[np.square(cohort.features).sum(axis=1) / np.sqrt(20), cohort.features[:, :2]]
-    assert LogisticRegression().fit(terms, cohort.labels).coef_[0] == pytest.approx([2, 1.5, 0], abs=0.1)
+    assert LogisticRegression().fit(terms, cohort.labels).coef_[0] == pytest.approx(
+        [2, 1.5, 0], abs=0.1
+    )

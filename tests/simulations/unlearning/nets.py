@@ -9,7 +9,9 @@ def small(n_columns):
 
 def regularised(n_columns):
     frozen = nn.Linear(n_columns, 6).requires_grad_(False)
-    return nn.Sequential(frozen, nn.Linear(6, 6), nn.BatchNorm1d(6), nn.Dropout(0.3), nn.Linear(6, 3))
+    return nn.Sequential(
+        frozen, nn.Linear(6, 6), nn.BatchNorm1d(6), nn.Dropout(0.3), nn.Linear(6, 3)
+    )
 
 
 def linear(n_columns):

@@ -30,8 +30,14 @@ class ByHand:
     def __init__(self, name, **options):
         method = load_method(name, SETTINGS | options)
         self.federation = trained(COHORT, method=method, shards_per_site=1, simulated=True)
-        self.learner, model = method.learner_for(self.federation.settings.task()), self.federation.model
-        self.start, self.original = self.learner.initial(np.random.default_rng(0)), model.encoder.weights
+        self.learner, model = (
+            method.learner_for(self.federation.settings.task()),
+            self.federation.model,
+        )
+        self.start, self.original = (
+            self.learner.initial(np.random.default_rng(0)),
+            model.encoder.weights,
+        )
         self.points, self.targets = model.standardise(COHORT.features), np.eye(3)[COHORT.labels]
 
     def rows(self, site):
@@ -44,12 +50,16 @@ class ByHand:
         return local - weights
 
     def mean(self, vectors):
-        return np.average([*vectors.values()], axis=0, weights=[sum(COHORT.sites == one) for one in vectors])
+        return np.average(
+            [*vectors.values()], axis=0, weights=[sum(COHORT.sites == one) for one in vectors]
+        )
 
     def path(self, weights, sites, rounds):
         models = [weights]
         for _ in range(rounds):
-            models.append(models[-1] + self.mean({site: self.update(models[-1], site) for site in sites}))
+            models.append(
+                models[-1] + self.mean({site: self.update(models[-1], site) for site in sites})
+            )
         return models
 
     def withdraw(self, site="a"):
@@ -78,7 +88,9 @@ def test_federaser_gives_each_clients_new_direction_its_stored_length():
         weights = hand.path(hand.start, staying, 1)[1]
         new = {site: hand.update(weights, site, 1) for site in staying}
         lengths = {site: np.linalg.norm(hand.update(stored, site)) for site in staying}
-        step = hand.mean({site: lengths[site] * one / np.linalg.norm(one) for site, one in new.items()})
+        step = hand.mean(
+            {site: lengths[site] * one / np.linalg.norm(one) for site, one in new.items()}
+        )
         close(hand.withdraw(leaving), [weights + step])
 
 
@@ -86,25 +98,35 @@ def dense_bfgs(pairs):
     s, y = pairs[-1]
     hessian = (y @ s) / (s @ s) * np.eye(len(s))
     for s, y in pairs:
-        hessian = hessian - hessian @ np.outer(s, s) @ hessian / (s @ hessian @ s) + np.outer(y, y) / (y @ s)
+        hessian = (
+            hessian
+            - hessian @ np.outer(s, s) @ hessian / (s @ hessian @ s)
+            + np.outer(y, y) / (y @ s)
+        )
     return hessian
 
 
 def test_fedrecovers_product_is_by_the_hessian_and_not_its_inverse():
     random = np.random.default_rng(0)
-    pairs, vector = [(s, s * np.arange(1, 7)) for s in random.normal(size=(3, 6))], random.normal(size=6)
+    pairs, vector = (
+        [(s, s * np.arange(1, 7)) for s in random.normal(size=(3, 6))],
+        random.normal(size=6),
+    )
     close(hessian_product(pairs, vector), dense_bfgs(pairs) @ vector)
     close(hessian_product(pairs, pairs[-1][0]), pairs[-1][1])
 
 
 @pytest.mark.parametrize("tolerance", [1e9, 1e-9])
 def test_fedrecover_estimates_after_its_warm_up_unless_an_estimate_is_abnormal(tolerance):
-    hand = ByHand("fedrecover", rounds=7, warm_up=6, final=0, recovery=0, pairs=2, tolerance=tolerance)
+    hand = ByHand(
+        "fedrecover", rounds=7, warm_up=6, final=0, recovery=0, pairs=2, tolerance=tolerance
+    )
     old, new = hand.path(hand.start, "abc", 6), hand.path(hand.start, "bc", 7)
     estimates = {}
     for site in "bc":
         pairs = [
-            (new[t] - old[t], hand.update(old[t], site) - hand.update(new[t], site)) for t in range(1, 6)
+            (new[t] - old[t], hand.update(old[t], site) - hand.update(new[t], site))
+            for t in range(1, 6)
         ]
         pairs = [(s, y) for s, y in pairs if y @ s > 0][-2:]
         guess = pairs and hand.update(old[6], site) - dense_bfgs(pairs) @ (new[6] - old[6])
@@ -125,7 +147,9 @@ def test_pga_ascends_with_momentum_from_the_average_without_the_target():
     close(stopped.withdraw(), [reference + 0.01 * first])
     far = ByHand("pga", recovery=0, site_rate=100, stop=0).withdraw()[0]
     starts = np.array([hand.learner.initial(np.random.default_rng(seed)) for seed in range(1, 200)])
-    assert sum((far - reference) ** 2) == pytest.approx(np.square(starts - reference).sum(1).mean() / 3, 0.15)
+    assert sum((far - reference) ** 2) == pytest.approx(
+        np.square(starts - reference).sum(1).mean() / 3, 0.15
+    )
 
 
 def test_rapid_divides_momentum_by_the_root_of_the_squared_fisher_diagonal():
@@ -138,7 +162,9 @@ def test_rapid_divides_momentum_by_the_root_of_the_squared_fisher_diagonal():
             each = np.array([hand.learner.gradient(weights, x[None], y[None]) for x, y in rows])
             first = 0.9 * first + 0.1 * (each.mean(axis=0) + DECAY * weights)
             second = 0.999 * second + 0.001 * np.square(each).mean(axis=0) ** 2
-            weights = weights - 0.01 * first / (1 - 0.9**step) / (np.sqrt(second / (1 - 0.999**step)) + 0.05)
+            weights = weights - 0.01 * first / (1 - 0.9**step) / (
+                np.sqrt(second / (1 - 0.999**step)) + 0.05
+            )
         updates[site] = weights - hand.start
     close(hand.original, hand.start + hand.mean(updates))
 
@@ -160,9 +186,13 @@ def test_fedosd_steps_orthogonally_to_the_others_and_recovers_orthogonally_to_th
         return free @ (free.T @ vector) * np.linalg.norm(vector) / np.linalg.norm(free.T @ vector)
 
     target = hand.learner.gradient(hand.original, *hand.rows("a"), unlearning_slope)
-    step = -0.3 * off(target, [hand.learner.gradient(hand.original, *hand.rows(site)) for site in "bc"])
+    step = -0.3 * off(
+        target, [hand.learner.gradient(hand.original, *hand.rows(site)) for site in "bc"]
+    )
     weights = hand.original + step
-    recovered = weights + hand.mean({site: off(hand.update(weights, site), [step]) for site in "bc"})
+    recovered = weights + hand.mean(
+        {site: off(hand.update(weights, site), [step]) for site in "bc"}
+    )
     close(hand.withdraw(), [weights, recovered])
     assert not orthogonal(target, np.array([3 * target])).any()
 
@@ -188,7 +218,9 @@ def test_fedquit_takes_adams_step_towards_a_teacher_without_the_true_class():
 def sifu_bounds(hand, models, site):
     bounds = [0.0]
     for weights, after in pairwise(models):
-        others = weights + hand.mean({one: hand.update(weights, one) for one in "abc" if one != site})
+        others = weights + hand.mean(
+            {one: hand.update(weights, one) for one in "abc" if one != site}
+        )
         bounds.append((1 - RATE * DECAY) ** 2 * bounds[-1] + np.linalg.norm(others - after))
     return np.array(bounds)
 
@@ -207,7 +239,10 @@ def test_sifu_rolls_back_to_the_last_model_under_its_threshold_along_its_ancestr
 
 
 def test_fats_draws_clients_and_rows_uniformly():
-    method, keys = Fats(rounds=100, sampled=10, steps=2, batch_size=3), patient_keys(map(str, range(20)), 0)
+    method, keys = (
+        Fats(rounds=100, sampled=10, steps=2, batch_size=3),
+        patient_keys(map(str, range(20)), 0),
+    )
     assert chisquare(np.bincount(method.drawn_clients(np.arange(7), 0).ravel())).pvalue > 0.01
     drawn = np.array([method.drawn_rows(keys, turn).ravel() for turn in range(500)])
     assert chisquare(np.bincount(drawn.ravel())).pvalue > 0.01
@@ -226,10 +261,15 @@ def test_fats_equals_a_training_on_the_remaining_rows_written_out():
         for number, drawn in enumerate(method.drawn_clients(codes, 0)):
             models = []
             for turn, code in enumerate(drawn, 2 * number):
-                rows, local = federation.open_site(shards[[*codes].index(code)].site).shard(0).rows, weights
+                rows, local = (
+                    federation.open_site(shards[[*codes].index(code)].site).shard(0).rows,
+                    weights,
+                )
                 for at in method.drawn_rows(rows.keys, turn):
                     batch = first.standardise(rows.features[at]), np.eye(3)[rows.labels[at]]
-                    local = local - method.rate * (learner.gradient(local, *batch) + method.decay * local)
+                    local = local - method.rate * (
+                        learner.gradient(local, *batch) + method.decay * local
+                    )
                 models.append(local)
             weights = np.mean(models, axis=0)
         return weights
@@ -254,7 +294,9 @@ def test_downdate_is_the_ridge_regression_on_the_remaining_rows():
     federation.withdraw_site("a")
     rest = without(COHORT.take(COHORT.sites != "a"), *COHORT.ids[1:4])
     points = federation.settings.task().standardise(rest.features)
-    close(federation.model.matrix, Ridge(0.1 * len(rest)).fit(points, np.eye(3)[rest.labels]).coef_.T)
+    close(
+        federation.model.matrix, Ridge(0.1 * len(rest)).fit(points, np.eye(3)[rest.labels]).coef_.T
+    )
 
 
 def test_downdate_ignores_a_column_that_erasures_made_constant():
@@ -276,5 +318,7 @@ def test_downdate_subtracts_a_row_once_if_rows_came_while_its_erasure_waited():
     federation.run_pending([federation.add_rows(added).ticket.id])
     federation.run_pending()
     rest = COHORT.join([without(COHORT, COHORT.ids[0]), added])
-    fresh = trained(replace(rest, schema=federation.settings.schema), method=load_method("downdate"))
+    fresh = trained(
+        replace(rest, schema=federation.settings.schema), method=load_method("downdate")
+    )
     close(federation.model.matrix, fresh.model.matrix)

@@ -6,7 +6,14 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from pateraser_fl import Cohort, InputError, StoredFederation, TrainingError, UnsupportedError, load_method
+from pateraser_fl import (
+    Cohort,
+    InputError,
+    StoredFederation,
+    TrainingError,
+    UnsupportedError,
+    load_method,
+)
 from pateraser_fl.learning.scaling import Scale
 from pateraser_fl.methods.registry import CATALOGUE, method_class
 from pateraser_fl.scoring import score
@@ -22,14 +29,23 @@ NETWORKS = [name for name in METHODS if name != "downdate"]
 
 
 def quick(name, **options):
-    kind, few = method_class(name), {"rounds": 3, "recovery": 1, "added_rounds": 1, "steps": 2, "hidden": 8}
-    return load_method(name, {key: value for key, value in (few | options).items() if hasattr(kind, key)})
+    kind, few = (
+        method_class(name),
+        {"rounds": 3, "recovery": 1, "added_rounds": 1, "steps": 2, "hidden": 8},
+    )
+    return load_method(
+        name, {key: value for key, value in (few | options).items() if hasattr(kind, key)}
+    )
 
 
 def awkward_cohort():
     """With a site of one class, a site too small to train, and one that an erasure makes so."""
     sites = COHORT.sites.copy()
-    sites[np.flatnonzero(COHORT.labels == 0)[-10:]], sites[:2], sites[2:7] = "one class", "tiny", "five"
+    sites[np.flatnonzero(COHORT.labels == 0)[-10:]], sites[:2], sites[2:7] = (
+        "one class",
+        "tiny",
+        "five",
+    )
     return replace(COHORT, sites=sites)
 
 
@@ -60,7 +76,9 @@ def test_a_method_gets_through_a_life_of_requests(name):
         changes(federation.erase(erased[3]))
     for site in ("e", "one class"):
         assert changes(federation.withdraw_site(site))
-    rest = without(Cohort.join([cohort.take(np.isin(cohort.sites, ["b", "c", "d", "five"])), added]), *erased)
+    rest = without(
+        Cohort.join([cohort.take(np.isin(cohort.sites, ["b", "c", "d", "five"])), added]), *erased
+    )
     retrained = trained(
         replace(rest, schema=federation.settings.schema), method=method, shards_per_site=None
     ).model
@@ -115,7 +133,9 @@ def test_the_server_keeps_nothing_under_a_withdrawn_clients_name(name):
 @pytest.mark.parametrize(
     "name",
     [
-        name if name in ("exact", "ignore", "pga", "sifu") else pytest.param(name, marks=pytest.mark.slow)
+        name
+        if name in ("exact", "ignore", "pga", "sifu")
+        else pytest.param(name, marks=pytest.mark.slow)
         for name in sorted(CATALOGUE)
     ],
 )
@@ -124,9 +144,13 @@ def test_after_a_receipt_the_row_is_nowhere_in_the_folder(tmp_path, name):
     if "store" in method.refuses:
         pytest.skip("it is never stored")
     columns = [replace(one, range=one.range or (-500, 500)) for one in COHORT.schema.columns[:3]]
-    cohort = replace(COHORT, schema=replace(COHORT.schema, columns=(*columns, COHORT.schema.columns[3])))
+    cohort = replace(
+        COHORT, schema=replace(COHORT.schema, columns=(*columns, COHORT.schema.columns[3]))
+    )
     folder, patient = tmp_path / "f", "patient-0005"
-    traces = traces_of(cohort, make_folder(folder, cohort, method=method, shards_per_site=1), patient)
+    traces = traces_of(
+        cohort, make_folder(folder, cohort, method=method, shards_per_site=1), patient
+    )
     assert found_in(folder, traces) == traces
     with StoredFederation.open(folder) as federation:
         (receipt,) = (
@@ -139,7 +163,9 @@ def test_after_a_receipt_the_row_is_nowhere_in_the_folder(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["fedavg", "rapid", "fats", "downdate"])
 def test_the_defaults_learn_a_useful_metric(name):
-    federation = trained(small_cohort(3000), method=load_method(name), shards_per_site=1, test_share=0.3)
+    federation = trained(
+        small_cohort(3000), method=load_method(name), shards_per_site=1, test_share=0.3
+    )
     rows = federation.training_rows(), federation.held_out_rows()
     model = federation.model
     assert score(model, *rows, 2).auroc > score(model.euclidean(), *rows, 2).auroc - 0.01 > 0.8
@@ -153,7 +179,10 @@ def test_a_model_has_the_schemas_scale_and_no_scaling_of_the_first_patients(name
     first = federation.model
     federation.withdraw_site("a")
     for model in (first, federation.model):
-        assert (model.centre.tolist(), model.spread.tolist()) == ([1, 40, 10, 0.5], [2, 20, 50, 0.5])
+        assert (model.centre.tolist(), model.spread.tolist()) == (
+            [1, 40, 10, 0.5],
+            [2, 20, 50, 0.5],
+        )
         assert model.clip == 3
 
 
@@ -164,8 +193,12 @@ def test_five_typos_do_not_spoil_a_column(name):
     features[:5, 0] = 1e6
 
     def auroc(cohort):
-        federation = trained(cohort.with_observed_scale(), method=quick(name, rounds=10), test_share=0.3)
-        return score(federation.model, federation.training_rows(), federation.held_out_rows(), 2).auroc
+        federation = trained(
+            cohort.with_observed_scale(), method=quick(name, rounds=10), test_share=0.3
+        )
+        return score(
+            federation.model, federation.training_rows(), federation.held_out_rows(), 2
+        ).auroc
 
     assert auroc(replace(clean, features=features)) > auroc(clean) - 0.01 > 0.8
 
@@ -180,7 +213,12 @@ def test_a_divergence_and_a_federation_of_tiny_sites_are_explained():
 
 @pytest.mark.parametrize(
     ("name", "key", "value"),
-    [("fedavg", "learner", "cnn"), ("puf", "recovery", -1), ("sifu", "delta", 1), ("fats", "epochs", 7)],
+    [
+        ("fedavg", "learner", "cnn"),
+        ("puf", "recovery", -1),
+        ("sifu", "delta", 1),
+        ("fats", "epochs", 7),
+    ],
 )
 def test_a_bad_setting_is_refused_by_name(name, key, value):
     with pytest.raises(InputError, match=key):

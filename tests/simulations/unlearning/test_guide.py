@@ -39,7 +39,15 @@ def test_the_pytorch_example_equals_retraining_and_its_model_loads(tmp_path, cap
     pytest.importorskip("torch")
     (command,) = re.findall(r"^python -m simulations.run (.*residual:make.*)$", PAGE, re.M)
     table = ["--data", str(write_csv(tmp_path / "p.csv", small_cohort())), "--label", "outcome"]
-    assert run.main([*shlex.split(command), *table, "--id", "id", "--site", "site", "--set", "rounds=2"]) == 0
+    assert (
+        run.main(
+            [*shlex.split(command), *table, "--id", "id", "--site", "site", "--set", "rounds=2"]
+        )
+        == 0
+    )
     assert "bit for bit" in " ".join(capsys.readouterr().out.split())
-    exec(re.search(r"```python\n(from pateraser_fl import load_model.*?)```", PAGE, re.S)[1], names := {})
+    exec(
+        re.search(r"```python\n(from pateraser_fl import load_model.*?)```", PAGE, re.S)[1],
+        names := {},
+    )
     assert names["saved"].transform(small_cohort().features).shape == (200, 8)

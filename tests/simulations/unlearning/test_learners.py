@@ -39,7 +39,10 @@ def by_differences(loss, case):
     learner, weights, *rows = case
     at = lambda moved: loss(true_probability(learner, moved, *rows))  # noqa: E731
     return (
-        np.array([at(weights + step) - at(weights - step) for step in 1e-6 * np.eye(len(weights))]).T / 2e-6
+        np.array(
+            [at(weights + step) - at(weights - step) for step in 1e-6 * np.eye(len(weights))]
+        ).T
+        / 2e-6
     )
 
 
@@ -62,7 +65,9 @@ def test_an_encoder_gives_back_its_weights_and_probabilities(case):
     learner, weights, points, targets = case
     encoder = pickle.loads(pickle.dumps(learner.encoder(weights)))
     assert np.array_equal(encoder.weights, weights)
-    np.testing.assert_allclose((encoder.probabilities(points) * targets).sum(axis=1), true_probability(*case))
+    np.testing.assert_allclose(
+        (encoder.probabilities(points) * targets).sum(axis=1), true_probability(*case)
+    )
 
 
 @pytest.mark.slow
@@ -75,16 +80,21 @@ def test_a_module_with_dropout_equals_its_retraining_and_can_be_saved(tmp_path):
     assert torch.equal(before, torch.get_rng_state())
     federation.erase("patient-0003")
     torch.manual_seed(5)
-    assert digest(federation) == retrained_digest(without(COHORT, "patient-0003"), federation.settings)
+    assert digest(federation) == retrained_digest(
+        without(COHORT, "patient-0003"), federation.settings
+    )
     save_model(tmp_path / "model.npz", federation.model, COHORT.schema)
     loaded = load_model(tmp_path / "model.npz").model
-    assert np.array_equal(loaded.transform(COHORT.features), federation.model.transform(COHORT.features))
+    assert np.array_equal(
+        loaded.transform(COHORT.features), federation.model.transform(COHORT.features)
+    )
 
 
 @pytest.mark.slow
 @needs_torch
 @pytest.mark.parametrize(
-    ("factory", "words"), [("absent", "Cannot import"), ("wrong_width", r"from \(n, 4\)"), ("flat", "shape")]
+    ("factory", "words"),
+    [("absent", "Cannot import"), ("wrong_width", r"from \(n, 4\)"), ("flat", "shape")],
 )
 def test_a_bad_factory_is_refused_before_training(factory, words):
     with pytest.raises(InputError, match=words):
