@@ -340,7 +340,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if self._ids_hide_index:
             _warn(
                 [
-                    "Ids are row positions, not the DataFrame's index; for that, fit with patient_ids=X.index."
+                    "Ids are row positions, not the DataFrame's index; for that, give patient_ids=X.index."
                 ]
             )
         if isinstance(ids, str | Patient) or not isinstance(ids, Iterable):

@@ -185,7 +185,7 @@ def _described(found: list[Finding], others: str, schema: Schema) -> str:
         # A masked update shows only clipped values, so the site's own mean is not known.
         name, *rest = (schema.feature_names[one.number] for one in found)
         side = "higher" if first.own[0] > first.usual[0] else "lower"
-        text = f"has much {side} values of {name} than {others}, where the mean is about {first.usual[0]:,.4g}"
+        text = f"has much {side} values of {name} than {others}, whose mean is about {first.usual[0]:,.4g}"
         if abs(first.own[0] - first.usual[0]) < first.usual[1]:
             side = "more" if first.own[1] > first.usual[1] else "less"
             text = f"has values of {name} that vary much {side} than in {others}"

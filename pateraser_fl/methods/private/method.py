@@ -46,7 +46,9 @@ INFERRED_SCHEMA = (
     "settings.toml of `python -m simulations.run --out DIR` and set inferred = false in its [schema]; then "
     "set up with --settings, or with schema= in Python."
 )
-_UNLOCKS = "The site's secret can still remove the correlated noise from earlier updates that a server has kept."
+_UNLOCKS = (
+    "The site's secret can still remove the correlated noise from updates that a server has kept."
+)
 _DROWNED = (
     "The noise hides any difference between the classes, so the metric is Euclidean; use fewer shards, "
     "columns or releases, or a larger epsilon."

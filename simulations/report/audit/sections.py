@@ -68,7 +68,7 @@ def membership_blocks(audit: Audit) -> list[Block]:
     """The membership attack around an erasure and around a withdrawal."""
     blocks: list[Block] = []
     if audit.forgetting:
-        caption = "The attack's ROC on log scales. Where erasure equals retraining, those two curves coincide."
+        caption = "The attack's ROC on log scales. Where erasure equals retraining, their curves coincide."
         blocks.append(Plot(partial(_roc_figure, audit.forgetting), caption))
         if "anchors" not in audit.forgetting.groups:
             blocks.append("Anchors are not among the targets, since the method chose none.")

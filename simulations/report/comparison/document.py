@@ -143,7 +143,8 @@ def _verdict(comparison: Entries) -> Verdict:
         )
     schemas = [same for same in comparison.records.values("same_schema") if same is not None]
     if schemas:
-        change = f"its scale or categories differ in {schemas.count(False):,} of {counted(len(schemas), 'run')}"
+        runs = counted(len(schemas), "run")
+        change = f"its scale or categories differ in {schemas.count(False):,} of {runs}"
         details.append(schema_remark([] if all(schemas) else [change]))
     failing = {run["method"]: None for run in comparison.records if run.status == "failed"}
     if failing:

@@ -84,8 +84,8 @@ def test_anchor_pairs_equal_a_loop_over_farthest_positives_and_nearest_negatives
     for anchor in anchors:
         alike, other = labels == labels[anchor], keys != keys[anchor]
         for groups, rows, share, far in zip(
-            (positive, negative), (alike, ~alike), shares, (True, False)
-        ):  # noqa: B905
+            (positive, negative), (alike, ~alike), shares, (True, False), strict=False
+        ):
             gaps = sorted(points[rows & other] - points[anchor], key=np.linalg.norm, reverse=far)
             groups.setdefault(labels[anchor], []).extend(gaps[: int(np.ceil(share * len(gaps)))])
     expected = mean_of_groups(positive) - mean_of_groups(negative)
