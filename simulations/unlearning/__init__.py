@@ -42,6 +42,7 @@ scores, which suggests that it rolls back to the start and is then a shorter ret
 METHODS = {
     "fedavg": "simulations.unlearning.fedavg:FedAvg",
     "continue": "simulations.unlearning.recovery:Continue",
+    "reseed": "simulations.unlearning.reseed:Reseed",
     "federaser": "simulations.unlearning.federaser:FedEraser",
     "fedrecover": "simulations.unlearning.fedrecover:FedRecover",
     "pga": "simulations.unlearning.pga:Pga",

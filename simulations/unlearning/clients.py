@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, Self
 
@@ -59,10 +59,11 @@ class Replies:
 
 @dataclass(frozen=True, eq=False)
 class Clients:
-    """A server's rounds under one learner."""
+    """A server's rounds under one learner. `notes` are remarks for the model to carry."""
 
     server: Server
     learner: Learner
+    notes: list[str] = field(default_factory=list)
 
     def ask(
         self,
@@ -92,7 +93,8 @@ class Clients:
         """The network with those weights, on the schema's scale."""
         encoder = self.learner.encoder(bounded(weights))
         centre, spread, _ = self.server.task.scale
-        return Model(np.eye(self.learner.n_outputs), centre, spread, encoder=encoder)
+        matrix = np.eye(self.learner.n_outputs)
+        return Model(matrix, centre, spread, encoder=encoder, notes=tuple(self.notes))
 
     def trace(self, weights: Floats) -> None:
         """Let a simulation score the network with those weights."""

@@ -120,14 +120,14 @@ class Fats(FedAvg):
     def answer(self, step: str, arrays: Arrays, shard: Shard, task: Task) -> Arrays | None:
         if step != FIRST_USE:
             return super().answer(step, arrays, shard, task)
-        if not shard.rows:
+        rows = self.trained_rows(shard.rows)
+        removed = self.trained_rows(shard.removed)
+        if not rows:
             return None
-        if shard.removed is not None:
-            before = Rows.join([shard.rows, shard.removed]).keys
+        if removed is not None:
+            before = Rows.join([rows, removed]).keys
             for turn in map(int, arrays["turns"]):
-                then, now = (
-                    keys[self.drawn_rows(keys, turn)] for keys in (before, shard.rows.keys)
-                )
+                then, now = (keys[self.drawn_rows(keys, turn)] for keys in (before, rows.keys))
                 if not np.array_equal(then, now):
                     return {"turn": np.array([turn])}
         return {"turn": np.empty(0)}

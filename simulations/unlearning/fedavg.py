@@ -6,11 +6,14 @@ It is the reference, and the training on which the other methods build.
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import lru_cache
+from typing import Annotated
 
 import numpy as np
+from annotated_types import Ge, Lt
 
-from pateraser_fl import Method, Model, RoundsMethod, Server, Shard, Task, TrainingError
-from pateraser_fl.arrays import Arrays, Floats
+from pateraser_fl import Method, Model, RoundsMethod, Rows, Server, Shard, Task, TrainingError
+from pateraser_fl.arrays import Arrays, Bools, Floats
+from pateraser_fl.learning.determinism import draw
 from pateraser_fl.methods.method import Count, NotNegative, Positive, PositiveCount, require_setting
 from simulations.unlearning.clients import FORGET, TRAIN, Client, Clients, Replies, client_code
 from simulations.unlearning.learner import Learner, ProxyEncoder
@@ -29,6 +32,8 @@ class FedAvg(RoundsMethod):
         rounds, epochs, batch_size, rate, decay: of the training, whose local steps are SGD with weight decay.
         draw: another number gives other batches, samples and noise, from the same starting weights. A
             client's draws depend on this, the seed, its name and the round alone.
+        init: another number gives other starting weights.
+        validation_share: each client keeps that share of its patients out of every step, chosen by hash.
     """
 
     version = 2
@@ -44,6 +49,8 @@ class FedAvg(RoundsMethod):
     rate: Positive = 0.1
     decay: NotNegative = 0.001
     draw: Count = 0
+    init: Count = 0
+    validation_share: Annotated[float, Ge(0), Lt(1)] = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,8 +88,8 @@ class FedAvg(RoundsMethod):
         return clients.model(weights)
 
     def start(self, clients: Clients) -> Floats:
-        """The starting weights, which follow from the seed alone."""
-        return clients.learner.initial(np.random.default_rng(clients.server.task.seed))
+        """The starting weights, which follow from the seed and `init` alone."""
+        return clients.learner.initial(np.random.default_rng([clients.server.task.seed, self.init]))
 
     def resume(self, server: Server) -> tuple[Clients, Floats]:
         """The clients, and the previous model's weights."""
@@ -112,7 +119,7 @@ class FedAvg(RoundsMethod):
     # In a client
 
     def answer(self, step: str, arrays: Arrays, shard: Shard, task: Task) -> Arrays | None:
-        rows = shard.removed if step == FORGET else shard.rows
+        rows = self.trained_rows(shard.removed if step == FORGET else shard.rows)
         if not rows:
             return None
         seed = [task.seed, self.draw, client_code(shard.id), int(arrays["round"])]
@@ -125,6 +132,14 @@ class FedAvg(RoundsMethod):
         )
         with np.errstate(over="ignore", invalid="ignore"):  # the server reports a divergence
             return {"vector": self.local_step(step, arrays, client), "rows": np.array(len(rows))}
+
+    def validates(self, rows: Rows) -> Bools:
+        """Which rows are in the `validation_share`."""
+        return draw(rows.keys, "client validation") < self.validation_share
+
+    def trained_rows(self, rows: Rows | None) -> Rows | None:
+        """The rows outside that share."""
+        return rows.take(~self.validates(rows)) if rows and self.validation_share else rows
 
     def local_step(self, step: str, arrays: Arrays, client: Client) -> Floats:
         """The vector that answers a step."""

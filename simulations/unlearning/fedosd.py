@@ -33,7 +33,8 @@ class FedOsd(Stepping):
     The server steps along the target's gradient, projected off the span of the others' and restored to its
     length; if nothing is left, it stays. In recovery, each update loses its part along w − original w and
     regains its length, always, as in the authors' code. Our gradients are on all of a client's rows, where
-    that code takes them from a local training, and our averages are weighted by rows.
+    that code takes them from a local training, and our averages are weighted by rows. The authors recover
+    at a rate of 10⁻⁶, against 0.05 in training; we recover at the training's rate.
 
     Args:
         unlearning_rounds: the number of unlearning steps.
@@ -62,15 +63,12 @@ class FedOsd(Stepping):
             weights = weights - self.rate_for(change) * orthogonal(bounded(target), bounded(others))
         return weights
 
-    def unlearn(self, clients: Clients, weights: Floats, change: Change) -> Floats:
-        original = weights
-        weights = self.forget(clients, original, change)
+    def recover(self, clients: Clients, weights: Floats, number: int) -> Floats:
+        _, original = self.resume(clients.server)
+        updates = self.updates(clients, weights, number)
+        projected = orthogonal(updates.vectors, (weights - original)[None])
+        weights = weights + replace(updates, vectors=projected).mean
         clients.trace(weights)
-        for number in self.further(self.recovery):
-            updates = self.updates(clients, weights, number)
-            projected = orthogonal(updates.vectors, (weights - original)[None])
-            weights = weights + replace(updates, vectors=projected).mean
-            clients.trace(weights)
         return weights
 
     def answer(self, step: str, arrays: Arrays, shard: Shard, task: Task) -> Arrays | None:

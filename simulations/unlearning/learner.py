@@ -49,6 +49,10 @@ class ProxyEncoder(Encoder):
     def weights(self) -> Floats:
         """The learner's flat vector."""
 
+    @abstractmethod
+    def learner(self, n_columns: int) -> "Learner":
+        """The learner that trains it."""
+
     def probabilities(self, points: Floats) -> Floats:
         """(n, classes) for standardised rows."""
         return softmax(logits_of(self.transform(points), self.proxies))

@@ -18,6 +18,9 @@ class LinearEncoder(ProxyEncoder):
     def weights(self) -> Floats:
         return np.concatenate([self.output.ravel(), self.proxies.ravel()])
 
+    def learner(self, n_columns: int) -> Learner:
+        return Linear(n_columns, *self.proxies.shape)
+
     def transform(self, points: Floats) -> Floats:
         return points @ self.output
 
@@ -35,6 +38,10 @@ class MlpEncoder(ProxyEncoder):
         return np.concatenate(
             [self.hidden.ravel(), self.bias, self.output.ravel(), self.proxies.ravel()]
         )
+
+    def learner(self, n_columns: int) -> Learner:
+        n_classes, n_outputs = self.proxies.shape
+        return Mlp(n_columns, n_classes, n_outputs, len(self.bias))
 
     def transform(self, points: Floats) -> Floats:
         return np.maximum(points @ self.hidden + self.bias, 0) @ self.output

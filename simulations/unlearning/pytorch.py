@@ -43,6 +43,9 @@ class TorchEncoder(ProxyEncoder):
     def weights(self) -> Floats:
         return np.concatenate([self.parameters, self.proxies.ravel()])
 
+    def learner(self, n_columns: int) -> Learner:
+        return torch_learner(self.factory, n_columns, len(self.proxies))
+
     def transform(self, points: Floats) -> Floats:
         with torch.no_grad():
             return _forward(self.factory, self.parameters, points, False)[0].numpy()

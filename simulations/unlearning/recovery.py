@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from pateraser_fl import Change, Method, Model, Server
-from pateraser_fl.arrays import Floats
-from pateraser_fl.methods.method import Count, Positive, PositiveCount
+from pateraser_fl import Change, Method, Model, Server, Shard, Task
+from pateraser_fl.arrays import Arrays, Floats
+from pateraser_fl.methods.method import Count, Positive, PositiveCount, require_setting
 from simulations.unlearning.clients import Clients
 from simulations.unlearning.fedavg import FedAvg
+from simulations.unlearning.validation import VALIDATE, score_counts, validation_auroc
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,13 +16,23 @@ class Continue(FedAvg):
 
     Args:
         recovery: the ordinary rounds after an unlearning step.
+        until: in place of that number, recover until the AUROC on the clients' `validation_share` is at
+            least this, for at most `rounds` rounds. Each check is a round of messages.
         added_rounds: the ordinary rounds after rows were added or a site joined.
     """
 
     approximate = True
 
     recovery: Count = 3
+    until: float | None = None
     added_rounds: PositiveCount = 5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.until is not None:
+            require_setting(self, "until", 0 < self.until <= 1, "an AUROC above 0 and at most 1")
+            wanted = "above 0 where until is set (try 0.1)"
+            require_setting(self, "validation_share", self.validation_share > 0, wanted)
 
     @property
     def reference(self) -> Method:
@@ -39,7 +50,17 @@ class Continue(FedAvg):
         """The unlearning step, then recovery."""
         weights = self.forget(clients, weights, change)
         clients.trace(weights)
-        return self.run_rounds(clients, weights, self.further(self.recovery))
+        for number in self.further(self.recovery if self.until is None else self.rounds):
+            if self.until is not None and validation_auroc(clients, weights) >= self.until:
+                return weights
+            weights = self.recover(clients, weights, number)
+        if self.until is not None:
+            clients.notes.append(f"Recovery ran to its limit of {self.rounds} rounds.")
+        return weights
+
+    def recover(self, clients: Clients, weights: Floats, number: int) -> Floats:
+        """The weights after one round of recovery."""
+        return self.run_rounds(clients, weights, [number])
 
     def forget(self, clients: Clients, weights: Floats, change: Change) -> Floats:
         """The weights after the unlearning step."""
@@ -48,6 +69,15 @@ class Continue(FedAvg):
     def further(self, count: int) -> range:
         """The numbers of that many rounds after the training."""
         return range(self.rounds, self.rounds + count)
+
+    def answer(self, step: str, arrays: Arrays, shard: Shard, task: Task) -> Arrays | None:
+        if step != VALIDATE:
+            return super().answer(step, arrays, shard, task)
+        rows = shard.rows.take(self.validates(shard.rows))
+        if not rows:
+            return None
+        logits = self.learner_for(task).logits(arrays["weights"], task.standardise(rows.features))
+        return {"counts": score_counts(logits, rows.labels)}
 
 
 @dataclass(frozen=True, kw_only=True)
