@@ -1,5 +1,7 @@
 import gc
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,10 @@ from hypothesis import HealthCheck, settings
 
 # Before NumPy loads: idle threads would spin, and take the cores from the other test workers.
 os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
+
+# No test, and no process that one starts, may touch the user's own state folder.
+_STATE = tempfile.mkdtemp(prefix="pateraser-state-")
+os.environ["PATERASER_STATE"] = _STATE
 
 import pateraser_fl  # noqa: F401 (sets the offline switches before any test imports Flower)
 
@@ -24,6 +30,10 @@ settings.load_profile("seeded")
 def pytest_collection_finish():
     """Spare the garbage collector the imported libraries, which it would go through in every fork."""
     gc.freeze()
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_STATE, ignore_errors=True)
 
 
 @pytest.fixture(scope="session")
