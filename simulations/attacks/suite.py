@@ -99,13 +99,24 @@ class Audit:
         return {event: measured for event, measured in both.items() if measured}
 
     def headline(self) -> dict[str, float | str | None]:
-        """The figures of `audit_headline`. The AUCs are those of the group that decided the verdict."""
-        group = gravest(next(iter(self.memberships.values())).groups)
+        """The figures of `audit_headline`.
+
+        Those named `membership_` are of the group that decided the verdict, which `targets` names. Only the
+        AUCs under one group's own name compare between methods.
+        """
+        groups = next(iter(self.memberships.values())).groups
+        group = gravest(groups)
         single = self.revealed[0] if self.revealed else None
         server = single.server if single else None
         return {
             "forgetting": group.verdict,
             **{f"membership_{stage}": getattr(group, stage).auc for stage in STAGES},
+            "targets": group.name,
+            **{
+                f"{name}_{stage}": getattr(groups[name], stage).auc
+                for name in groups
+                for stage in STAGES
+            },
             "outsider_auc": single.outsider.auc if single else None,
             "reconstruction": server.values.mean if server else None,
             "population_guess": server.guessed_values.mean if server else None,

@@ -52,6 +52,9 @@ class Evaluator:
             self.federation.runtime.workers = 1
         return training
 
+    def after_round(self) -> None:
+        """Called after each round that follows the training."""
+
     def score(self, max_queries: int | None) -> measures.PairedScores | None:
         """The current model's scores on at most that many held-out rows."""
         return measures.score_federation(self.federation, max_queries)

@@ -1,7 +1,7 @@
-"""A mean over seeds with its 95% interval, and the same for paired differences."""
+"""A mean over seeds with its 95% interval, the same for paired differences, and their tests."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
@@ -17,15 +17,17 @@ class Estimate:
 
     @property
     def margin(self) -> float | None:
-        """Half the interval's width, before any cut at zero."""
+        """Half the interval's width, unless it was cut at the top."""
         return None if self.high is None else self.high - self.mean
 
 
-def estimate(values: Iterable[float | None], *, never_negative: bool = False) -> Estimate | None:
+def estimate(
+    values: Iterable[float | None], bounds: tuple[float, float] = (-math.inf, math.inf)
+) -> Estimate | None:
     """The estimate from the values that are defined; None if there is none.
 
     Args:
-        never_negative: the values are amounts, so their interval is cut off at zero.
+        bounds: the range that the values can have, at which the interval is cut off.
     """
     from scipy.special import stdtrit
 
@@ -37,8 +39,8 @@ def estimate(values: Iterable[float | None], *, never_negative: bool = False) ->
     if n == 1:
         return Estimate(mean, None, None, 1)
     margin = float(stdtrit(n - 1, 0.975)) * stdev(known) / math.sqrt(n)
-    low = max(mean - margin, 0.0) if never_negative and min(known) >= 0 else mean - margin
-    return Estimate(mean, low, mean + margin, n)
+    lowest, highest = bounds
+    return Estimate(mean, max(mean - margin, lowest), min(mean + margin, highest), n)
 
 
 def mean_of(values: Iterable[float | None]) -> float | None:
@@ -57,3 +59,29 @@ def paired_difference(
 ) -> Estimate | None:
     """The estimate of value − reference, where the two of a pair were measured on the same split."""
     return estimate(difference(*pair) for pair in zip(values, references, strict=True))
+
+
+def p_value(differences: Iterable[float | None]) -> float | None:
+    """Of the two-sided paired t test. None unless the differences vary."""
+    from scipy.special import stdtr
+
+    known = [value for value in differences if value is not None]
+    if not known or math.isclose(min(known), max(known)):
+        return None
+    statistic = fmean(known) * math.sqrt(len(known)) / stdev(known)
+    return 2 * float(stdtr(len(known) - 1, -abs(statistic)))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """The p-values, corrected for their number by Holm's method.
+
+    Example:
+        >>> holm([0.25, 0.125, 0.75])
+        [0.5, 0.375, 0.75]
+    """
+    corrected = list(p_values)
+    highest = 0.0
+    for rank, place in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        highest = max(highest, (len(p_values) - rank) * p_values[place])
+        corrected[place] = min(highest, 1.0)
+    return corrected

@@ -23,7 +23,8 @@ def play(
     """
     timeline = evaluator.timeline
     stops = timeline.checkpoint_days[1:] if detailed else [timeline.ledger.days]
-    scheduler = Scheduler(evaluator.federation, timeline, partial(_watch_bad_data, evaluator))
+    watch = partial(_watch_bad_data, evaluator)
+    scheduler = Scheduler(evaluator.federation, timeline, watch, evaluator.after_round)
     timeline.start(evaluator.federation, stops)
 
     training = Training(

@@ -1,5 +1,6 @@
 """What a trial leaves behind, and the means over several. No record holds a patient's id."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,13 +12,15 @@ from simulations.experiment.intervals import Estimate, estimate, mean_of, paired
 Measures: TypeAlias = dict[str, float | bool | str | None]
 """Figures by name. None marks one that the trial does not define."""
 Curves: TypeAlias = dict[str, list[float | None]]
-"""Figures by name, one for each round of unlearning."""
+"""Figures by name, one for each round of unlearning or each request."""
 
-_AMOUNT = re.compile(
-    r".*(seconds|bytes|rounds).*|.*_(contacted|noise|original|unlearned|retrained|to_retrain)"
-    r"|distance_gap",
-)
-"""The measures that cannot be negative, although Student's interval may be."""
+_RANGES = {
+    r".*(seconds|bytes|rounds).*|.*_contacted|distance_(?!closed).*": (0.0, math.inf),
+    r".*_(gain|lead)|(?!mean_).*_gap": (-1.0, 1.0),
+    r"(before|after|audit|same_cost|event\d+)_.*|mean_gap|recovered|(equals|matches)_retrain.*"
+    r"|same_schema|.*_(original|untouched|unlearned|retrained|reference|noise)": (0.0, 1.0),
+}
+"""The values that a measure can have, by the first pattern that its name matches."""
 
 
 class Models(NamedTuple):
@@ -34,6 +37,7 @@ class Record:
 
     Attributes:
         status: "refused" is no failure: the method declines this kind of request.
+        by_request: see `Forgetting`.
         own: the keys that a researcher's functions gave.
     """
 
@@ -45,6 +49,7 @@ class Record:
     curves: Curves = field(default_factory=dict)
     status: Literal["ok", "failed", "refused"] = "ok"
     own: Sequence[str] = ()
+    by_request: Curves = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Any:
         """A label or a measure; None if there is no such."""
@@ -85,8 +90,12 @@ class Records:
         return {values: Records(records) for values, records in found.items()}
 
     def estimate(self, name: str) -> Estimate | None:
-        """That measure's mean with its interval; None if no record defines it."""
-        return estimate(self.values(name), never_negative=bool(_AMOUNT.fullmatch(name)))
+        """That measure's mean with its interval, within its range; None if no record defines it."""
+        if not any(name in record.own for record in self):
+            for pattern, bounds in _RANGES.items():
+                if re.fullmatch(pattern, name):
+                    return estimate(self.values(name), bounds)
+        return estimate(self.values(name))
 
     def mean(self, name: str) -> float | None:
         """The mean of `estimate`."""

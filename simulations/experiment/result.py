@@ -13,6 +13,7 @@ from simulations.experiment import measures
 from simulations.experiment.clinical import LeftOutSites, PredictionResult
 from simulations.experiment.forgetting import Forgetting
 from simulations.experiment.measures import Cost, PairedScores, Retraining, Side, cost_of, side_of
+from simulations.experiment.records import Measures
 from simulations.experiment.site_results import SiteResult
 from simulations.scenarios.ledger import Ledger
 
@@ -102,6 +103,7 @@ class TrialResult:
         checkpoints: only in a detailed run.
         model, scores: at the end; None if too few patients remain.
         retraining: from scratch, on the patients who are present at the end.
+        fair_costs: only in a comparison.
     """
 
     settings: Settings
@@ -114,6 +116,7 @@ class TrialResult:
     checks: Checks
     retraining: Retraining
     forgetting: Forgetting = field(default_factory=Forgetting)
+    fair_costs: Measures = field(default_factory=dict)
 
     @property
     def shards(self) -> int:

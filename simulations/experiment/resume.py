@@ -21,7 +21,7 @@ from simulations.experiment.shared_work import cohort_digest, parts_digest
 from simulations.experiment.trial import Trial
 
 _OUR_PACKAGES = ("pateraser_fl", "simulations")
-_SAVED = ("measures", "notes", "curves", "own")
+_SAVED = ("measures", "notes", "curves", "own", "by_request")
 
 
 class FinishedTrials:
@@ -42,7 +42,7 @@ class FinishedTrials:
             trial: folder / _file_name(trial, rows(trial.cohort), code(_modules(trial)))
             for trial in trials
             if _is_traceable(trial.settings.method)
-            and all(map(_is_in_a_file, trial.own_measures.values()))
+            and all(map(is_in_a_file, trial.own_measures.values()))
         }
         self.found: dict[Trial, Record] = {}
         for trial, path in self._paths.items():
@@ -64,12 +64,12 @@ class FinishedTrials:
 def _is_traceable(method: Method) -> bool:
     """Whether files and settings decide all that it does. A class of a notebook or a function can change."""
     values = method_options(method).values()
-    return _is_in_a_file(type(method)) and all(
+    return is_in_a_file(type(method)) and all(
         isinstance(value, Hashable) and not callable(value) for value in values
     )
 
 
-def _is_in_a_file(code: Any) -> bool:
+def is_in_a_file(code: Any) -> bool:
     """Whether it is a class or a function that is defined at the top of a file."""
     return (
         isinstance(code, type | FunctionType)
@@ -107,6 +107,7 @@ def _file_name(trial: Trial, *digests: str) -> str:
         trial.requests,
         trial.batch,
         trial.max_queries,
+        trial.retrainings,
         trial.deletion,
         scenario and [scenario.days, asdict(scenario.policy), *map(asdict, scenario.events)],
     ]

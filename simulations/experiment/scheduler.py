@@ -48,6 +48,7 @@ class Scheduler:
 
     Args:
         watch: gives a context manager that is entered around each step.
+        after_round: called once a round is in the ledger.
     """
 
     def __init__(
@@ -55,10 +56,12 @@ class Scheduler:
         federation: Federation,
         timeline: Timeline,
         watch: Callable[[Step], AbstractContextManager[object]] = nullcontext,
+        after_round: Callable[[], None] = lambda: None,
     ) -> None:
         self._federation = federation
         self._timeline = timeline
         self._watch = watch
+        self._after_round = after_round
         self._ledger = timeline.ledger
         self._policy = timeline.ledger.policy
         self._today = 0.0
@@ -213,6 +216,7 @@ class Scheduler:
         requests = sum(self._steps[ticket].requests for ticket in done)
         logged = LoggedRound(self._today, kind, outcome, sorted(by_event), requests)
         self._ledger.rounds.append(logged)
+        self._after_round()
         self._charge(outcome, by_event)
         self._queued = [ticket for ticket in self._queued if ticket.id not in done]
         for id_ in done:

@@ -15,10 +15,12 @@ from simulations.attacks.suite import audit_headline
 from simulations.cohorts.splits import Split
 from simulations.experiment.clinical import leave_sites_out, score_predictions
 from simulations.experiment.evaluator import Evaluator
-from simulations.experiment.forgetting import Forgetting, Probe
+from simulations.experiment.fair_costs import fair_costs
+from simulations.experiment.forgetting import RETRAININGS, Forgetting, measure_forgetting
 from simulations.experiment.intervals import difference
 from simulations.experiment.loop import play
 from simulations.experiment.measures import PairedScores, cost_of, same_model
+from simulations.experiment.probe import Probe
 from simulations.experiment.records import Measures, Models, Record
 from simulations.experiment.request_list import Deletion, RequestTimeline
 from simulations.experiment.result import Checks, TrialResult
@@ -29,6 +31,8 @@ from simulations.scenarios.scenario import Scenario
 from simulations.scenarios.timeline import ScenarioTimeline, check_scenario
 
 Measure: TypeAlias = Callable[["RunningTrial"], Measures]
+_FOLLOWED = 32
+"""The requests after which a model is measured. Of a longer sequence, they are evenly spaced."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +53,7 @@ class Trial:
         max_queries: score at most that many held-out rows.
         deletion: what is forgotten after the requests.
         own_measures: a researcher's functions of the three models, for the measure `forgetting`.
+        retrainings: how many further ones a verdict on forgetting rests on.
         predict, leave_site_out: whether to score predicted risks, as the flags of those names do.
     """
 
@@ -65,6 +70,7 @@ class Trial:
     own_measures: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     predict: bool = False
     leave_site_out: bool = False
+    retrainings: int = RETRAININGS
 
     def dealt_cohort(self) -> Cohort:
         """The cohort at the sites that the trial runs on."""
@@ -74,7 +80,7 @@ class Trial:
 
 
 def play_trial(
-    trial: Trial, runtime: Runtime | None = None, *, detailed: bool = False
+    trial: Trial, runtime: Runtime | None = None, *, detailed: bool = False, compared: bool = False
 ) -> TrialResult:
     """Train, play the trial's requests or scenario, and compare with retraining.
 
@@ -84,6 +90,7 @@ def play_trial(
     Args:
         runtime: where the clients run; by default in this process, on one core. It is closed at the end.
         detailed: also measure what a report shows: the checkpoints, and each site's results.
+        compared: also measure what a comparison shows: each request's model, and the fair costs.
     """
     cohort = trial.dealt_cohort()
     if trial.predict and not trial.settings.test_share:
@@ -103,24 +110,58 @@ def play_trial(
     at_first = timeline.present
     with closing(runtime or InProcessRuntime(workers=1)) as clients:
         evaluator = _TrialEvaluator(trial, _federation(timeline, clients), timeline, cohort)
+        evaluator.follows_requests = compared
         result = play(evaluator, detailed=detailed, score_before=scores in trial.measures)
     if forgetting in trial.measures:
         probe = Probe(timeline, at_first, trial.max_queries)
         with progress("Measuring what was forgotten", 1):
-            result.forgetting = probe.measure(
-                _models(result), _last_rounds(result), trial.own_measures
+            result.forgetting = measure_forgetting(
+                probe,
+                _models(result),
+                _last_rounds(result),
+                evaluator.sequence,
+                trial.retrainings,
+                trial.own_measures,
             )
+    if compared and costs in trial.measures:
+        result.fair_costs = fair_costs(
+            present_cohort(timeline),
+            result.settings,
+            result.ledger.removals,
+            result.model,
+            result.retraining.round,
+        )
     return result
 
 
 class _TrialEvaluator(Evaluator):
-    """Adds the checks that need one table of all rows."""
+    """Adds the checks that need one table of all rows.
+
+    Attributes:
+        sequence: if it `follows_requests`, the model after a removal by that removal's number.
+    """
+
+    follows_requests = False
 
     def __init__(
         self, trial: Trial, federation: Federation, timeline: Timeline, cohort: Cohort
     ) -> None:
         super().__init__(federation, timeline, cohort, trial.max_queries)
         self.trial = trial
+        self.sequence: dict[int, Model] = {}
+
+    def after_round(self) -> None:
+        if not self.follows_requests or self.federation.model is None:
+            return
+        last = len(self.timeline.ledger.removals)
+        if last:
+            self.sequence.setdefault(last, self.federation.model)
+            spacing = 2 ** ((last - 1) // _FOLLOWED).bit_length()
+            self.sequence = {
+                number: model
+                for number, model in self.sequence.items()
+                if number % spacing == 0 or number == last
+            }
 
     def check(self, *, detailed: bool) -> Checks:
         checks = super().check(detailed=detailed)
@@ -174,6 +215,7 @@ def run_trial(trial: Trial) -> Record:
         models=_models(result) if result else None,
         curves=forgotten.curves,
         own=list(forgotten.own),
+        by_request=forgotten.by_request,
     )
 
 
@@ -195,7 +237,7 @@ class RunningTrial:
     def result(self) -> TrialResult:
         """The requests or the scenario in full: scored, and compared with retraining."""
         if self.played is None:
-            self.played = play_trial(self.trial)
+            self.played = play_trial(self.trial, compared=True)
             model = self.played.model
             self.notes += self.played.training.model.notes
             self.notes += model.notes if model else ["The erasures left no model."]
@@ -270,6 +312,7 @@ def costs(running: RunningTrial) -> Measures:
         "stored_bytes": at_server + at_clients,
         "stored_bytes_server": at_server,
         "stored_bytes_clients": at_clients,
+        **result.fair_costs,
     }
 
 

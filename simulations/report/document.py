@@ -17,12 +17,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Table:
-    """Cells that are already formatted. The first `text_columns` are aligned left, the others right."""
+    """Cells that are already formatted. The first `text_columns` are aligned left, the others right.
+
+    The `note` explains the columns, and goes wherever the table goes.
+    """
 
     titles: Sequence[str]
     rows: Sequence[Sequence[str]]
     caption: str = ""
     text_columns: int = 1
+    note: str = ""
 
 
 @dataclass(frozen=True)

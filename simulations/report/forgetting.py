@@ -1,14 +1,20 @@
 """What was forgotten, in the words and cells that a run and a comparison share."""
 
-from simulations.experiment.forgetting import SIDE_BY_SIDE, Forgetting, judge
+import math
+
+from simulations.experiment.forgetting import SIDE_BY_SIDE, Forgetting
+from simulations.experiment.intervals import estimate
 from simulations.experiment.records import Records
+from simulations.experiment.verdicts import EVIDENCE, judge, verdict_of
 from simulations.report.document import Block, Table
 from simulations.report.formats import UNDEFINED, percent, plus_minus
 
 HOW_TO_READ = (
-    "The gap is unlearned less retrained: near zero is best, and lower is not better. The noise floor is the "
-    "size of the gap between two retrainings with different random draws. A measure is inconclusive about "
-    "forgetting where original and retrained differ by no more than that."
+    "The gap is the size of unlearned less retrained: near zero is best, and a lower score is not better. "
+    "Retrainings is the mean and standard deviation of several, from other starting weights or seeds; "
+    "a model that equals its own retraining needs none. A measure is inconclusive where it cannot tell the "
+    "original from those. Forgot means that the gap is one that retrainings have too, and surely under half "
+    "of the original's. Harmed means clearly worse predictions for the patients and classes that stay."
 )
 _TITLES = {
     "backdoor": "Backdoor success",
@@ -21,6 +27,11 @@ _TITLES = {
     "retain_auroc": "AUROC on the retained",
     "test_accuracy": "Accuracy on the held-out",
     "test_auroc": "AUROC on the held-out",
+    "staying_accuracy": "Accuracy on held-out patients like those who stay",
+    "staying_auroc": "AUROC on held-out patients like those who stay",
+    "relearning": "Accuracy on the forgotten while relearning",
+    "probe": "Accuracy on the forgotten by a probe",
+    "membership_auc": "Membership AUC",
     "membership": "Membership by loss",
     "neighbours": "Neighbours shared with retraining",
     "distance": "Distance to retraining, × 100",
@@ -39,13 +50,15 @@ def measure_titles(records: Records, plant: str | None) -> dict[str, str]:
 
 def side_by_side(records: Records, measure: str) -> dict[str, str]:
     """One measure's cells, by the titles of their columns."""
+    sizes = [gap and abs(gap) for gap in records.values(f"{measure}_gap")]
+    spread = records.mean(f"{measure}_noise")
+    retrainings = f"{percent(records.mean(f'{measure}_reference'))}, SD {percent(spread)}"
     return {
         "Original": plus_minus(records.estimate(f"{measure}_original")),
         "Unlearned": plus_minus(records.estimate(f"{measure}_unlearned")),
         "Retrained": plus_minus(records.estimate(f"{measure}_retrained")),
-        "Gap": plus_minus(records.estimate(f"{measure}_gap"), signed=True),
-        "Noise floor": percent(records.mean(f"{measure}_noise")),
-        "Reading": str(judge(records, measure) or UNDEFINED),
+        "Gap": plus_minus(estimate(sizes, (0, math.inf if measure == "distance" else 1))),
+        "Retrainings": UNDEFINED if spread is None else retrainings,
     }
 
 
@@ -55,14 +68,11 @@ def forgetting_blocks(forgetting: Forgetting, plant: str | None) -> list[Block]:
     rows = []
     for name, title in measure_titles(forgetting.records, plant).items():
         cells = side_by_side(forgetting.records, name)
+        cells["Reading"] = (name in EVIDENCE and judge(forgetting.records, name)) or ""
         rows.append([title, *cells.values()])
     if rows:
-        blocks += [Table(["Measure (%)", *cells], rows, "What was forgotten"), HOW_TO_READ]
-    closed = forgetting.measures.get("distance_closed")
-    if rows and closed:
-        blocks.append(
-            f"Unlearning closed {closed:z.0%} of the distance from original to retrained."
-        )
+        caption = f"What was forgotten (verdict: {verdict_of(forgetting.records)})"
+        blocks += [Table(["Measure (%)", *cells], rows, caption), HOW_TO_READ]
     own = [
         (name, UNDEFINED if value is None else f"{value:.4g}")
         for name, value in forgetting.own.items()

@@ -1,5 +1,6 @@
 """Figures as text, the same in every table."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from simulations.experiment.intervals import Estimate
@@ -13,9 +14,6 @@ SCORE_TITLES = {
 }
 AUDIT_TITLES = {
     "forgetting": "Audit",
-    "membership_original": "Attack AUC, original",
-    "membership_erased": "Attack AUC, erased",
-    "membership_retrained": "Attack AUC, retrained",
     "outsider_auc": "Outsider AUC",
     "reconstruction": "Values rebuilt",
     "population_guess": "Values guessed",
@@ -33,8 +31,9 @@ def plus_minus(
     if estimate is None:
         return UNDEFINED
     text = f"{scale * estimate.mean:{'+' if signed else ''}z.{digits}f}"
-    if estimate.high is not None and _is_cut(estimate):
-        return f"{text} (0–{scale * estimate.high:.{digits}f})"
+    if estimate.low is not None and estimate.high is not None and _is_cut(estimate):
+        low = f"{scale * estimate.low:.{digits}f}" if estimate.low else "0"
+        return f"{text} ({low}{' to ' if signed else '–'}{scale * estimate.high:.{digits}f})"
     return text if estimate.margin is None else f"{text} ± {scale * estimate.margin:.{digits}f}"
 
 
@@ -53,8 +52,11 @@ def amount(estimate: Estimate | None, show: Callable[[float], str]) -> str:
 
 
 def _is_cut(estimate: Estimate) -> bool:
-    """Whether the interval was cut off at zero, so that ± would mislead."""
-    return estimate.low == 0 and (estimate.margin or 0) > estimate.mean
+    """Whether the interval was cut off at the end of a range, so that ± would mislead."""
+    if estimate.low is None or estimate.high is None:
+        return False
+    is_even = math.isclose(estimate.low + estimate.high, 2 * estimate.mean, abs_tol=1e-12)
+    return not is_even and (estimate.low in (-1, 0) or estimate.high == 1)
 
 
 def duration(seconds: float | None) -> str:

@@ -1,7 +1,7 @@
 """A comparison's records, gathered over the seeds into entries: the lines of its tables and of its JSON."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -11,10 +11,17 @@ from pateraser_fl import Settings
 from pateraser_fl.arrays import Floats
 from pateraser_fl.methods.registry import method_name, method_options
 from pateraser_fl.scoring import HEADLINE
-from simulations.experiment.forgetting import inconclusive_measures
-from simulations.experiment.intervals import Estimate
+from simulations.experiment.forgetting import FIELD_MEASURES
+from simulations.experiment.intervals import Estimate, holm, p_value
 from simulations.experiment.records import Record, Records
 from simulations.experiment.trial import Trial
+from simulations.experiment.verdicts import (
+    EVIDENCE,
+    Judgement,
+    inconclusive_measures,
+    judge,
+    verdict_of,
+)
 from simulations.studies.comparison import plain_value
 
 _CHECKS = (
@@ -23,6 +30,8 @@ _CHECKS = (
     "equals_retrain_given_partition",
     "same_schema",
 )
+_EXPERIMENT_KEYS = ("erased", "batch", "train_share", "test_share", "sites", "split")
+"""The sweeps that change the patients or the requests, so that their values are separate experiments."""
 
 
 class Exactness(StrEnum):
@@ -44,17 +53,38 @@ class Entry(Records):
         point: the swept values that apply to the method.
         settings: those of the first seed.
         baseline: the first method's entry at the same point; None for that one, or if it has several.
+        p_values: of the gaps to retraining, by measure, corrected for all the tests of its experiment.
     """
 
     method: str
     point: Mapping[str, Any]
     settings: Settings
     baseline: "Entry | None" = None
+    p_values: dict[str, float] = field(default_factory=dict)
 
-    def name(self, without: str = "") -> str:
-        """The method with its swept values, leaving out the key `without`."""
-        values = ", ".join(f"{key}={value}" for key, value in self.point.items() if key != without)
+    def name(self, *without: str) -> str:
+        """The method with its swept values, leaving out those keys."""
+        values = _spelt({key: value for key, value in self.point.items() if key not in without})
         return f"{self.method} ({values})" if values else self.method
+
+    @property
+    def line_name(self) -> str:
+        """Its name within its experiment, with how many seeds gave a result if only some did."""
+        return self.name(*_EXPERIMENT_KEYS) + self.shortfall
+
+    @property
+    def shortfall(self) -> str:
+        """What follows its name in a table if only some seeds gave a result."""
+        return f" ({self.finished} of {len(self)} seeds)" if 0 < self.finished < len(self) else ""
+
+    @property
+    def verdict(self) -> Judgement | None:
+        """None if it had nothing to forget, or gave no result."""
+        return verdict_of(self)
+
+    def rank(self) -> tuple[bool, float]:
+        """Its place in tables and plots: by the size of its gaps to retraining, and last if it did harm."""
+        return self.verdict is Judgement.HARMED, self.mean("mean_gap") or 0
 
     @property
     def finished(self) -> int:
@@ -87,18 +117,21 @@ class Entry(Records):
 
     @property
     def speed_up(self) -> float | None:
-        """The mean time of its own retraining over that of an erasure round."""
+        """The mean time of its own retraining, in the rounds that it needs, over that of an erasure round."""
         erasure = self.mean("erasure_seconds")
-        retraining = self.mean("retrain_seconds")
+        retraining = self.mean("needed_seconds")
         return retraining / erasure if erasure and retraining else None
 
     def against_baseline(self, measure: str) -> Estimate | None:
         """The paired difference from the first method."""
         return self.minus(self.baseline, measure) if self.baseline else None
 
-    def mean_curve(self, measure: str) -> Floats:
-        """The measure in each round of the last request. A seed with fewer rounds keeps its last value."""
-        curves = [record.curves.get(measure) for record in self]
+    def mean_curve(self, measure: str, by_request: bool = False) -> Floats:
+        """The measure in each round of the last request, or after each request.
+
+        A seed with fewer of them keeps its last value.
+        """
+        curves = [(run.by_request if by_request else run.curves).get(measure) for run in self]
         whole = [np.array(curve) for curve in curves if curve and None not in curve]
         if not whole:
             return np.empty(0)
@@ -127,13 +160,19 @@ class Entry(Records):
                 key: plain_value(value) for key, value in method_options(method).items()
             },
             "status": self.status,
+            "verdict": self.verdict,
+            "evidence": {name: judge(self, name) for name in EVIDENCE},
+            "p_values": self.p_values,
             **{name: self.always(name) for name in _CHECKS},
             "inconclusive": inconclusive_measures(self),
             "privacy": method.guarantee(self.settings.schema, simulated=self.settings.simulated),
             "speed_up": self.speed_up,
             "summary": self.summary(),
             "notes": list(dict.fromkeys(note for record in self for note in record.notes)),
-            "runs": [_run_json(record) | {"by_round": record.curves} for record in self],
+            "runs": [
+                _run_json(record) | {"by_round": record.curves, "by_request": record.by_request}
+                for record in self
+            ],
         }
 
 
@@ -146,6 +185,7 @@ class Entries:
 
     Attributes:
         keys: the settings that are swept.
+        experiments: the entries that share their patients and requests, by the swept values of those.
     """
 
     def __init__(
@@ -172,6 +212,13 @@ class Entries:
                 self._baseline(point),
             )
             self.entries.append(entry)
+
+        self.experiments: dict[str, list[Entry]] = {}
+        for entry in self.entries:
+            shared = {key: value for key, value in entry.point.items() if key in _EXPERIMENT_KEYS}
+            self.experiments.setdefault(_spelt(shared), []).append(entry)
+        for entries in self.experiments.values():
+            _test_gaps(entries)
 
     def _baseline(self, point: Mapping[str, Any]) -> Entry | None:
         matches = [
@@ -204,6 +251,22 @@ class Entries:
         """The prefix keeps a researcher's setting from taking the column of a measure."""
         swept = {f"sweep_{key}": entry.point.get(key) for key in self.keys}
         return {"method": entry.method} | swept
+
+
+def _test_gaps(entries: Sequence[Entry]) -> None:
+    """Fill in the `p_values` of one experiment's entries."""
+    tests = {}
+    for entry in entries:
+        for name in FIELD_MEASURES:
+            value = p_value(entry.values(f"{name}_gap"))
+            if value is not None:
+                tests[entry, name] = value
+    for (entry, name), corrected in zip(tests, holm(list(tests.values())), strict=True):
+        entry.p_values[name] = corrected
+
+
+def _spelt(point: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in point.items())
 
 
 def _run_json(record: Record) -> dict[str, Any]:

@@ -2,13 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
-from simulations.experiment.forgetting import Judgement, judge
+from simulations.attacks.membership import STAGES
 from simulations.experiment.schema_changes import schema_remark
+from simulations.experiment.verdicts import EVIDENCE, UTILITY, Judgement, judge
 from simulations.options.inputs import Inputs
+from simulations.report.audit.sections import NAMES
 from simulations.report.comparison import plots
+from simulations.report.comparison.field import field_tables
 from simulations.report.document import Block, Folded, Report, Section, Table, Verdict
 from simulations.report.forgetting import HOW_TO_READ, measure_titles, side_by_side
 from simulations.report.formats import (
@@ -20,13 +23,16 @@ from simulations.report.formats import (
     counted,
     duration,
     listing,
-    percent,
     plus_minus,
 )
 from simulations.report.reproduce import method_text, reproduce_section, settings_rows
 from simulations.scenarios.ledger import BAD_DATA_STAGES
 from simulations.studies.entries import Entries, Entry, Exactness
 
+_RETRIEVAL = (
+    "These score the search for similar patients, by the neighbours' vote. They say nothing about "
+    "forgetting, and a model whose own predictions are ruined can still score well."
+)
 _INTERVALS = (
     "A seed draws the split, the shards and the requests, the same for every method. The intervals show how "
     "far those draws move a score on these patients, not how it would move on others."
@@ -35,18 +41,19 @@ _COSTS = (
     "A round runs from filing its requests to the new model, with every client in one process on one core. "
     "A withdrawal counts as such a round. Rounds are exchanges between the server and its clients, and "
     "client-rounds the messages sent in them. Bytes count both directions. Stored is what the method keeps "
-    "after the first training, besides the model and the rows. Closed is the share of the distance from "
-    "original to retrained that unlearning covered. Recovery is the first round whose held-out AUROC is "
-    "within the noise floor of retraining's, or higher. Distance is the Frobenius distance between the "
+    "after the first training, besides the model and the rows. Speed-up is over a retraining that stops "
+    "after the rounds that it needs. Recovery is the first round whose held-out AUROC is at most one "
+    "standard deviation below retraining's. Distance is the Frobenius distance between the "
     "trace-normalised matrices MMᵀ or, with an encoder, the relative distance between the models' arrays. "
     "Erasure is exact if the model has the bits of a fresh run on the remaining patients, with every seed."
 )
-_GAPS = {
+_SHORT_TITLES = {
+    "plant": "Planted",
+    "relearning": "Relearning",
+    "probe": "Probe",
+    "membership_auc": "Membership",
     "forget_accuracy": "Forgotten",
-    "retain_accuracy": "Retained",
-    "test_accuracy": "Held-out",
-    "test_auroc": "Held-out AUROC",
-    "membership": "Membership",
+    "matching_accuracy": "Matching",
 }
 _REQUESTS = {
     "requests": "Filed",
@@ -74,9 +81,10 @@ def comparison_report(comparison: Entries, inputs: Inputs, command: str, jobs: i
         jobs: how many runs went on at once.
     """
     sections = [
-        Section("Scores", list(_scores(comparison))),
+        Section("Verdicts", list(field_tables(comparison))),
         Section("Forgetting", list(_forgetting(comparison))),
         Section("Cost", list(_costs(comparison))),
+        Section("Retrieval scores", list(_scores(comparison))),
         Section("Privacy", list(_audit(comparison))),
         Section("Failures and notes", _remarks(comparison)),
         reproduce_section(command, _settings(comparison, inputs)),
@@ -131,12 +139,20 @@ def _verdict(comparison: Entries) -> Verdict:
     judged = [entry for entry in comparison.entries if entry.exactness]
     inexact = {entry.method: None for entry in judged if entry.exactness is not Exactness.YES}
     exact = {entry.method: None for entry in judged if entry.method not in inexact}
-    headline = "Nothing was erased, so the methods are compared as trained."
+    named = {
+        verdict: [entry.name() for entry in comparison.entries if entry.verdict is verdict]
+        for verdict in Judgement
+    }
+    headline = " ".join(
+        f"{verdict.capitalize()}: {listing(names)}." for verdict, names in named.items() if names
+    )
+    details = []
+    if named[Judgement.INCONCLUSIVE] and not comparison.trials[0].deletion.plant:
+        details.append("To tell original from retrained, forget more patients or add --plant.")
     if judged:
-        headline = (
+        details.append(
             f"Erasure equalled retraining, bit for bit, for {listing(list(exact)) or 'no method'}."
         )
-    details = []
     if inexact:
         details.append(
             f"It did not for {listing(list(inexact))}; the column “Exact?” says how near it came."
@@ -149,7 +165,11 @@ def _verdict(comparison: Entries) -> Verdict:
     failing = {run["method"]: None for run in comparison.records if run.status == "failed"}
     if failing:
         details.append(f"Runs failed for {listing(list(failing))}.")
-    return Verdict(headline, details, "warn" if failing else "plain")
+    return Verdict(
+        headline or "Nothing was erased, so the methods are compared as trained.",
+        details,
+        "warn" if failing or named[Judgement.HARMED] else "plain",
+    )
 
 
 def _table(
@@ -161,14 +181,11 @@ def _table(
     titles = list(cells(comparison.entries[0]))
     rows = []
     for entry in comparison.entries:
-        name = entry.method
         values = list(cells(entry).values())
         if not entry.finished:
             values = [entry.status, *("–" for _ in titles[1:])]
-        elif entry.finished < len(entry):
-            name += f" ({entry.finished} of {len(entry)} seeds)"
         swept = [str(entry.point.get(key, "any")) for key in comparison.keys]
-        rows.append([name, *swept, *values])
+        rows.append([entry.method + entry.shortfall, *swept, *values])
     return Table(
         ["Method", *comparison.keys, *titles],
         rows,
@@ -201,6 +218,7 @@ def _scores(comparison: Entries) -> Iterator[Block]:
             cells[f"AUROC − {comparison.methods[0]}"] = plus_minus(lead, signed=True)
         return cells
 
+    yield _RETRIEVAL
     when = ""
     if comparison.having("equals_retrain"):
         when = " after erasure"
@@ -214,7 +232,7 @@ def _scores(comparison: Entries) -> Iterator[Block]:
 
 
 def _forgetting(comparison: Entries) -> Iterator[Block]:
-    """The most telling measure in full, the gaps of the usual ones, bad data, and a researcher's own."""
+    """What each verdict rests on, the most telling measure in full, bad data, and a researcher's own."""
     trial = comparison.trials[0]
     titles = measure_titles(comparison.records, trial.deletion.plant)
     in_full = {
@@ -227,12 +245,12 @@ def _forgetting(comparison: Entries) -> Iterator[Block]:
     }
     if titles:
         headline = next(name for name in ("plant", "matching_accuracy", *titles) if name in titles)
-        yield HOW_TO_READ
+        evidence = [name for name in EVIDENCE if name in titles]
+        yield _table(comparison, "What each measure says", partial(_readings, evidence))
         yield in_full.pop(headline)
-        caption = (
-            "Gaps in accuracy, AUROC and membership, in points (noise floor); ? is inconclusive"
-        )
-        yield _table(comparison, caption, _gaps)
+        if any(entry.verdict is Judgement.HARMED for entry in comparison.entries):
+            yield from (in_full.pop(name) for name in UTILITY if name in in_full)
+        yield HOW_TO_READ
         yield from plots.forgetting_plots(comparison, titles, headline)
         yield Folded("The other measures, side by side", list(in_full.values()))
 
@@ -253,24 +271,17 @@ def _forgetting(comparison: Entries) -> Iterator[Block]:
         )
 
 
-def _gaps(entry: Entry) -> dict[str, str]:
-    cells = dict.fromkeys(_GAPS.values(), UNDEFINED)
-    for name, title in _GAPS.items():
-        gap = entry.mean(f"{name}_gap")
-        if gap is not None:
-            mark = "? " if judge(entry, name) is Judgement.INCONCLUSIVE else ""
-            cells[title] = f"{mark}{100 * gap:+z.2f} ({percent(entry.mean(f'{name}_noise'))})"
-    return cells
+def _readings(measures: Sequence[str], entry: Entry) -> dict[str, str]:
+    return {_SHORT_TITLES[name]: judge(entry, name) or UNDEFINED for name in measures}
 
 
 def _costs(comparison: Entries) -> Iterator[Block]:
     if comparison.having("equals_retrain"):
         yield _table(comparison, "Time for a round of requests, and distance to retraining", _times)
-        yield _table(
-            comparison,
-            "Traffic for it, bytes kept, distance closed, and rounds to recover",
-            _traffic,
-        )
+        yield _table(comparison, "Traffic for it, bytes kept, and rounds to recover", _traffic)
+        if comparison.having("same_cost_rounds"):
+            caption = "A retraining stopped at the same bytes: its held-out scores (%)"
+            yield _table(comparison, caption, _same_cost)
         yield Folded("What the columns mean", [_COSTS])
     elif comparison.having("train_seconds"):
         yield _table(comparison, "Cost of training; no training patient was erased", _training)
@@ -295,6 +306,7 @@ def _times(entry: Entry) -> dict[str, str]:
     return {
         "Erasure": amount(entry.estimate("erasure_seconds"), duration),
         "Retraining": duration(entry.mean("retrain_seconds")),
+        "Needed": duration(entry.mean("needed_seconds")),
         "Speed-up": f"{entry.speed_up:.1f}×" if entry.speed_up else UNDEFINED,
         "Clients": f"{_count(entry.mean('clients_contacted'))} of {_count(entry.mean('clients'))}",
         "Distance": amount(entry.estimate("distance_to_retrain"), "{:.2g}".format),
@@ -309,9 +321,18 @@ def _traffic(entry: Entry) -> dict[str, str]:
         "Client-rounds": amount(entry.estimate("client_rounds"), _count),
         "Bytes": amount(entry.estimate("erasure_bytes"), byte_size),
         "Retraining": byte_size(entry.mean("retrain_bytes")),
+        "Needed": byte_size(entry.mean("needed_bytes")),
         "Stored": byte_size(entry.mean("stored_bytes")),
-        "Closed (%)": percent(entry.mean("distance_closed")),
         "Recovery": more_than + _count(entry.mean("recovery_rounds")),
+    }
+
+
+def _same_cost(entry: Entry) -> dict[str, str]:
+    return {
+        "Rounds": _count(entry.mean("same_cost_rounds")),
+        "Needed": _count(entry.mean("needed_rounds")),
+        **_estimates("same_cost_{}", {"accuracy": "Accuracy", "auroc": "AUROC"}, entry),
+        "Method's lead in AUROC": plus_minus(entry.estimate("same_cost_lead"), signed=True),
     }
 
 
@@ -322,6 +343,11 @@ def _count(value: float | None) -> str:
 def _audit(comparison: Entries) -> Iterator[Block]:
     if any(comparison.having(f"audit_{name}") for name in AUDIT_TITLES):
         yield _table(comparison, "Did it forget, and what did erasing reveal? (%)", _audited)
+    stages = {stage: stage.title() for stage in STAGES}
+    for group, name in NAMES.items():
+        if comparison.having(f"audit_{group}_original"):
+            cells = partial(_estimates, f"audit_{group}_{{}}", stages)
+            yield _table(comparison, f"The audit's membership AUC on {name} (%)", cells)
 
 
 def _audited(entry: Entry) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """A comparison's plots. Each is drawn only when a page or a file needs it."""
 
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pateraser_fl.arrays import Floats
-from simulations.experiment.forgetting import gap_size
 from simulations.report.document import Plot
 from simulations.report.plots import (
     BLUE,
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _MARKERS = "os^DvP*"
 _BAR: dict[str, Any] = {"color": INK, "markersize": 13, "markeredgewidth": 1.5}
 _PANELS_A_ROW = 4
+_NAME_WIDTH = 24
 _POINTS_SHOWN = 4
 """Of AUROC below retraining's. A scale down to chance would hide how the methods end."""
 
@@ -73,7 +74,14 @@ _MEASURE_PLOTS: dict[str, Any] = {
         _Panel("distance_to_retrain", "Distance to retraining", 1),
     ),
 }
-_NAMES = (*_MEASURE_PLOTS, "forgetting", "recovery", "forgetting-by-round", "forgetting-and-cost")
+_NAMES = (
+    *_MEASURE_PLOTS,
+    "forgetting",
+    "recovery",
+    "forgetting-by-round",
+    "forgetting-by-request",
+    "forgetting-and-cost",
+)
 PLOT_FILES = [f"{name}.{ending}" for name in _NAMES for ending in ("png", "pdf")]
 
 
@@ -113,13 +121,24 @@ def _with_intervals(entries: Sequence[Entry], panel: _Panel) -> tuple[Floats, Fl
     return means, np.nan_to_num([means - lows, highs - means])
 
 
+def _wrapped(name: str) -> str:
+    """A name in full, on short lines. Cut off, the points of a sweep would share one."""
+    return textwrap.fill(label(name, len(name) + 100), _NAME_WIDTH)
+
+
+def _rows_height(entries: Sequence[Entry]) -> float:
+    """The inches that a row for each entry takes."""
+    lines = max(len(_wrapped(entry.name()).splitlines()) for entry in entries)
+    return len(entries) * (0.1 + 0.17 * lines)
+
+
 def _name_rows(axes: "Axes", entries: Sequence[Entry]) -> None:
-    axes.set_yticks(range(len(entries)), [label(entry.name(), 36) for entry in entries])
+    axes.set_yticks(range(len(entries)), [_wrapped(entry.name()) for entry in entries])
     axes.set_ylim(len(entries) - 0.5, -0.5)
 
 
 def _dots(entries: Sequence[Entry], panels: Sequence[_Panel]) -> "Figure":
-    figure, grid = new_figure(0.3 + len(panels) * (0.7 + 0.26 * len(entries)), rows=len(panels))
+    figure, grid = new_figure(0.3 + len(panels) * (0.7 + _rows_height(entries)), rows=len(panels))
     rows = range(len(entries))
     for axes, panel in zip(grid, panels, strict=True):
         means, margins = _with_intervals(entries, panel)
@@ -143,7 +162,7 @@ def _lines(
     """Each method along a sweep's values, evenly spaced. One that it does not apply to is a dashed line."""
     series: dict[str, list[Entry]] = {}
     for entry in entries:
-        series.setdefault(entry.name(without=key), []).append(entry)
+        series.setdefault(entry.name(key), []).append(entry)
     height = 0.5 + 0.05 * len(series) + 2.6 * len(panels)
     figure, grid = new_figure(height, rows=len(panels), sharex=True)
     for axes, panel in zip(grid, panels, strict=True):
@@ -165,7 +184,7 @@ def _lines(
                 fmt=style,
                 color=colour,
                 capsize=3,
-                label=label(name, 30),
+                label=_wrapped(name),
             )
             if panel.reference:
                 axes.plot(places, _means(line, panel.reference, panel.factor), ":", color=colour)
@@ -191,11 +210,12 @@ def forgetting_plots(
         titles: of the measures that were taken.
         headline: the most telling of them.
     """
-    entries = comparison.having(f"{headline}_gap")
+    entries = sorted(comparison.having(f"{headline}_gap"), key=Entry.rank)
     shown = {name: titles[name] for name in (headline, "test_auroc") if name in titles}
     yield Plot(
         partial(_three_models, entries, shown),
-        "Means over the seeds. Unlearning should move the dot from the ring to the bar.",
+        "Means over the seeds, the smallest mean gap first. Unlearning should move the dot, which has its "
+        "95% interval, from the ring to the bar.",
         "forgetting",
     )
     followed = {
@@ -211,31 +231,33 @@ def forgetting_plots(
                 "again. A line may run off the scale.",
                 name,
             )
+    measure = followed["forgetting-by-round"]
+    traced = [entry for entry in entries if len(entry.mean_curve(measure, by_request=True))]
+    if traced:
+        yield Plot(
+            partial(_by_round, traced, measure, titles[measure], by_request=True),
+            "Means over the seeds, on the patients who are forgotten by the end. The two levels are those "
+            "before the first request and after the last.",
+            "forgetting-by-request",
+        )
     if len(entries) > 1:
         yield Plot(
-            partial(_against_cost, entries, headline, titles[headline]),
-            "Lower left is better: nearer to retraining, for fewer bytes.",
+            partial(_against_cost, entries),
+            "Lower left is better: nearer to retraining, for fewer bytes. With 95% intervals.",
             "forgetting-and-cost",
         )
 
 
 def _three_models(entries: Sequence[Entry], titles: Mapping[str, str]) -> "Figure":
-    figure, grid = new_figure(1.2 + 0.28 * len(entries), columns=len(titles), sharey=True)
+    figure, grid = new_figure(1.2 + _rows_height(entries), columns=len(titles), sharey=True)
     rows = range(len(entries))
     for axes, measure in zip(grid, titles, strict=True):
-        original, unlearned, retrained, noise = (
+        original, retrained, reference, noise = (
             _means(entries, f"{measure}_{part}")
-            for part in ("original", "unlearned", "retrained", "noise")
+            for part in ("original", "retrained", "reference", "noise")
         )
-        axes.barh(
-            rows,
-            2 * noise,
-            0.6,
-            retrained - noise,
-            color=GREY,
-            alpha=0.3,
-            label="noise floor",
-        )
+        band = (2 * noise, 0.6, reference - noise)
+        axes.barh(rows, *band, color=GREY, alpha=0.3, label="retrainings, ± 1 SD")
         axes.plot(
             original,
             rows,
@@ -246,51 +268,56 @@ def _three_models(entries: Sequence[Entry], titles: Mapping[str, str]) -> "Figur
             label="original",
         )
         axes.plot(retrained, rows, "|", label="retrained", **_BAR)
-        axes.plot(unlearned, rows, "o", color=BLUE, markersize=5, label="unlearned")
+        means, margins = _with_intervals(entries, _Panel(f"{measure}_unlearned", ""))
+        axes.errorbar(means, rows, xerr=margins, fmt="o", color=BLUE, ms=5, label="unlearned")
         axes.use_sticky_edges = False
         axes.set_xlabel(f"{titles[measure]} (%)")
     _name_rows(grid[0], entries)
     return add_legend(figure)
 
 
-def _by_round(entries: Sequence[Entry], measure: str, title: str) -> "Figure":
+def _by_round(
+    entries: Sequence[Entry], measure: str, title: str, by_request: bool = False
+) -> "Figure":
     figure, grid = new_panels(len(entries), _PANELS_A_ROW, 1.8)
     original = _means(entries, f"{measure}_original")
     retrained = _means(entries, f"{measure}_retrained")
     for number, entry in enumerate(entries):
         axes = grid[number]
-        axes.plot(100 * entry.mean_curve(measure), ".-", color=BLUE, label="unlearned")
+        curve = 100 * entry.mean_curve(measure, by_request)
+        places = entry.mean_curve("request", by_request) if by_request else range(len(curve))
+        axes.plot(places, curve, ".-", color=BLUE, label="unlearned")
         axes.axhline(original[number], color=ORANGE, linestyle=":", label="original")
         axes.axhline(retrained[number], color=INK, linestyle="--", label="retrained")
-        axes.set_title(label(entry.name(), 26), fontsize=10)
+        axes.set_title(_wrapped(entry.name()), fontsize=10)
         axes.locator_params("x", nbins=5, integer=True)
     if measure == "test_auroc":
         grid[0].set_ylim(bottom=np.nanmin(retrained) - _POINTS_SHOWN)
-    figure.supxlabel("Round of the last request", fontsize=10)
+    figure.supxlabel("Request" if by_request else "Round of the last request", fontsize=10)
     figure.supylabel(f"{title} (%)", fontsize=10)
     return add_legend(figure)
 
 
-def _against_cost(entries: Sequence[Entry], measure: str, title: str) -> "Figure":
-    figure, (axes,) = new_figure(4.2 + 0.04 * len(entries))
+def _against_cost(entries: Sequence[Entry]) -> "Figure":
+    figure, (axes,) = new_figure(4.2 + _rows_height(entries) / 4)
     sizes = np.nan_to_num(_means(entries, "erasure_bytes", 1e-3))
-    for entry, size, colour, marker in zip(entries, sizes, cycle(PALETTE), cycle(_MARKERS)):
-        gap = gap_size(entry, measure) or 0
-        axes.plot(
-            size,
-            100 * gap,
-            marker,
-            color=colour,
+    gaps, margins = _with_intervals(entries, _Panel("mean_gap", ""))
+    for number, entry in enumerate(entries):
+        axes.errorbar(
+            sizes[number],
+            gaps[number],
+            margins[:, [number]],
+            fmt=_MARKERS[number % len(_MARKERS)],
+            color=PALETTE[number % len(PALETTE)],
             markersize=9,
             fillstyle="none",
-            label=label(entry.name(), 30),
+            elinewidth=0.7,
+            label=_wrapped(entry.name()),
         )
-    floor = np.nan_to_num(_means(entries, f"{measure}_noise")).max()
-    axes.axhline(floor, color=GREY, linestyle="--", label="highest noise floor")
     axes.set_xscale("symlog", linthresh=1, linscale=0.5)
     axes.set(
         xlabel="Sent for a request (kB)",
-        ylabel=f"{title}:\nsize of the gap to retraining (points)",
+        ylabel="Mean absolute gap to retraining (points)",
         xlim=(-0.3, 2 * max(*sizes, 1)),
     )
     return add_legend(figure)

@@ -18,8 +18,10 @@ _LATEX = str.maketrans(
     | {"ε": r"$\varepsilon$", "δ": r"$\delta$", "Δ": r"$\Delta$", "λ": r"$\lambda$"}
     | {"⁺": "$^+$", "⁻": "$^-$", "ᵀ": r"$^\top$"}
 )
+_UNKNOWN_TO_LATEX = re.compile(r"[^\x00-\xff–—‘’“”…ĆćČčĚěĞğİıŁłŃńŐőŘřŚśŞşŠšŰűŹźŻżŽž]|[«»ÐðÞþ]")
+"""What would stop pdflatex with its default fonts. It is written as its code point."""
 _LATEX_TABLE = r"""\begin{table}
-\centering\footnotesize
+\centering\footnotesize\setlength{\tabcolsep}{2.5pt}
 %(caption)s\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%%
 \begin{tabular}{%(columns)s}
 \toprule
@@ -48,11 +50,12 @@ def _markdown(table: Table) -> str:
     titles, *rows = (list(map(_markdown_text, row)) for row in (table.titles, *table.rows))
     rule = ["---" if at < table.text_columns else "---:" for at in range(len(titles))]
     caption = f"{_markdown_text(table.caption)}\n\n" if table.caption else ""
-    return caption + "".join(f"| {' | '.join(row)} |\n" for row in (titles, rule, *rows))
+    note = f"\n{_markdown_text(table.note)}\n" if table.note else ""
+    return caption + "".join(f"| {' | '.join(row)} |\n" for row in (titles, rule, *rows)) + note
 
 
 def _latex(table: Table, subtitle: str) -> str:
-    caption = ". ".join(filter(None, [table.caption.rstrip("."), subtitle]))
+    caption = ". ".join(filter(None, [table.caption.rstrip("."), table.note.rstrip("."), subtitle]))
     titles, *rows = (
         " & ".join(map(_latex_text, row)) + " \\\\\n" for row in (table.titles, *table.rows)
     )
@@ -70,7 +73,8 @@ def _markdown_text(text: str) -> str:
 
 def _latex_text(text: str) -> str:
     without_ligatures = re.sub(r"-(?=-)", "-{}", _one_line(text).translate(_LATEX))
-    return re.sub(r"^-(?=[0-9])", "$-$", without_ligatures)
+    known = _UNKNOWN_TO_LATEX.sub(lambda found: f"(U+{ord(found[0]):04X})", without_ligatures)
+    return re.sub(r"^-(?=[0-9])", "$-$", known)
 
 
 def _one_line(text: str) -> str:

@@ -77,6 +77,8 @@ def _print_table(table: Table, terminal: Console) -> None:
             part.add_row(*(row[at] for at in columns))
         terminal.print(part, soft_wrap=False)
         terminal.print()
+    if table.note:
+        terminal.print(table.note, end="\n\n")
 
 
 def _column_groups(table: Table, width: int) -> list[list[int]]:

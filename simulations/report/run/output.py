@@ -12,10 +12,10 @@ from pateraser_fl.cli.understood import understood_json
 from pateraser_fl.methods.registry import method_name, method_options
 from pateraser_fl.scoring import HEADLINE, Scores
 from simulations.experiment.clinical import RiskScores
-from simulations.experiment.forgetting import inconclusive_measures
 from simulations.experiment.measures import PairedScores, auroc_estimate, cost_of
 from simulations.experiment.result import Checks, TrialResult
 from simulations.experiment.site_results import SiteResult
+from simulations.experiment.verdicts import inconclusive_measures
 from simulations.options.commands import RunOptions
 from simulations.options.inputs import Inputs
 from simulations.options.shared import JsonOptions

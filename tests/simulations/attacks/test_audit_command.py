@@ -203,8 +203,9 @@ def test_the_headline_has_a_title_for_each_figure_and_no_figure_for_too_large_a_
     monkeypatch.setattr(suite, "HEADLINE", suite.Effort(16, 5, ()))
     cohort = small_cohort(300)
     figures = suite.audit_headline(cohort, Settings(cohort.schema, Exact()), batch=200)
-    assert figures.keys() == AUDIT_TITLES.keys() and figures["reconstruction"] is None
+    assert figures.keys() >= AUDIT_TITLES.keys() and figures["reconstruction"] is None
     assert figures["membership_erased"] == figures["membership_retrained"]
+    assert figures["membership_original"] == figures[f"{figures['targets']}_original"]
 
 
 @pytest.mark.slow

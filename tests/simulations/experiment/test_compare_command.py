@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from simulations import run
+from simulations.attacks import suite
 from simulations.compare import main
 from simulations.experiment import grid, trial
 from simulations.options import inputs
@@ -244,11 +245,12 @@ def test_a_scenario_gives_what_a_run_of_it_gives(compare, as_json, data, tmp_pat
 def test_the_audit_joins_the_tables_at_the_swept_batch_size(data, capsys, monkeypatch):
     audits, real = {}, trial.audit_headline
 
-    def shorter(cohort, settings, *, batch):
-        audits[batch] = real(cohort, settings, batch=batch, shadows=32, erasures=20)
+    def spy(cohort, settings, *, batch):
+        audits[batch] = real(cohort, settings, batch=batch)
         return audits[batch]
 
-    monkeypatch.setattr(trial, "audit_headline", shorter)
+    monkeypatch.setattr(suite, "HEADLINE", suite.Effort(32, 20, ()))
+    monkeypatch.setattr(trial, "audit_headline", spy)
     assert main([*data, "--methods", "exact", "--seeds", "1", "--audit", "--sweep", "batch=4"]) == 0
     text = capsys.readouterr().out
     rebuilt, guessed = (

@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 
-from pateraser_fl import InputError
+from pateraser_fl import InputError, Rows
 from pateraser_fl.scoring import voters_for
 from simulations import run
 from simulations.compare import main
 from simulations.experiment import compare as compare_in_python
-from simulations.experiment.forgetting import Judgement, judge
 from simulations.experiment.measures import equal_up_to_rounding
 from simulations.experiment.records import Record, Records
 from simulations.options.commands import CompareOptions
@@ -22,7 +21,7 @@ from simulations.report.formats import amount, duration
 from simulations.unlearning import METHODS
 
 HOSPITALS = {"cohort": {"sites": ["a", "b", "c"], "sizes": [700, 500, 500]}, "seeds": 1}
-MODELS = ("original", "unlearned", "retrained")
+MODELS = ("untouched", "unlearned", "retrained")
 
 
 def by_method(**keywords):
@@ -32,8 +31,8 @@ def by_method(**keywords):
 @pytest.mark.parametrize("plant", ["backdoor", "canary"])
 def test_the_controls_behave(plant):
     runs = by_method(methods="exact,fedavg,continue,ignore", withdraw="c", plant=plant)
-    planted = runs.plant_original - runs.plant_retrained
-    assert (planted > runs.plant_noise).all()
+    planted = runs.plant_untouched - runs.plant_retrained
+    assert (planted > runs.plant_noise.fillna(0)).all()
     kept = runs.plant_gap / planted
     assert (kept["exact"], kept["fedavg"], kept["ignore"]) == (0, 0, 1)
     assert kept["continue"] > 0.25
@@ -62,6 +61,9 @@ def test_the_measures_are_those_of_an_independent_calculation():
                     k: -np.log(chances[k][np.arange(len(v)), v.labels]) for k, v in rows.items()
                 }
                 found[f"membership_{name}"] = np.mean(loss["forget"] < loss["retain"].mean())
+            both = Rows.join([forget, retain])
+            probe = NearestCentroid().fit(model.transform(both.features), both.labels)
+            found[f"probe_{name}"] = probe.score(model.transform(forget.features), forget.labels)
             for key, rows in (("forget", forget), ("test", test)):
                 found[f"{key}_accuracy_{name}"] = np.mean(
                     chances[key].argmax(axis=1) == rows.labels
@@ -136,23 +138,18 @@ def test_rounding_is_far_less_than_one_patient():
     assert not equal_up_to_rounding(model, replace(model, centre=model.centre * (1 + 1e-7)))
 
 
-@pytest.mark.parametrize(
-    ("measure", "originals", "gaps", "expected"),
-    [
-        ("m", (0.9, 0.8), (0.05, -0.05), Judgement.WITHIN_NOISE),
-        ("m", (0.9, 0.8), (0.2, -0.2), Judgement.ABOVE_NOISE),  # opposite gaps do not cancel
-        ("m", (0.55, 0.55), (0, 0), Judgement.INCONCLUSIVE),
-        ("m", (0.9, 0.1), (0, 0), Judgement.INCONCLUSIVE),
-        ("m", (0.1, 0.1), (0, 0), Judgement.WITHIN_NOISE),
-        ("plant", (0.1, 0.1), (0, 0), Judgement.INCONCLUSIVE),  # the signal did not take
-        ("m", (), (), None),
-    ],
-)
-def test_a_measure_is_judged_against_its_noise_floor(measure, originals, gaps, expected):
-    keys = [f"{measure}_{part}" for part in ("original", "gap", "retrained", "noise")]
-    pairs = zip(originals, gaps, strict=True)
-    seeds = [Record({}, dict(zip(keys, (*pair, 0.5, 0.1), strict=True))) for pair in pairs]
-    assert judge(Records(seeds), measure) is expected
+def test_the_membership_auc_tells_the_forgotten_from_the_held_out_by_their_loss():
+    def by_hand(original, unlearned, retrained, forget, test):
+        chances = [
+            unlearned.encoder.probabilities(unlearned.standardise(rows.features))[
+                np.arange(len(rows)), rows.labels
+            ]
+            for rows in (forget, test)
+        ]
+        return roc_auc_score([1] * len(forget) + [0] * len(test), np.concatenate(chances))
+
+    runs = by_method(methods="fedavg", set={"rounds": 2}, erase_random=5, measures=[by_hand])
+    assert runs.by_hand.tolist() == pytest.approx(runs.membership_auc_unlearned.tolist())
 
 
 def test_a_method_that_diverges_fails_instead_of_passing_for_exact():
@@ -216,8 +213,8 @@ def test_the_figures_show_what_was_measured():
     curve = plots["forgetting-by-round"].draw().axes[0].lines[0].get_ydata()
     assert curve.tolist() == pytest.approx([100 * value for value in puf["by_round"]["plant"]])
     assert len(curve) > 1 and puf["by_round"]["plant"][-1] == puf["plant_unlearned"]
-    dot = plots["forgetting-and-cost"].draw().axes[0].lines[1].get_xydata()[0]
-    assert dot.tolist() == pytest.approx([puf["erasure_bytes"] / 1000, 100 * abs(puf["plant_gap"])])
+    dot = plots["forgetting-and-cost"].draw().axes[0].containers[1].lines[0].get_xydata()[0]
+    assert dot.tolist() == pytest.approx([puf["erasure_bytes"] / 1000, 100 * puf["mean_gap"]])
 
 
 def test_all_stands_for_the_methods_that_are_not_named_beside_it():

@@ -105,6 +105,7 @@ def test_latex_runs_no_command_of_a_cell():
     ).splitlines()
     assert r"{[}a{]}  b & $-$1.5 $\pm$ 0.2 \\" in lines
     assert {r"\caption{50\%}", r"\begin{tabular}{lr}"} <= set(lines)
+    assert "Łódź (U+5317)" in latex_tables(report_of(["Łódź 北"], []))
 
 
 def test_a_wide_table_is_printed_in_parts_with_every_cell_whole():

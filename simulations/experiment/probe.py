@@ -1,0 +1,215 @@
+"""The patients on whom models are compared, and all that is measured of a single model."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from pateraser_fl import Model, Rows, TrainingError
+from pateraser_fl.arrays import Bools, Floats, Ints, Keys
+from pateraser_fl.neighbours import nearest
+from pateraser_fl.scoring import auroc, voters_for
+from simulations.cohorts.planted import Classifier
+from simulations.experiment.intervals import mean_of
+from simulations.experiment.measures import query_limit, sample
+from simulations.experiment.scheduler import Timeline
+from simulations.experiment.shared_work import array_digest, once
+from simulations.unlearning.further import train_further
+from simulations.unlearning.learner import ProxyEncoder
+
+Figures: TypeAlias = dict[str, float | None]
+
+_NEIGHBOURS = 10
+_NEIGHBOUR_QUERIES = 500
+"""The overlap of 5,000 neighbours has a standard error of about one point."""
+_PRIOR_VOTES = 0.5
+"""For each class, so that a class without a vote has a finite loss."""
+_FEWEST_PEERS = 20
+"""With fewer held-out rows like the forgotten ones, membership is told from all held-out rows."""
+_RELEARNING_STEPS = 10
+_RELEARNING_ROWS = 64
+"""Of the forgotten, and as many of the retained: together one batch."""
+
+
+class Probe:
+    """The sets of patients of one trial, and the measures of a model on them.
+
+    Args:
+        timeline: played to its end.
+        at_first: the rows of its cohort that were present for the original model.
+        max_queries: the user's limit on the rows of each set that are scored.
+
+    Attributes:
+        forget, retain: the training rows that left, and those that stayed.
+        test: the held-out rows that stayed.
+        remaining: the rows of `retain` as a cohort.
+    """
+
+    def __init__(self, timeline: Timeline, at_first: Bools, max_queries: int | None) -> None:
+        cohort = timeline.cohort
+        stays = timeline.present
+        self.settings = timeline.settings
+        self._cohort = cohort
+        self._plant = timeline.plant
+        self._queries = query_limit(max_queries)
+        self._keys = self.settings.row_keys(cohort)
+
+        training = self.settings.trains_on(self._keys)
+        held_out = ~training
+        if self.settings.validation:  # the test patients are then neither trained on nor scored
+            held_out &= replace(self.settings, validation=False).trains_on(self._keys)
+        left = at_first & ~stays
+        matching = np.zeros_like(stays) if timeline.matching is None else timeline.matching
+        retain = training & stays
+        test = held_out & stays
+        peers = held_out & (left | matching)
+        sets = {
+            "forget": training & left,
+            "retain": retain,
+            "test": test,
+            "matching": test & matching,
+            "staying": test & ~matching & np.isin(cohort.labels, cohort.labels[retain]),
+            "peers": peers if peers.sum() >= _FEWEST_PEERS else test,
+        }
+        by_key = np.argsort(self._keys, kind="stable")
+        self._places = {name: by_key[chosen[by_key]] for name, chosen in sets.items()}
+        self._first_voters = training & at_first
+
+        self.remaining = cohort.take(retain)
+        self.forget = self._rows(sets["forget"])
+        self.retain = self._rows(retain)
+        self.test = self._rows(test)
+
+    def figures(self, model: Model, limit: int | None = None) -> Figures:
+        """Every measure of the model, on at most `limit` rows of each set. Trials share the result."""
+        limit = min(limit or self._queries, self._queries)
+
+        def measure() -> Figures:
+            figures = self.predictions(model, limit=limit)
+            figures["probe"] = self._probe_accuracy(model, limit)
+            if isinstance(model.encoder, ProxyEncoder):
+                figures["relearning"] = self._relearning(model, limit)
+            return figures
+
+        return once(lambda: ("figures", model.sha256, self._digest, limit), measure)
+
+    def original_figures(self, model: Model) -> Figures:
+        """`figures` before the first request, when the forgotten patients still voted."""
+        if hasattr(model.encoder, "probabilities"):
+            return self.figures(model)
+        return self.figures(model) | self.predictions(model, self._rows(self._first_voters))
+
+    def predictions(
+        self, model: Model, voters: Rows | None = None, limit: int | None = None
+    ) -> Figures:
+        """Accuracy and AUROC on each set of patients, membership, and the planted signal.
+
+        Args:
+            voters: for a model without class probabilities; by default the retained rows.
+        """
+        limit = limit or self._queries
+        classify = self._classifier(model, voters or self.retain)
+        sets = {name: places[:limit] for name, places in self._places.items() if len(places)}
+        # All sets in one search, so that one index is built.
+        asked = np.unique(np.concatenate(list(sets.values())))
+        answers = classify(self._cohort.features[asked], self._keys[asked])
+
+        figures: Figures = {}
+        losses = {}
+        for name, places in sets.items():
+            chances = answers[np.searchsorted(asked, places)]
+            labels = self._cohort.labels[places]
+            of_own_class = chances[np.arange(len(labels)), labels]
+            losses[name] = -np.log(of_own_class.clip(np.finfo(float).tiny))
+            if name != "peers":
+                figures[f"{name}_accuracy"] = _accuracy(chances, labels)
+                figures[f"{name}_auroc"] = _mean_auroc(chances, labels)
+
+        figures["membership"] = float((losses["forget"] < losses["retain"].mean()).mean())
+        candidates = np.concatenate([losses["forget"], losses["peers"]])
+        was_member = np.arange(len(candidates)) < len(losses["forget"])
+        figures["membership_auc"] = _auroc(-candidates, was_member)
+        if self._plant is not None:
+            figures["plant"] = self._plant.strength(model, sample(self.test, limit), classify)
+        return figures
+
+    def shared_neighbours(self, model: Model, other: Model) -> float:
+        """The share of held-out patients' nearest retained rows that the other model finds too."""
+        found = self._neighbours(model)
+        wanted = self._neighbours(other)
+        shared = (found[:, :, None] == wanted[:, None, :]).any(axis=2)
+        return float(shared[found >= 0].mean())
+
+    def _neighbours(self, model: Model) -> Ints:
+        def search() -> Ints:
+            queries = self.test.features[: min(self._queries, _NEIGHBOUR_QUERIES)]
+            gallery = model.transform(self.retain.features)
+            return nearest(gallery, model.transform(queries), _NEIGHBOURS)[0]
+
+        return once(lambda: ("neighbours", model.sha256, self._digest), search)
+
+    def _classifier(self, model: Model, voters: Rows) -> Classifier:
+        """The encoder's class probabilities or, if it has none, the vote of the nearest `voters`."""
+        probabilities = getattr(model.encoder, "probabilities", None)
+        if probabilities is not None:
+            return lambda features, _: probabilities(model.standardise(features))
+        gallery = model.transform(voters.features)
+        classes = np.arange(len(self.settings.schema.classes))
+
+        def vote(features: Floats, keys: Keys) -> Floats:
+            points = model.transform(features)
+            count = voters_for(len(gallery))
+            found, _ = nearest(gallery, points, count, patients=(voters.keys, keys))
+            labels = np.where(found < 0, -1, voters.labels[found])
+            votes = (labels[:, :, None] == classes).sum(axis=1) + _PRIOR_VOTES
+            return votes / votes.sum(axis=1, keepdims=True)
+
+        return vote
+
+    def _probe_accuracy(self, model: Model, limit: int) -> float:
+        """Accuracy on the forgotten rows by the nearest class mean, which passes over any output layer."""
+        forget = sample(self.forget, limit)
+        retain = sample(self.retain, limit)
+        points = model.transform(np.vstack([forget.features, retain.features]))
+        labels = np.concatenate([forget.labels, retain.labels])
+        classes = np.unique(labels)
+        means = np.array([points[labels == label].mean(axis=0) for label in classes])
+        nearness = points[: len(forget)] @ means.T - np.square(means).sum(axis=1) / 2
+        return _accuracy(nearness, np.searchsorted(classes, forget.labels))
+
+    def _relearning(self, model: Model, limit: int) -> float:
+        """The mean accuracy on the forgotten rows over some steps of training on a few of them."""
+        forget = sample(self.forget, limit)
+        lesson = Rows.join([sample(rows, _RELEARNING_ROWS) for rows in (forget, self.retain)])
+        total = 0.0
+        with suppress(TrainingError):  # a model that diverges has relearned no more
+            for _ in range(_RELEARNING_STEPS):
+                model = train_further(model, lesson)
+                chances = self._classifier(model, self.retain)(forget.features, forget.keys)
+                total += _accuracy(chances, forget.labels)
+        return total / _RELEARNING_STEPS
+
+    def _rows(self, chosen: Bools) -> Rows:
+        cohort = self._cohort
+        columns = (cohort.features, cohort.labels, cohort.ids, cohort.sites, self._keys)
+        return Rows.ordered(*columns, among=np.flatnonzero(chosen))
+
+    @cached_property
+    def _digest(self) -> tuple[object, ...]:
+        """Equal for two probes that give every model the same figures."""
+        arrays = (self._cohort.features, self._cohort.labels, self._keys, *self._places.values())
+        return array_digest(*arrays), self._plant, self._queries
+
+
+def _accuracy(chances: Floats, labels: Ints) -> float:
+    return float((chances.argmax(axis=1) == labels).mean())
+
+
+def _auroc(scores: Floats, positive: Bools) -> float | None:
+    return auroc(np.unique(scores, return_inverse=True)[1], positive)
+
+
+def _mean_auroc(chances: Floats, labels: Ints) -> float | None:
+    return mean_of(_auroc(column, labels == label) for label, column in enumerate(chances.T))
