@@ -27,6 +27,8 @@ from .federation.site_checks import check_delivery as check_delivery
 from .federation.site_checks import check_sites as check_sites
 from .federation.stored import StoredFederation as StoredFederation
 from .federation.verification import Verification as Verification
+from .findings import Finding as Finding
+from .findings import StopError as StopError
 from .learning.encoder import Encoder as Encoder
 from .learning.model import Model as Model
 from .learning.rows import Rows as Rows

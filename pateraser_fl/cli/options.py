@@ -12,6 +12,7 @@ from dataclasses import Field, dataclass, field, fields
 from typing import Any, Self, TypeVar, dataclass_transform
 
 from pateraser_fl.cli import shell
+from pateraser_fl.cli.shell import flag_name as flag_name
 from pateraser_fl.errors import InputError, suggest
 
 _Class = TypeVar("_Class", bound=type)
@@ -195,11 +196,6 @@ class Options:
         """The options that have a value: all but None, an empty list and a switch that is off."""
         values = {declared.name: getattr(self, declared.name) for declared in fields(self)}
         return {name: value for name, value in values.items() if _has_value(value)}
-
-
-def flag_name(name: str) -> str:
-    """The flag of a field: `--erase-random` for `erase_random`."""
-    return f"--{name.replace('_', '-')}"
 
 
 def converted(

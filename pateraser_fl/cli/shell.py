@@ -1,11 +1,13 @@
 """What every command does alike: parsing, errors, exit status and output."""
 
 import argparse
+import csv
 import io
 import json
 import os
+import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any, NoReturn
 
@@ -19,6 +21,7 @@ from rich.progress import (
 )
 
 from pateraser_fl.errors import InputError, PatEraserError
+from pateraser_fl.findings import Answer, Finding, StopError
 
 BAD_INPUT = 2
 _CONTROL = {code: f"\\x{code:02x}" for code in (*range(10), *range(11, 32), *range(127, 160))}
@@ -58,7 +61,7 @@ def run_command(
     command: Callable[[argparse.Namespace], int],
     argv: Sequence[str] | None,
 ) -> int:
-    """Parse, call and return the exit status. An error that the user can correct is printed as one line."""
+    """Parse, call and return the exit status. An error that the user can correct gives no traceback."""
     for stream in (
         sys.stdout,
         sys.stderr,
@@ -72,6 +75,10 @@ def run_command(
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    except StopError as error:
+        words = sys.argv[1:] if argv is None else argv
+        print(f"error: {printable(_with_command(error, parser.prog, words))}", file=sys.stderr)
+        return BAD_INPUT
     except (PatEraserError, OSError) as error:
         print(f"error: {printable(error)}", file=sys.stderr)
         return BAD_INPUT
@@ -81,6 +88,36 @@ def run_command(
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
+
+
+def flag_name(name: str) -> str:
+    """The flag of an option: `--erase-random` for `erase_random`."""
+    return f"--{name.replace('_', '-')}"
+
+
+def as_flag(answer: Answer) -> str:
+    """An answer as it is typed in a shell."""
+    flag = flag_name(answer.option)
+    value = answer.value
+    if isinstance(value, bool):
+        return flag
+    if isinstance(value, tuple):
+        line = io.StringIO()
+        csv.writer(line, lineterminator="").writerow(value)
+        value = line.getvalue()
+    return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+
+
+def _with_command(error: StopError, prog: str, words: Sequence[str]) -> str:
+    """The stops, and the command that takes the first answer to each, if each has one."""
+    text = error.explained(as_flag)
+    if not all(finding.answers for finding in error.stops):
+        return text
+    flags = dict.fromkeys(as_flag(finding.answers[0]) for finding in error.stops)
+    typed = [shlex.quote(str(word)) for word in words]
+    end = typed.index("--") if "--" in typed else len(typed)
+    command = " ".join([prog, *typed[:end], *flags, *typed[end:]])
+    return f"{text}\nNothing was changed. If the first answer to each is right, run:\n  {command}"
 
 
 def at_least(lowest: int) -> Callable[[str], int]:
@@ -125,10 +162,11 @@ def say(line: str) -> None:
     print(printable(line), flush=True)
 
 
-def warn(messages: Sequence[str]) -> None:
-    """Print each as a warning on standard error."""
+def warn(messages: Iterable[str | Finding]) -> None:
+    """Print each on standard error: a finding under its kind, and a text as a warning."""
     for message in messages:
-        print(f"warning: {printable(message)}", file=sys.stderr)
+        kind = message.kind if isinstance(message, Finding) else "warning"
+        print(f"{kind}: {printable(message)}", file=sys.stderr)
 
 
 def json_text(value: Any) -> str:
