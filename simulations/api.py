@@ -1,6 +1,6 @@
 """`compare` and `audit`, which `simulations.experiment` exports and the commands of those names call."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,9 @@ from pateraser_fl.cli.shell import json_text, warn
 from pateraser_fl.cli.understood import understood_json
 from simulations.attacks.suite import run_audit
 from simulations.experiment.grid import run_grid
-from simulations.experiment.records import Models
+from simulations.experiment.records import Models, Records
 from simulations.experiment.resume import FinishedTrials
-from simulations.experiment.trial import run_trial
+from simulations.experiment.trial import Trial, run_trial
 from simulations.options.commands import AuditOptions, CompareOptions
 from simulations.options.inputs import Inputs, load_inputs
 from simulations.report.audit.output import AuditResult
@@ -23,17 +23,23 @@ from simulations.report.comparison.document import comparison_report
 from simulations.report.comparison.plots import PLOT_FILES
 from simulations.report.document import Report
 from simulations.report.render import notebook_html, plain_text, write_report
-from simulations.report.reproduce import reproducing_call
+from simulations.report.reproduce import repeated_verdict, reproducing_call, versions
+from simulations.report.tuning import tuning_section
 from simulations.scenarios.inputs import load_scenario_inputs
 from simulations.studies.comparison import comparison_trials
 from simulations.studies.entries import Entries
+from simulations.studies.experiment_file import FILE_NAME, Experiment, open_experiment
+from simulations.studies.tuning import Choice, tune
 
 
-def compare(data: Any = None, **keywords: Any) -> "Comparison":
+def compare(
+    data: Any = None, *, experiment: str | Path | None = None, **keywords: Any
+) -> "Comparison":
     """Compare unlearning methods on the same splits and erasure requests.
 
     Args:
         data: a DataFrame or files; None for `dataset`, or for synthetic hospitals.
+        experiment: an experiment.toml to repeat. Give beside it only what it withholds, and where to work.
         **keywords: the flags of `python -m simulations.compare`, such as `label`, `seeds`, `erase_random`,
             `set={"paper.steps": 50}`, `withdraw`, `plant`, `jobs` and `out`. `methods` lists names and
             `Method` objects, or maps the names that tables show to those. `measures` does the same for
@@ -48,25 +54,49 @@ def compare(data: Any = None, **keywords: Any) -> "Comparison":
         [True, False]
     """
     keywords = {"data": data, **keywords}
-    return run_comparison(
-        CompareOptions.from_keywords(**keywords), reproducing_call("compare", keywords)
-    )
+    options = CompareOptions.from_keywords(**keywords)
+    command = reproducing_call("compare", {"experiment": experiment, **keywords})
+    if experiment is None:
+        return run_comparison(options, command)
+    given = [name for name in options.given() if keywords.get(name) is not None]
+    repeated, options = open_experiment(Path(experiment), options, given)
+    return run_comparison(options, command, repeated)
 
 
-def run_comparison(options: CompareOptions, command: str) -> "Comparison":
-    """`compare` with ready options. `command` is what its page gives for repeating it."""
-    scenario, options, inputs = load_scenario_inputs(options)
+def run_comparison(
+    given: CompareOptions, command: str, repeated: Experiment | None = None
+) -> "Comparison":
+    """`compare` with ready options.
+
+    Args:
+        command: what its page gives for repeating it.
+        repeated: the experiment whose data and models it should have.
+    """
+    scenario, options, inputs = load_scenario_inputs(given)
+    if repeated:
+        repeated.check_data(inputs)
     trials = comparison_trials(options, inputs, scenario)
     inputs = inputs.with_cautions(*(trial.settings.method for trial in trials))
     warn(inputs.reading.warnings)
 
-    finished = FinishedTrials(options.out / "runs", trials) if options.out else None
-    records = run_grid(
-        trials, "Comparing", keep_going=True, finished=finished, workers=options.workers
-    )
+    def run(title: str, some: list[Trial]) -> tuple[Records, int]:
+        """Their records, and how many of them the folder already held."""
+        finished = FinishedTrials(options.out / "runs", some) if options.out else None
+        records = run_grid(some, title, keep_going=True, finished=finished, workers=options.workers)
+        return records, len(finished.found) if finished else 0
 
-    resumed = len(finished.found) if finished else 0
-    result = Comparison(inputs, Entries(trials, records), command, options.jobs, resumed)
+    choices: list[Choice] = []
+    if options.tune:
+        trials, choices = tune(
+            options, inputs, scenario, trials, lambda some: run("Tuning", some)[0]
+        )
+    records, resumed = run("Comparing", trials)
+
+    entries = Entries(trials, records)
+    experiment = Experiment.of(given, inputs, entries, choices, versions())
+    result = Comparison(
+        inputs, entries, command, options.jobs, resumed, experiment, choices, repeated
+    )
     if options.out:
         result.write(options.out)
     return result
@@ -81,6 +111,14 @@ class Comparison:
     _command: str
     _jobs: int
     _resumed: int
+    _experiment: Experiment
+    _choices: list[Choice]
+    _repeated: Experiment | None
+
+    @property
+    def differences(self) -> list[str] | None:
+        """The lines whose models are not those of the repeated experiment. None if none was checked."""
+        return self._repeated.differences(self._entries) if self._repeated else None
 
     @cached_property
     def runs(self) -> pd.DataFrame:
@@ -95,7 +133,14 @@ class Comparison:
     @cached_property
     def report(self) -> Report:
         """The verdict, tables and plots, which `simulations.report.render` shows."""
-        return comparison_report(self._entries, self.inputs, self._command, self._jobs)
+        report = comparison_report(self._entries, self.inputs, self._command, self._jobs)
+        if self._choices:
+            *sections, last = report.sections
+            report = replace(report, sections=[*sections, tuning_section(self._choices), last])
+        if self._repeated and self.differences is not None and report.verdict:
+            verdict = repeated_verdict(report.verdict, self.differences, self._repeated.versions)
+            report = replace(report, verdict=verdict)
+        return report
 
     def models(
         self,
@@ -152,6 +197,8 @@ class Comparison:
             "plant": trial.deletion.plant,
             "jobs": self._jobs,
             "resumed_runs": self._resumed,
+            "tuning": [asdict(choice) for choice in self._choices],
+            "differences": self.differences,
             "results": [entry.json() for entry in entries.entries],
             "warnings": list(inputs.reading.warnings),
             "understood": understood_json(inputs.reading),
@@ -160,6 +207,7 @@ class Comparison:
     def write(self, folder: str | Path) -> None:
         """Write the files of `--out`, and remove the plots of an earlier comparison that are not redrawn."""
         results = {
+            FILE_NAME: self._experiment.text(Path(folder)),
             "results.json": json_text(self.json()),
             "results.csv": tidy_csv(self._entries.run_rows()),
             "summary.csv": tidy_csv(self._entries.summary_rows()),

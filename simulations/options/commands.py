@@ -104,7 +104,7 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
 
     methods: Mapping[str, str | Method] = list_option(
         "names as for run's --method; NAME=METHOD names one in all output, --set and --sweep; "
-        "all stands for exact, the federated unlearning methods and ignore "
+        "all stands for exact, the federated unlearning methods and the controls "
         f"({','.join(_DEFAULT_METHODS)})",
         "A,B",
         lambda text: [_named_method(item) for item in comma_list(text)],
@@ -142,6 +142,17 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
         "score a share of the training patients, never the test ones",
         group="comparison",
     )
+    tune: bool = switch(
+        "choose each method's settings from its grid, by the mean gap to retraining on validation "
+        "patients; then report on the test patients",
+        group="comparison",
+    )
+    tune_budget: int | None = option(
+        "the settings that each method may try for each seed, its defaults among them (8)",
+        "N",
+        at_least(2),
+        group="comparison",
+    )
     audit: bool = switch(
         "add the privacy audit's headline figures, which train many more models",
         group="comparison",
@@ -149,6 +160,8 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.tune_budget and not self.tune:
+            raise InputError("--tune-budget limits the tuning; add --tune.")
         if "sites" in self.sweep and self.sites is None:
             object.__setattr__(
                 self, "sites", 1

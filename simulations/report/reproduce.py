@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from os import PathLike
 from typing import Any
@@ -13,7 +14,7 @@ import pandas as pd
 
 from pateraser_fl import Method, Settings
 from pateraser_fl.methods.registry import method_name, method_options
-from simulations.report.document import Block, Code, Section, Table
+from simulations.report.document import Block, Code, Section, Table, Verdict
 
 _ID_FILE = "erased-ids.txt"
 # The name of a file of ids, or of the folder for one request, may itself be a patient's id.
@@ -88,11 +89,26 @@ def reproduce_section(command: str, rows: Sequence[tuple[str, str]] = (), *more:
         blocks.append(
             f"This page names no patient: put the erased ids in {_ID_FILE}, one a line, in order."
         )
-    table = Table(("Setting", "Value"), [*rows, ("Versions", _versions())], text_columns=2)
+    table = Table(("Setting", "Value"), [*rows, ("Versions", versions())], text_columns=2)
     return Section("Reproduce this", [*blocks, table, *more], detail=True)
 
 
-def _versions() -> str:
+def repeated_verdict(
+    verdict: Verdict, differences: Sequence[str], earlier_versions: str
+) -> Verdict:
+    """The verdict, with whether a repeated experiment gave the models of its file."""
+    if not differences:
+        same = "Every model has the digest that the experiment file holds."
+        return replace(verdict, details=[*verdict.details, same])
+    other = (
+        f"The models of {', '.join(differences)} differ from the experiment file's. The requests, the code "
+        f"or the machine is another: it ran with {earlier_versions}, and this with {versions()}."
+    )
+    return replace(verdict, details=[*verdict.details, other], tone="bad")
+
+
+def versions() -> str:
+    """Those of the packages that decide a model's bits, and of Python."""
     found = []
     for package in ("pateraser-fl", "flwr", "numpy"):
         with suppress(PackageNotFoundError):  # a checkout that is run without being installed

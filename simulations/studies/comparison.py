@@ -104,6 +104,12 @@ def comparison_trials(
     return _with_requests(trials, options)
 
 
+def named_settings(options: CompareOptions, name: str) -> list[str]:
+    """The settings that `--set` or a sweep names for the method of that name, or for every method."""
+    keys = [key.rpartition(".") for key in (*options.method_settings, *options.sweep)]
+    return [setting.replace("-", "_") for method, _, setting in keys if method in ("", name)]
+
+
 def plain_value(value: Any) -> Any:
     """A setting's value as JSON can hold it."""
     if value is None:

@@ -1,6 +1,7 @@
 """Method `federaser` (Liu et al. 2021): replay stored updates, each turned by a short training."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -30,6 +31,8 @@ class FedEraser(Continue):
 
     keeps_history = True
     refuses = frozenset({"erase"})
+
+    grid: ClassVar = {"interval": (1, 2, 3, 4), "calibration": (0.25, 0.5)}
 
     interval: PositiveCount = 2
     calibration: Positive = 0.5

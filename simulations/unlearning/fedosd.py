@@ -1,6 +1,7 @@
 """Method `fedosd` (Pan et al. 2025): unlearn along directions that no remaining client's gradient has."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -39,6 +40,12 @@ class FedOsd(Stepping):
     Args:
         unlearning_rounds: the number of unlearning steps.
     """
+
+    grid: ClassVar = {
+        "site_rate": (0.03, 0.1, 0.3, 1),
+        "patient_rate": (0.03, 0.1, 0.3, 1),
+        "unlearning_rounds": (5, 10),
+    }
 
     unlearning_rounds: PositiveCount = 5
     site_rate: float = 0.1

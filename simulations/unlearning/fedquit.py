@@ -1,6 +1,7 @@
 """Method `fedquit` (Mora et al.): the target distils from a teacher that has lost the true class."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -27,6 +28,12 @@ class FedQuit(Stepping):
     Args:
         unlearning_epochs: of the distillation, which uses Adam.
     """
+
+    grid: ClassVar = {
+        "site_rate": (0.0001, 0.001, 0.01, 0.1),
+        "patient_rate": (0.001, 0.01, 0.03, 0.1),
+        "unlearning_epochs": (1, 5),
+    }
 
     site_rate: float = 0.01
     patient_rate: float = 0.1

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -43,6 +44,8 @@ class FedRecover(Continue):
 
     keeps_history = True
     refuses = frozenset({"erase"})
+
+    grid: ClassVar = {"warm_up": (3, 5), "period": (5, 10), "tolerance": (0.3, 1)}
 
     recovery: int = 0
     warm_up: Count = 5

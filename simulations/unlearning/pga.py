@@ -1,6 +1,7 @@
 """Method `pga` (Halimi et al. 2022): the target ascends its loss within a ball around the others' model."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -35,6 +36,12 @@ class Pga(Stepping):
     """
 
     keeps_history = True
+
+    grid: ClassVar = {
+        "site_rate": (0.003, 0.01, 0.03, 0.1),
+        "patient_rate": (0.01, 0.03, 0.1, 0.3),
+        "stop": (0.6, 1.2),
+    }
 
     site_rate: float = 0.03
     patient_rate: float = 0.1

@@ -1,6 +1,7 @@
 """Method `puf` (Mora et al. 2025): subtract an ordinary update on what is to be forgotten."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from pateraser_fl import Change
 from pateraser_fl.arrays import Arrays, Floats
@@ -14,6 +15,8 @@ class Puf(Stepping):
 
     The server subtracts `site_rate` or `patient_rate` times their update.
     """
+
+    grid: ClassVar = dict.fromkeys(("site_rate", "patient_rate"), (0.25, 0.5, 1, 2, 3, 5, 10, 20))
 
     site_rate: float = 1.0
     patient_rate: float = 5.0

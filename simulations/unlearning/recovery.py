@@ -77,7 +77,7 @@ class Continue(FedAvg):
         if not rows:
             return None
         logits = self.learner_for(task).logits(arrays["weights"], task.standardise(rows.features))
-        return {"counts": score_counts(logits, rows.labels)}
+        return score_counts(logits, rows.labels)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -34,6 +35,8 @@ class Sifu(Continue):
 
     keeps_history = True
     refuses = frozenset({"erase"})
+
+    grid: ClassVar = {"sigma": (0.01, 0.02, 0.05, 0.1), "epsilon": (1, 10)}
 
     recovery: int = 10
     epsilon: Positive = 10.0
