@@ -70,6 +70,7 @@ class RayFederation(Federation):
         files: Sequence[str | PathLike[str]],
         settings: Settings,
         options: ReadOptions | None = None,
+        timeout: float = 3600.0,
     ) -> Self:
         """Start Ray, or join the cluster at `RAY_ADDRESS`, and have an actor read each file until `close`.
 
@@ -78,6 +79,7 @@ class RayFederation(Federation):
             settings: their schema reads the files. If it lacks its scale, each actor first sends a summary
                 of its columns, and those are pooled.
             options: how to read the files.
+            timeout: how many seconds an actor may take over one call, before it counts as lost.
         """
         settings = public_settings(settings)
         sources = _site_files(list(map(Path, files)), settings, options or ReadOptions())
@@ -87,7 +89,7 @@ class RayFederation(Federation):
 
         with ExitStack() as stack:
             stack.enter_context(ray_session.ray_session())
-            started = site_actors.start_actors(sources)
+            started = site_actors.start_actors(sources, timeout)
             for actor in started:
                 stack.callback(actor.end)
             schema = settings.schema
@@ -142,9 +144,8 @@ class RayFederation(Federation):
             changes[name] = SiteChange(erasing=slots, erased=np.concatenate(list(slots.values())))
         ticket = self._file("erase", changes)
         for name, change in changes.items():
-            with suppress(
-                StorageError
-            ):  # a lost actor's successor gets the request from the store here
+            # A lost actor's successor gets the request from the store here.
+            with suppress(StorageError):
                 self.actors.at(name, Site.file, ticket, change)
         return ticket
 
@@ -162,8 +163,9 @@ class RayFederation(Federation):
     def restart_site(self, name: str) -> None:
         """Give a site a new actor, which reads the file without the patients who have asked to be erased.
 
-        `run_pending` then completes what waited for the site. It refuses a file that has changed, and a
-        method that kept something of its own at the site, such as `private`.
+        `run_pending` then completes what waited for the site. It refuses a file that has changed, a
+        method that kept something of its own at the site, such as `private`, and one that needs the rows of
+        an open request, such as `downdate`.
         """
         require_sites([name], self.sites)
         old = self.actors.by_site[name]
@@ -172,6 +174,11 @@ class RayFederation(Federation):
             raise UnsupportedError(
                 f"Method {method_name(method)} kept more at site {name} than its file can give back; "
                 "withdraw the site."
+            )
+        if method.needs_removed_rows and self.stores.open_site(name).requests():
+            raise UnsupportedError(
+                f"Method {method_name(method)} needs the rows of the open request at site {name}, which a "
+                "new actor would not read; withdraw the site."
             )
         with ExitStack() as stack:
             actor = old.successor()

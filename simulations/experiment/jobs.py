@@ -1,8 +1,11 @@
 """Independent tasks in several processes: joblib's on this machine, or Ray's actors."""
 
 import io
+import math
+import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor
@@ -10,7 +13,10 @@ from contextlib import closing, redirect_stderr, redirect_stdout
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
+import psutil
+
 from pateraser_fl import InputError, TrainingError
+from pateraser_fl.children import is_alive, wait_while
 from simulations.options.shared import Workers
 
 _Item = TypeVar("_Item")
@@ -119,11 +125,18 @@ _installed: _Worker
 """In a worker process: its copy."""
 
 
-def _install(worker: _Worker) -> None:
+def _install(worker: _Worker, command: int) -> None:
     """Set up a worker process. It leaves Ctrl-C to the command, which then ends it."""
     global _installed
     _installed = worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with, args=(psutil.Process(command),), daemon=True).start()
+
+
+def _end_with(command: psutil.Process) -> None:
+    """A command that is terminated or killed has no chance to end its workers."""
+    wait_while(lambda: is_alive(command), math.inf)
+    os._exit(1)
 
 
 def _work(position: int) -> _Reply:
@@ -139,7 +152,8 @@ def _on_joblib(
     from joblib import Parallel, delayed, parallel_config
     from joblib.externals.loky import get_reusable_executor
 
-    with parallel_config("loky", inner_max_num_threads=1, initializer=_install, initargs=(worker,)):
+    given = (worker, os.getpid())
+    with parallel_config("loky", inner_max_num_threads=1, initializer=_install, initargs=given):
         parallel = Parallel(count, return_as="generator_unordered", batch_size=1)
     with warnings.catch_warnings():
         warnings.filterwarnings(
@@ -174,10 +188,14 @@ def _on_ray(
             return self._worker(position)
 
     with ray_session():
-        pool = ray.util.ActorPool([placed(Actor).remote(worker) for _ in range(count)])
+        actors = [placed(Actor).remote(worker) for _ in range(count)]
+        pool = ray.util.ActorPool(actors)
         try:
             yield from pool.map_unordered(
                 lambda actor, position: actor.work.remote(position), positions
             )
-        except ray.exceptions.RayActorError:
+        except ray.exceptions.RayError:  # the worker returns the function's own errors
             raise BrokenExecutor from None
+        finally:
+            for actor in actors:  # a Ray that the user started runs on
+                ray.kill(actor)

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import ray
 
-from pateraser_fl.federation.runtimes.ray_session import fetched
+from pateraser_fl.federation.runtimes.ray_session import WorkerLostError, fetched
 from pateraser_fl.storage.stores import SiteStore, Stores
 
 
@@ -24,7 +24,7 @@ def lent_to_ray(stores: Stores) -> Iterator[Stores]:
     try:
         yield remote
     finally:
-        with suppress(ray.exceptions.RayError):  # if Ray has died, so have the rows
+        with suppress(WorkerLostError):  # if Ray has died, so have the rows
             for name, store in stores.sites.items():
                 if isinstance(store, _RemoteStore):
                     stores.sites[name] = fetched(keeper.hand_back.remote(name))

@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import fold
-from pateraser_fl.errors import InputError, StorageError
+from pateraser_fl.errors import InputError
 from pateraser_fl.federation.link import Link
 from pateraser_fl.federation.runtimes.in_process import (
     Exchange,
@@ -22,7 +22,7 @@ from pateraser_fl.federation.runtimes.in_process import (
     numbered_nodes,
     to_bytes,
 )
-from pateraser_fl.federation.runtimes.ray_session import fetched
+from pateraser_fl.federation.runtimes.ray_session import WorkerLostError, fetched
 from pateraser_fl.federation.runtimes.site_host import NeedsOneTableError, SiteFile, SiteHost
 from pateraser_fl.federation.site import SiteOpener
 from pateraser_fl.learning.scaling import Scale, coarse_scale
@@ -35,22 +35,20 @@ _BYTES_AN_ACTOR = 200e6
 """An actor is a Python process with Flower, NumPy and pandas, before it holds any row."""
 
 
-class ActorLostError(StorageError):
-    """A site's actor has died, and its rows with it."""
-
-
 @dataclass(eq=False)
 class SiteActor:
     """One `SiteHost`. Ray never restarts it, since it would not know who has been erased.
 
     Attributes:
+        timeout: the seconds after which a call is given up, and the actor with it.
         loaded: what it told of its file, once it has read it.
-        lost: a call has found it dead.
+        lost: a call has found it dead or frozen.
         remembers: the method has kept something there, which the file cannot give back.
     """
 
     file: SiteFile
     handle: Any
+    timeout: float
     loaded: Any = None
     lost: bool = False
     remembers: bool = False
@@ -60,20 +58,20 @@ class SiteActor:
         reference = getattr(self.handle, method).remote(*arguments)
 
         def result() -> Any:
-            try:
-                return fetched(reference)
-            except ray.exceptions.RayError:
+            if not self.lost:
+                with suppress(WorkerLostError):
+                    return fetched(reference, self.timeout)
                 self.end()
-                raise ActorLostError(
-                    f"The Ray actor that held {self.file.path.name} is lost; its machine may be down, or "
-                    "out of memory."
-                ) from None
+            raise WorkerLostError(
+                f"The Ray actor that held {self.file.path.name} is lost: its machine is down or out of "
+                f"memory, or it gave no answer in {self.timeout:g} s."
+            )
 
         return result
 
     def drop(self, copy: str) -> None:
         """Free one federation's copy of the rows."""
-        with suppress(ActorLostError):
+        with suppress(WorkerLostError):
             self.start("drop", copy)()
 
     def end(self) -> None:
@@ -84,12 +82,12 @@ class SiteActor:
     def successor(self) -> "SiteActor":
         """End this actor, and start another for its file."""
         self.end()
-        (actor,) = start_actors([self.file])
+        (actor,) = start_actors([self.file], self.timeout)
         actor.loaded = self.loaded
         return actor
 
 
-def start_actors(files: Sequence[SiteFile]) -> list[SiteActor]:
+def start_actors(files: Sequence[SiteFile], timeout: float) -> list[SiteActor]:
     """An actor for each file, on a machine that has it: of those, the one with the fewest actors a core."""
     nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
     memory = sum(resources.get("memory", 0) for resources in nodes.values())
@@ -102,7 +100,7 @@ def start_actors(files: Sequence[SiteFile]) -> list[SiteActor]:
     paths = [file.folder / file.path for file in files]
     look = ray.remote(lambda: [Path.is_file(path) for path in paths])
     looking = [look.options(**_on(node)).remote() for node in nodes]
-    has_file = dict(zip(nodes, ray.get(looking), strict=True))
+    has_file = dict(zip(nodes, fetched(looking, timeout), strict=True))
     actors = []
     placed = Counter[str]()
     host = ray.remote(SiteHost)
@@ -112,7 +110,7 @@ def start_actors(files: Sequence[SiteFile]) -> list[SiteActor]:
             raise InputError(f"No machine of Ray's has the file {file.path}; check the path.")
         node = min(able, key=lambda one: (placed[one] + 1) / (nodes[one].get("CPU") or 1e-9))
         placed[node] += 1
-        actors.append(SiteActor(file, host.options(**_on(node)).remote()))
+        actors.append(SiteActor(file, host.options(**_on(node)).remote(), timeout))
     return actors
 
 
@@ -170,12 +168,7 @@ class SiteActors:
 
     def in_a_worker(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(self, *arguments)` in a Ray worker, so that the rows that it fetches never come here."""
-        try:
-            return fetched(ray.remote(num_cpus=0, max_retries=0)(function).remote(self, *arguments))
-        except ray.exceptions.RayError:
-            raise StorageError(
-                "A Ray worker died, perhaps out of memory; score fewer queries."
-            ) from None
+        return fetched(ray.remote(num_cpus=0, max_retries=0)(function).remote(self, *arguments))
 
     def connect(self, open_site: SiteOpener, shards: Sequence[ShardId]) -> Link:
         """See `Runtime.connect`."""
@@ -205,7 +198,7 @@ class _ActorGrid(ExchangeGrid):
             started.append((shard, sent, actor, result))
         for shard, sent, actor, result in started:
             received = None
-            with suppress(ActorLostError):
+            with suppress(WorkerLostError):
                 received, remembers = result()
                 actor.remembers |= remembers
             exchanges.append(Exchange(shard, sent, received))

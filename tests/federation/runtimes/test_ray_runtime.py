@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from importlib.util import find_spec
@@ -37,9 +38,22 @@ RUN = ["--shards", "1", "--erase", "P00007", "--max-queries", "50", "--json"]
 CLUSTER = """
 import sys
 from pateraser_fl.federation.runtimes.ray_session import ray, ray_session
-with ray_session(lambda: None):
-    print(ray.get_runtime_context().gcs_address, flush=True)
-    sys.stdin.read()
+ray.init(include_dashboard=False, _temp_dir=sys.argv[1])
+with ray_session():  # which must leave the user's Ray running
+    pass
+assert ray.is_initialized()
+print(ray.get_runtime_context().gcs_address, flush=True)
+sys.stdin.read()
+"""
+ASKS_RAY = """
+import sys, grpc
+from ray.core.generated import gcs_service_pb2 as messages, gcs_service_pb2_grpc as services
+stub = services.NodeInfoGcsServiceStub(grpc.insecure_channel(sys.argv[1]))
+for metadata in ([], [("authorization", "Bearer " + sys.argv[2])]):
+    try:
+        print(bool(stub.GetClusterId(messages.GetClusterIdRequest(), 60, metadata).cluster_id))
+    except grpc.RpcError as error:
+        print(error.code().name)
 """
 
 
@@ -78,7 +92,10 @@ def cluster(tmp_path_factory):
     one_core = {"RAY_ADDRESS": "", "RAY_OVERRIDE_RESOURCES": '{"CPU": 1}'}
     environment = os.environ | SWITCHES | scratch_home(tmp_path_factory.mktemp("home")) | one_core
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=environment, **pipes) as head:
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short,
+        subprocess.Popen([sys.executable, "-c", CLUSTER, short], env=environment, **pipes) as head,
+    ):
         address = next(
             (line.strip() for line in head.stdout if line.startswith("127.0.0.1:")), None
         )
@@ -146,6 +163,17 @@ def test_the_command_is_quiet_and_leaves_no_process(command):
 def test_ray_gets_the_scratch_home_that_keeps_it_from_probing_and_loses_it_afterwards(command):
     ((home, has_configuration),) = command.homes.items()
     assert has_configuration and home != command.own_home and not home.exists()
+
+
+@needs_ray
+def test_a_ray_that_we_start_answers_only_to_its_token():
+    from pateraser_fl.federation.runtimes.ray_session import ray, ray_session
+
+    with ray_session():
+        given = [ray.get_runtime_context().gcs_address, os.environ["RAY_AUTH_TOKEN"]]
+        said = subprocess.check_output([sys.executable, "-c", ASKS_RAY, *given], text=True)
+    assert said.split() == ["UNAUTHENTICATED", "True"]
+    assert "RAY_AUTH_TOKEN" not in os.environ and not ray.is_initialized()
 
 
 @needs_ray

@@ -199,6 +199,25 @@ def test_the_check_against_retraining_fails_for_a_method_that_does_not_erase(sit
         assert "withdraw the site" in refusal(UnsupportedError, federation.restart_site, "hospital")
 
 
+def test_a_frozen_actor_leaves_the_request_pending_and_downdate_gets_no_new_one(sites):
+    settings = replace(sites.settings, method=load_method("downdate"))
+    with RayFederation.from_files(sites.files, settings) as federation:
+        federation.train()
+        before = digest(federation)
+        frozen = psutil.Process(federation.actors.at("north", lambda _: os.getpid()))
+        federation.actors.by_site["north"].timeout = 1
+        frozen.suspend()
+        try:
+            outcome = federation.erase("north:P00005")
+        finally:
+            kill([frozen])
+        assert (outcome.receipts, len(outcome.pending), digest(federation)) == ((), 1, before)
+        assert "open request" in refusal(UnsupportedError, federation.restart_site, "north")
+        federation.withdraw_site("north")
+        federation.run_pending()
+        assert not federation.pending and digest(federation) != before
+
+
 @pytest.mark.parametrize(
     ("more", "cause"), [(["--predict"], "--predict"), (["--method", "paper"], "method paper")]
 )

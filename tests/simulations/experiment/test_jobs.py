@@ -1,13 +1,18 @@
 """Trials in several processes give what one process gives."""
 
 import os
+import subprocess
+import sys
 import time
+from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pandas as pd
 import psutil
 import pytest
 
 from pateraser_fl import Exact, TrainingError
+from pateraser_fl.children import descendants, is_alive, kill, wait_while
 from simulations.experiment import compare
 from simulations.experiment.jobs import as_finished, parallel_map
 from simulations.options.shared import Workers
@@ -99,3 +104,41 @@ def test_a_worker_that_dies_fails_only_its_own_item(on_ray):
         )
     )
     assert (type(found[0]), type(found[1]), found[2]) == (TrainingError, ZeroDivisionError, 3)
+
+
+@pytest.mark.slow
+def test_rays_memory_monitor_fails_one_item(monkeypatch):
+    ray = pytest.importorskip("ray")
+
+    def replies(pool, submit, positions):
+        for position in positions:
+            if position == 0:
+                raise ray.exceptions.OutOfMemoryError("Staged.")
+            yield position, "done", ""
+
+    monkeypatch.setattr("pateraser_fl.federation.runtimes.ray_session.ray_session", nullcontext)
+    monkeypatch.setattr(ray, "remote", Mock())
+    monkeypatch.setattr(ray, "kill", Mock())
+    monkeypatch.setattr(ray.util.ActorPool, "map_unordered", replies)
+    found = dict(as_finished(abs, [0, 1], Workers(2, True)))
+    assert (type(found[0]), found[1]) == (TrainingError, "done")
+
+
+BUSY = """
+import time
+from simulations.experiment.jobs import parallel_map
+from simulations.options.shared import Workers
+parallel_map(time.sleep, [0, 600, 600], Workers(2), lambda _: print(flush=True))
+"""
+
+
+@pytest.mark.slow
+def test_workers_end_with_a_command_that_is_terminated():
+    with subprocess.Popen([sys.executable, "-c", BUSY], stdout=subprocess.PIPE) as command:
+        command.stdout.readline()
+        workers = descendants([command.pid])
+        command.terminate()
+    wait_while(lambda: any(map(is_alive, workers)), 60)
+    left = list(filter(is_alive, workers))
+    kill(left)
+    assert len(workers) >= 2 and not left
