@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pateraser_fl.cli.data_flags import DataOptions
+from pateraser_fl.cli.history import add_history
 from pateraser_fl.cli.outcomes import Output
 from pateraser_fl.cli.settings_flags import MethodOptions
 from pateraser_fl.cli.shell import console, say, warn
@@ -23,6 +24,7 @@ from pateraser_fl.deployment.superlink import online_nodes, register_nodes, runn
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.privacy import account_notices, ended_accounts
 from pateraser_fl.federation.runtimes.supernodes import SHORTEST_TIMEOUT
+from pateraser_fl.findings import remark, settled
 from pateraser_fl.storage.files import WAIT
 from pateraser_fl.storage.records import CoordinatorState, Receipt
 
@@ -49,9 +51,8 @@ def init(args: Namespace) -> None:
         warn(["Without --id, patients are known by their row numbers in each hospital's file."])
     settings = replace(chosen.choose_settings(schema), test_share=0.0, validation=False)
     if settings.lacks_scale:
-        schema = schema.with_scale(
-            schema.scale
-        )  # ranges are final, since example rows may be made up
+        # Ranges are final, since example rows may be made up.
+        schema = schema.with_scale(schema.scale)
         if args.data:
             schema = schema.with_scale(reading.cohort.observed_scale())
         settings = replace(settings, schema=schema)
@@ -59,7 +60,11 @@ def init(args: Namespace) -> None:
     warn(settings.method.cautions(schema))
     if settings.lacks_scale:
         warn(
-            ["The settings have no scale, so the first training pools each hospital's rounded one."]
+            [
+                settled(
+                    "The settings have no scale, so the first training pools each hospital's rounded one."
+                )
+            ]
         )
     elif args.data and chosen.saved is None and settings.method.uses_scale:
         say(
@@ -73,7 +78,7 @@ def init(args: Namespace) -> None:
 def admit(args: Namespace) -> None:
     folder = _open(args)
     hospitals = list(map(PublicKeys.read, args.keys))
-    folder.admit(hospitals)
+    folder.admit(hospitals, without_erased=args.without_erased)
     if online_nodes(folder) is not None:
         register_nodes(folder)
     for hospital in hospitals:
@@ -98,11 +103,7 @@ def hold_round(args: Namespace) -> int:
     method = folder.settings().method
     limits = replace(_limits(args), leave_out=args.leave_out)
     if args.leave_out and method.needs_removed_rows:
-        warn(
-            [
-                "This method's model is no sum of shards' updates, so --leave-out cannot take one out of it."
-            ]
-        )
+        warn([remark("This method's model is no sum of shards' updates, so none can be left out.")])
     match args.command:
         case "train":
             filed = folder.file_training()
@@ -119,8 +120,10 @@ def hold_round(args: Namespace) -> int:
     with interrupted_by_signals():
         unchecked = runs.run_pending(folder, limits, check=checking)
 
-    # A request that was done before is reported with its last receipt.
     state = folder.store.load()
+    folder.remember(state)
+
+    # A request that was done before is reported with its last receipt.
     done_before = set(filed) - state.tickets.keys()
     latest = {
         receipt.ticket: receipt
@@ -135,6 +138,7 @@ def hold_round(args: Namespace) -> int:
     checks = folder.checks()
     ended = ended_accounts(method, state, receipts)
     output.failed = bool(state.tickets or checks.awaited or (checking and checks.behind) or ended)
+    output.failed |= bool(folder.forgotten_withdrawals(state))
     return output.show()
 
 
@@ -191,10 +195,17 @@ def status(args: Namespace) -> int:
 def export(args: Namespace) -> int:
     folder = _open(args)
     unchecked = _check(args, folder, WAIT)
-    state, files = folder.export(args.out)
+    state, files = folder.export(args.out, {} if args.unchecked else unchecked)
     output = Output(args)
     output.add_export(state, files)
     _add_findings(output, folder, state, unchecked)
+    return output.show()
+
+
+def history(args: Namespace) -> int:
+    folder = _open(args)
+    output = Output(args)
+    add_history(output, folder.store.load(), list(folder.stores.records.group("export/").values()))
     return output.show()
 
 
@@ -209,7 +220,9 @@ def _limits(args: Namespace) -> RoundLimits:
     if args.timeout < SHORTEST_TIMEOUT:
         warn(
             [
-                f"--timeout is raised to {SHORTEST_TIMEOUT} s, since even a sound node may need that long."
+                settled(
+                    f"The timeout is raised to {SHORTEST_TIMEOUT} s, which a sound node may need."
+                )
             ]
         )
     return RoundLimits(args.wait, args.timeout)
@@ -249,9 +262,8 @@ def _add_findings(
     unchecked: Mapping[str, str] | None,
 ) -> None:
     """What is known of restored stores. `unchecked` is None if no check was due."""
-    checks = folder.checks()
-    problems = checks.problems(state, output.args.folder)
-    output.add(behind=checks.lacks())
+    problems = folder.problems(state)
+    output.add(behind=folder.checks().lacks())
     if unchecked is not None:
         output.add(unchecked=unchecked)
         for why in dict.fromkeys(unchecked.values()):

@@ -14,7 +14,6 @@ from pateraser_fl.cli.patient_commands import PatientCommands, add_standing
 from pateraser_fl.cli.shell import console, say, warn
 from pateraser_fl.cli.understood import print_understood
 from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.data.ids import lookalike_warnings
 from pateraser_fl.data.reading import Reading
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import tidy
@@ -26,7 +25,13 @@ from pateraser_fl.deployment.processes import interrupted_by_signals
 from pateraser_fl.deployment.supernodes import running_supernodes, supervise
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import PatientRef
+from pateraser_fl.findings import settled
 from pateraser_fl.storage.records import Kind, Ticket
+
+_RESTORED = (
+    "The store was restored from an older backup, so its later erasures are filed again; `status` lists "
+    "what the coordinator must run."
+)
 
 
 class _HospitalPatients(PatientCommands):
@@ -56,6 +61,8 @@ class _HospitalPatients(PatientCommands):
                 notice for notice in self._folder.open_erasures(patients) if notice not in notices
             ]
             output.add(requests=list(map(str, notices)))
+            if federation.settings.shared_ids:
+                output.add("A patient who is at other hospitals too needs a request at each.")
         output.add(**_notice_json(notices[0] if notices else None))
         if notices:
             output.add("Filed. It is done when the coordinator has run this, and has a receipt:")
@@ -99,14 +106,22 @@ def init(args: Namespace) -> None:
     invitation = Invitation.read(args.invitation)
     settings = invitation.settings
     reading = _read(args, settings.schema, args.name)
-    warn([*settings.method.cautions(settings.schema), *lookalike_warnings(reading.cohort.ids)])
+    warn(settings.method.cautions(settings.schema))
     print_understood(reading, console())
     folder = HospitalFolder.create(
-        args.folder, invitation, reading.cohort, args.shards, outside_scale=args.outside_scale
+        args.folder,
+        invitation,
+        reading.cohort,
+        args.shards,
+        outside_scale=args.outside_scale,
+        previous=_up_to_date(HospitalFolder(args.previous)) if args.previous else None,
     )
-    say(
-        f"Stored {folder.store.size()[1]:,} patients. Send {args.folder / PUBLIC_KEYS} to the coordinator."
-    )
+    rows, patients = folder.store.size()
+    if args.previous:
+        say(
+            f"Rows left out because their patients asked to be erased: {len(reading.cohort) - rows:,}."
+        )
+    say(f"Stored {patients:,} patients. Send {args.folder / PUBLIC_KEYS} to the coordinator.")
 
 
 def start(args: Namespace) -> None:
@@ -118,12 +133,10 @@ def start(args: Namespace) -> None:
 
 
 def upgrade(args: Namespace) -> None:
-    if _open(args).upgrade():
-        say(
-            f"Upgraded. If the coordinator has yet to admit you, send it {args.folder / PUBLIC_KEYS} again."
-        )
-    else:
-        say("The store is on this release's method already.")
+    folder = _open(args)
+    say("Upgraded." if folder.upgrade() else "The store is on this release's method already.")
+    folder.renew_public_keys()
+    say(f"If the coordinator has yet to admit you, send it {args.folder / PUBLIC_KEYS} again.")
 
 
 def _read(args: Namespace, schema: Schema, site: str) -> Reading:
@@ -139,6 +152,12 @@ def _open(args: Namespace) -> HospitalFolder:
     folder = HospitalFolder(args.folder)
     settings = folder.settings()
     warn(settings.method.cautions(settings.schema))
+    return _up_to_date(folder)
+
+
+def _up_to_date(folder: HospitalFolder) -> HospitalFolder:
+    if folder.repeat_lost_erasures():
+        warn([settled(_RESTORED)])
     return folder
 
 

@@ -125,7 +125,7 @@ def behind_message(site: str, tickets: list[str]) -> str:
     return (
         f"The store of hospital {site!r} {lacking(tickets)}. It may hold erased patients, so it is not used; "
         "put its newer copy back, or have the coordinator `withdraw` the hospital, and set it up in a new "
-        "folder from an export without the erased patients."
+        "folder with --previous, from an export without the patients of those tickets."
     )
 
 

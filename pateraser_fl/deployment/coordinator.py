@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Self
 import tomli_w
 
 from pateraser_fl.data.schema import Schema
+from pateraser_fl.data.spelling import fold, listed
 from pateraser_fl.deployment.addresses import LOOPBACK, Address
 from pateraser_fl.deployment.certificates import new_certificates, registered_form
 from pateraser_fl.deployment.checks import StoreChecks
@@ -25,6 +26,7 @@ from pateraser_fl.deployment.notice import Notice
 from pateraser_fl.errors import InputError, StorageError, suggest
 from pateraser_fl.federation.coordinator import Coordinator
 from pateraser_fl.federation.privacy import public_settings, require_first_account
+from pateraser_fl.findings import Answer, StopError, stop
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import settings_toml
@@ -32,6 +34,7 @@ from pateraser_fl.storage.export import export
 from pateraser_fl.storage.files import WAIT, locked
 from pateraser_fl.storage.folder import creating_store
 from pateraser_fl.storage.records import TRAINING, CoordinatorState, Kind, new_ticket
+from pateraser_fl.storage.restore_guard import RestoreGuard
 from pateraser_fl.storage.versions import without_scale
 
 INVITATION = "invitation.toml"
@@ -107,8 +110,11 @@ class CoordinatorFolder(Folder):
             for number, key in enumerate(keys)
         }
 
-    def admit(self, hospitals: Sequence[PublicKeys]) -> None:
-        """Let those hospitals' nodes connect: all of them, or none."""
+    def admit(self, hospitals: Sequence[PublicKeys], *, without_erased: bool = False) -> None:
+        """Let those hospitals' nodes connect: all of them, or none.
+
+        One that returns must still know its erased patients, unless its rows are `without_erased` ones.
+        """
         with self._filing() as coordinator:
             settings = coordinator.settings
             keys = self._keys()
@@ -120,6 +126,8 @@ class CoordinatorFolder(Folder):
                 ):
                     raise InputError(f"The withdrawal of {name!r} is pending; run `resume` first.")
                 require_first_account(settings, coordinator.state, name)
+                if name not in keys and not without_erased:
+                    _require_erasures_known(hospital, coordinator.state)
                 if keys.setdefault(name, list(hospital.keys)) != list(hospital.keys):
                     raise InputError(
                         f"Hospital {name!r} is admitted with other keys; withdraw it first."
@@ -145,9 +153,8 @@ class CoordinatorFolder(Folder):
                     raise InputError(
                         f"Hospital {name!r} has another hospital's key; it needs its own."
                     )
-            stored = (
-                self.stores.stored_settings
-            )  # which stays as much in need of an upgrade as it was
+            # The store stays as much in need of an upgrade as it was.
+            stored = self.stores.stored_settings
             replace(stored, table={**stored.table, "shards": settings.shards}).write(
                 self.stores.database
             )
@@ -230,13 +237,45 @@ class CoordinatorFolder(Folder):
         """Replace `checks`."""
         self.stores.records["checks"] = vars(checks)
 
-    def export(self, out: Path) -> tuple[CoordinatorState, list[Path]]:
-        """Write the model, unless a store is known to be behind. Returns the state too."""
+    def problems(self, state: CoordinatorState) -> list[str]:
+        """What restored backups have undone, each with the way forward."""
+        return self.checks().problems(state, self.path) + [
+            f"Hospital {site!r} has withdrawn, but the coordinator was restored from an older backup, so "
+            "the model holds its patients; `withdraw` it again."
+            for site in self.forgotten_withdrawals(state)
+        ]
+
+    def remember(self, state: CoordinatorState) -> None:
+        """Note the withdrawals in the user's state folder, since no node can tell of those later."""
+        if not self.forgotten_withdrawals(state):
+            RestoreGuard(self.stores).update(self.stores, state)
+
+    def forgotten_withdrawals(self, state: CoordinatorState) -> list[str]:
+        """The hospitals that take part, though the state folder knows that they have withdrawn."""
+        known = {ticket.id for ticket in state.history()}
+        withdrawals = RestoreGuard(self.stores).group("site").items()
+        return [
+            site
+            for site, (ticket, _) in withdrawals
+            if ticket not in known and state.shards_at(site)
+        ]
+
+    def export(
+        self, out: Path, unchecked: Mapping[str, str]
+    ) -> tuple[CoordinatorState, list[Path]]:
+        """Write the model, unless a store is behind or a shard `unchecked`. Returns the state too."""
         with nullcontext() if self.stores.database.read_only else locked(self.path):
             state = self.store.load()
-            problems = self.checks().problems(state, self.path)
+            problems = self.problems(state)
             if problems:
                 raise StorageError(problems[0])
+            if unchecked:
+                doubt = (
+                    f"{listed(list(unchecked))} could not be asked ({min(unchecked.values())}). If this "
+                    "folder was restored from a backup, its model may hold erased patients; start the "
+                    "SuperLink and those nodes."
+                )
+                raise StopError([stop(doubt, Answer("if it was not restored", "unchecked"))])
             return state, export(self.stores, state, out)
 
     def file_upgrade(self) -> list[str]:
@@ -278,3 +317,23 @@ class CoordinatorFolder(Folder):
 
     def _keys(self) -> dict[str, list[str]]:
         return dict(self.stores.records["keys"])
+
+
+def _require_erasures_known(hospital: PublicKeys, state: CoordinatorState) -> None:
+    """A hospital that was set up in a new folder would store its erased patients again."""
+    forgotten = {
+        ticket.id
+        for ticket in state.history()
+        if ticket.kind == "erase"
+        and ticket.id not in hospital.erasures
+        and any(fold(shard.site) == fold(hospital.site) for shard in ticket.shards)
+    }
+    if forgotten:
+        doubt = (
+            f"Hospital {hospital.site!r} took part before, and its file does not show that it keeps out the "
+            f"patients of the erasures {listed(sorted(forgotten))}. It must set up with `pateraser hospital "
+            "init --previous OLD_FOLDER`, or, if it still uses that folder, renew the file with `pateraser "
+            "hospital upgrade`."
+        )
+        answer = Answer("if it has left those patients out itself", "without_erased")
+        raise StopError([stop(doubt, answer)])

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import tomli_w
+
 
 @dataclass(frozen=True)
 class RoundLimits:
@@ -32,3 +34,14 @@ def flower_app() -> dict[str, Any]:
         "components": {"serverapp": f"{apps}:server", "clientapp": f"{apps}:client"},
         "config": {"action": "resume", "shard": "", "ticket": "", **RoundLimits().config()},
     }
+
+
+def project_file() -> str:
+    """A pyproject.toml for that app alone."""
+    project = {
+        "name": "pateraser-fl",
+        "version": "1.0.0",
+        "description": "PatEraser-FL",
+        "license": "",
+    }
+    return tomli_w.dumps({"project": project, "tool": {"flwr": {"app": flower_app()}}})

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import tomli_w
 
 from pateraser_fl.data.cohort import Cohort
@@ -26,15 +27,19 @@ from pateraser_fl.deployment.invitation import (
 from pateraser_fl.deployment.notice import Notice
 from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.federation.federation import Federation
+from pateraser_fl.federation.identity import ErasedIds, Screening
 from pateraser_fl.federation.intake import require_within_scale
 from pateraser_fl.federation.messages import Cause, RefusalError
 from pateraser_fl.federation.patients import PatientRef, resolved
-from pateraser_fl.federation.site import Site, lacking
+from pateraser_fl.federation.restore import file_missed
+from pateraser_fl.federation.site import Site, SiteOpener, lacking
 from pateraser_fl.learning.scaling import Scale
 from pateraser_fl.learning.shard import Shard, ShardId
 from pateraser_fl.settings import Settings, default_mask_level
+from pateraser_fl.storage.disk import DiskStores
 from pateraser_fl.storage.folder import creating_store
-from pateraser_fl.storage.records import Kind, Progress
+from pateraser_fl.storage.records import CoordinatorState, Kind, Progress
+from pateraser_fl.storage.restore_guard import RestoreGuard
 from pateraser_fl.storage.stores import CoordinatorStore, SiteStore
 
 PUBLIC_KEYS = "public-keys.toml"
@@ -84,10 +89,12 @@ class HospitalFolder(Folder):
         shards: int | None = None,
         *,
         outside_scale: bool = False,
+        previous: "HospitalFolder | None" = None,
     ) -> Self:
         """Store the rows of the cohort's one site, in as many shards as told or invited, or else in one.
 
-        Rows that lie far outside the invitation's scale are refused, unless `outside_scale`.
+        Rows that lie far outside the invitation's scale are refused, unless `outside_scale`. The
+        patients whom the hospital erased in its `previous` folder stay out.
         """
         name, *others = cohort.positions_by_site()
         if others:
@@ -104,7 +111,9 @@ class HospitalFolder(Folder):
         settings = _with_mask_level(settings, name, len(set(cohort.ids)))
         settings.check_method()
         pairs = [new_node_key() for _ in range(count)]
-        keys = PublicKeys(name, settings.fingerprint(name), tuple(public for _, public in pairs))
+        erasures = previous.erasures() if previous else ()
+        public_keys = tuple(public for _, public in pairs)
+        keys = PublicKeys(name, settings.fingerprint(name), public_keys, erasures)
         with new_folder(path):
             write_private(path / CONNECTION, tomli_w.dumps({"address": str(invitation.address)}))
             write_private(path / AUTHORITY, invitation.authority)
@@ -115,6 +124,9 @@ class HospitalFolder(Folder):
                 store = stores.create_site(name, settings)
                 _make_secret(store)
                 site = Site(name, store, settings, settings.task())
+                if previous:
+                    previous._hand_over_erased(stores, site)
+                    cohort = _without_erased(cohort, SiteOpener(stores, settings, site.task), name)
                 site.set_up(settings.select_by_store(cohort)[name])
                 stores.enlist({name: store})
         return cls(path)
@@ -148,6 +160,18 @@ class HospitalFolder(Folder):
             if problems:
                 raise StorageError(problems[0])
             yield self.federation()
+        guard = RestoreGuard(self.stores)
+        if not guard.missed(self.stores, CoordinatorState()):
+            guard.update(self.stores, CoordinatorState())
+
+    def repeat_lost_erasures(self) -> bool:
+        """File again what the state folder remembers and a restored store lacks. Returns whether it did."""
+        missed = RestoreGuard(self.stores).missed(self.stores, CoordinatorState())
+        if not missed or self.problems() or self.stores.database.read_only:
+            return False
+        with self.filing() as federation:
+            file_missed(federation, self.stores, missed)
+        return True
 
     def open_requests(self) -> dict[Notice, Kind]:
         """The requests that the coordinator has not had carried out yet, oldest first."""
@@ -171,6 +195,35 @@ class HospitalFolder(Folder):
         }
         return [notice for notice in self.open_requests() if notice.ticket in tickets]
 
+    def erasures(self) -> tuple[str, ...]:
+        """The tickets of the erasures that were filed here, or in a previous folder."""
+        tickets = set(self.store.facts().get("earlier_erasures", ()))
+        tickets |= {one.ticket for one in self.store.requests() if one.kind == "erase"}
+        for shard in self.site().shard_ids:
+            closed = self.store.closed(shard.number)
+            tickets |= {ticket for ticket, (kind, *_) in closed.items() if kind == "erase"}
+        return tuple(sorted(tickets))
+
+    def _hand_over_erased(self, stores: DiskStores, successor: Site) -> None:
+        """The list holds hashes of patients' keys, so it serves only where an id gives the same key."""
+        keys = {int(site.settings.keys(["id"], site.name)[0]) for site in (self.site(), successor)}
+        if self.name != successor.name or len(keys) > 1:
+            raise InputError(
+                f"The erased patients of {self.path} are known only under its name ({self.name}) and seed. "
+                "Keep those, or leave the patients out of the export and name them with `erase --absent`."
+            )
+        for name, record in self.stores.records.group("erased/").items():
+            stores.records[f"erased/{name}"] = record
+        successor.store.note(earlier_erasures=self.erasures())
+
+    def renew_public_keys(self) -> None:
+        """Bring the file by which the coordinator admits this hospital up to date."""
+        path = self.path / PUBLIC_KEYS
+        if path.exists():
+            fingerprint = self.settings().fingerprint(self.name)
+            keys = replace(PublicKeys.read(path), settings=fingerprint, erasures=self.erasures())
+            write_private(path, keys.text())
+
     def upgrade(self) -> bool:
         """Move to this release's settings and method. Returns whether the store was on others."""
         with self.store.transaction():
@@ -179,10 +232,6 @@ class HospitalFolder(Folder):
             settings = _with_mask_level(self.settings(), self.name, self.store.size()[1])
             self.stores.save_settings(settings)
             _make_secret(self.store)
-            path = self.path / PUBLIC_KEYS
-            if path.exists():  # the coordinator may not have admitted it yet
-                keys = replace(PublicKeys.read(path), settings=settings.fingerprint(self.name))
-                write_private(path, keys.text())
         return True
 
     def follow(self, fingerprint: str, scale: Scale | None) -> None:
@@ -209,6 +258,12 @@ class HospitalFolder(Folder):
 def key_file(folder: Path, number: int) -> Path:
     """The private key of the node of that shard."""
     return folder / "keys" / f"node-{number}"
+
+
+def _without_erased(cohort: Cohort, open_site: SiteOpener, name: str) -> Cohort:
+    ids = cohort.ids.tolist()
+    erased = Screening(ids, ErasedIds(open_site, name), "stop").erased
+    return cohort.take(np.array([id_ not in erased for id_ in ids]))
 
 
 def _lacks(store: SiteStore) -> tuple[str, ...]:

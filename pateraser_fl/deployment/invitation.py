@@ -46,28 +46,36 @@ class Invitation:
 
 @dataclass(frozen=True)
 class PublicKeys:
-    """From a hospital: its name, the fingerprint of its settings, and a public key for each shard's node."""
+    """From a hospital.
+
+    Attributes:
+        settings: their fingerprint.
+        keys: a public key for each shard's node.
+        erasures: the tickets of the erasures whose patients its store keeps out.
+    """
 
     site: str
     settings: str
     keys: tuple[str, ...]
+    erasures: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, path: Path) -> "PublicKeys":
         """From its file."""
-        kinds = {"site": str, "settings": str, "keys": tuple[str, ...]}
-        with read_table(path, kinds, "the public-keys.toml in a hospital's folder") as table:
+        kinds = {"site": str, "settings": str, "keys": tuple[str, ...], "erasures": tuple[str, ...]}
+        meant = "the public-keys.toml in a hospital's folder"
+        with read_table(path, kinds, meant, erasures=[]) as table:
             check_site(table["site"])
             keys = table["keys"]
             if not keys or len(set(map(registered_form, keys))) < len(keys):
                 raise InputError(
                     "Each shard needs a key of its own; ask the hospital for the file again."
                 )
-            return cls(table["site"], table["settings"], keys)
+            return cls(**table)
 
     def text(self) -> str:
         """The content of its file."""
-        return tomli_w.dumps({"site": self.site, "settings": self.settings, "keys": self.keys})
+        return tomli_w.dumps(asdict(self))
 
 
 def check_site(name: str) -> None:
@@ -94,9 +102,10 @@ def read_table(
     path: Path,
     kinds: Mapping[str, Any],
     meant: str,
+    **defaults: Any,
 ) -> Iterator[dict[str, Any]]:
     """A TOML file with those keys and perhaps a `format`. An error, also in the block, names the file."""
-    table = read_toml(path)
+    table = defaults | read_toml(path)
     try:
         found: int = validate(int, table.pop("format", 1), "format")
         if found > FORMAT:

@@ -86,6 +86,14 @@ class Process:
             time.sleep(POLL_SECONDS)
 
 
+def guarded(program: str, file: Path) -> list[str]:
+    """The start of the command for Flower's `superlink` or `supernode`; see `runtimes.guarded`."""
+    if sys.platform != "linux":
+        raise ProcessError("A deployment needs Linux, where it can keep other users out.")
+    module = "pateraser_fl.federation.runtimes.guarded"
+    return [sys.executable, "-P", "-m", module, program, str(file)]
+
+
 def stop(processes: Iterable[Process], grace: float) -> None:
     """Ask them to end; after at most `grace` seconds, kill what is left of them and their descendants."""
     children = [process._child for process in processes if process.running]
@@ -142,9 +150,7 @@ def interrupted_by_signals() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _ending_with_parent() -> Callable[[], object] | None:
-    """On Linux the kernel tells a child to stop even if its parent is killed outright."""
-    if sys.platform != "linux":
-        return None
+def _ending_with_parent() -> Callable[[], object]:
+    """The kernel tells a child to stop even if its parent is killed outright."""
     prctl = ctypes.CDLL(None).prctl
     return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))

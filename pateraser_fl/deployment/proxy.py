@@ -44,14 +44,14 @@ http {{
             proxy_buffering off;
         }}
 
-        # Whoever reaches the Control API or the Runtime API can run code on the nodes.
+        # The Control API and the Runtime API are for the coordinator alone.
         location / {{
             return 403;
         }}
     }}
 }}
 """
-"""nginx stands before the SuperLink, whose one port also serves a Control API that asks for no password."""
+"""nginx stands before the SuperLink, whose one port also serves the APIs that start and run apps."""
 
 
 def proxy_configuration(public: Address, superlink: Address) -> str:

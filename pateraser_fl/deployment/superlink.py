@@ -1,5 +1,6 @@
 """The coordinator's SuperLink: starting it, and the nodes that it accepts."""
 
+import secrets
 import shlex
 import time
 from collections.abc import Iterator
@@ -10,9 +11,9 @@ import tomli_w
 
 from pateraser_fl.deployment.addresses import accepts_connections, require_free
 from pateraser_fl.deployment.coordinator import CoordinatorFolder
-from pateraser_fl.deployment.flower_app import flower_app
+from pateraser_fl.deployment.flower_app import project_file
 from pateraser_fl.deployment.folders import write_private
-from pateraser_fl.deployment.processes import POLL_SECONDS, Process, running
+from pateraser_fl.deployment.processes import POLL_SECONDS, Process, guarded, running
 from pateraser_fl.deployment.proxy import NGINX_FILE, proxy_command, proxy_configuration
 from pateraser_fl.federation.runtimes.control import ControlApi
 from pateraser_fl.offline import SWITCHES
@@ -21,11 +22,14 @@ FOLDER_VARIABLE = "PATERASER_COORDINATOR"
 """Tells the `ServerApp` where its state is. A run's configuration would be sent to the nodes."""
 START_SECONDS = 300
 CONNECTION_NAME = "pateraser"
+_TOKEN = "tls/control-token"
 
 
 def control_api(folder: CoordinatorFolder) -> ControlApi:
     """The API of that folder's SuperLink."""
-    return ControlApi(str(folder.superlink), folder.authority)
+    file = folder.path / _TOKEN
+    token = file.read_text(encoding="ascii") if file.exists() else "none"
+    return ControlApi(str(folder.superlink), folder.authority, token)
 
 
 @contextmanager
@@ -41,13 +45,8 @@ def running_superlink(folder: CoordinatorFolder, *, proxy: bool = True) -> Itera
     folder.write_invitation()
     _write_configuration(folder)
     command = [
-        *(
-            "flower-superlink",
-            "--host",
-            folder.superlink.host,
-            "--port",
-            str(folder.superlink.port),
-        ),
+        *guarded("superlink", folder.path / _TOKEN),
+        *("--host", folder.superlink.host, "--port", str(folder.superlink.port)),
         *("--ssl-ca-certfile", str(folder.authority), "--ssl-certfile", str(folder.certificate)),
         *("--ssl-keyfile", str(folder.key), "--enable-supernode-auth"),
         "--disable-runtime-dependency-installation",
@@ -96,14 +95,10 @@ def online_nodes(folder: CoordinatorFolder) -> set[str] | None:
 
 def _write_configuration(folder: CoordinatorFolder) -> None:
     """What `flwr` and nginx read. It is written at each start, so the folder may be moved."""
-    project = {
-        "name": "pateraser-fl",
-        "version": "1.0.0",
-        "description": "PatEraser-FL",
-        "license": "",
-    }
-    app = {"project": project, "tool": {"flwr": {"app": flower_app()}}}
-    write_private(folder.path / "app" / "pyproject.toml", tomli_w.dumps(app))
+    write_private(folder.path / "app" / "pyproject.toml", project_file())
+    if not (folder.path / _TOKEN).exists():
+        write_private(folder.path / _TOKEN, secrets.token_hex(32))
+    write_private(folder.flower_home / "credentials.yaml", control_api(folder).credentials())
     connection = {"address": str(folder.superlink), "root-certificates": str(folder.authority)}
     connections = {"superlink": {"default": CONNECTION_NAME, CONNECTION_NAME: connection}}
     write_private(folder.flower_home / "config.toml", tomli_w.dumps(connections))

@@ -12,9 +12,10 @@ import httpx
 import tomli_w
 
 from pateraser_fl.deployment.addresses import LOOPBACK, Address, free_ports
+from pateraser_fl.deployment.flower_app import project_file
 from pateraser_fl.deployment.folders import write_private
 from pateraser_fl.deployment.hospital import PUBLIC_KEYS, HospitalFolder, key_file
-from pateraser_fl.deployment.processes import Process, stop
+from pateraser_fl.deployment.processes import Process, guarded, stop
 from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.storage.files import locked
@@ -97,8 +98,11 @@ class Node:
         number = self.shard.number
         config = folder.flower_home / f"node-{number}.toml"
         write_private(config, tomli_w.dumps({"folder": str(folder.path), "shard": number}))
+        project = folder.flower_home / "pyproject.toml"
+        write_private(project, project_file())
         command = [
-            *("flower-supernode", "--superlink", str(folder.address)),
+            *guarded("supernode", project),
+            *("--superlink", str(folder.address)),
             *("--root-certificates", str(folder.authority)),
             *("--auth-supernode-private-key", str(key_file(folder.path, number))),
             *("--node-config", str(config), "--host", LOOPBACK, "--port", str(free_ports(1)[0])),

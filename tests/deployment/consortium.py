@@ -33,7 +33,9 @@ def succeeded(outcome):
 
 
 def refused(outcome, words):
-    assert outcome.status == 2 and words in outcome.err.splitlines()[-1], outcome.out + outcome.err
+    assert outcome.status == 2 and words in outcome.err.partition("error: ")[2], (
+        outcome.out + outcome.err
+    )
 
 
 def write_table(path, cohort):
@@ -77,8 +79,9 @@ class Consortium:
             "init", name, "--invitation", invitation, "--name", name, "--data", table, *flags
         )
 
-    def admit(self, *names):
-        return self.coordinator("admit", *(self.root / name / "public-keys.toml" for name in names))
+    def admit(self, *names, flags=()):
+        files = (self.root / name / "public-keys.toml" for name in names)
+        return self.coordinator("admit", *files, *flags)
 
     def file_erasure(self, name, *ids):
         return succeeded(self.hospital("erase", name, *ids, "--json")).json

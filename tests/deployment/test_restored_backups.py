@@ -25,11 +25,12 @@ def test_sound_stores_pass_and_an_erasure_reaches_one_node(consortium, link):
 
 @pytest.mark.parametrize("command", ["status", "resume", "export", "erase"])
 def test_a_restored_hospital_is_found_and_stays_known_until_its_newer_copy_is_back(
-    consortium, link, command
+    consortium, link, command, monkeypatch
 ):
     restore = consortium.back_up("south")
     ticket, put_right = consortium.erase("south", SOUTH), consortium.back_up("south")
     restore()
+    monkeypatch.setenv("PATERASER_STATE", str(consortium.root / "on-a-new-machine"))
     if command == "export":
         refused(export(consortium), f"lacks the tickets {ticket}")
     else:
@@ -51,6 +52,17 @@ def test_a_restored_hospital_is_found_and_stays_known_until_its_newer_copy_is_ba
     assert succeeded(consortium.coordinator("status", "--json")).json["behind"] == {}
 
 
+def test_a_restored_hospital_repeats_what_its_state_folder_remembers(consortium, link):
+    restore = consortium.back_up("south")
+    consortium.erase("south", SOUTH)
+    unsent = consortium.file_erasure("south", LATER)["request"]
+    restore()
+    added = consortium.hospital("add", "south", "--data", consortium.root / "south.csv", "--json")
+    assert "filed again" in added.err and succeeded(added).json["skipped"] == 2
+    succeeded(consortium.coordinator("erase", unsent))
+    assert consortium.in_process(SOUTH, LATER) in succeeded(consortium.coordinator("resume")).out
+
+
 def test_a_store_that_is_behind_can_be_withdrawn_and_cannot_join_anew(consortium, link):
     restore = consortium.back_up("south")
     ticket = consortium.erase("south", SOUTH)
@@ -58,7 +70,9 @@ def test_a_store_that_is_behind_can_be_withdrawn_and_cannot_join_anew(consortium
     assert consortium.coordinator("status").status == 1
     left = succeeded(consortium.coordinator("withdraw", "south", "--json")).json["model_sha256"]
     succeeded(export(consortium))
-    succeeded(consortium.admit("south"))
+    succeeded(consortium.hospital("upgrade", "south"))
+    refused(consortium.admit("south"), ticket)
+    succeeded(consortium.admit("south", flags=["--without-erased"]))
     again = consortium.coordinator("train", "--json").json
     assert again["model_sha256"] == left and ticket in again["pending"][0]["reason"]
 
@@ -92,6 +106,24 @@ def test_a_restored_coordinator_exports_only_after_it_has_caught_up(consortium, 
     assert load_model(consortium.root / "model.npz").sha256 == consortium.in_process(NORTH, SOUTH)
 
 
+def test_a_restored_coordinator_exports_nothing_while_the_superlink_is_down(
+    consortium, link, restored
+):
+    link.running = False
+    assert export(consortium).status == 2
+    assert not (consortium.root / "model.npz").exists()
+
+
+def test_a_withdrawal_that_a_restored_coordinator_has_forgotten_is_named(consortium, link):
+    restore = consortium.back_up("coordinator")
+    left = succeeded(consortium.coordinator("withdraw", "south", "--json")).json["model_sha256"]
+    restore()
+    assert consortium.coordinator("resume").status == 1
+    refused(export(consortium, "--unchecked"), "'south' has withdrawn")
+    succeeded(consortium.coordinator("withdraw", "south"))
+    assert succeeded(export(consortium, "--json")).json["model_sha256"] == left
+
+
 def test_nothing_is_done_until_every_node_has_told_a_restored_coordinator(
     consortium, link, restored
 ):
@@ -118,7 +150,9 @@ def test_nothing_is_done_until_every_node_has_told_a_restored_coordinator(
 def test_whoever_cannot_be_asked_is_called_unchecked(consortium, link, fault, shards, why):
     succeeded(consortium.coordinator("status"))
     vars(link).update(fault)
-    for command in (["status"], ["resume"], ["export", "--out", consortium.root / "out"]):
+    refused(export(consortium), why)
+    anyway = ["export", "--out", consortium.root / "out", "--unchecked"]
+    for command in (["status"], ["resume"], anyway):
         assert consortium.coordinator(*command, "--json").json["unchecked"] == dict.fromkeys(
             shards, why
         )

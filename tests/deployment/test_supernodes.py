@@ -1,13 +1,15 @@
 """One deployment on real SuperNodes, behind nginx where it is installed: `story` runs it, the tests read."""
 
+import http.client
 import os
 import signal
+import socket
 import ssl
 import subprocess
 import sys
 import sysconfig
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +20,7 @@ import pytest
 
 from pateraser_fl.children import descendants, is_alive, kill, scratch_home
 from pateraser_fl.deployment.addresses import free_ports
+from pateraser_fl.deployment.flower_app import project_file
 from pateraser_fl.deployment.hospital import HospitalFolder
 from pateraser_fl.deployment.proxy import find_nginx
 from pateraser_fl.offline import SWITCHES
@@ -36,6 +39,26 @@ CLOSED = (
     "/v1/fleet/%2e%2e/control/list-nodes",
     "/docs",
 )
+NOBODY = 65534
+OTHER_APP = """
+from pathlib import Path
+from flwr.app import Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+
+client, server = ClientApp(), ServerApp()
+
+@client.query("identify")
+def mark(message, context):
+    Path("{mark}").touch()
+    return Message(RecordDict(), reply_to=message)
+
+@server.main()
+def ask(grid, context):
+    message = Message(RecordDict(), min(grid.get_node_ids()), "query.identify")
+    for reply in grid.send_and_receive([message], timeout=300):
+        print("answered with", list(reply.content))
+"""
 
 
 class Service:
@@ -72,7 +95,23 @@ class Service:
 
     def listens_on(self):
         sockets = [one for process in descendants([self.child.pid]) for one in _sockets(process)]
-        return {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN}
+        return {one.laddr for one in sockets if one.status == psutil.CONN_LISTEN}
+
+
+def helper_status(hospital, user):
+    """What a node's helper port says to that user. Without a task's token, Flower itself says 401."""
+    connection = http.client.HTTPConnection(*min(hospital.listens_on()))
+    os.seteuid(user)
+    try:
+        connection.sock = socket.socket()
+    finally:
+        os.seteuid(0)
+    with closing(connection):
+        connection.sock.connect((connection.host, connection.port))
+        connection.request(
+            "POST", "/v1/runtime/get-nodes", b"", {"content-type": "application/protobuf"}
+        )
+        return connection.getresponse().status
 
 
 def _sockets(process):
@@ -82,14 +121,14 @@ def _sockets(process):
         return []
 
 
-def flwr_run(consortium, config):
+def flwr_run(consortium, config, project=PROJECT):
     """Flower's own command on this project's pyproject.toml, as the manual gives it."""
     flwr = Path(sysconfig.get_path("scripts"), "flwr")
     script = '. "$1/flower.env" && exec "$2" run . pateraser --stream --run-config "$3"'
     environment = os.environ | scratch_home(consortium.root / "home") | {"no_proxy": "127.0.0.1"}
     words = ["sh", "-c", script, "sh", consortium.folder, flwr, config]
     done = subprocess.run(
-        words, cwd=PROJECT, env=environment, capture_output=True, text=True, timeout=PATIENCE
+        words, cwd=project, env=environment, capture_output=True, text=True, timeout=PATIENCE
     )
     return done.stdout + done.stderr
 
@@ -100,9 +139,9 @@ def received(consortium, kind):
     return {node: log.read_text().count(f"Receiving: {kind}") for node, log in logs.items()}
 
 
-def statuses(consortium, port):
+def statuses(consortium, port, token="none"):
     trust = ssl.create_default_context(cafile=consortium.folder / "tls" / "ca.crt")
-    headers = {"content-type": "application/protobuf"}
+    headers = {"content-type": "application/protobuf", "authorization": f"Bearer {token}"}
     with httpx.Client(verify=trust, headers=headers, trust_env=False, timeout=PATIENCE) as client:
         paths = (*CLOSED, "/v1/fleet/pull-messages")
         return {path: client.post(f"https://127.0.0.1:{port}{path}").status_code for path in paths}
@@ -127,8 +166,12 @@ def story(tmp_path_factory):
         south.says("is connected")
         seen.nodes = consortium.status()["nodes"]
         seen.listening = coordinator.listens_on() | north.listens_on()
+        token = (consortium.folder / "tls" / "control-token").read_text()
+        seen.direct, seen.tokenless = statuses(consortium, port, token), statuses(consortium, port)
         if address:
-            seen.direct, seen.proxied = statuses(consortium, port), statuses(consortium, public)
+            seen.proxied = statuses(consortium, public, token)
+        if os.geteuid() == 0:
+            seen.helper_api = [helper_status(north, user) for user in (0, NOBODY)]
 
         store = HospitalFolder(root / "south").stores
         agreed = store.stored_settings.readable()
@@ -152,6 +195,15 @@ def story(tmp_path_factory):
             node: count - before[node] for node, count in received(consortium, "").items()
         }
         seen.erase_messages = received(consortium, "train.erase")
+
+        (other := root / "other").mkdir()
+        (other / "other.py").write_text(OTHER_APP.format(mark=root / "ran"))
+        (other / "pyproject.toml").write_text(
+            project_file()
+            .replace("pateraser_fl.deployment.apps", "other")
+            .replace("/pyproject.toml", "*.py")
+        )
+        seen.other_log = flwr_run(consortium, "wait=0", other)
 
         seen.stops.append(south.stop(signal.SIGINT))
         second = consortium.file_erasure("south", SECOND)["request"]
@@ -245,14 +297,27 @@ def test_an_id_never_reaches_the_coordinator_and_leaves_the_hospital_with_the_er
     assert files_holding(root / "north", FIRST.encode()) == []
 
 
-def test_a_node_is_sent_nothing_but_the_project_file(story):
+def test_a_node_runs_its_own_app_whatever_the_superlink_sends(story):
+    assert "answered with ['header']" in story.other_log
+    assert not (story.consortium.root / "ran").exists()
     apps = story.consortium.root / "north" / "flower" / "apps"
-    assert len(list(apps.iterdir())) == 2  # that of `pateraser coordinator`, and this project's
+    assert len(list(apps.iterdir())) == 1
     assert {path.name for path in apps.rglob("*") if path.is_file()} == {"pyproject.toml"}
 
 
+def test_the_control_api_needs_the_token(story):
+    assert [one["/v1/control/list-nodes"] for one in (story.direct, story.tokenless)] == [200, 403]
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or os.geteuid() != 0, reason="only root can act as another user"
+)
+def test_a_nodes_helper_port_refuses_another_user(story):
+    assert story.helper_api == [401, 403]
+
+
 def test_everything_listens_on_loopback_only(story):
-    assert story.listening == {"127.0.0.1"}
+    assert {address.ip for address in story.listening} == {"127.0.0.1"}
 
 
 def test_a_signal_stops_all_that_a_command_started(story):
@@ -262,5 +327,4 @@ def test_a_signal_stops_all_that_a_command_started(story):
 
 @pytest.mark.skipif(find_nginx() is None, reason="needs nginx: apt install nginx-light")
 def test_the_proxy_passes_the_fleet_api_and_closes_the_control_api(story):
-    assert story.direct["/v1/control/list-nodes"] == 200
     assert story.proxied == {**dict.fromkeys(CLOSED, 403), "/v1/fleet/pull-messages": 401}

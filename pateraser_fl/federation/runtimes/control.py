@@ -1,5 +1,7 @@
 """The SuperLink's Control API, as far as it concerns which nodes may connect."""
 
+import base64
+import json
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +37,19 @@ class ControlApi:
 
     address: str
     authority: Path
+    token: str
+
+    def credentials(self) -> str:
+        """The credentials.yaml with which `flwr` sends the token, as it would after `flwr login`."""
+        entries = {"authn-type": "oidc", "oidc-access-token": self.token, "oidc-refresh-token": "-"}
+        return json.dumps(
+            {
+                f"flower.account-auth.{self.address}.{name}": base64.b64encode(
+                    value.encode()
+                ).decode()
+                for name, value in entries.items()
+            }
+        )
 
     def nodes(self) -> list[RegisteredNode]:
         """The nodes that are registered."""
@@ -71,7 +86,10 @@ class ControlApi:
             reply = httpx.post(
                 f"https://{self.address}/v1/control/{call}",
                 content=request.SerializeToString(),
-                headers={"content-type": PROTOBUF_MEDIA_TYPE},
+                headers={
+                    "content-type": PROTOBUF_MEDIA_TYPE,
+                    "authorization": f"Bearer {self.token}",
+                },
                 verify=ssl.create_default_context(cafile=self.authority),
                 timeout=60,
                 trust_env=False,

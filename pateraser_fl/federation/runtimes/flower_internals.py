@@ -1,4 +1,4 @@
-"""Every import from Flower's private modules, which may change with its minor version."""
+"""Imports from Flower's private modules, which may change with its minor version. See also `guarded`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
