@@ -29,8 +29,9 @@ _PRIOR_VOTES = 0.5
 _FEWEST_PEERS = 20
 """With fewer held-out rows like the forgotten ones, membership is told from all held-out rows."""
 _RELEARNING_STEPS = 10
-_RELEARNING_ROWS = 64
-"""Of the forgotten, and as many of the retained: together one batch."""
+_HINT_ROWS = 8
+_LESSON_ROWS = 128
+"""Relearning repeats one batch, with few forgotten rows: from many, any model learns them at once."""
 
 
 class Probe:
@@ -88,7 +89,7 @@ class Probe:
 
         def measure() -> Figures:
             figures = self.predictions(model, limit=limit)
-            figures["probe"] = self._probe_accuracy(model, limit)
+            figures["probe"] = self._probe(model, limit)
             if isinstance(model.encoder, ProxyEncoder):
                 figures["relearning"] = self._relearning(model, limit)
             return figures
@@ -155,6 +156,9 @@ class Probe:
         probabilities = getattr(model.encoder, "probabilities", None)
         if probabilities is not None:
             return lambda features, _: probabilities(model.standardise(features))
+        return self._vote(model, voters)
+
+    def _vote(self, model: Model, voters: Rows) -> Classifier:
         gallery = model.transform(voters.features)
         classes = np.arange(len(self.settings.schema.classes))
 
@@ -168,21 +172,21 @@ class Probe:
 
         return vote
 
-    def _probe_accuracy(self, model: Model, limit: int) -> float:
-        """Accuracy on the forgotten rows by the nearest class mean, which passes over any output layer."""
-        forget = sample(self.forget, limit)
-        retain = sample(self.retain, limit)
-        points = model.transform(np.vstack([forget.features, retain.features]))
-        labels = np.concatenate([forget.labels, retain.labels])
-        classes = np.unique(labels)
-        means = np.array([points[labels == label].mean(axis=0) for label in classes])
-        nearness = points[: len(forget)] @ means.T - np.square(means).sum(axis=1) / 2
-        return _accuracy(nearness, np.searchsorted(classes, forget.labels))
+    def _probe(self, model: Model, limit: int) -> float:
+        """The votes that forgotten rows get for their own class, if the other forgotten rows vote too.
+
+        It reads the embedding, and so passes over whatever was done to an output layer.
+        """
+        voters = Rows.join([sample(self.forget, limit), sample(self.retain, limit)])
+        asked = sample(self.forget, min(limit, _NEIGHBOUR_QUERIES))
+        chances = self._vote(model, voters)(asked.features, asked.keys)
+        return float(chances[np.arange(len(asked)), asked.labels].mean())
 
     def _relearning(self, model: Model, limit: int) -> float:
         """The mean accuracy on the forgotten rows over some steps of training on a few of them."""
         forget = sample(self.forget, limit)
-        lesson = Rows.join([sample(rows, _RELEARNING_ROWS) for rows in (forget, self.retain)])
+        hint = sample(forget, _HINT_ROWS)
+        lesson = Rows.join([hint, sample(self.retain, _LESSON_ROWS - len(hint))])
         total = 0.0
         with suppress(TrainingError):  # a model that diverges has relearned no more
             for _ in range(_RELEARNING_STEPS):

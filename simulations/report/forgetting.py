@@ -30,7 +30,7 @@ _TITLES = {
     "staying_accuracy": "Accuracy on held-out patients like those who stay",
     "staying_auroc": "AUROC on held-out patients like those who stay",
     "relearning": "Accuracy on the forgotten while relearning",
-    "probe": "Accuracy on the forgotten by a probe",
+    "probe": "Probe: votes for a forgotten row's own class",
     "membership_auc": "Membership AUC",
     "membership": "Membership by loss",
     "neighbours": "Neighbours shared with retraining",

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
-from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
+from sklearn.neighbors import KNeighborsClassifier
 
 from pateraser_fl import InputError, Rows
 from pateraser_fl.scoring import voters_for
@@ -62,8 +62,10 @@ def test_the_measures_are_those_of_an_independent_calculation():
                 }
                 found[f"membership_{name}"] = np.mean(loss["forget"] < loss["retain"].mean())
             both = Rows.join([forget, retain])
-            probe = NearestCentroid().fit(model.transform(both.features), both.labels)
-            found[f"probe_{name}"] = probe.score(model.transform(forget.features), forget.labels)
+            count = voters_for(len(both))
+            probe = KNeighborsClassifier(count).fit(model.transform(both.features), both.labels)
+            own = (both.labels[probe.kneighbors()[1]] == both.labels[:, None]).sum(axis=1)
+            found[f"probe_{name}"] = np.mean((own[both.sites == "c"] + 0.5) / (count + 1))
             for key, rows in (("forget", forget), ("test", test)):
                 found[f"{key}_accuracy_{name}"] = np.mean(
                     chances[key].argmax(axis=1) == rows.labels

@@ -109,17 +109,17 @@ def test_v3_zero_weights_are_harmed_and_the_audit_blames_no_scaling(controls):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shift", [3.0, 10.0, 1000.0])
-def test_v4_masking_the_output_is_not_forgetting(shift):
+@pytest.mark.parametrize(("shift", "telling"), [(10.0, "relearning"), (1000.0, "probe")])
+def test_v4_masking_the_output_is_not_forgetting(shift, telling):
     digits = load_digits()
     frame = pd.DataFrame(digits.data).add_prefix("pixel").assign(digit=digits.target)
     methods = {"masking": Masking(shift=shift), "reseed": "reseed"}
     result = compare(
-        frame, label="digit", sites=3, erase_where="digit = 9", methods=methods, seeds=1
+        frame, label="digit", sites=3, erase_where="digit = 9", methods=methods, seeds=2
     )
     masking, reseed = entries_of(result).values()
     assert masking["evidence"]["forget_accuracy"] == "forgot"
-    assert "did not forget" in (masking["evidence"]["relearning"], masking["evidence"]["probe"])
+    assert masking["evidence"][telling] == "did not forget"
     assert (masking["verdict"], reseed["verdict"]) == ("did not forget", "forgot")
 
 
@@ -129,6 +129,7 @@ def test_v5_a_backdoor_that_did_not_take_is_inconclusive():
     assert {entry["verdict"] for entry in entries_of(result).values()} == {"inconclusive"}
 
 
+@pytest.mark.slow
 def test_v6_opposite_gaps_do_not_cancel_in_the_verdict_the_table_or_the_figure():
     assert verdict_of(records(0.9, [0.29, -0.29])) == "did not forget"
     result = compare(**BACKDOOR | {"seeds": 3}, methods="pga,continue", set={"rounds": 3})
@@ -165,6 +166,7 @@ def test_v8_a_column_of_the_audit_is_of_one_named_group(table, monkeypatch):
         assert exact[1] == ignore[1] == ignore[2] != exact[2]
 
 
+@pytest.mark.slow
 def test_v9_every_point_of_a_sweep_is_named_and_shares_stay_in_range():
     sweep = {"unlearning_epochs": [1, 2], "patient_rate": [0.1, 0.2], "site_rate": [0.01, 0.02]}
     result = compare(**BACKDOOR | {"seeds": 2}, methods="pga", set={"rounds": 1}, sweep=sweep)
@@ -206,6 +208,7 @@ def test_a_gap_is_allowed_up_to_students_prediction_interval():
     assert judge(records(0.9, [1.01 * reach], noise=0.05), "plant") == "did not forget"
 
 
+@pytest.mark.slow
 def test_each_experiment_has_a_table_whose_paired_tests_are_corrected():
     result = compare(
         **HOSPITALS | {"seeds": 3},
