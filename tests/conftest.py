@@ -10,11 +10,11 @@ from hypothesis import HealthCheck, settings
 # Before NumPy loads: idle threads would spin, and take the cores from the other test workers.
 os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
 
+import pateraser_fl  # noqa: F401 (sets the offline switches before any test imports Flower)
+
 # No test, and no process that one starts, may touch the user's own state folder.
 _STATE = tempfile.mkdtemp(prefix="pateraser-state-")
 os.environ["PATERASER_STATE"] = _STATE
-
-import pateraser_fl  # noqa: F401 (sets the offline switches before any test imports Flower)
 
 settings.register_profile(
     "seeded",

@@ -59,13 +59,15 @@ class Command:
         return json.loads(self(*words, "--json", status=status))
 
     def error(self, *words):
-        """The one line with which a command is refused."""
+        """The message with which a command is refused: one line, unless it lists stops."""
         assert main([*map(str, words)]) == 2
+        printed = self._capsys.readouterr().err.splitlines()
         lines = [
-            line for line in self._capsys.readouterr().err.splitlines() if "warning:" not in line
+            line for line in printed if not line.startswith(("warning:", "settled:", "remark:"))
         ]
-        assert len(lines) == 1 and lines[0].startswith("error: ")
-        return lines[0]
+        assert lines[0].startswith("error: ")
+        assert len(lines) == 1 or any(line.startswith(("    --", "- ")) for line in lines)
+        return "\n".join(lines)
 
 
 def shifted(update, shift):

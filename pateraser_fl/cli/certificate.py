@@ -3,14 +3,16 @@
 import html
 import textwrap
 import time
+import unicodedata
 
 from pateraser_fl.cli.outcomes import Output, names, receipt_json, timestamp
 from pateraser_fl.errors import InputError, suggest
+from pateraser_fl.federation.intake import READMITTED
 from pateraser_fl.federation.stored import StoredFederation
 from pateraser_fl.federation.verification import Verification
 from pateraser_fl.methods.method import Method
 from pateraser_fl.storage.files import explained, staged
-from pateraser_fl.storage.records import Receipt
+from pateraser_fl.storage.records import Mark, Receipt
 
 _MOST_PROBLEMS = 40
 _TITLES = {
@@ -24,10 +26,13 @@ _OUT_OF_REACH = (
     "earlier.",
     "Remnants on the disk itself: freed blocks, snapshots, swap, and an id typed into a shell's history.",
     "A keyed hash of each erased id, which keeps the patient out of later exports. Whoever can read the "
-    "folder can test a guessed id against it.",
-    "The schema, which was fixed at set-up with all the patients of that time: the categories' names and "
-    "the scale (each column's rounded centre and spread, and each class's rounded share). The same goes for "
-    "each site's number of shards and mask level.",
+    "folder can test a guessed id against it, and so find its ticket. The user's state folder has a copy, "
+    "which is useless without this folder.",
+    "The schema, which was fixed at set-up with all the patients of that time: the names of columns, "
+    "categories and classes, and the scale (each column's rounded centre and spread, and each class's "
+    "rounded share). The same goes for each site's name, number of shards and mask level.",
+    "Values that were computed from several patients before the table was loaded, such as imputed values, "
+    "normalised columns or fitted scores. They stay in the other patients' rows.",
     "What someone who kept an earlier model or update can infer by comparing it with a later one.",
 )
 _STYLE = (
@@ -40,6 +45,7 @@ _STYLE = (
 def add_certificate(output: Output, federation: StoredFederation) -> None:
     """Verify the federation, and add the page on the ticket that the command names, or write it to a file."""
     args = output.args
+    federation.require_current()
     receipt = _receipt(federation, args.ticket.strip().lower())
     if args.out is not None and args.out.resolve().is_relative_to(
         federation.stores.folder.resolve()
@@ -52,6 +58,8 @@ def add_certificate(output: Output, federation: StoredFederation) -> None:
     title = _TITLES[receipt.kind] if found.ok else f"{_TITLES[receipt.kind]}: NOT VERIFIED"
 
     request = [f"Reference: {args.reference}"] if args.reference else []
+    if receipt.site:
+        request.append(f"Site: {receipt.site}")
     silent = sorted(set(receipt.shards).intersection(status.silent_shards))
     retrained = sorted(set(receipt.shards).difference(silent))
     request += [
@@ -70,22 +78,13 @@ def add_certificate(output: Output, federation: StoredFederation) -> None:
     if receipt.kind == "remove":
         request.append("This took out rows, and is no erasure: the patients may be added again.")
 
-    later = [
-        one
-        for one in federation.receipts
-        if one.filed >= receipt.filed and one.ticket != receipt.ticket
-    ]
-    readmissions = [
-        f"Ticket {one.ticket} ({one.kind}) may have readmitted this request's patients. {note}"
-        for one in later
-        if one.kind in ("add", "join", "recover")
-        for note in one.notes
-    ]
+    receipts = federation.receipts
+    later = receipts[receipts.index(receipt) + 1 :]  # not by the clock, which may have been wrong
     sections = {
         "The request": [*request, *receipt.notes],
         "Since then": [
             f"Requests completed: {len(later):,}.",
-            *readmissions,
+            *_returns(federation, receipt, later),
             f"Model now: {status.model_sha256 or 'none'}",
             f"Ledger now: {status.ledger_sha256}",
         ],
@@ -96,9 +95,10 @@ def add_certificate(output: Output, federation: StoredFederation) -> None:
         ],
         "What erasure cannot reach": [
             *_OUT_OF_REACH,
-            "The ledger names no patient: your own records link the ticket to one.",
+            "The ledger names no patient. `pateraser status` with an id gives their ticket.",
         ],
     }
+    sections = {heading: list(map(_escaped, items)) for heading, items in sections.items()}
     if args.out is None:
         output.add(_text(title, sections))
     else:
@@ -139,6 +139,38 @@ def verdict_lines(found: Verification, method: Method) -> list[str]:
             "fresh run. A partition or a scaler remembers erased patients."
         )
     return [*lines, *found.doubts, *method.caveats]
+
+
+def _returns(federation: StoredFederation, receipt: Receipt, later: list[Receipt]) -> list[str]:
+    """The requests that have brought back what this one took out, or may have."""
+    if receipt.kind == "withdraw":
+        return [
+            f"Site {receipt.site} joined again, under ticket {one.ticket}."
+            for one in later
+            if one.kind == "join" and any(shard.site == receipt.site for shard in one.shards)
+        ]
+    following = []
+    for _, marks in federation.stores.erased.entries().values():
+        tickets = [Mark(*mark).ticket for mark in marks]
+        if receipt.ticket in tickets:
+            following.append(tickets[tickets.index(receipt.ticket) + 1 :])
+    if following:
+        back = sorted({tickets[0] for tickets in following if tickets})
+        return [f"Ticket {ticket} readmitted one or more of these patients." for ticket in back]
+    return [  # format 1 did not link an erased patient to their ticket
+        f"Ticket {one.ticket} ({one.kind}) may have readmitted this request's patients. {note}"
+        for one in later
+        for note in one.notes
+        if note.startswith(READMITTED)
+    ]
+
+
+def _escaped(text: str) -> str:
+    """A control character in a name or a reference could forge a line, or reorder one."""
+    return "".join(
+        char if char.isprintable() or unicodedata.category(char) == "Zs" else ascii(char)[1:-1]
+        for char in text
+    )
 
 
 def _receipt(federation: StoredFederation, ticket: str) -> Receipt:

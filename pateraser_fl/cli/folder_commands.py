@@ -1,5 +1,6 @@
 """The commands on a federation in a folder. Each takes the parsed flags and returns the exit status."""
 
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from typing import Any
 
 from pateraser_fl.cli.certificate import add_certificate, verdict_lines
 from pateraser_fl.cli.data_flags import DataOptions
+from pateraser_fl.cli.history import add_history
 from pateraser_fl.cli.outcomes import Output, names, receipt_json, shard_list, timestamp
 from pateraser_fl.cli.patient_commands import PatientCommands, add_standing
 from pateraser_fl.cli.settings_flags import MethodOptions, SettingsOptions
@@ -15,7 +17,6 @@ from pateraser_fl.cli.shell import console, stdout_kept_clean, warn
 from pateraser_fl.cli.subcommand import table
 from pateraser_fl.cli.understood import print_understood, understood_json
 from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.data.ids import lookalike_warnings
 from pateraser_fl.data.readers.files import stem
 from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.federation.federation import Federation
@@ -23,7 +24,9 @@ from pateraser_fl.federation.intake import at_known_sites
 from pateraser_fl.federation.patients import PatientRef
 from pateraser_fl.federation.privacy import account_notices
 from pateraser_fl.federation.site_checks import check_sites
+from pateraser_fl.federation.site_checks.checks import check_joining
 from pateraser_fl.federation.stored import StoredFederation
+from pateraser_fl.findings import raise_stops, remark
 from pateraser_fl.storage.folder import check_unused
 from pateraser_fl.storage.records import Ticket
 
@@ -31,9 +34,17 @@ _MOST_SITES = 40
 
 
 @contextmanager
+def _quietly() -> Iterator[None]:
+    """Keep standard output for the result, and print the library's warnings as the command's own."""
+    with stdout_kept_clean(), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: warn([str(message)])
+        yield
+
+
+@contextmanager
 def open_folder(args: Namespace) -> Iterator[StoredFederation]:
     """The federation. What a method prints goes to standard error while it is open, so report afterwards."""
-    with stdout_kept_clean(), StoredFederation.open(args.folder, wait=args.wait) as federation:
+    with _quietly(), StoredFederation.open(args.folder, wait=args.wait) as federation:
         warn(federation.settings.method.cautions(federation.settings.schema))
         yield federation
 
@@ -41,8 +52,11 @@ def open_folder(args: Namespace) -> Iterator[StoredFederation]:
 class _FolderPatients(PatientCommands):
     @contextmanager
     def opened(self, args: Namespace) -> Iterator[StoredFederation]:
-        with open_folder(args) as federation, federation.transaction():
-            yield federation
+        with open_folder(args) as federation:
+            if vars(args).get("dry_run"):
+                federation.require_current()
+            with federation.transaction():
+                yield federation
 
     def read_rows(
         self,
@@ -65,8 +79,19 @@ class _FolderPatients(PatientCommands):
             schema, site_name=site, shared_ids=settings.shared_ids
         )
         warn(reading.warnings)
-        cohort = at_known_sites(reading.cohort, sites, settings.shards, join=args.new_site)
-        return cohort, {"outside_scale": args.outside_scale}
+        cohort = at_known_sites(reading.cohort, [*settings.shards, *sites])
+        named = set(cohort.sites)
+        rejoin = args.rejoin
+        if args.new_site and len(named) == 1:  # the flag can mean no other site
+            rejoin = [*rejoin, *named.intersection(federation.coordinator.state.withdrawn_sites())]
+        return cohort, {
+            "new_site": args.new_site,
+            "rejoin": rejoin,
+            "skip_site": args.skip_site,
+            "outside_scale": args.outside_scale,
+            # Row numbers are each site's own.
+            "erased_elsewhere": args.erased_elsewhere if schema.id_column else "store",
+        }
 
     def complete(
         self,
@@ -98,7 +123,7 @@ PATIENTS = _FolderPatients()
 def init(args: Namespace) -> int:
     check_unused(args.folder)
     output = Output(args)
-    with stdout_kept_clean():
+    with _quietly():
         chosen = MethodOptions.from_flags(args)
         reading = DataOptions.from_flags(args).read(
             chosen.saved_schema, shared_ids=chosen.ids_are_shared
@@ -106,9 +131,11 @@ def init(args: Namespace) -> int:
         warn(reading.warnings)
         cohort = reading.cohort
         settings = replace(chosen.choose_settings(cohort.schema), test_share=0.0, validation=False)
-        groups = [slice(None)] if settings.shared_ids else cohort.positions_by_site().values()
-        warn([warning for at in groups for warning in lookalike_warnings(cohort.ids[at])][:1])
-        with StoredFederation.init(args.folder, cohort, settings, wait=args.wait) as federation:
+        checks = check_joining(cohort)
+        raise_stops([*(), *checks.stops(args.accept)])
+        with StoredFederation.init(
+            args.folder, cohort, settings, wait=args.wait, accept=args.accept
+        ) as federation:
             warn(settings.method.cautions(settings.schema))
             _warn_of_accounts(federation)
             if args.opt_in:
@@ -121,14 +148,10 @@ def init(args: Namespace) -> int:
                 shards=shards,
             )
             _add_silent(output, federation)
-            output.add(_check_sites(output, federation))
+            output.add(checks.summary, site_checks=checks.to_json())
             model = federation.require_model()
     if cohort.schema.id_column is None:
-        warn(
-            [
-                "Without --id, patients are known by their row numbers, and `add` cannot take further rows."
-            ]
-        )
+        warn([remark("Patients are known by row number, so `add` cannot take further rows.")])
     output.add(f"Model {model.sha256}", *model.notes, model_sha256=model.sha256, notes=model.notes)
     output.add(
         rows=reading.rows_read,
@@ -155,9 +178,10 @@ def withdraw(args: Namespace) -> int:
 def resume(args: Namespace) -> int:
     output = Output(args)
     with open_folder(args) as federation:
-        if not federation.pending:
+        due = federation.pending or federation.missed
+        if not due:
             output.add("Nothing was pending.")
-        _add_round(output, federation, federation.run_pending() if federation.pending else None)
+        _add_round(output, federation, federation.run_pending() if due else None)
     return output.show()
 
 
@@ -201,6 +225,17 @@ def export(args: Namespace) -> int:
     output = Output(args)
     with open_folder(args) as federation:
         output.add_export(federation.coordinator.state, federation.export(args.out))
+        if federation.stores.database.read_only:
+            output.add("The folder is read-only, so `history` will not list this export.")
+    return output.show()
+
+
+def history(args: Namespace) -> int:
+    output = Output(args)
+    with open_folder(args) as federation:
+        federation.require_current()
+        marks = None if args.patient is None else add_standing(output, federation).marks
+        add_history(output, federation.coordinator.state, federation.exports(), marks)
     return output.show()
 
 
@@ -212,14 +247,11 @@ def certificate(args: Namespace) -> int:
 
 
 def opt_in(federation: StoredFederation, sites: Sequence[str]) -> None:
-    """Opt those sites in to searches, with a warning where the method's guarantee does not cover that."""
+    """Opt those sites in to searches, with a remark where the method's guarantee does not cover that."""
     federation.opt_in(*sites)
     if "evaluate" in federation.settings.method.refuses:
-        warn(
-            [
-                "Search results carry no noise, so the (ε, δ) guarantee does not cover a site that opts in."
-            ]
-        )
+        text = "Search results carry no noise, so the (ε, δ) guarantee does not cover those sites."
+        warn([remark(text)])
 
 
 def _add_round(output: Output, federation: Federation, outcome: Round | None) -> None:
@@ -293,12 +325,13 @@ def _add_silent(output: Output, federation: Federation) -> None:
 
 
 def _check_sites(output: Output, federation: Federation) -> str:
-    """Compare the sites' updates, and warn of those that stand out. Returns the summary."""
+    """Compare the sites' updates, and name those that stand out. Returns the summary."""
     checks = check_sites(federation)
-    warn(checks.warnings)
+    warn(map(remark, checks.warnings))
     output.add(site_checks=checks.to_json())
     return checks.summary
 
 
 def _warn_of_accounts(federation: Federation) -> None:
-    warn(account_notices(federation.settings.method, federation.coordinator.state.updates))
+    notices = account_notices(federation.settings.method, federation.coordinator.state.updates)
+    warn(map(remark, notices))

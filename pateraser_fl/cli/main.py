@@ -1,6 +1,7 @@
 """Keep a federation in a folder: train it, erase patients from it, and search it for similar patients."""
 
 import argparse
+import csv
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ from pateraser_fl.cli.subcommand import (
 
 _AddCommand: TypeAlias = Callable[..., argparse.ArgumentParser]
 _OUTSIDE_SCALE = "store a joining site's rows even if they lie far outside the federation's scale"
+_ACCEPT = "their rows are right, though the site checks flag them"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -73,6 +75,26 @@ def _switch(parser: Any, flag: str, meaning: str) -> None:
     parser.add_argument(flag, action="store_true", help=meaning)
 
 
+def _sites(parser: Any, flag: str, meaning: str) -> None:
+    parser.add_argument(
+        flag,
+        type=lambda text: next(csv.reader([text])),
+        action="extend",
+        default=[],
+        metavar="SITE,SITE",
+        help=meaning,
+    )
+
+
+def _respelled(parser: Any, when: str) -> None:
+    parser.add_argument(
+        "--respelled",
+        choices=("stop", "same", "different"),
+        default="stop",
+        help=f"if {when} but for case or zeros: stop (default), same, or different",
+    )
+
+
 def _patient_commands(command: _AddCommand, in_folder: bool) -> None:
     """The four that a folder and a hospital share."""
     erase = command("erase", "erase patients, retraining only their shards", "PATIENTS.erase")
@@ -91,20 +113,23 @@ def _patient_commands(command: _AddCommand, in_folder: bool) -> None:
         "--ticket", metavar="TICKET", help="or the rows that the `add` with this ticket brought"
     )
 
-    add = command("add", "add rows, which replace those of a known patient", "PATIENTS.add")
+    _respelled(erase, "an earlier release stored another id that is the same")
+    for parser in (erase, remove):
+        _switch(parser, "--row-numbers", "where set-up had no --id: numbers mean the table's rows")
+
+    add = command("add", "add rows; it stops if one could be lost or come back", "PATIENTS.add")
     add_rows_flags(add)
-    _switch(add, "--append", "keep a known patient's old rows as well")
+    known = add.add_mutually_exclusive_group()
+    _switch(known, "--append", "a known patient's new rows join their stored ones")
+    _switch(known, "--replace", "a known patient's new rows take the place of their stored ones")
+    _sites(add, "--accept", _ACCEPT)
+    _switch(add, "--new-patients", "patients who look like stored ones under other ids are new")
     _switch(add, "--readmit", "take back erased patients: all, or those named")
     add.add_argument("ids", nargs="*", metavar="ID", help="after --readmit: only this patient")
     add.add_argument(
         "--ids-file", type=Path, metavar="FILE", help="further ids to readmit, one a line"
     )
-    add.add_argument(
-        "--respelled",
-        choices=("stop", "same", "different"),
-        default="stop",
-        help="if an id is a known one but for case or zeros: stop (default), same, or different",
-    )
+    _respelled(add, "an id is a known one")
     _switch(add, "--dry-run", "say what would change, and change nothing")
 
     status = command("status", "show what is stored and what is pending", "PATIENTS.status")
@@ -112,12 +137,22 @@ def _patient_commands(command: _AddCommand, in_folder: bool) -> None:
         "patient",
         nargs="?",
         metavar="ID",
-        help="say only whether they are stored, pending, erased or unknown",
+        help="say only whether they are stored or erased, with the ticket and the date",
     )
     if in_folder:
         _switch(how, "--defer", "only file the request; `resume` completes it")
         add.add_argument("--site-name", metavar="NAME", help="the site of all these rows")
         _switch(add, "--new-site", "let sites join that the federation lacks")
+        _sites(add, "--rejoin", "enrol these sites again, which have withdrawn")
+        _sites(
+            add, "--skip-site", "leave out, from now on, the rows of these, which have withdrawn"
+        )
+        add.add_argument(
+            "--erased-elsewhere",
+            choices=("stop", "skip", "store"),
+            default="stop",
+            help="if a new id was erased at another site: stop (default), skip, or store",
+        )
         _switch(add, "--outside-scale", _OUTSIDE_SCALE)
         add.add_argument(
             "--settings",
@@ -130,6 +165,7 @@ def _patient_commands(command: _AddCommand, in_folder: bool) -> None:
 def _folder(command: _AddCommand) -> None:
     init = command("init", "set up a federation in a new folder and train on all rows")
     _switch(init, "--opt-in", "opt every site in to `similar` and `predict`")
+    _sites(init, "--accept", _ACCEPT)
     DataOptions.add_flags(init, data={"required": True})
     MethodOptions.add_flags(init)
     _patient_commands(command, in_folder=True)
@@ -148,6 +184,9 @@ def _folder(command: _AddCommand) -> None:
         command(
             "export", "write the model, the settings and the ledger, unless a removal is pending"
         )
+    )
+    command("history", "list the requests and the exports, in order").add_argument(
+        "patient", nargs="?", metavar="ID", help="only theirs, and which exports may hold them"
     )
     certificate = command("certificate", "check the folder, and write one page on a request")
     certificate.add_argument(
@@ -234,6 +273,9 @@ def _coordinator(command: _AddCommand) -> None:
     admit.add_argument(
         "keys", type=Path, nargs="+", metavar="FILE", help="a hospital's public-keys.toml"
     )
+    _switch(
+        admit, "--without-erased", "a returning hospital has left its erased patients out itself"
+    )
     start = command("start", "run the SuperLink and its proxy, until Ctrl-C", json=False)
     _switch(start, "--no-proxy", "do not start nginx: you run your own proxy")
 
@@ -254,12 +296,14 @@ def _coordinator(command: _AddCommand) -> None:
     round_command("resume", "check the hospitals' stores, and try all pending requests again")
     round_command("upgrade", "train all shards again under this release's method")
 
+    command("history", "list the requests and the exports, in order")
     cancel = command("cancel", "drop a mistyped ticket, once its node has disowned it", json=False)
     cancel.add_argument("ticket", metavar="TICKET")
     status = command("status", "check the stores; show the model, nodes, requests and receipts")
     _switch(status, "--no-check", "ask no node, and so answer at once")
     export = command("export", "check the stores; write the model, the settings and the ledger")
     add_out_flag(export)
+    _switch(export, "--unchecked", "export even if a hospital's store could not be asked")
     for parser in (status, export):
         _add_limits(
             parser, wait=0, timeout=120
@@ -276,6 +320,12 @@ def _hospital(command: _AddCommand) -> None:
         "--shards", type=at_least(1), metavar="K", help="and so nodes (as invited, or 1)"
     )
     _switch(init, "--outside-scale", _OUTSIDE_SCALE)
+    init.add_argument(
+        "--previous",
+        type=Path,
+        metavar="DIR",
+        help="your earlier folder, whose erased patients stay out",
+    )
     add_rows_flags(init)
     command(
         "start",

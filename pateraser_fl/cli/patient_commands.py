@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from itertools import cycle
 from typing import Any
 
-from pateraser_fl.cli.outcomes import Output, names, shard_list
+from pateraser_fl.cli.outcomes import Output, names, shard_list, timestamp
 from pateraser_fl.cli.shell import warn
 from pateraser_fl.cli.subcommand import given_ids
 from pateraser_fl.data.cohort import Cohort
@@ -14,8 +15,8 @@ from pateraser_fl.data.spelling import listed, tidy
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.intake import Addition
-from pateraser_fl.federation.patients import PatientRef, lookalikes
-from pateraser_fl.federation.site_checks import check_delivery
+from pateraser_fl.federation.patients import PatientRef, Standing, lookalikes, row_number_stops
+from pateraser_fl.findings import raise_stops, remark
 from pateraser_fl.storage.records import Ticket
 
 _MEANINGS = {
@@ -62,6 +63,7 @@ class PatientCommands(ABC):
         output = Output(args)
         with self.opened(args) as federation:
             patients = given_ids(args, federation.settings.schema.id_column)
+            _require_meant(args, federation, patients)
             if args.absent:
                 federation.keep_out(*patients)
                 count = len(patients)
@@ -77,7 +79,8 @@ class PatientCommands(ABC):
                 output.add(line, dry_run=True, shards=names(shards))
             else:
                 new = federation.not_yet_filed(patients)
-                ticket = federation.file_erasure(*new) if new else None
+                answers = {"respelled": args.respelled, "row_numbers": args.row_numbers}
+                ticket = federation.file_erasure(*new, **answers) if new else None
                 repeated = len(patients) - len(new)
                 output.add(
                     ticket=ticket and ticket.id,
@@ -86,8 +89,6 @@ class PatientCommands(ABC):
                 )
                 if repeated:
                     output.add(f"Patients whose erasure was already filed or done: {repeated:,}.")
-                if federation.stores.unscreened_ids:
-                    _warn_of_lookalikes(federation, patients)
                 self.complete(output, federation, ticket, patients)
         return output.show()
 
@@ -95,10 +96,12 @@ class PatientCommands(ABC):
         output = Output(args)
         with self.opened(args) as federation:
             patients = given_ids(args, federation.settings.schema.id_column)
-            delivery = (
-                args.ticket and args.ticket.rpartition(":")[2]
-            )  # a hospital prints it after its shards
-            ticket, rows = federation.remove(*patients, ticket=delivery)
+            _require_meant(args, federation, patients)
+            # A hospital prints the ticket after its shards.
+            delivery = args.ticket and args.ticket.rpartition(":")[2]
+            ticket, rows = federation.remove(
+                *patients, ticket=delivery, row_numbers=args.row_numbers
+            )
             output.add(
                 f"Rows removed: {rows:,}. Nobody is kept out, so corrected rows can be added. Rows that "
                 "these had replaced are not restored.",
@@ -123,54 +126,75 @@ class PatientCommands(ABC):
                 raise InputError(
                     "Ids name the erased patients to take back; give --readmit too, or leave them out."
                 )
-            delivery = check_delivery(federation, cohort)
             addition = federation.take_in(
                 cohort,
-                replace_known=not args.append,
+                append=args.append,
+                replace=args.replace,
                 readmit=named or args.readmit,
                 respelled=args.respelled,
+                new_patients=args.new_patients,
+                accept=args.accept,
                 dry_run=args.dry_run,
                 **options,
             )
-            warn([*addition.warnings, *delivery.warnings])
+            warn(addition.findings)
             ticket = addition.ticket
-            output.add(*_addition_lines(addition), **vars(addition))
+            counts = {name: value for name, value in vars(addition).items() if type(value) is int}
             output.add(
+                *_addition_lines(addition),
+                **counts,
+                joined=addition.joined,
+                warnings=addition.warnings,
                 ticket=ticket and ticket.id,
                 dry_run=args.dry_run,
-                delivery_checks=delivery.to_json(),
+                delivery_checks=addition.checks.to_json(),
             )
             if ticket is None:
                 output.add("Nothing was changed.")
-            elif delivery.flags:
-                output.add(
-                    f"Stored despite the warning; `remove --ticket {ticket.id}` takes them out."
-                )
             self.complete(output, federation, ticket)
         return output.show()
 
 
-def add_standing(output: Output, federation: Federation) -> None:
-    """For `status ID`: whether the patient is stored, pending, erased or unknown."""
+def add_standing(output: Output, federation: Federation) -> Standing:
+    """For `status ID`: whether the patient is stored, pending, erased or unknown, and by which tickets."""
     patient = tidy(output.args.patient)
     known = federation.standing(patient)
     meaning = _MEANINGS[known.state].format(", ".join(known.stores))
     output.add(f"{known.state}: {meaning}", status=known.state, exact=known.exact)
+    if federation.settings.schema.id_column is None and patient.rpartition(":")[2].isdigit():
+        output.add("This federation has no id column, so that is the number of a row.")
     if known.exact:
-        _warn_of_lookalikes(federation, [patient])
+        alike = [other.id for other in lookalikes([patient], federation.open_site)]
+        if alike:
+            warn([remark(f"Also stored, and spelled almost alike: {listed(alike)}.")])
     else:
         spelling = f"as {known.stored_as!r}" if known.stored_as else "otherwise"
         output.add(f"The match is loose: the id was written {spelling}.")
+
+    completed = {receipt.ticket: timestamp(receipt.completed) for receipt in federation.receipts}
+    requests = []
+    for (ticket, time), kind in zip(known.marks, cycle(("erasure", "readmission"))):
+        filed = timestamp(time) if time else None
+        done = completed.get(ticket)
+        requests.append({"kind": kind, "ticket": ticket or None, "filed": filed, "completed": done})
+        if ticket:
+            end = f", completed {done}" if done else ""
+            output.add(f"{kind.capitalize()}: ticket {ticket}, filed {filed}{end}.")
+        elif filed:
+            output.add(f"Kept out since {filed}, without a ticket: there were no rows.")
+        else:
+            output.add("Erased under an earlier release, which did not link ids to tickets.")
+    output.add(patient_requests=requests)
+    return known
 
 
 def _addition_lines(addition: Addition) -> list[str]:
     rows = "Rows that would be" if addition.ticket is None else "Rows"
     lines = [f"{rows} stored: {addition.added:,}. New patients: {addition.new:,}."]
-    if addition.replaced:
-        lines.append(
-            f"Known patients: {addition.replaced:,}, with {addition.replaced_rows:,} rows replaced; "
-            "--append keeps the old rows as well."
-        )
+    if addition.repeated:
+        lines.append(f"Rows that were stored already, and count once: {addition.repeated:,}.")
+    if addition.dropped:
+        lines.append(f"Known patients' rows that give way to the new ones: {addition.dropped:,}.")
     if addition.joined:
         lines.append(f"New sites: {listed(addition.joined)}.")
     if addition.skipped:
@@ -182,11 +206,6 @@ def _addition_lines(addition: Addition) -> list[str]:
     return lines
 
 
-def _warn_of_lookalikes(federation: Federation, patients: Sequence[PatientRef]) -> None:
-    alike = lookalikes(patients, federation.open_site)
-    if alike:
-        warn(
-            [
-                f"Also stored, and spelled almost alike: {listed(alike)}. Erase any that are the same person."
-            ]
-        )
+def _require_meant(args: Namespace, federation: Federation, patients: Sequence[PatientRef]) -> None:
+    if not args.row_numbers:
+        raise_stops(row_number_stops(patients, federation.open_site))

@@ -318,9 +318,8 @@ class Coordinator:
             else:
                 del state.tickets[ticket.id]
                 notes = ticket.notes + self._caveats if ticket.kind in REMOVING else ticket.notes
-                receipts.append(
-                    Receipt(ticket.id, ticket.kind, ticket.shards, ticket.filed, now, digest, notes)
-                )
+                request = (ticket.id, ticket.kind, ticket.shards, ticket.filed)
+                receipts.append(Receipt(*request, now, digest, notes, ticket.site))
         state.receipts.extend(receipts)
         return tuple(receipts), tuple(pending)
 

@@ -6,35 +6,56 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from pateraser_fl.data.cohort import Cohort
+from pateraser_fl.data.spelling import listed
 from pateraser_fl.errors import InputError, TrainingError, suggest
 from pateraser_fl.federation import privacy
 from pateraser_fl.federation.coordinator import Coordinator, Round
-from pateraser_fl.federation.identity import Respelled
-from pateraser_fl.federation.intake import Addition, Intake
+from pateraser_fl.federation.identity import (
+    CAUSE,
+    DIFFERENT,
+    SAME,
+    Answers,
+    Respelled,
+    require_choice,
+    twin_stops,
+)
+from pateraser_fl.federation.intake import READMITTED, Addition, Intake, id_spaces, withdrawal_of
 from pateraser_fl.federation.link import Link, Runtime
 from pateraser_fl.federation.patients import (
     PatientRef,
     Places,
     Standing,
     at_sites,
+    erased_among,
     find,
     locate,
+    lookalikes,
     resolved,
+    row_number_stops,
     standing,
 )
 from pateraser_fl.federation.replay import replay, replay_updates
 from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
 from pateraser_fl.federation.site import Site, SiteOpener, erasure_keys
+from pateraser_fl.findings import Finding, raise_stops, stop
 from pateraser_fl.learning.determinism import one_blas_thread
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.scoring import Scores
 from pateraser_fl.settings import POOLED, Settings
-from pateraser_fl.storage.records import Kind, Receipt, SiteChange, Ticket, UpdateTable, new_ticket
+from pateraser_fl.storage.records import (
+    Kind,
+    Mark,
+    Receipt,
+    SiteChange,
+    Ticket,
+    UpdateTable,
+    new_ticket,
+)
 from pateraser_fl.storage.stores import ANYWHERE, Stores
 
 
@@ -43,6 +64,14 @@ def require_sites(names: Collection[str], present: list[str]) -> None:
     for name in names:
         if name not in present:
             raise InputError(f"There is no site {name!r}; {suggest(name, present)}")
+
+
+def set_up_stops(cohort: Cohort, settings: Settings, respelled: Respelled) -> list[Finding]:
+    """The stops for patients who may be there under two spellings."""
+    if settings.simulated or respelled == "different":
+        return []
+    spaces = id_spaces(cohort, settings).values()
+    return [finding for at in spaces for finding in twin_stops(cohort, set(cohort.ids[at]))]
 
 
 class Federation:
@@ -85,8 +114,14 @@ class Federation:
         stores: Stores | None = None,
         runtime: Runtime | None = None,
         clock: Callable[[], float] = time.time,
+        *,
+        respelled: Respelled = "stop",
     ) -> Self:
-        """Give each of the cohort's sites its rows, and partition them. `train` comes next."""
+        """Give each of the cohort's sites its rows, and partition them. `train` comes next.
+
+        Ids such as 007 and 7 at one site are a stop, unless `respelled` is "different".
+        """
+        raise_stops(set_up_stops(cohort, settings, respelled))
         settings = privacy.public_settings(settings).with_sites(cohort)
         stores = stores or Stores()
         state = stores.coordinator.load()
@@ -198,24 +233,42 @@ class Federation:
                 self.link, tickets, leave_out=leave_out, delete_site=self._delete_site
             )
 
-    def erase(self, *patients: PatientRef) -> Round:
+    def erase(self, *patients: PatientRef, **answers: Any) -> Round:
         """File one request and run what is pending. The erasure is done only if it has a receipt.
 
-        See `check_accounts` for what follows under method `private`.
+        `file_erasure` has the `answers`. See `check_accounts` for what follows under method `private`.
         """
         with self.transaction():
-            self.file_erasure(*patients)
+            self.file_erasure(*patients, **answers)
             outcome = self.run_pending()
         self.check_accounts(outcome)
         return outcome
 
-    def file_erasure(self, *patients: PatientRef) -> Ticket:
-        """File one request, for one patient or many. If any id is wrong, nothing is filed."""
+    def file_erasure(
+        self,
+        *patients: PatientRef,
+        respelled: Respelled = "stop",
+        row_numbers: bool = False,
+    ) -> Ticket:
+        """File one request, for one patient or many. If any id is wrong, nothing is filed.
+
+        Args:
+            patients: each as an id, "SITE:ID" or a `Patient`.
+            respelled: where an earlier release stored a second spelling of an id: "stop", erase it as the
+                "same" patient, or keep it as "different".
+            row_numbers: numbers mean rows, though the table had a column that could be ids.
+        """
         self.settings.require("erase")
-        changes = {}
-        for name, found in self.locate(*patients).items():
-            changes[name] = self.open_site(name).plan_erasure(found)
-        return self._file("erase", changes)
+        with self.transaction():
+            self._require_meant(patients, row_numbers)
+            if self.stores.unscreened_ids:
+                patients += self._other_spellings(patients, respelled)
+            return self.file_erasure_at(self.locate(*patients))
+
+    def file_erasure_at(self, places: Places, ticket: str = "") -> Ticket:
+        """The same for patients who have been located, under a new `ticket` unless one is given."""
+        changes = {name: self.open_site(name).plan_erasure(found) for name, found in places.items()}
+        return self._file("erase", changes, ticket)
 
     def locate(self, *patients: PatientRef, distinct: bool = False) -> Places:
         """Those patients' keys, by site and slot. If they must be `distinct`, naming one twice is refused."""
@@ -246,14 +299,11 @@ class Federation:
         A lone id that is already erased stays, to be refused: that is more likely a slip than a repetition.
         """
         patients = resolved(patients, self.open_site)
-        repeated = ("pending", "erased") if len(patients) > 1 else ("pending",)
-        _, stored = find(patients, self.open_site)
-
-        def is_filed(patient: PatientRef) -> bool:
-            known = self.standing(patient)
-            return known.exact and known.state in repeated
-
-        return [patient for patient in patients if patient in stored or not is_filed(patient)]
+        if len(patients) == 1:
+            known = self.standing(patients[0])
+            return [] if known.exact and known.state == "pending" else list(patients)
+        filed = erased_among(patients, self.open_site)
+        return [patient for patient in patients if patient not in filed]
 
     def check_accounts(self, outcome: Round) -> None:
         """Warn of shards with few private releases left, and raise `TrainingError` if the round found none.
@@ -277,13 +327,12 @@ class Federation:
             name for name in settings.shards if settings.store_name(name) in self.stores.sites
         ]
         placed = at_sites(references, settings, present)
-        for given, patient in zip(references, placed, strict=True):
-            known = standing(patient, self.open_site)
-            if known.state == "stored":
-                spelled = "" if known.exact else f" under the id {known.stored_as!r}"
-                raise InputError(
-                    f"Patient {str(given)!r} has rows{spelled}; erase them the usual way."
-                )
+        erased = erased_among(placed, self.open_site)
+        unlisted = [patient for patient in placed if patient not in erased]
+        _, found = find(unlisted, self.open_site)
+        stored = [*found.values(), *lookalikes(unlisted, self.open_site)]
+        if stored:
+            raise InputError(f"Patient {stored[0].id!r} has rows; erase them the usual way.")
         by_site = defaultdict(list)
         for site, id_ in placed:
             by_site[site].append(id_)
@@ -291,13 +340,17 @@ class Federation:
             for site, ids in by_site.items():
                 keys = erasure_keys(settings, ids, site)
                 name = ANYWHERE if settings.shared_ids else settings.store_name(site)
-                self.stores.open_site(name).set_erased(keys, True)
-                self._erasures_repeated(site)
+                self.stores.open_site(name).set_erased(
+                    keys, True, Mark("", self.coordinator.clock())
+                )
+            lost = self.stores.facts["lost_erasures"]
+            self.stores.note(lost_erasures=sorted(set(lost) - by_site.keys()))
 
     def remove(
         self,
         *patients: PatientRef,
         ticket: str | None = None,
+        row_numbers: bool = False,
     ) -> tuple[Ticket, int]:
         """Take out bad rows: those patients', or those that the addition with that `ticket` brought.
 
@@ -312,7 +365,11 @@ class Federation:
             raise InputError(
                 "Name either the patients or the ticket of the addition whose rows should go."
             )
-        places = self.locate(*patients) if patients else {}
+        with self.transaction():
+            self._require_meant(patients, row_numbers)
+            return self._remove(self.locate(*patients) if patients else {}, ticket)
+
+    def _remove(self, places: Places, ticket: str | None) -> tuple[Ticket, int]:
         changes = {}
         removed = 0
         for site in map(self.open_site, places or self.stores.sites):
@@ -335,15 +392,9 @@ class Federation:
     def add_rows(self, cohort: Cohort, **options: Any) -> Addition:
         """As `take_in`, with its options, but only for sites that are in the federation."""
         self.settings.require("add")
-        for name in cohort.positions_by_site():
-            if (
-                name not in self.settings.shards
-                or self.settings.store_name(name) not in self.stores.sites
-            ):
-                raise InputError(
-                    f"There is no site {name!r} (add it as a site first); {suggest(name, self.sites)}"
-                )
-        return self.take_in(cohort, **options)
+        if self.settings.simulated:
+            require_sites(cohort.positions_by_site(), self.sites)
+        return self.take_in(cohort, **{"new_site": False, **options})
 
     def add_site(self, cohort: Cohort, **options: Any) -> Addition:
         """As `take_in`, with its options, but only for new sites."""
@@ -353,58 +404,47 @@ class Federation:
             raise InputError(
                 f"Site {min(known)!r} is already in the federation; add its rows instead."
             )
-        return self.take_in(cohort, **options)
+        returning = cohort.positions_by_site().keys() & self.coordinator.state.withdrawn_sites()
+        return self.take_in(cohort, **{"rejoin": returning, **options})
 
     def take_in(
         self,
         cohort: Cohort,
         *,
-        replace_known: bool = False,
-        readmit: bool | Sequence[PatientRef] = False,
-        respelled: Respelled = "stop",
+        replace_known: bool | None = None,
         dry_run: bool = False,
+        **answers: Any,
     ) -> Addition:
         """Store an export, all of it or none. `run_pending` then trains the shards that it reached.
 
         Args:
-            cohort: the rows. Sites that the federation lacks join, and erased patients are skipped.
-            replace_known: a known patient's new rows replace their old ones at that site.
-            readmit: take back the patients who had asked to be erased, all or those named.
-            respelled: what an id means that matches a stored patient's only loosely, as 7 matches 007:
-                "stop", "same" or "different". Unless "different", an erased patient's is skipped.
+            cohort: the rows. Sites that are new join, and erased patients are skipped.
+            replace_known: True is the answer `replace`, and False is `append`.
             dry_run: only count.
+            answers: the fields of `Answers`.
+
+        Raises:
+            StopError: a row could be lost, doubled or come back, or rows look wrong. It names the answers.
         """
-        settings = self.settings.with_sites(cohort)
-        state = self.coordinator.state
-        named = set(cohort.sites)
-        joined = tuple(sorted(named.difference(self.sites)))
-        for name in joined:
-            settings.require("join")
-            privacy.require_first_account(settings, state, name)
-        if len(joined) < len(named):
-            settings.require("add")
-        for ticket in self.pending:
-            if ticket.leaving and ticket.site in named:
-                raise InputError(
-                    f"The withdrawal of {ticket.site!r} is pending; run `resume` first."
-                )
-        open_site = replace(self.open_site, settings=settings)
-        intake = Intake(cohort, open_site, replace_known, readmit, respelled)
-        privacy.require_few_sites(settings, intake.rows, map(open_site, self.stores.sites), state)
-        settings.require_memory()
-        addition = replace(intake.addition, joined=joined)
-        if dry_run:
-            return addition
+        if replace_known is not None:
+            answers["replace" if replace_known else "append"] = True
         with self.transaction():
-            if joined:
+            intake = Intake(self, cohort, Answers(**answers))
+            settings = intake.settings
+            sites = map(replace(self.open_site, settings=settings), self.stores.sites)
+            privacy.require_few_sites(settings, intake.rows, sites, self.coordinator.state)
+            settings.require_memory()
+            if dry_run:
+                return intake.addition
+            if intake.addition.joined:
                 self.stores.save_settings(settings)
                 self.coordinator.settings = settings
-            return replace(addition, ticket=self._store_intake(intake))
+            return replace(intake.addition, ticket=self._store_intake(intake))
 
     def _store_intake(self, intake: Intake) -> Ticket:
         ticket = new_ticket()
         readmitted = intake.addition.readmitted
-        notes = (f"Erased patients who were readmitted: {readmitted:,}.",) if readmitted else ()
+        notes = (f"{READMITTED}: {readmitted:,}.",) if readmitted else ()
         new = {
             name: self.stores.create_site(name, self.settings)
             for name in intake.rows.keys() - intake.changes
@@ -417,7 +457,7 @@ class Federation:
         if new:
             self.stores.enlist(new)
             self._link = None
-        intake.readmit()
+        intake.record(Mark(ticket, self.coordinator.clock()))
         if new and not any(change.rows for change in intake.changes.values()):
             return self.coordinator.file(ticket, "join", self._shards_of_sites(new), notes=notes)
         if new:
@@ -426,21 +466,26 @@ class Federation:
 
     def withdraw_site(self, name: str) -> Round:
         """Remove a site with its rows and updates, and aggregate at once."""
-        self.settings.require("withdraw")
-        require_sites([name], self.sites)
         with self.transaction():
+            return self.run_pending([self.file_withdrawal(name).id])
+
+    def file_withdrawal(self, name: str) -> Ticket:
+        """Only file it. The site is deleted now, unless the method's rounds need it."""
+        self.settings.require("withdraw")
+        with self.transaction():
+            if name not in self.sites and name in self.coordinator.state.withdrawn_sites():
+                raise InputError(f"{withdrawal_of(name, self.coordinator.state)}.")
+            require_sites([name], self.sites)
             if self.settings.method.pools_sites:
                 site = self.open_site(POOLED)
                 change, _ = site.plan_removal(
                     {slot: site.store.rows(slot).sites == name for slot in site.slots}
                 )
-                ticket = self._file("withdraw", {POOLED: change})
-            else:
-                needed = self.settings.method.needs_removed_rows and self._can_answer(name)
-                if not needed:
-                    self._delete_site(name)
-                ticket = self.coordinator.withdraw(name, gone=not needed)
-            return self.run_pending([ticket.id])
+                return self._file("withdraw", {POOLED: change})
+            needed = self.settings.method.needs_removed_rows and self._can_answer(name)
+            if not needed:
+                self._delete_site(name)
+            return self.coordinator.withdraw(name, gone=not needed)
 
     def training_rows(self) -> Rows:
         """All sites' training rows, as `score` takes them. Patients being erased are left out."""
@@ -490,6 +535,27 @@ class Federation:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_link": None}  # a copy connects anew
 
+    def _require_meant(self, patients: Sequence[PatientRef], row_numbers: bool) -> None:
+        """Stop for numbers that may be ids. The ids of a cohort that no table gave are the caller's own."""
+        schema = self.settings.schema
+        if row_numbers:
+            self.stores.note(row_numbers=True)
+        elif schema.inferred and not (schema.id_column or self.settings.simulated):
+            raise_stops(row_number_stops(patients, self.open_site))
+
+    def _other_spellings(
+        self, patients: Sequence[PatientRef], respelled: Respelled
+    ) -> tuple[PatientRef, ...]:
+        require_choice("respelled", respelled, get_args(Respelled))
+        references = resolved(patients, self.open_site)
+        _, found = find(references, self.open_site)
+        meant = references if self.settings.shared_ids else list(found.values())
+        others = [] if respelled == "different" else lookalikes(meant, self.open_site)
+        if others and respelled == "stop":
+            ids = listed([other.id for other in others])
+            raise_stops([stop(f"Also stored, and different {CAUSE}: {ids}.", SAME, DIFFERENT)])
+        return tuple(others)
+
     def _file(
         self,
         kind: Kind,
@@ -510,9 +576,6 @@ class Federation:
 
     def _can_answer(self, site: str) -> bool:
         return True
-
-    def _erasures_repeated(self, site: str) -> None:
-        """Called when the user has named patients of that site who must stay out."""
 
     def _shards_of_sites(self, names: Collection[str]) -> list[ShardId]:
         return [

@@ -3,32 +3,71 @@
 A loose match (see `loose_id`) decides what happens to a row. It never changes a stored patient's key.
 """
 
+import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Keys
-from pateraser_fl.data.ids import (
-    as_floats,
-    clean_id,
-    likely_spellings,
-    lookalike_warnings,
-    loose_id,
-)
-from pateraser_fl.data.spelling import shown
+from pateraser_fl.data.cohort import Cohort
+from pateraser_fl.data.ids import as_floats, clean_id, likely_spellings, loose_id
+from pateraser_fl.data.spelling import folded, shown
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.site import LOOSE, SiteOpener, erasure_keys
+from pateraser_fl.findings import Answer, Finding, settled, stop
+from pateraser_fl.learning.rows import Rows
+from pateraser_fl.storage.records import Mark, is_erased
+from pateraser_fl.storage.stores import ANYWHERE
 
 Respelled: TypeAlias = Literal["stop", "same", "different"]
 """What an id that matches a patient's only loosely means: stop and ask, that patient, or someone else."""
 
-_CAUSE = "only in letter case, leading zeros or how a number is written"
+SAME = Answer("if they are the same patients", "respelled", "same")
+DIFFERENT = Answer("if they are other people", "respelled", "different")
+CAUSE = "only in letter case, leading zeros or how a number is written"
 _ENOUGH_TO_TELL = 20
 _FEW = 0.1
 """An export of enough patients to tell, and half the site's size, should match more than this share."""
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What the user has said about an export. Each has a flag of the same name.
+
+    Attributes:
+        append, replace: a known patient's new rows join their stored ones, or take their place. Neither
+            is needed where the export has all those stored rows.
+        readmit: take back the patients who had asked to be erased, all or those named.
+        respelled: what an id means that matches a stored patient's only loosely, as 7 matches 007:
+            "stop", "same" or "different". Unless "different", an erased patient's is skipped.
+        erased_elsewhere: for an id that was erased at another site: "stop", "skip" or "store".
+        new_patients: those who look like stored ones under other ids are new.
+        new_site: let sites join that have never taken part.
+        rejoin, skip_site: the sites that have withdrawn, and join again or are left out from now on.
+        accept: the sites whose rows are right, though the site checks flag them.
+        outside_scale: let a site join whose rows lie far outside the federation's scale.
+    """
+
+    append: bool = False
+    replace: bool = False
+    readmit: bool | Sequence[Any] = False
+    respelled: Respelled = "stop"
+    erased_elsewhere: Literal["stop", "skip", "store"] = "stop"
+    new_patients: bool = False
+    new_site: bool = True
+    rejoin: Collection[str] = ()
+    skip_site: Collection[str] = ()
+    accept: Collection[str] = ()
+    outside_scale: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("respelled", self.respelled, get_args(Respelled))
+        require_choice("erased_elsewhere", self.erased_elsewhere, ("stop", "skip", "store"))
+        if self.append and self.replace:
+            raise InputError("Either append or replace, but not both.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +77,19 @@ class ErasedIds:
     open_site: SiteOpener
     origin: str
 
+    def exist(self) -> bool:
+        """False if nobody from there has been erased."""
+        return any(store.has_erased() for store in self.open_site.erased_lists(self.origin))
+
+    def marks(self, ids: Iterable[str], *, loosely: bool = False) -> tuple[Mark, ...]:
+        """The erasures and readmissions of the patient whom those ids spell."""
+        _, keys = self._spelled(ids, loosely)
+        lists = self.open_site.erased_lists(self.origin)
+        found = [tuple(marks) for store in lists for marks in store.marks(keys).values()]
+        return max(
+            found, key=lambda marks: (is_erased(marks), len(marks), marks[-1].ticket), default=()
+        )
+
     def among(
         self,
         ids: Iterable[str],
@@ -45,6 +97,8 @@ class ErasedIds:
         loosely: bool = False,
     ) -> set[str]:
         """Those of the ids that are an erased patient's."""
+        if not self.exist():
+            return set()
         owners, keys = self._spelled(ids, loosely)
         return set(owners[self._listed(keys)])
 
@@ -60,12 +114,12 @@ class ErasedIds:
         owners, keys = self._spelled(ids, loosely)
         return {owner for owner, key in zip(owners, keys.tolist(), strict=True) if key in filed}
 
-    def strike_off(self, ids: Collection[str], *, loosely: bool) -> None:
+    def strike_off(self, ids: Collection[str], mark: Mark, *, loosely: bool) -> None:
         """Take those ids off the lists, under every key that keeps them out."""
         own = erasure_keys(self.open_site.settings, ids, self.origin)
         keys = np.concatenate([own, self._spelled(ids, loosely)[1]])
         for store in self.open_site.erased_lists(self.origin):
-            store.set_erased(keys, False)
+            store.set_erased(keys, False, mark)
 
     def _spelled(
         self,
@@ -93,142 +147,202 @@ class ErasedIds:
 
 
 class Screening:
-    """What the ids of one site's export stand for. Raises `InputError` where only the user can tell.
+    """What the ids of one site's export stand for.
 
     Args:
-        ids: the id of each row.
+        export: its rows.
         lists: those of the export's site.
-        respelled: what a loose match means.
+        answers: the user's.
 
     Attributes:
         erased, loosely_erased: the ids of erased patients: all, and those that match only loosely.
+        moved: the ids of patients who were erased at another site, and are to be kept out here too.
         renamed: the stored spelling, for ids that stand for a stored patient.
-        warnings: what may be wrong with the export.
+        findings: the doubts.
     """
 
-    def __init__(self, ids: Iterable[str], lists: ErasedIds, respelled: Respelled) -> None:
+    def __init__(self, export: Cohort, lists: ErasedIds, answers: Answers) -> None:
         self.lists = lists
-        self.respelled = respelled
-        self._incoming = Counter(ids)
+        self._export = export
+        self._answers = answers
+        self._incoming = set(export.ids)
         self.erased = lists.among(self._incoming)
         self.loosely_erased: set[str] = set()
+        self.moved: set[str] = set()
         self.renamed: dict[str, str] = {}
-        self.warnings: list[str] = []
+        self.findings: list[Finding] = []
         if not lists.open_site.settings.simulated:  # a simulation's ids are never retyped
             self._match_loosely()
 
     def _match_loosely(self) -> None:
+        open_site = self.lists.open_site
         origin = self.lists.origin
-        stored = Counter[str]()
-        for site in self.lists.open_site.holding(origin):
-            stored.update(site.row_ids(origin))
+        parts = [rows for site in open_site.holding(origin) for rows in site.rows_from(origin)]
+        stored = {id_ for rows in parts for id_ in rows.ids}
         by_clean_id = {clean_id(id_): id_ for id_ in stored}
-        unmatched = self._incoming.keys() - stored.keys()
+        unmatched = self._incoming - stored
         self.renamed = {
             id_: by_clean_id[clean_id(id_)] for id_ in unmatched if clean_id(id_) in by_clean_id
         }
         strangers = unmatched - self.renamed.keys() - self.erased
-        like_erased = self.lists.among(strangers, loosely=True)
-        if self.respelled != "different":
-            self._check_twins(stored)
-            self.loosely_erased = like_erased
-            self.erased |= like_erased
-            self._rename_lookalikes(strangers - like_erased, stored)
-            strangers -= {*like_erased, *self.renamed}
-            self.warnings += lookalike_warnings(strangers)
-        elif like_erased:
-            self.warnings.append(
-                f"Ids stored as other people, though they differ from an erased patient's {_CAUSE}: "
-                f"{len(like_erased):,}."
-            )
-        count = len(self._incoming)
-        known = count - len(strangers)
-        if stored and count >= max(_ENOUGH_TO_TELL, len(stored) / 2) and known < _FEW * count:
-            self.warnings.append(
-                f"Only {known:,} of the {count:,} patients in this export are known at "
-                f"{origin or 'any site'}, among {len(stored):,}. If their ids have changed, all would be "
-                "stored twice, erased ones too."
-            )
-        if strangers and not self.lists.open_site.settings.shared_ids:
+        if self._answers.respelled != "different":
+            self._check_twins_of_erased(stored, parts)
+            self.loosely_erased = self.lists.among(strangers, loosely=True)
+            self.erased |= self.loosely_erased
+            self._rename_lookalikes(strangers - self.erased, stored)
+            strangers -= {*self.erased, *self.renamed}
+            self.findings += twin_stops(self._export, strangers)
+        if strangers and stored and not self._answers.new_patients:
+            self._check_changed_ids(strangers, stored, parts)
+        if strangers and not open_site.settings.shared_ids:
             self._check_other_sites(strangers)
 
     def _rename_lookalikes(self, strangers: Collection[str], stored: Iterable[str]) -> None:
         by_form: dict[str, list[str]] = {}
-        for id_ in stored if strangers else ():
+        for id_ in sorted(stored) if strangers else ():
             by_form.setdefault(loose_id(id_), []).append(id_)
-        alike = [id_ for id_ in sorted(strangers) if loose_id(id_) in by_form]
-        for id_ in alike:
-            first, *others = by_form[loose_id(id_)]
-            if others:
-                raise InputError(
-                    f"Id {shown(id_)} could be stored patient {shown(first)} or {shown(others[0])}; "
-                    "export the ids as text, or give --respelled different if it is neither."
-                )
-            if self.respelled == "stop":
-                raise InputError(
-                    f"Id {shown(id_)} differs from stored patient {shown(first)} {_CAUSE} (such ids: "
-                    f"{len(alike):,}); export the ids as before, or give --respelled same if they are the "
-                    "same patients, or --respelled different if they are not."
-                )
-            self.renamed[id_] = first
+        alike = {
+            id_: by_form[loose_id(id_)] for id_ in sorted(strangers) if loose_id(id_) in by_form
+        }
+        self.renamed |= {id_: matches[0] for id_, matches in alike.items()}
+        id_ = max(alike, key=lambda id_: len(alike[id_]), default=None)
+        if id_ is None:
+            return
+        first, *others = map(shown, alike[id_])
+        if others:
+            text = f"Id {shown(id_)} could be stored patient {first} or {others[0]}; export ids as text."
+            self.findings.append(stop(text, DIFFERENT))
+        elif self._answers.respelled == "stop":
+            text = f"Id {shown(id_)} differs from stored patient {first} {CAUSE}"
+            self.findings.append(stop(f"{text} (such ids: {len(alike):,}).", SAME, DIFFERENT))
 
-    def _check_twins(self, stored: Counter[str]) -> None:
+    def _check_twins_of_erased(self, stored: set[str], parts: list[Rows]) -> None:
         """With 007 erased and 7 stored, an export that lost its zeros would bring 007's rows in as 7's."""
+        if not self.lists.exist():
+            return
         explained = set(map(loose_id, self.erased))
-        known = [
-            id_ for id_ in self._incoming.keys() & stored.keys() if loose_id(id_) not in explained
-        ]
-        twins = self.lists.among(known, loosely=True)
-        for id_ in sorted(twins):
-            if self._incoming[id_] > stored[id_]:
-                raise InputError(
-                    f"Stored patient {shown(id_)} has more rows than before, and differs from an erased "
-                    f"patient {_CAUSE}; export the ids as text, or give --respelled different if the rows "
-                    "are all theirs."
+        known = [id_ for id_ in self._incoming & stored if loose_id(id_) not in explained]
+        for id_ in sorted(self.lists.among(known, loosely=True)):
+            if _contents([self._export], {id_}) - _contents(parts, {id_}):
+                text = (
+                    f"Stored patient {shown(id_)} has new rows, and differs from an erased patient "
+                    f"{CAUSE}; export the ids as text."
                 )
-        if twins:
-            self.warnings.append(
-                f"Stored ids that differ from an erased patient's {_CAUSE}: {len(twins):,}. Check whose rows "
-                "these are."
+                self.findings.append(
+                    stop(text, DIFFERENT._replace(meaning="if the rows are theirs"))
+                )
+                return
+
+    def _check_changed_ids(self, strangers: set[str], stored: set[str], parts: list[Rows]) -> None:
+        """Under new ids everyone would be stored twice, and the erased would be back."""
+        if len(strangers) < _ENOUGH_TO_TELL:
+            return
+        absent = stored - self._incoming - set(self.renamed.values())
+        old = _contents(parts, absent)
+        new = _contents([self._export], strangers)
+        matches = sum(new[row] for row in old.keys() & new.keys())
+        # As many would match by chance as the absent patients have rows in common.
+        chance = sum(count for count in old.values() if count > 1) / max(old.total(), 1)
+        expected = chance * new.total()
+        count = len(self._incoming)
+        if matches > max(expected + 4 * expected**0.5 + 5, new.total() / 4):
+            cause = (
+                f"{matches:,} of their rows equal those of stored patients whom this export lacks"
             )
+        elif (
+            count >= len(stored) / 2
+            and count - len(strangers) < _FEW * count
+            and _shapes(strangers).isdisjoint(_shapes(stored))
+        ):
+            cause = (
+                f"they are written like {shown(min(strangers))}, and not like {shown(min(stored))}"
+            )
+        else:
+            return
+        text = (
+            f"{len(strangers):,} ids are new at {self.lists.origin or 'every site'}, but {cause}. If "
+            "the ids have changed, export them as before: erased patients would not be recognised."
+        )
+        self.findings.append(stop(text, Answer("if they are all new", "new_patients")))
 
     def _check_other_sites(self, strangers: Collection[str]) -> None:
         """Ids are a site's own, but a patient may move, and a site that left may return under a new name."""
+        choice = self._answers.erased_elsewhere
+        if choice == "store":
+            return
         open_site = self.lists.open_site
-        settings = open_site.settings
         origin = self.lists.origin
-        present = {
-            name for name in settings.shards if settings.store_name(name) in open_site.stores.sites
-        }
-        for other in sorted(settings.shards.keys() - {origin}):
-            if other in present and not open_site(settings.store_name(other)).store.has_erased():
-                continue
-            returning = not present & {origin, other}
-            count = len(ErasedIds(open_site, other).among(strangers, loosely=returning))
-            if count and returning and self.respelled != "different":
-                raise InputError(
-                    f"Ids of the new site {origin} were erased at {other}, which has withdrawn (such ids: "
-                    f"{count:,}); give --site-name {other} if this is that site, or else --respelled "
-                    "different."
-                )
-            if count:
-                self.warnings.append(
-                    f"Ids that were erased at {other} and are new at {origin}: {count:,}. They count as "
-                    "other patients; if they are the same people, erase them here too."
+        others = {*open_site.settings.shards, *open_site.stores.erased_names()} - {origin, ANYWHERE}
+        for other in sorted(others):
+            found = ErasedIds(open_site, other).among(strangers, loosely=True)
+            self.moved |= found
+            if found and choice == "stop":
+                self.findings.append(
+                    stop(
+                        f"Ids that are new at {origin} were erased at {other} (such ids: "
+                        f"{len(found):,}). If that is one site, name it {other}.",
+                        Answer("if they are the same people", "erased_elsewhere", "skip"),
+                        Answer("if each site numbers its own", "erased_elsewhere", "store"),
+                    )
                 )
 
     def keep_out_all_but(self, readmitted: set[str]) -> None:
-        """Check that those erased patients can come back, and warn of the loose matches that stay out."""
-        if readmitted and self.lists.pending(readmitted, loosely=self.respelled != "different"):
+        """Check that those erased patients can come back, and say which loose matches stay out."""
+        loosely = self._answers.respelled != "different"
+        if readmitted and self.lists.pending(readmitted, loosely=loosely):
             raise InputError("The erasure of one of these patients is pending; complete it first.")
         kept_out = self.loosely_erased - readmitted
         if kept_out:
-            self.warnings.append(
-                f"Ids taken for erased patients', from which they differ {_CAUSE}: {len(kept_out):,}. "
-                "Their rows are skipped; give --respelled different if they are other people."
+            self.findings.append(
+                settled(
+                    f"Ids taken for erased patients', from which they differ {CAUSE}: "
+                    f"{len(kept_out):,}. Their rows are skipped, unless `respelled` is `different`."
+                )
             )
 
-    def readmit(self, ids: set[str]) -> None:
-        """Take them off the lists. One who returns as they were spelled clears the way for no lookalike."""
-        self.lists.strike_off(ids - self.loosely_erased, loosely=False)
-        self.lists.strike_off(ids & self.loosely_erased, loosely=True)
+    def record(self, readmitted: set[str], mark: Mark) -> None:
+        """Change the lists. One who returns as they were spelled clears the way for no lookalike."""
+        lists = self.lists
+        if readmitted:
+            lists.strike_off(readmitted - self.loosely_erased, mark, loosely=False)
+            lists.strike_off(readmitted & self.loosely_erased, mark, loosely=True)
+        if self.moved:
+            settings = lists.open_site.settings
+            store = lists.open_site.stores.open_site(settings.store_name(lists.origin))
+            keys = erasure_keys(settings, self.moved, lists.origin)
+            store.set_erased(keys, True, mark._replace(ticket=""))
+
+
+def twin_stops(cohort: Cohort, ids: set[str]) -> list[Finding]:
+    """A stop if two of one site's `ids` match loosely, since erasing one would leave the other's rows."""
+    schema = cohort.schema
+    if schema.id_column and folded([schema.id_column]) <= folded(getattr(schema, "as_is", ())):
+        return []
+    first = {id_: id_ for id_ in ids if id_.isascii() and id_.isdigit() and id_[0] != "0"}
+    for id_ in sorted(ids - first.keys()):
+        twin = first.setdefault(loose_id(id_), id_)
+        if twin != id_:
+            text = f"Ids {shown(twin)} and {shown(id_)} differ {CAUSE}; spell each patient one way."
+            return [stop(text, DIFFERENT)]
+    return []
+
+
+def require_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    """Refuse an argument that is none of its choices."""
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, got {value!r}.")
+
+
+def _contents(parts: Iterable[Rows | Cohort], ids: set[str]) -> Counter[bytes]:
+    """How often each row occurs among those patients', whoever it belongs to."""
+    found = Counter[bytes]()
+    for rows in parts:
+        theirs = np.fromiter((id_ in ids for id_ in rows.ids), bool, len(rows))
+        values = np.column_stack([rows.features[theirs], rows.labels[theirs]])
+        found.update(row.tobytes() for row in np.nan_to_num(values + 0.0, nan=np.inf))
+    return found
+
+
+def _shapes(ids: Iterable[str]) -> set[frozenset[str]]:
+    """Which kinds of character each id is made of."""
+    return {frozenset(re.sub(r"\d", "0", re.sub(r"[^\W\d]", "a", id_))) for id_ in ids}

@@ -12,7 +12,9 @@ from pateraser_fl.data.spelling import fold, tidy
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.federation.identity import ErasedIds
 from pateraser_fl.federation.site import SiteOpener
+from pateraser_fl.findings import Answer, Finding, stop
 from pateraser_fl.settings import Settings
+from pateraser_fl.storage.records import Mark
 from pateraser_fl.storage.stores import ANYWHERE
 
 
@@ -41,12 +43,14 @@ class Standing(NamedTuple):
         exact: False if it matches only loosely, as 7 matches 007.
         stored_as: the id of a stored patient who matches loosely, as the site spells it.
         stores: the sites at which that was found.
+        marks: in a store on disk, the patient's erasures and readmissions in turn.
     """
 
     state: Literal["stored", "pending", "erased", "unknown"]
     exact: bool = True
     stored_as: str = ""
     stores: tuple[str, ...] = ()
+    marks: tuple[Mark, ...] = ()
 
 
 def locate(
@@ -71,6 +75,16 @@ def locate(
                 "name each patient once."
             )
         seen.add(found[patient])
+
+    # An old request that is sent again must not reach another site's patient of the same number.
+    if open_site.stores.on_disk and not open_site.settings.shared_ids:
+        bare = [one for one in patients if isinstance(one, str) and clean_id(one) == found[one].id]
+        for patient, site in _erased_at(bare, open_site).items():
+            if site != found[patient].site:
+                raise InputError(
+                    f"Id {patient!r} is stored at {found[patient].site}, and was erased at {site}; "
+                    "write SITE:ID."
+                )
     return places
 
 
@@ -113,9 +127,12 @@ def find(
 def standing(patient: PatientRef, open_site: SiteOpener) -> Standing:
     """Whether the patient is stored, being erased, erased or unknown. An exact match outranks a loose one."""
     patients = resolved([patient], open_site)
-    places, _ = find(patients, open_site)
+    places, found = find(patients, open_site)
     if places:
-        return Standing("stored", stores=tuple(places))
+        ((origin, id_),) = found.values()
+        return Standing(
+            "stored", True, "", tuple(places), ErasedIds(open_site, origin).marks([id_])
+        )
     for exact in (True, False):  # a loose search reads all the rows of the sites
         matches = []
         for origin, spellings in _searches(patients, open_site, True).items():
@@ -124,22 +141,30 @@ def standing(patient: PatientRef, open_site: SiteOpener) -> Standing:
             stores = tuple(site.name for site in open_site.holding(origin))
             if erased.among(ids, loosely=not exact):
                 pending = erased.pending(ids, loosely=not exact)
-                matches.append(Standing("pending" if pending else "erased", exact, "", stores))
+                marks = erased.marks(ids, loosely=not exact)
+                matches.append(
+                    Standing("pending" if pending else "erased", exact, "", stores, marks)
+                )
             elif not exact:
-                matches += [
-                    Standing("stored", False, id_, stores) for id_ in _like(ids, origin, open_site)
-                ]
+                for _, id_ in _like(ids, origin, open_site):
+                    matches.append(Standing("stored", False, id_, stores))
         if matches:
             return min(matches, key=lambda match: match.state != "pending")
     return Standing("unknown")
 
 
-def lookalikes(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[str]:
-    """The ids of other stored patients that match those loosely. This reads all the rows of their sites."""
-    found: list[str] = []
+def erased_among(patients: Sequence[PatientRef], open_site: SiteOpener) -> set[PatientRef]:
+    """Those that name an erased patient exactly, and no stored one. The erasure may be pending."""
+    _, stored = find(patients, open_site)
+    return set(_erased_at([one for one in patients if one not in stored], open_site))
+
+
+def lookalikes(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[Patient]:
+    """The other stored patients whose ids match those loosely. This reads all the rows of their sites."""
+    found = set()
     for origin, spellings in _searches(patients, open_site, False).items():
         ids = {id_ for id_, _ in spellings}
-        found += set(_like(ids, origin, open_site)) - ids
+        found.update(other for other in _like(ids, origin, open_site) if other.id not in ids)
     return sorted(found)
 
 
@@ -147,18 +172,35 @@ def resolved(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[Pati
     """One or more references. A line of a file of ids is taken as written if a patient has that id."""
     if not patients:
         raise InputError("Name at least one patient.")
+    written = [patient.as_written for patient in patients if isinstance(patient, ListedId)]
+    known = {*find(written, open_site)[1], *_erased_at(written, open_site)} if written else ()
     meant: list[PatientRef] = []
     for patient in patients:
         if isinstance(patient, ListedId):
-            known = standing(patient.as_written, open_site)
-            meant.append(
-                patient.as_written if known.exact and known.state != "unknown" else str(patient)
-            )
+            meant.append(patient.as_written if patient.as_written in known else str(patient))
         elif isinstance(patient, str | Patient):
             meant.append(patient)
         else:
             raise InputError(f"A patient id is text, got {patient!r}; write {str(patient)!r}.")
     return meant
+
+
+def row_number_stops(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[Finding]:
+    """A stop if a number would be taken for a row's, where the table may have had ids of its own."""
+    schema = open_site.settings.schema
+    if (
+        schema.id_column
+        or getattr(schema, "row_numbers", True)
+        or open_site.stores.facts.get("row_numbers")
+    ):
+        return []
+    if not any(str(patient).rpartition(":")[2].isdigit() for patient in patients):
+        return []
+    text = (
+        "This federation was set up without an id column, so 17 would mean the table's 17th row, and "
+        "not the patient whose id is 17. Look up their rows, or set it up again with the id column."
+    )
+    return [stop(text, Answer("if these are row numbers", "row_numbers"))]
 
 
 def at_sites(
@@ -220,6 +262,17 @@ def _searches(
     return {site: wanted[ANYWHERE] + wanted[site] for site in settings.shards}
 
 
+def _erased_at(patients: Sequence[PatientRef], open_site: SiteOpener) -> dict[PatientRef, str]:
+    """For each reference that names an erased patient exactly, that patient's site."""
+    found = {}
+    for origin, spellings in _searches(patients, open_site, True).items():
+        lists = ErasedIds(open_site, origin)
+        if lists.exist():
+            erased = lists.among({id_ for id_, _ in spellings})
+            found |= {patient: origin for id_, patient in spellings if id_ in erased}
+    return found
+
+
 def _with_site(patient: PatientRef) -> list[Patient]:
     """The readings that name a site: text is read as `SITE:ID` at each of its colons."""
     if isinstance(patient, Patient):
@@ -237,9 +290,13 @@ def _like(
     ids: Iterable[str],
     origin: str,
     open_site: SiteOpener,
-) -> list[str]:
+) -> list[Patient]:
     forms = set(map(loose_id, ids))
-    return [id_ for site in open_site.holding(origin) for id_ in site.ids_like(forms, origin)]
+    return [
+        Patient(origin or site.name, id_)
+        for site in (open_site.holding(origin) if forms else ())
+        for id_ in site.ids_like(forms, origin)
+    ]
 
 
 def _refusal(patient: PatientRef, known: Standing) -> InputError:

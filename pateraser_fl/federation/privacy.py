@@ -43,7 +43,7 @@ def public_settings(settings: Settings) -> Settings:
 
 def require_first_account(settings: Settings, state: CoordinatorState, site: str) -> None:
     """Refuse a site that has withdrawn: with a new account, its patients would spend their ε again."""
-    if _protecting(settings) is not None and site in _withdrawn_sites(state):
+    if _protecting(settings) is not None and site in state.withdrawn_sites():
         raise InputError(
             f"Site {site!r} has withdrawn, and under method private it cannot join again: its patients have "
             "spent their epsilon and delta in this federation, and would spend them a second time."
@@ -73,7 +73,7 @@ def require_few_sites(
     after = {name: held.copy() for name, held in before.items()}
     for name, rows in arriving.items():
         after.setdefault(name, np.zeros(len(keys), bool))[keys.searchsorted(rows.keys)] = True
-    withdrawn = sorted(_withdrawn_sites(state))
+    withdrawn = sorted(state.withdrawn_sites())
     accounts = np.sum(list(after.values()), axis=0)
     grows = accounts > np.sum(list(before.values()), axis=0)
     accounts += len(withdrawn)
@@ -134,11 +134,6 @@ def _protecting(settings: Settings) -> Private | None:
     if isinstance(settings.method, Private) and not settings.simulated:
         return settings.method
     return None
-
-
-def _withdrawn_sites(state: CoordinatorState) -> set[str]:
-    ever = {shard.site for ticket in state.history() for shard in ticket.shards}
-    return ever - {shard.site for shard in state.shards}
 
 
 def _has_held(site: Site, keys: Keys) -> Bools:

@@ -104,15 +104,20 @@ class Site:
 
     def ids_like(self, forms: Collection[str], origin: str) -> list[str]:
         """The ids of that site's stored patients whose `loose_id` is among the forms. It reads every row."""
-        return [id_ for id_ in dict.fromkeys(self.row_ids(origin)) if loose_id(id_) in forms]
+        ids = dict.fromkeys(id_ for rows in self.rows_from(origin) for id_ in rows.ids)
+        return [id_ for id_ in ids if loose_id(id_) in forms]
 
-    def row_ids(self, origin: str) -> list[str]:
-        """The id of each stored row whose patient could be from that site."""
-        ids = []
-        for rows in (self.training_rows(), self.held_out_rows()):
-            own = (rows.sites == origin) | self.settings.shared_ids
-            ids += rows.ids[own].tolist()
-        return ids
+    def rows_from(self, origin: str) -> list[Rows]:
+        """The training rows and the held-out rows whose patients could be from that site."""
+        parts = [self.training_rows(), self.held_out_rows()]
+        if self.settings.shared_ids or not self.settings.method.pools_sites:
+            return parts
+        return [rows.take(rows.sites == origin) for rows in parts]
+
+    def earlier_rows(self, rows: Rows) -> Rows:
+        """The stored rows of the patients who have those new ones, from the same hospital."""
+        parts = [self.store.rows(slot) for slot in self.find(rows.keys)]
+        return self._distinct([old.take(_same_record(old, rows)) for old in parts])
 
     def plan_erasure(self, found: Mapping[int, Keys]) -> SiteChange:
         """Erase the patients in those slots, and keep them out under any spelling of their ids."""
@@ -126,15 +131,14 @@ class Site:
                 erased.append(erasure_keys(self.settings, ids, origin))
         return SiteChange(erasing=found, erased=np.concatenate(erased))
 
-    def plan_addition(self, rows: Rows, replace_known: bool) -> tuple[SiteChange, Rows]:
-        """Add rows: a known patient's to their slot, a new one's by hash. Also the rows that they replace."""
+    def plan_addition(self, rows: Rows, replace_known: bool) -> SiteChange:
+        """Add rows: a known patient's to their slot, a new one's by hash."""
         found = self.find(rows.keys)
         slots = self.slots_by_hash(rows.keys)
         unknown = np.ones(len(rows), bool)
         for at in found.values():
             unknown[at] = False
         changed = {}
-        replaced = []
         for slot in sorted({*found, *slots[unknown].tolist()}):
             goes_here = unknown & (slots == slot)
             goes_here[found.get(slot, [])] = True
@@ -142,8 +146,7 @@ class Site:
             new = rows.take(goes_here)
             outdated = _same_record(old, new) & replace_known
             changed[slot] = Rows.join([old.take(~outdated), new])
-            replaced.append(old.take(outdated))
-        return self._revised(changed), self._distinct(replaced)
+        return self._revised(changed)
 
     def plan_removal(self, chosen: Mapping[int, Bools]) -> tuple[SiteChange, int]:
         """Take out the rows that are `chosen` in each slot. Also how many that is."""
@@ -331,8 +334,10 @@ class SiteOpener:
 
     def erased_lists(self, origin: str) -> list[SiteStore]:
         """The stores, of former sites too, that may list such a patient as erased."""
-        sites = self.settings.shards if self.settings.shared_ids else [origin]
-        return list(map(self.stores.open_site, {ANYWHERE, *map(self.settings.store_name, sites)}))
+        names = {ANYWHERE, self.settings.store_name(origin)}
+        if self.settings.shared_ids:
+            names.update(self.stores.erased_names())
+        return list(map(self.stores.open_site, sorted(names)))
 
 
 def erasure_keys(settings: Settings, ids: Collection[str], origin: str) -> Keys:

@@ -13,13 +13,18 @@ from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.reading import transform_ready
 from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.federation.coordinator import Coordinator, Round
-from pateraser_fl.federation.federation import Federation, require_sites
-from pateraser_fl.federation.intake import Addition, require_within_scale
+from pateraser_fl.federation.federation import Federation, require_sites, set_up_stops
+from pateraser_fl.federation.identity import Respelled
+from pateraser_fl.federation.intake import Addition
 from pateraser_fl.federation.link import Runtime
 from pateraser_fl.federation.patients import PatientRef
+from pateraser_fl.federation.restore import behind_message, file_missed
 from pateraser_fl.federation.search.predict import Prediction, predict_rows
 from pateraser_fl.federation.search.similar import Search, similar_to_patient, similar_to_rows
+from pateraser_fl.federation.site_checks.checks import check_joining
 from pateraser_fl.federation.verification import TOLERANCE, Verification, unusable, verify
+from pateraser_fl.findings import raise_stops, remark
+from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.database import DamageError
@@ -28,6 +33,7 @@ from pateraser_fl.storage.export import export
 from pateraser_fl.storage.files import WAIT
 from pateraser_fl.storage.folder import creating_folder, open_folder, remove_leftovers
 from pateraser_fl.storage.records import REMOVING
+from pateraser_fl.storage.restore_guard import Missed, RestoreGuard
 from pateraser_fl.storage.status import Status, status_of
 from pateraser_fl.storage.versions import with_stored_scale
 
@@ -45,10 +51,13 @@ class StoredFederation(Federation):
     Attributes:
         needs_upgrade: an earlier release or version of the method trained the stored model. The next round
             retrains every shard, as `upgrade` does at once.
+        missed: what the folder lacks, if it was restored from a backup. The next change files that first.
     """
 
     stores: DiskStores
     needs_upgrade = False
+    missed: Missed | None = None
+    _guard: RestoreGuard | None = None
     _held: ExitStack
     _in_transaction = False
 
@@ -61,6 +70,8 @@ class StoredFederation(Federation):
         runtime: Runtime | None = None,
         *,
         wait: float = WAIT,
+        accept: Collection[str] = (),
+        respelled: Respelled = "stop",
     ) -> Self:
         """Set up and train. After an error, nothing is left in the folder.
 
@@ -69,14 +80,18 @@ class StoredFederation(Federation):
             cohort: all sites' rows.
             settings: by default, method `exact` under the cohort's schema.
             runtime, wait: as for `open`.
+            accept: the sites whose rows are right, though the site checks flag them.
+            respelled: as for `create`.
         """
         settings = replace(settings or Settings(cohort.schema), simulated=False)
         settings.require("store")
+        raise_stops(set_up_stops(cohort, settings, respelled) + check_joining(cohort).stops(accept))
         with ExitStack() as held:
             with creating_folder(Path(folder), settings, wait, held) as stores:
-                federation = cls.create(cohort, settings, stores, runtime)
+                federation = cls.create(cohort, settings, stores, runtime, respelled="different")
                 federation._held = ExitStack()
                 federation.train()
+            federation._start_guard()
             federation._held = held.pop_all()
         return federation
 
@@ -101,6 +116,7 @@ class StoredFederation(Federation):
             current = stored.current()
             federation = cls(current or stored.upgraded()[0], stores, runtime)
             federation.needs_upgrade = current is None
+            federation._start_guard()
             federation._held = held.pop_all()
         return federation
 
@@ -123,7 +139,7 @@ class StoredFederation(Federation):
                     f"The store of site {damaged_site!r} is sound; withdraw it the usual way."
                 )
             stores.database.rebuild_without(stores.sites[damaged_site].records.prefix)
-            with federation.transaction():
+            with federation._atomic():
                 stores.destroy_site(damaged_site)
                 federation.coordinator.withdraw(damaged_site, gone=True)
             on_error.pop_all()
@@ -136,6 +152,16 @@ class StoredFederation(Federation):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        if self.missed and not self._in_transaction:
+            with self._atomic():
+                file_missed(self, self.stores, self.missed)
+            self.missed = None
+            self._remember(whole=True)
+        with self._atomic():
+            yield
+
+    @contextmanager
+    def _atomic(self) -> Iterator[None]:
         if self._in_transaction:
             with self.stores.database.transaction():
                 yield
@@ -153,13 +179,25 @@ class StoredFederation(Federation):
             raise
         finally:
             self._in_transaction = False
+        self._remember()
         if sites.keys() - self.stores.sites:
             remove_leftovers(self.stores)
 
     @property
     def problems(self) -> list[str]:
-        """Why, for each site whose records cannot be used. This reads them all."""
-        return list(filter(None, map(self._problem, self.stores.sites)))
+        """That the folder is behind, and why each unusable site is so. This reads all records."""
+        return self._behind() + list(filter(None, map(self._problem, self.stores.sites)))
+
+    def require_current(self) -> None:
+        """Refuse a restored folder until its first round."""
+        if self.missed:
+            raise StorageError(behind_message(self.stores, self.missed))
+        if any(ticket.kind == "recover" for ticket in self.pending):
+            raise StorageError(f"{self.stores.folder} was restored; run `resume` first.")
+
+    def require_model(self) -> Model:
+        self.require_current()
+        return super().require_model()
 
     def run_pending(
         self,
@@ -172,40 +210,16 @@ class StoredFederation(Federation):
                 return self._upgrade_with(tickets, leave_out)
             return super().run_pending(tickets, leave_out=leave_out)
 
-    def take_in(
-        self,
-        cohort: Cohort,
-        *,
-        replace_known: bool = True,
-        outside_scale: bool = False,
-        **options: Any,
-    ) -> Addition:
-        """As `Federation.take_in`, but by default a known patient's new rows replace their old ones.
-
-        A joining site whose rows lie far outside the federation's scale is refused, unless `outside_scale`.
-        """
+    def take_in(self, cohort: Cohort, *, dry_run: bool = False, **answers: Any) -> Addition:
+        if dry_run:
+            self.require_current()
         with self.transaction():
-            notes: tuple[str, ...] = ()
-            if self.needs_upgrade and not options.get(
-                "dry_run"
-            ):  # new sites are saved with the settings
-                notes = (self.stores.stored_settings.upgrade_note(),)
+            remarks = []
+            if self.needs_upgrade and not dry_run:  # new sites are saved with the settings
+                remarks.append(remark(self.stores.stored_settings.upgrade_note()))
                 self._upgrade_with(())
-            lost = self.stores.facts["lost_erasures"]
-            same_columns = cohort.schema.feature_names == self.settings.schema.feature_names
-            for name, at in cohort.positions_by_site().items():
-                if name in self.stores.sites:
-                    continue
-                if name in lost and options.get("readmit") is not True:
-                    raise InputError(
-                        f"Patients were erased at {name} under an earlier release, and nothing remembers "
-                        f"who; name them all with `erase --absent {name}:ID ...`, or add that site's rows "
-                        "alone and without them, with --readmit."
-                    )
-                if same_columns and not outside_scale:  # other columns are refused below
-                    require_within_scale(cohort.take(at), self.settings)
-            addition = super().take_in(cohort, replace_known=replace_known, **options)
-            return replace(addition, warnings=notes + addition.warnings)
+            addition = super().take_in(cohort, dry_run=dry_run, **answers)
+            return replace(addition, findings=(*remarks, *addition.findings))
 
     def upgrade(self) -> Round | None:
         """Retrain the stored rows under this release's method; None if that is what made the updates."""
@@ -226,14 +240,26 @@ class StoredFederation(Federation):
                 "upgrade` on it."
             )
         self._reload(self.settings)  # what the file holds now; loading checks the ledger's chain
-        return verify(self, self.stores, tolerance)
+        found = verify(self, self.stores, tolerance)
+        return replace(found, problems=(*self._behind(), *found.problems))
 
     def export(self, out: str | PathLike[str]) -> list[Path]:
         """Write the model to `out` if that ends in .npz, or else the model, settings and ledger into it."""
         problems = self.problems
         if problems:
             raise StorageError(problems[0])
-        return export(self.stores, self.coordinator.state, Path(out))
+        written = export(self.stores, self.coordinator.state, Path(out))
+        self._remember(whole=True)
+        return written
+
+    def exports(self) -> list[dict[str, Any]]:
+        """Each export's `time`, `path`, `model_sha256` and number of `receipts`.
+
+        One that only the state folder knows of, since the folder was restored, is marked `lost`.
+        """
+        remembered = self._guard.group("export") if self._guard else {}
+        found = {name: export | {"lost": True} for name, export in remembered.items()}
+        return list((found | self.stores.records.group("export/")).values())
 
     def opt_in(self, *sites: str, searchable: bool = True) -> None:
         """Let those sites answer similar-patient searches, or with `searchable=False` stop them."""
@@ -259,10 +285,22 @@ class StoredFederation(Federation):
         """The risks of new rows, given as for `similar_to_rows`, from counts at the sites that opted in."""
         return predict_rows(self, transform_ready(rows, self.settings.schema, options))
 
+    def _start_guard(self) -> None:
+        self._guard = RestoreGuard(self.stores)
+        self.missed = self._guard.missed(self.stores, self.coordinator.state)
+        self._remember(whole=True)
+
+    def _remember(self, whole: bool = False) -> None:
+        if self._guard and not self.missed:
+            self._guard.update(self.stores, self.coordinator.state, whole)
+
+    def _behind(self) -> list[str]:
+        return [behind_message(self.stores, self.missed)] if self.missed else []
+
     def _reload(self, settings: Settings) -> None:
         """Take up what the database holds. If that fails, close: what is in memory may be unsaved."""
         try:
-            self.stores = DiskStores(self.stores.database)
+            self.stores = DiskStores(self.stores.database, self.stores.erased)
             self.coordinator = Coordinator(
                 settings, self.stores.coordinator, self.coordinator.clock
             )
@@ -317,8 +355,3 @@ class StoredFederation(Federation):
 
     def _can_answer(self, site: str) -> bool:
         return not self._problem(site)
-
-    def _erasures_repeated(self, site: str) -> None:
-        lost = self.stores.facts["lost_erasures"]
-        if site in lost:
-            self.stores.note(lost_erasures=sorted(set(lost) - {site}))

@@ -1,12 +1,14 @@
 """A federation's stores in one database. A deployed hospital or coordinator has only its own part."""
 
+import secrets
 from collections.abc import Mapping
 from typing import Any, Self
 
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.database import Database, Records
 from pateraser_fl.storage.disk_coordinator import DiskCoordinatorStore
-from pateraser_fl.storage.disk_site import ERASED_GROUPS, DiskSiteStore
+from pateraser_fl.storage.disk_site import DiskSiteStore
+from pateraser_fl.storage.erased import ErasedLists
 from pateraser_fl.storage.records import CoordinatorState
 from pateraser_fl.storage.stores import SiteStore, Stores
 from pateraser_fl.storage.versions import StoredSettings
@@ -16,16 +18,18 @@ class DiskStores(Stores):
     """The `Stores` in a database. Whoever changes them holds `database.transaction()`.
 
     Attributes:
-        facts: what `note` has been told. `sites` lists those that take part, `unusable` says why one's
-            records cannot be read, and `lost_erasures` lists the sites whose erased patients are not known.
+        erased: the sites' lists of erased patients.
+        facts: also `sites`, which lists those that take part, and `unusable`, which says why one's records
+            cannot be read.
     """
 
     on_disk = True
     coordinator: DiskCoordinatorStore
     sites: dict[str, DiskSiteStore]  # type: ignore[assignment]
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, erased: ErasedLists | None = None) -> None:
         self.database = database
+        self.erased = erased or ErasedLists(database)
         self.folder = database.path.parent
         self.records = Records(database)
         self.coordinator = DiskCoordinatorStore(database)
@@ -34,7 +38,7 @@ class DiskStores(Stores):
         self.note()
 
     @classmethod
-    def create(cls, database: Database, settings: StoredSettings) -> Self:
+    def create(cls, database: Database, settings: StoredSettings, secret: str = "") -> Self:
         """Within a transaction: fill an empty database with stores that hold nothing yet."""
         database.create()
         settings.write(database)
@@ -43,11 +47,10 @@ class DiskStores(Stores):
             "sites": [],
             "unusable": {},
             "lost_erasures": [],
+            "skipped": [],
             "unscreened_ids": False,
         }
-        records["erased/secrets"] = {}
-        for group in range(ERASED_GROUPS):
-            records[f"erased/{group}"] = []
+        ErasedLists(database).create(secret or secrets.token_hex(32))
         DiskCoordinatorStore(database).save(CoordinatorState())
         return cls(database)
 
@@ -59,7 +62,7 @@ class DiskStores(Stores):
         self.unscreened_ids = self.facts["unscreened_ids"]
         problems = self.facts["unusable"]
         self.sites = {
-            name: DiskSiteStore(self.database, name, problems.get(name, ""))
+            name: DiskSiteStore(self.database, name, self.erased, problems.get(name, ""))
             for name in self.facts["sites"]
         }
 
@@ -72,7 +75,10 @@ class DiskStores(Stores):
         StoredSettings.of(settings).write(self.database)
 
     def open_site(self, name: str) -> DiskSiteStore:
-        return self.sites.get(name) or DiskSiteStore(self.database, name)
+        return self.sites.get(name) or DiskSiteStore(self.database, name, self.erased)
+
+    def erased_names(self) -> list[str]:
+        return self.erased.names()
 
     def create_site(self, name: str, settings: Settings) -> DiskSiteStore:
         store = self.open_site(name)

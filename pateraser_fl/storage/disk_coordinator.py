@@ -89,8 +89,9 @@ class DiskCoordinatorStore(CoordinatorStore):
                 del self.records[name]
             for receipt in state.receipts[len(self.ledger) :]:
                 entry = vars(receipt) | {"previous": self.ledger_head}
-                if not receipt.notes:
-                    del entry["notes"]
+                for name in ("notes", "site"):
+                    if not entry[name]:
+                        del entry[name]
                 self.append_line(json.dumps(entry))
             self.records["state"] = {
                 "round": state.round,

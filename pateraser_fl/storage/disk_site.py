@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Collection
 from contextlib import AbstractContextManager
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -11,31 +10,31 @@ import numpy as np
 from pateraser_fl.arrays import Bools, Ints, Keys
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.storage.database import Database, Records, record_name
+from pateraser_fl.storage.erased import ErasedLists
+from pateraser_fl.storage.records import Mark, is_erased
 from pateraser_fl.storage.stores import UNASSIGNED, SiteStore
 
-ERASED_GROUPS = 64
-"""The hashes of erased patients lie in this many records, so that an erasure rewrites a small one."""
 _CHUNK_BYTES = 2**17
 
 
 class DiskSiteStore(SiteStore):
     """A slot's rows lie in chunks, by the top bits of their keys, so an erasure rewrites one small chunk.
 
-    Anyone could compute a patient's key from an id and the seed, so erased patients are listed by hashes
-    under a secret of the site's. The list lies outside the site's records, and outlasts them.
-
     Args:
         database: the file.
         name: the site's.
+        lists: those of the file's erased patients.
         problem: why its records cannot be used, if they cannot.
     """
 
     records: Records
 
-    def __init__(self, database: Database, name: str, problem: str = "") -> None:
+    def __init__(
+        self, database: Database, name: str, lists: ErasedLists, problem: str = ""
+    ) -> None:
         self.name = name
         self.records = Records(database, f"site/{record_name(name)}/", problem)
-        self._erased = Records(database, "erased/")
+        self._lists = lists
         self._last_read = ("", Rows.empty(0))
 
     def create(self, n_shards: int, n_columns: int) -> None:
@@ -106,42 +105,23 @@ class DiskSiteStore(SiteStore):
         self._last_read = (edition, rows)
 
     def has_erased(self) -> bool:
-        return bool(self._secrets())
+        return self.name in self._lists.names()
 
     def erased(self, keys: Keys) -> Bools:
         found = np.zeros(len(keys), bool)
-        for secret in self._secrets():
-            hashes = _hashes(keys, secret)
-            groups = {one % ERASED_GROUPS for one in hashes}
-            listed = {one for group in groups for one in self._erased[str(group)]}
-            found |= np.array([one in listed for one in hashes], bool)
+        for at, marks in self.marks(keys).items():
+            found[at] = is_erased(marks)
         return found
 
-    def set_erased(self, keys: Keys, erased: bool) -> None:
-        if not erased:
-            for secret in self._secrets():
-                self._edit_groups(_hashes(keys, secret), False)
-        elif len(keys):
-            secret = (self._secrets() or [secrets.token_hex(32)])[0]
-            self.add_hashes(secret, _hashes(keys, secret))
+    def marks(self, keys: Keys) -> dict[int, list[Mark]]:
+        return self._lists.marks(self.name, keys)
+
+    def set_erased(self, keys: Keys, erased: bool, mark: Mark | None = None) -> None:
+        self._lists.mark(self.name, keys, erased, mark or Mark())
 
     def add_hashes(self, secret: str, hashes: Collection[int]) -> None:
-        """List erased patients by their hashes under that secret."""
-        known = self._secrets()
-        if hashes and secret not in known:
-            self._erased["secrets"] |= {self.name: [*known, secret]}
-        self._edit_groups(hashes, True)
-
-    def _secrets(self) -> list[str]:
-        return list(self._erased["secrets"].get(self.name, ()))
-
-    def _edit_groups(self, hashes: Collection[int], add: bool) -> None:
-        by_group: dict[str, set[int]] = {}
-        for one in hashes:
-            by_group.setdefault(str(one % ERASED_GROUPS), set()).add(one)
-        for group, named in by_group.items():
-            old = set(self._erased[group])
-            self._erased[group] = sorted(old | named if add else old - named)
+        """List erased patients by their hashes under an earlier store's secret."""
+        self._lists.inherit(self.name, secret, hashes)
 
 
 def joined_chunks(chunks: Collection[dict[str, Any]], n_columns: int) -> Rows:
@@ -169,13 +149,3 @@ def _chunk(rows: Rows, at: slice) -> dict[str, Any]:
 def _chunk_numbers(keys: Keys, bits: int) -> Ints:
     top_half = (keys >> np.uint64(32)).astype(np.int64)
     return top_half >> (32 - bits)
-
-
-def _hashes(keys: Keys, secret: str) -> list[int]:
-    keyed = blake2b(digest_size=8, key=bytes.fromhex(secret))
-    hashes = []
-    for key in keys.tolist():
-        state = keyed.copy()
-        state.update(key.to_bytes(8, "little"))
-        hashes.append(int.from_bytes(state.digest(), "little"))
-    return hashes

@@ -1,5 +1,6 @@
 """Copies of what a federation may publish: the model, the settings and the ledger."""
 
+import time
 from pathlib import Path
 
 import tomli_w
@@ -8,7 +9,7 @@ from pateraser_fl.errors import InputError, TrainingError
 from pateraser_fl.model_file import save_model
 from pateraser_fl.storage.disk import DiskStores
 from pateraser_fl.storage.files import explained, staged
-from pateraser_fl.storage.records import REMOVING, CoordinatorState
+from pateraser_fl.storage.records import REMOVING, CoordinatorState, new_ticket
 
 _MODEL = "model.npz"
 
@@ -16,7 +17,7 @@ _MODEL = "model.npz"
 def export(stores: DiskStores, state: CoordinatorState, out: Path) -> list[Path]:
     """Write the model to `out` if that ends in .npz, or else all three into it. Returns the files' paths.
 
-    It writes all the files or none.
+    It writes all the files or none, and notes the export in the stores unless they are read-only.
     """
     if out.resolve().is_relative_to(stores.folder.resolve()):
         raise InputError(
@@ -43,8 +44,16 @@ def export(stores: DiskStores, state: CoordinatorState, out: Path) -> list[Path]
             ledger = "".join(f"{line}\n" for line in stores.coordinator.ledger)
             (scratch / "ledger.jsonl").write_bytes(ledger.encode())
         written = sorted(folder / path.name for path in scratch.iterdir())
+        if state.model is not None and not stores.database.read_only:
+            with stores.database.transaction():
+                stores.records[f"export/{new_ticket()}"] = {
+                    "time": time.time(),
+                    "path": str(out.absolute()),
+                    "model_sha256": state.model_sha256,
+                    "receipts": len(state.receipts),
+                    "pending": list(state.tickets),
+                }
     if state.model is None:
-        (folder / _MODEL).unlink(
-            missing_ok=True
-        )  # an earlier export's would pass for the current model
+        # An earlier export's would pass for the current model.
+        (folder / _MODEL).unlink(missing_ok=True)
     return written

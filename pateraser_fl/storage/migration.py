@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from pateraser_fl.arrays import NOBODY, Arrays
+from pateraser_fl.data.ids import loose_id
 from pateraser_fl.errors import StorageError
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import ShardId
@@ -203,7 +204,7 @@ class _FolderMigration:
     def __init__(self, folder: Path, coordinator: _OldStore, database: Database) -> None:
         self.folder = folder
         self.coordinator = coordinator
-        self.stores = DiskStores.create(database, coordinator.settings)
+        self.stores = DiskStores.create(database, coordinator.settings, _root_secret(folder))
         self.state = _put_coordinator(self.stores, coordinator)
         self.journal = None
         if (folder / "journal.db").exists() or coordinator.values.get("members", {}).get("edition"):
@@ -219,7 +220,7 @@ class _FolderMigration:
         for number in range(self.noted.get("lists", 0)):
             assert self.journal is not None
             stores.open_site(ANYWHERE).add_hashes(*self.journal.erased_list(f"list-{number}/"))
-        stores.note(sites=sorted(members), unscreened_ids="late" in self.noted)
+        stores.note(sites=sorted(members))
 
         filed = {}
         taken_up = {}
@@ -232,7 +233,10 @@ class _FolderMigration:
         if self.journal is None and stores.stored_settings.table["shared_ids"]:
             self._erase_everywhere()
         stores.records[_FILED] = filed
-        stores.note(lost_erasures=self._lost_erasures())
+        stores.note(
+            lost_erasures=self._lost_erasures(),
+            unscreened_ids="late" in self.noted or any(map(_may_hold_twins, stores.sites.values())),
+        )
         stores.coordinator.save(self.state, outdated - self.state.updates.keys())
 
     def _members(self) -> dict[str, str]:
@@ -377,6 +381,22 @@ class _FolderMigration:
         return lost
 
 
+def _root_secret(folder: Path) -> str:
+    """One that a backup of the folder gets too, so that it recognises the hashes of later erasures."""
+    for path in sorted(folder.glob("sites/*/site.db")):
+        with suppress(DamageError):
+            return hashlib.sha256(_OldStore.read(path).value("secret").encode()).hexdigest()
+    return ""
+
+
+def _may_hold_twins(store: DiskSiteStore) -> bool:
+    """Format 1 stored ids that differ only in spelling as two patients, after a warning."""
+    if store.records.problem:
+        return True
+    ids = {id_ for slot in store.slots() for id_ in store.rows(slot).ids}
+    return len(set(map(loose_id, ids))) < len(ids)
+
+
 def _put_coordinator(stores: DiskStores, old: _OldStore) -> CoordinatorState:
     """Copy the coordinator's records, with the ledger as it was written. Returns the state, checked."""
     store = stores.coordinator
@@ -414,7 +434,7 @@ def _take_up_site(
         The tickets that the store has filed. None if it is damaged or behind, and so noted as unusable.
     """
     problems = stores.facts["unusable"]
-    store = DiskSiteStore(stores.database, name)
+    store = DiskSiteStore(stores.database, name, stores.erased)
     completed = {
         shard: tickets for shard, tickets in state.completed().items() if shard.site == name
     }

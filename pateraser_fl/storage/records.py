@@ -1,7 +1,7 @@
 """The records that sites and the coordinator keep."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -12,7 +12,7 @@ from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.learning.update import Update, Updates
 
 Kind: TypeAlias = Literal["train", "erase", "add", "join", "withdraw", "remove", "recover"]
-"""A `recover` ticket stands for one that a site carried out, and whose kind it did not record."""
+"""A `recover` ticket stands for requests of any kind that a restored backup has lost."""
 
 REMOVING = ("erase", "withdraw", "remove", "recover")
 """The kinds of request that take rows out of the model, or may."""
@@ -23,6 +23,23 @@ TRAINING = ("train", "join")
 def new_ticket() -> str:
     """A random name, which tells nothing about the patient."""
     return secrets.token_hex(8)
+
+
+class Mark(NamedTuple):
+    """One erasure or readmission of a patient.
+
+    Attributes:
+        ticket: empty if they had no rows, or if format 1 erased them.
+        filed: 0 in the latter case.
+    """
+
+    ticket: str = ""
+    filed: float = 0.0
+
+
+def is_erased(marks: Sized) -> bool:
+    """A patient's marks are erasures and readmissions in turn."""
+    return len(marks) % 2 == 1
 
 
 class Request(NamedTuple):
@@ -109,6 +126,7 @@ class Receipt:
         completed: seconds on the federation's clock.
         model_sha256: the digest of the model that followed it; None if none was left.
         notes: what else a reader must know, such as that the method is approximate.
+        site: the one that withdrew; format 1 did not record it.
     """
 
     ticket: str
@@ -118,6 +136,7 @@ class Receipt:
     completed: float
     model_sha256: str | None
     notes: tuple[str, ...] = ()
+    site: str = ""
 
 
 class UpdateTable(Mapping[ShardId, Update | None]):
@@ -235,8 +254,18 @@ class CoordinatorState:
 
     def history(self) -> list[Ticket]:
         """Every ticket: those with a receipt in the ledger's order, then those that are pending."""
-        done = [Ticket(one.ticket, one.kind, one.shards, (), one.filed) for one in self.receipts]
+        done = [
+            Ticket(one.ticket, one.kind, one.shards, (), one.filed, site=one.site)
+            for one in self.receipts
+        ]
         return [*done, *self.tickets.values()]
+
+    def withdrawn_sites(self) -> dict[str, Ticket | None]:
+        """The sites that have left, each with its withdrawal if the ledger names it."""
+        history = self.history()
+        ever = {shard.site for ticket in history for shard in ticket.shards}
+        tickets = {ticket.site: ticket for ticket in history}
+        return {site: tickets.get(site) for site in ever - {shard.site for shard in self.shards}}
 
     def completed(self) -> dict[ShardId, tuple[str, ...]]:
         """By shard, the tickets that it has carried out since it joined."""

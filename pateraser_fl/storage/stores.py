@@ -10,7 +10,7 @@ from pateraser_fl.arrays import NOBODY, Arrays, Bools, Keys
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.settings import Settings
-from pateraser_fl.storage.records import CoordinatorState, Kind, Request, SiteChange, Ticket
+from pateraser_fl.storage.records import CoordinatorState, Kind, Mark, Request, SiteChange, Ticket
 
 HELD_OUT = -1
 """The slot of the patients who are scored instead of trained on. Slots from 0 up are the shards."""
@@ -75,7 +75,7 @@ class SiteStore:
 
     def apply(self, ticket: Ticket, change: SiteChange, track_deliveries: bool = True) -> None:
         """Store a request's change. Rows to erase wait for their client, unless they are in no shard."""
-        self.set_erased(change.erased, True)
+        self.set_erased(change.erased, True, Mark(ticket.id, ticket.filed))
         for slot, rows in change.rows.items():
             if ticket.kind == "add" and track_deliveries:
                 self.note_delivery(slot, ticket.id, rows, self.rows(slot).fingerprints())
@@ -180,7 +180,11 @@ class SiteStore:
         """Which of those patients have asked to be erased."""
         return np.array([key in self.erased_keys for key in keys.tolist()], bool)
 
-    def set_erased(self, keys: Keys, erased: bool) -> None:
+    def marks(self, keys: Keys) -> dict[int, list[Mark]]:
+        """By position in `keys`, those patients' erasures and readmissions. Only a disk keeps them."""
+        return {}
+
+    def set_erased(self, keys: Keys, erased: bool, mark: Mark | None = None) -> None:
         """Put those patients on the list of erased patients, or take them off it."""
         if erased:
             self.erased_keys.update(keys.tolist())
@@ -215,6 +219,8 @@ class Stores:
     Attributes:
         coordinator: its store.
         sites: the store of each site that takes part.
+        facts: what `note` has been told. `skipped` lists the withdrawals of the sites whose rows are left
+            out of every export, and `lost_erasures` the sites whose erased patients are not known.
         unscreened_ids: a patient may be stored under two spellings, such as 17 and 17.0.
     """
 
@@ -224,7 +230,16 @@ class Stores:
     def __init__(self) -> None:
         self.coordinator = CoordinatorStore()
         self.sites: dict[str, SiteStore] = {}
+        self.facts: dict[str, Any] = {"skipped": [], "lost_erasures": []}
         self._former: dict[str, SiteStore] = {}
+
+    def note(self, **facts: Any) -> None:
+        """Change `facts`."""
+        self.facts |= facts
+
+    def erased_names(self) -> list[str]:
+        """The sites, present or not, whose list of erased patients may have an entry."""
+        return [name for name, store in (self._former | self.sites).items() if store.has_erased()]
 
     def save_settings(self, settings: Settings) -> None:
         """Keep the settings, where they must outlast the process."""

@@ -58,10 +58,10 @@ def test_a_hospital_may_really_have_both_007_and_7(clinic):
     assert "differs from an erased patient" in clinic.error(*clinic.adding(lost_zeros))
 
 
-def test_ids_that_differ_only_loosely_in_one_file_are_warned_of(clinic):
+def test_ids_that_differ_only_loosely_in_one_file_stop_the_set_up(clinic):
     clinic.table(["AB1", "x", "ab1", *NUMBERS[3:]]).to_csv("t.csv", index=False)
     words = ("init", "f", "--data", "t.csv", "--label", "outcome", "--id", "id", "--site", "site")
-    assert "'AB1' and 'ab1'" in clinic.warnings(*words)
+    assert "'AB1' and 'ab1'" in clinic.error(*words)
 
 
 def test_an_ids_spelling_does_not_depend_on_the_rest_of_its_file(clinic):
@@ -132,37 +132,39 @@ def test_an_erasure_outlasts_the_withdrawal_of_its_site(clinic, shared):
     clinic("erase", "f", "P000")
     clinic("withdraw", "f", "north")
     at_south = clinic.adding(table[:1].assign(site="south"), "--dry-run")
-    assert clinic.json(*at_south)["skipped"] == shared
-    assert ("were erased at north" in clinic.warnings(*at_south)) != shared
-    assert clinic.json(*clinic.adding(table, "--new-site"))["skipped"] == 1
+    if shared:
+        assert clinic.json(*at_south)["skipped"] == 1
+    else:
+        assert "were erased at north" in clinic.error(*at_south)
+    assert clinic.json(*clinic.adding(table, "--rejoin", "north"))["skipped"] == 1
 
 
 def test_a_site_that_returns_under_another_name_does_not_bring_its_erased_patients(clinic):
     clinic.init(table := clinic.table())
     clinic("erase", "f", "P000")
     clinic("withdraw", "f", "north")
-    assert "--site-name north" in clinic.error(
+    assert "name it north" in clinic.error(
         *clinic.adding(table.replace("north", "n2"), "--new-site")
     )
     assert (
-        clinic.json(*clinic.adding(table.replace("north", "North"), "--new-site"))["skipped"] == 1
+        clinic.json(*clinic.adding(table.replace("north", "North"), "--rejoin", "North"))["skipped"]
+        == 1
     )
-    assert "were erased at north" in clinic.warnings(
+    assert "were erased at north" in clinic.error(
         *clinic.adding(table[:1].assign(site="south"), "--dry-run")
     )
 
 
 def test_status_points_out_a_patient_who_is_spelled_almost_alike(clinic):
-    clinic.init(clinic.table(["007", "x", "7", *NUMBERS[3:]]))
+    clinic.init(clinic.table(["007", "x", "7", *NUMBERS[3:]]), "--as-is", "id")
     assert "almost alike: '7'" in clinic.warnings("status", "f", "007")
 
 
-def test_an_export_that_matches_almost_nobody_is_warned_of(clinic):
+def test_an_export_whose_ids_are_written_another_way_stops(clinic):
     clinic.init(table := clinic.table())
-    assert "are known" not in clinic.warnings(*clinic.adding(table, "--dry-run"))
-    assert "Only 0 of the 30" in clinic.warnings(
-        *clinic.adding(table.assign(id="X-" + table.id), "--dry-run")
-    )
+    visits = table.assign(id="X-" + table.id, noise=table.noise + "1")
+    assert "--new-patients" in clinic.error(*clinic.adding(visits))
+    assert clinic.json(*clinic.adding(visits, "--new-patients"))["new"] == 60
 
 
 def test_readmission_is_counted_and_can_be_limited_to_named_ids(clinic, tmp_path):

@@ -90,14 +90,15 @@ def test_an_erasure_whose_client_fails_stays_pending(run, monkeypatch):
     assert "Done: erase" in run("resume", "f")
 
 
-def test_add_replaces_a_known_patients_rows_unless_told_to_append(run, fresh, tmp_path):
+def test_add_replaces_or_appends_a_known_patients_rows_as_told(run, fresh, tmp_path):
     new = small_cohort(10, seed=1, first_id=116)
     write_csv(tmp_path / "new.csv", replace(new, sites=pd.Series(new.sites).str.upper().to_numpy()))
     replaced = Cohort.join([without(COHORT, *new.ids), new])
-    added = run.json("add", "f", "--data", "new.csv")
+    added = run.json("add", "f", "--data", "new.csv", "--replace")
     assert (added["added"], added["model_sha256"]) == (10, fresh(replaced))
-    appended = run.json("add", "f", "--data", "new.csv", "--append")
-    assert appended["model_sha256"] == fresh(Cohort.join([replaced, new]))
+    visits = small_cohort(10, seed=2, first_id=116)
+    appended = run.json("add", "f", "--data", write_csv("visits.csv", visits), "--append")
+    assert appended["model_sha256"] == fresh(Cohort.join([replaced, visits]))
 
 
 def test_last_months_export_does_not_bring_an_erased_patient_back_unasked(run):
@@ -189,7 +190,17 @@ def test_without_a_site_column_a_file_goes_to_the_site_of_its_name_or_the_one_gi
 
 
 def test_rows_cannot_be_added_where_row_numbers_are_the_ids(run):
-    run("init", "numbered", "--data", "all.csv", "--label", "outcome", "--drop", "id,site")
+    run(
+        "init",
+        "numbered",
+        "--data",
+        "all.csv",
+        "--label",
+        "outcome",
+        "--drop",
+        "id,site",
+        "--row-numbers",
+    )
     assert "by row number" in run.error("add", "numbered", "--data", "all.csv")
     assert run.json("erase", "numbered", "17")["receipts"]
 

@@ -14,7 +14,7 @@ def test_a_bad_delivery_is_removed_without_erasing_anyone(clinic):
     clinic.init(table[:40])
     clean = clinic.json("erase", "f", "P000")["model_sha256"]
     bad = pd.concat([table[:40], table[40:].assign(age="9999")])
-    ticket = clinic.json(*clinic.adding(bad))["ticket"]
+    ticket = clinic.json(*clinic.adding(bad, "--accept", "north,south"))["ticket"]
     clinic("erase", "f", "P050")
     removed = clinic.json("remove", "f", "--ticket", ticket)
     assert (removed["removed"], removed["model_sha256"]) == (19, clean)
@@ -28,9 +28,8 @@ def test_a_bad_delivery_is_removed_without_erasing_anyone(clinic):
 def test_a_ticket_takes_out_exactly_the_rows_that_it_brought(clinic, flags):
     table = clinic.table()
     first = clinic.init(table)["model_sha256"]
-    ticket = clinic.json(
-        *clinic.adding(table.assign(site="west") if "--new-site" in flags else table, *flags)
-    )["ticket"]
+    new = table.assign(site="west") if "--new-site" in flags else pd.concat([table, table])
+    ticket = clinic.json(*clinic.adding(new, *flags))["ticket"]
     assert clinic.json("remove", "f", "--ticket", ticket)["model_sha256"] == first
 
 
@@ -46,10 +45,11 @@ def test_add_says_how_many_rows_it_replaces_and_a_dry_run_says_the_same(clinic, 
     table = clinic.table()
     clinic.init(pd.concat([table, *[table[:1]] * 23]))
     before = contents(tmp_path / "f")
-    planned = clinic(*clinic.adding(table[:1], "--dry-run"))
+    assert "rows: 23" in clinic.error(*clinic.adding(table[:1]))
+    planned = clinic(*clinic.adding(table[:1], "--dry-run", "--replace"))
     assert contents(tmp_path / "f") == before
-    for printed in (planned, clinic(*clinic.adding(table[:1]))):
-        assert "24 rows replaced" in printed and "--append" in printed
+    for printed in (planned, clinic(*clinic.adding(table[:1], "--replace"))):
+        assert "give way to the new ones: 23" in printed
 
 
 def test_options_may_stand_before_the_ids(clinic):
@@ -97,7 +97,7 @@ def test_a_certificate_names_the_request_and_no_patient(clinic, tmp_path):
     clinic("erase", "f", "P001", "--defer")
     clinic("certificate", "f", ticket, "--reference", "DPO-<17>", "--out", "page.html", status=1)
     html = Path("page.html").read_text(encoding="utf-8")
-    assert "DPO-&lt;17&gt;" in html and "NOT VERIFIED" in html and "readmitted: 1" in html
+    assert "DPO-&lt;17&gt;" in html and "NOT VERIFIED" in html and "readmitted one or more" in html
 
 
 def test_a_training_that_cannot_fit_in_memory_is_refused_at_once(clinic, monkeypatch):

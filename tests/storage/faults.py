@@ -132,6 +132,8 @@ def interrupted(folder, fault, work, every=1, at_least=20):
         shutil.rmtree(copy, ignore_errors=True)
         if folder.exists():
             shutil.copytree(folder, copy)
+        # Otherwise the copy would be a restored backup of the one before it.
+        shutil.rmtree(os.environ["PATERASER_STATE"], ignore_errors=True)
         status, printed = forked(lambda step=step: fault(step) or work(copy))
         if status == 0:
             assert step >= at_least, "the fault was never staged"

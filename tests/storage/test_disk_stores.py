@@ -35,7 +35,7 @@ def test_the_committed_folder_of_this_format_opens(tmp_path):
         assert [ticket.kind for ticket in status.pending] == ["erase"]
         federation.run_pending()
         assert federation.verify().ok
-        assert federation.take_in(fixture_patients(federation)).skipped == 3
+        assert federation.take_in(fixture_patients(federation), rejoin=["south"]).skipped == 3
 
 
 def test_a_shards_memory_keeps_its_types_and_shapes(folder):
@@ -221,7 +221,7 @@ def test_a_damaged_site_is_named_until_it_is_given_up_and_its_erased_patients_st
         assert [receipt.kind for receipt in federation.run_pending().receipts] == ["withdraw"]
         assert federation.verify().ok
         assert not found_in(folder, [id_.encode() for id_ in cohort.ids[cohort.sites == "north"]])
-        federation.take_in(cohort)
+        federation.take_in(cohort, rejoin=["north"])
         federation.run_pending()
         assert digest(federation) == retrained_digest(
             without(cohort, "patient-0001", "patient-0002"), settings

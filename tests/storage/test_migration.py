@@ -95,7 +95,7 @@ def test_what_was_left_undone_is_pending_and_the_erased_patient_stays_out(
         assert digest(federation) == retrained_digest(expected, federation.settings)
         assert federation.stores.coordinator.ledger[: len(ledger)] == ledger
         assert not found_in(folder, [ERASED.encode()])
-        assert federation.take_in(cohort).skipped == 1
+        assert federation.take_in(cohort, rejoin=["south"]).skipped == 1
         assert federation.erase("north:patient-0002").receipts
         assert not federation.pending
         assert federation.sites == sorted({*sites, "south"})
@@ -106,11 +106,11 @@ def test_a_site_whose_erased_patients_nothing_remembers_joins_only_once_they_are
     with StoredFederation.open(old(name)) as federation:
         cohort = fixture_patients(federation)
         with pytest.raises(InputError, match="nothing remembers who"):
-            federation.take_in(cohort)
+            federation.take_in(cohort, rejoin=["north"])
         assert federation.sites == ["south"]
         assert federation.needs_upgrade
         federation.keep_out(f"north:{ERASED}")
-        assert federation.take_in(cohort).skipped == 1
+        assert federation.take_in(cohort, rejoin=["north"]).skipped == 1
 
 
 def test_a_stale_site_is_set_aside_until_its_newer_copy_is_back(old, capsys):
@@ -145,7 +145,8 @@ def test_a_stale_site_that_is_given_up_leaves_no_file_and_returns_without_its_er
     assert names_in(folder) <= NEW_FILES
     assert not found_in(folder, [b"patient-0002"])
     assert (
-        run.json("add", folder, "--data", FORMAT_1 / "patients.csv", "--new-site")["skipped"] == 1
+        run.json("add", folder, "--data", FORMAT_1 / "patients.csv", "--rejoin", "north")["skipped"]
+        == 1
     )
 
 
@@ -179,7 +180,7 @@ def test_an_interrupted_erasure_and_the_rows_of_a_delivery_are_kept(old):
         assert federation.verify().ok
         assert federation.sites == ["north"]
         assert federation.remove(ticket=federation.receipts[1].ticket)[1] == 4
-        assert federation.take_in(fixture_patients(federation)).skipped == 2
+        assert federation.take_in(fixture_patients(federation), rejoin=["south"]).skipped == 2
 
 
 def test_patients_of_whom_only_one_spelling_was_hashed_stay_out_under_the_likely_ones(old, capsys):
@@ -188,9 +189,13 @@ def test_patients_of_whom_only_one_spelling_was_hashed_stay_out_under_the_likely
         rows = fixture_patients(federation).take(np.array([0, 2, 4]))
         respelled = replace(rows, ids=np.array(["ab100", "1e+05", "000100000"], object))
         assert federation.take_in(respelled, dry_run=True).skipped == 3
-    assert main(["erase", str(folder), "007"]) == 0
-    assert "almost alike: '7'" in capsys.readouterr().err
-    assert len(Command(capsys).json("verify", folder)["doubts"]) == 1
+    run = Command(capsys)
+    assert "--respelled same" in run.error("erase", folder, "007")
+    copy = shutil.copytree(folder, folder.with_name("copy"))
+    run("erase", copy, "007", "--respelled", "same")
+    assert run.json("status", copy, "7")["status"] == "erased"
+    run("erase", folder, "007", "--respelled", "different")
+    assert len(run.json("verify", folder)["doubts"]) == 1
 
 
 def test_an_upgrade_takes_the_stored_models_scale_and_not_that_of_a_wide_range(old):
@@ -236,7 +241,9 @@ def seen_in(folder):
     """All that a folder shows, once it has been opened."""
     with StoredFederation.open(folder) as federation:
         rows = federation.training_rows()
-        skipped = federation.take_in(fixture_patients(federation), dry_run=True).skipped
+        skipped = federation.take_in(
+            fixture_patients(federation), rejoin=["south"], dry_run=True
+        ).skipped
         return federation.status(), rows.ids.tolist(), rows.features.tobytes(), skipped
 
 

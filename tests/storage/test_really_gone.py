@@ -10,7 +10,6 @@ from pateraser_fl import Cohort, InputError, ReadOptions, Settings, load_method,
 from pateraser_fl.federation.stored import StoredFederation
 from pateraser_fl.storage import database
 from pateraser_fl.storage.database import Database, Records
-from pateraser_fl.storage.disk_site import ERASED_GROUPS
 from tests.cohorts import digest, retrained_digest, small_cohort, without
 from tests.folders import contents, found_in, make_folder, traces_of, value_bytes
 
@@ -73,7 +72,7 @@ def test_nothing_is_left_after_many_additions_replacements_and_erasures(tmp_path
             new = small_cohort(20, seed=step + 1, first_id=140 + 16 * step)
             new = new.take(np.array([patient.encode() not in traces for patient in new.ids]))
             traces |= value_bytes(cohort.features[np.isin(cohort.ids, new.ids)])
-            federation.add_rows(new)
+            federation.add_rows(new, replace=True)
             cohort = Cohort.join([without(cohort, *new.ids), new])
             for patient in chance.choice(cohort.ids, 4, replace=False):
                 federation.file_erasure(patient)
@@ -129,10 +128,7 @@ def test_the_remembered_hash_keeps_the_patient_out_and_differs_between_stores(tm
             assert federation.add_rows(COHORT).skipped == 1
             with pytest.raises(InputError, match="already erased"):
                 federation.erase(PATIENT)
-            records = federation.stores.records
-            remembered += [
-                one for group in range(ERASED_GROUPS) for one in records[f"erased/{group}"]
-            ]
+            remembered += federation.stores.erased.entries()
     assert len(set(remembered)) == 2
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import shutil
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -31,13 +32,43 @@ class Hospitals:
 
     failures = 0
 
-    def __init__(self, run, seed):
+    def __init__(self, run, seed, method):
         self.run, self.chance = run, random.Random(seed)
         self.known, self.sites = dict.fromkeys(PEOPLE.ids[:60], "stored"), set(SITES)
         flags = ("--label", "outcome", "--id", "id", "--site", "site", "--shards", 2, "--opt-in")
-        run("init", "f", "--data", write_csv("all.csv", self.rows(self.known)), *flags)
+        run(
+            "init",
+            "f",
+            "--data",
+            write_csv("all.csv", self.rows(self.known)),
+            *flags,
+            "--method",
+            method,
+        )
         run("export", "f", "--out", "saved")
         self.settings = load_settings("saved/settings.toml")
+        self.back_up()
+
+    def back_up(self):
+        shutil.rmtree("backup", ignore_errors=True)
+        shutil.copytree("f", "backup")
+        self.backed_up = (self.known, set(self.sites))
+
+    def restore(self):
+        """Later additions and removals are lost. Whoever is erased or withdrawn stays so."""
+        model = self.run.json("status", "f")["model_sha256"]
+        shutil.rmtree("f")
+        shutil.copytree("backup", "f")
+        status = main(["export", "f", "--out", "out", "--json"])
+        printed = self.run._capsys.readouterr()
+        assert "was restored" in printed.err if status else model in printed.out
+        known, sites = self.backed_up
+        gone = sites - self.sites
+        self.known = known | dict.fromkeys(self.having("erased"), "erased")
+        for site in gone:
+            self.known = self.without_site(site)
+        self.sites = sites - gone
+        self.run("resume", "f")
 
     def rows(self, ids):
         return PEOPLE.take(np.isin(PEOPLE.ids, list(ids)))
@@ -83,7 +114,16 @@ class Hospitals:
         )
         typed = [respell(id_) if id_ in self.known and id_ not in back else id_ for id_ in rows.ids]
         write_csv("next.csv", replace(rows, ids=np.array(typed, object)))
-        words = ["add", "f", "--data", "next.csv", "--new-site", *["--readmit"] * len(back), *back]
+        words = [
+            "add",
+            "f",
+            "--data",
+            "next.csv",
+            "--rejoin",
+            ",".join(SITES),
+            *["--readmit"] * len(back),
+            *back,
+        ]
         after = dict.fromkeys(rows.ids, "stored") | self.known | dict.fromkeys(back, "stored")
         status = main([*words, "--dry-run"])
         assert not status or "--respelled" in self.run._capsys.readouterr().err
@@ -141,12 +181,19 @@ def full_disk(after):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2))
-def test_no_erased_patient_returns_and_every_verdict_is_true(capsys, tmp_path, monkeypatch, seed):
+@pytest.mark.parametrize(("seed", "method"), [(0, "exact"), (1, "exact"), (2, "downdate")])
+def test_no_erased_patient_returns_and_every_verdict_is_true(
+    capsys, tmp_path, monkeypatch, seed, method
+):
     monkeypatch.chdir(tmp_path)
     write_csv("query.csv", PEOPLE.take(np.array([0])))
-    hospitals = Hospitals(Command(capsys), seed)
-    steps = ["erase"] * 5 + ["add"] * 4 + ["remove", "withdraw", "damage"] * 2
+    hospitals = Hospitals(Command(capsys), seed, method)
+    steps = (
+        ["erase"] * 5
+        + ["add"] * 4
+        + ["remove", "withdraw", "damage", "back_up"] * 2
+        + ["restore"] * 4
+    )
     for step in hospitals.chance.sample(steps, len(steps)):
         getattr(hospitals, step)()
         hospitals.check()

@@ -1,24 +1,29 @@
 """Finding a site, or a delivery of rows, whose data is far from the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.schema import Schema
-from pateraser_fl.data.spelling import fold, listed
-from pateraser_fl.federation.federation import Federation
+from pateraser_fl.data.spelling import fold, folded, listed
 from pateraser_fl.federation.patients import site_spellings
 from pateraser_fl.federation.site_checks import discordance
-from pateraser_fl.federation.site_checks.discordance import FEWEST_ROWS, Finding
+from pateraser_fl.federation.site_checks.discordance import FEWEST_ROWS, Departure
 from pateraser_fl.federation.site_checks.profiles import (
     Profiles,
     profiles_of_rows,
     profiles_of_updates,
 )
+from pateraser_fl.findings import Answer, Finding, stop
 from pateraser_fl.methods.exact import Exact
+from pateraser_fl.storage.database import DamageError
+
+if TYPE_CHECKING:
+    from pateraser_fl.federation.federation import Federation
 
 CHECKS = ("outcome rate", "scale", "direction")
 
@@ -69,12 +74,24 @@ class SiteChecks:
             parts.append(f"Unchecked, with too few rows to go by: {listed(self.too_small)}.")
         return " ".join(parts)
 
+    def stops(self, accepted: Collection[str]) -> list[Finding]:
+        """A stop for each flagged site that is not among those `accepted`."""
+        names = folded([accepted] if isinstance(accepted, str) else accepted)
+        messages: dict[str, list[str]] = {}
+        for flag in self.flags:
+            if fold(flag.site) not in names:
+                messages.setdefault(flag.site, []).append(flag.message)
+        return [
+            stop(" ".join(texts), Answer("if you have checked these rows", "accept", (site,)))
+            for site, texts in messages.items()
+        ]
+
     def to_json(self) -> dict[str, Any]:
         """The fields, for a command's JSON."""
         return asdict(self)
 
 
-def check_sites(federation: Federation) -> SiteChecks:
+def check_sites(federation: "Federation") -> SiteChecks:
     """Compare each site with the others, from the coordinator's updates alone. No message is sent.
 
     Example:
@@ -108,10 +125,10 @@ def check_sites(federation: Federation) -> SiteChecks:
     return SiteChecks(tuple(flags), tuple(names), unknown, tuple(sorted(small)))
 
 
-def check_delivery(federation: Federation, cohort: Cohort) -> SiteChecks:
+def check_delivery(federation: "Federation", cohort: Cohort) -> SiteChecks:
     """Compare new rows with those that their sites hold, at each site. Call it before they are stored.
 
-    The rows of a site that is new are passed over: `check_sites` compares it once it has trained.
+    The rows of a site that is new are passed over: `check_joining` compares it with the others.
     """
     settings = federation.settings
     schema = federation.settings.schema
@@ -141,11 +158,34 @@ def check_delivery(federation: Federation, cohort: Cohort) -> SiteChecks:
     return SiteChecks(tuple(flags), tuple(checked), unchecked, tuple(small))
 
 
+def check_joining(cohort: Cohort, federation: "Federation | None" = None) -> SiteChecks:
+    """Compare each of the cohort's sites with its others and the federation's, by their rows."""
+    schema = cohort.schema
+    joining = cohort.positions_by_site()
+    groups = {name: (cohort.features[at], cohort.labels[at]) for name, at in joining.items()}
+    for site in map(federation.open_site, federation.stores.sites) if federation else ():
+        with suppress(DamageError):
+            rows = site.training_rows()
+            groups[site.name] = (rows.features, rows.labels)
+    large = [name for name, (_, labels) in groups.items() if len(labels) >= FEWEST_ROWS]
+    checked = tuple(name for name in large if name in joining)
+    if len(large) < 2 or not checked:
+        return _unchecked("there are no two sites with enough rows to compare")
+    profiles = profiles_of_rows(
+        list(map(groups.__getitem__, large)), schema.binary, len(schema.classes)
+    )
+    found, unknown = _findings(profiles, schema)
+    flags = []
+    for at, name in enumerate(checked):
+        flags += _flags(name, f"Site {name}", "the other sites", found, at, schema)
+    return SiteChecks(tuple(flags), checked, unknown, tuple(sorted(joining.keys() - set(checked))))
+
+
 def _unchecked(reason: str) -> SiteChecks:
     return SiteChecks(unchecked=dict.fromkeys(CHECKS, reason))
 
 
-def _findings(profiles: Profiles, schema: Schema) -> tuple[list[Finding], dict[str, str]]:
+def _findings(profiles: Profiles, schema: Schema) -> tuple[list[Departure], dict[str, str]]:
     """The findings of the checks that can be made, and the reason for each that cannot."""
     unchecked = {}
     if schema.binary.all():
@@ -161,7 +201,7 @@ def _flags(
     site: str,
     subject: str,
     others: str,
-    found: list[Finding],
+    found: list[Departure],
     at: int,
     schema: Schema,
 ) -> list[Flag]:
@@ -174,12 +214,21 @@ def _flags(
     return flags
 
 
-def _described(found: list[Finding], others: str, schema: Schema) -> str:
+def _described(found: list[Departure], others: str, schema: Schema) -> str:
     first = found[0]
     if first.check == "outcome rate":
+        number = first.number
+        own = first.own[0]
+        usual = first.usual[0]
+        if number not in getattr(
+            schema, "events", (number,)
+        ):  # of two classes, the first is the event
+            number = 0
+            own = 1 - own
+            usual = 1 - usual
         text = (
-            f"has {schema.label} = {schema.classes[first.number]} in about {first.own[0]:.0%} of its rows, "
-            f"against {first.usual[0]:.0%} in {others}; check how the outcome is coded"
+            f"has {schema.label} = {schema.classes[number]} in about {own:.0%} of its rows, "
+            f"against {usual:.0%} in {others}; check how the outcome is coded"
         )
     elif first.check == "scale":
         # A masked update shows only clipped values, so the site's own mean is not known.

@@ -33,7 +33,7 @@ _ROWS_A_DEVIATION = 12
 """A masked group needs this many more rows for each unit of noise in its class counts."""
 
 
-class Finding(NamedTuple):
+class Departure(NamedTuple):
     """Group `at` stands out in the class or column of that `number`.
 
     `own` and `usual` hold a class's share, a column's centre and spread, or the separation of the classes.
@@ -53,7 +53,7 @@ def has_enough_rows(profiles: Profiles) -> Bools:
     )
 
 
-def outcome_rates(profiles: Profiles) -> list[Finding]:
+def outcome_rates(profiles: Profiles) -> list[Departure]:
     """The groups in which the odds of a class are far from the usual ones."""
     counts = profiles.class_counts
     found = []
@@ -68,11 +68,11 @@ def outcome_rates(profiles: Profiles) -> list[Finding]:
         far, _ = _far(np.log(have / lack), error, rows, np.log(_ODDS_RATIO), len(classes))
         shares = counts[:, number] / rows
         usual = _usual(shares, rows)
-        found += [Finding(at, "outcome rate", number, (shares[at],), (usual[at],)) for at in far]
+        found += [Departure(at, "outcome rate", number, (shares[at],), (usual[at],)) for at in far]
     return found
 
 
-def scales(profiles: Profiles, numeric: Bools) -> list[Finding]:
+def scales(profiles: Profiles, numeric: Bools) -> list[Departure]:
     """The groups in which a measurement has another centre or spread, as it has in other units."""
     found = []
     tests = 2 * int(numeric.sum())
@@ -104,7 +104,7 @@ def scales(profiles: Profiles, numeric: Bools) -> list[Finding]:
             )
             far = np.union1d(far, varies[wide])
         found += [
-            Finding(
+            Departure(
                 known[at],
                 "scale",
                 column,
@@ -116,14 +116,14 @@ def scales(profiles: Profiles, numeric: Bools) -> list[Finding]:
     return found
 
 
-def directions(profiles: Profiles) -> list[Finding] | None:
+def directions(profiles: Profiles) -> list[Departure] | None:
     """The groups whose classes are not separated as the others' are. None if no group could be judged.
 
     A bad group also spoils what the others are compared with, so the worst is set aside, and the rest are
     judged again. Of two groups that disagree, both are named.
     """
     trusted = np.ones(len(profiles.precision), bool)
-    found: list[Finding] = []
+    found: list[Departure] = []
     z = _z(profiles.precision.size)
     while trusted.sum() > 1:
         own, error, usual = _separations(profiles, trusted)
@@ -143,7 +143,7 @@ def directions(profiles: Profiles) -> list[Finding] | None:
             number = int(shortfall[at].argmax())
             opposed = own[at, number] + 2 * error[at, number] < 0
             shown = own[at, number] if opposed else max(own[at, number], 0.0)
-            found.append(Finding(int(at), "direction", number, (shown,), (usual[at, number],)))
+            found.append(Departure(int(at), "direction", number, (shown,), (usual[at, number],)))
     return found
 
 

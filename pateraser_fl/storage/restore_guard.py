@@ -1,0 +1,149 @@
+"""What the user's state folder remembers of a federation, by which a restored backup is noticed."""
+
+import hashlib
+import json
+import os
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_state_dir
+
+from pateraser_fl.storage.disk import DiskStores
+from pateraser_fl.storage.records import CoordinatorState, is_erased
+
+
+@dataclass(frozen=True)
+class Missed:
+    """What happened at a folder's path, and the folder does not know of.
+
+    Attributes:
+        erased: entries for its `ErasedLists`.
+        withdrawals: the ticket and the filing time, by site.
+        receipts: the kind, by ticket.
+    """
+
+    erased: dict[str, Any]
+    withdrawals: dict[str, tuple[str, float]]
+    receipts: dict[str, str]
+
+
+class RestoreGuard:
+    """One file for each federation and path: its ledger's tickets, its exports, and its erased hashes.
+
+    The hashes are useless without the folder's secret. Each line is a JSON object that updates the lines
+    before it. A line is written after its transaction, so the file may lag but never leads.
+    """
+
+    def __init__(self, stores: DiskStores) -> None:
+        self._folder = stores.folder
+        self._kept: dict[str, Any] = {}
+        self._receipts = 0
+        self._warned = stores.database.read_only
+        # The first receipt has a random ticket, and no migration changes it. A hospital has no ledger.
+        first = "coordinator/ledger/000000001"
+        identity = (
+            stores.records[first] if first in stores.records else stores.erased.secrets("")[0]
+        )
+        self._name = _digest(identity.encode() + os.fsencode(self._folder.resolve())) + ".jsonl"
+        try:
+            lines = (_state_folder() / self._name).read_bytes().split(b"\n")
+        except (FileNotFoundError, NotADirectoryError):
+            lines = []
+        except (OSError, RuntimeError) as error:
+            self._warn(error)
+            lines = []
+        for line in lines:
+            with suppress(ValueError, TypeError):  # a kill has cut it short
+                self._kept |= json.loads(line)
+
+    def group(self, kind: str) -> dict[str, Any]:
+        """What is remembered of one kind: "erased", "site", "receipt" or "export"."""
+        start = f"{kind}/"
+        return {
+            name.removeprefix(start): value
+            for name, value in self._kept.items()
+            if value and name.startswith(start)
+        }
+
+    def missed(self, stores: DiskStores, state: CoordinatorState) -> Missed | None:
+        """None unless the folder is behind."""
+        own = stores.erased.entries()
+        remembered = self.group("erased")
+        secrets = _secret_digests(stores, {name for name, _, _ in remembered.values()})
+        erased = {}
+        for one, (name, marks, secret) in remembered.items():
+            _, known = own.get(one, (name, []))
+            lacks = is_erased(marks) and not is_erased(known) and marks[-1] not in known
+            if lacks and secret == secrets[name]:
+                erased[one] = [name, marks]
+        tickets = {receipt.ticket for receipt in state.receipts} | state.tickets.keys()
+        withdrawals = {
+            site: (ticket, filed)
+            for site, (ticket, filed) in self.group("site").items()
+            if site in stores.sites and ticket not in tickets
+        }
+        receipts = {one: kind for one, kind in self.group("receipt").items() if one not in tickets}
+        return Missed(erased, withdrawals, receipts) if erased or withdrawals or receipts else None
+
+    def update(self, stores: DiskStores, state: CoordinatorState, whole: bool = False) -> None:
+        """Remember what has changed, or the `whole` folder. It must not be behind."""
+        now: dict[str, Any] = {}
+        if whole:
+            self._receipts = 0
+            now = {f"receipt/{ticket}": None for ticket in self.group("receipt")}
+            now |= {f"export/{name}": one for name, one in stores.records.group("export/").items()}
+        for receipt in state.receipts[self._receipts :]:
+            now[f"receipt/{receipt.ticket}"] = receipt.kind
+            if receipt.kind == "join":
+                now |= {f"site/{shard.site}": None for shard in receipt.shards}
+            elif receipt.site:
+                now[f"site/{receipt.site}"] = [receipt.ticket, receipt.filed]
+        entries = stores.erased.entries(None if whole else stores.erased.changed)
+        secrets = _secret_digests(stores, {name for name, _ in entries.values()})
+        for one, (name, marks) in entries.items():
+            now[f"erased/{one}"] = [name, marks, secrets[name]]
+        news = {name: value for name, value in now.items() if value != self._kept.get(name)}
+        try:
+            if news:
+                self._append(news)
+        except (OSError, RuntimeError) as error:
+            self._warn(error)
+            return
+        self._kept |= news
+        self._receipts = len(state.receipts)
+        stores.erased.changed.clear()
+
+    def _append(self, news: dict[str, Any]) -> None:
+        folder = _state_folder()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / self._name).touch(mode=0o600)
+        with (folder / self._name).open("ab") as file:
+            file.write(b"\n" + json.dumps(news).encode())
+            file.flush()
+            os.fsync(file.fileno())
+
+    def _warn(self, error: Exception) -> None:
+        """An erasure is never refused for this."""
+        if not self._warned:
+            warnings.warn(
+                f"The state folder cannot be used ({error}), so a backup that is put in the place "
+                f"of {self._folder} would not be noticed; set PATERASER_STATE to another folder.",
+                stacklevel=2,
+            )
+        self._warned = True
+
+
+def _state_folder() -> Path:
+    return Path(os.environ.get("PATERASER_STATE") or user_state_dir("pateraser-fl", False))
+
+
+def _secret_digests(stores: DiskStores, lists: set[str]) -> dict[str, str]:
+    """A backup of format 1 may have other secrets, and then cannot recognise a hash."""
+    return {name: _digest(stores.erased.secrets(name)[0].encode())[:8] for name in lists}
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
