@@ -18,6 +18,7 @@ from pateraser_fl.cli.subcommand import table
 from pateraser_fl.cli.understood import print_understood, understood_json
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.readers.files import stem
+from pateraser_fl.data.spelling import fold, folded, listed
 from pateraser_fl.federation.coordinator import Round
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.intake import at_known_sites
@@ -26,7 +27,7 @@ from pateraser_fl.federation.privacy import account_notices
 from pateraser_fl.federation.site_checks import check_sites
 from pateraser_fl.federation.site_checks.checks import check_joining
 from pateraser_fl.federation.stored import StoredFederation
-from pateraser_fl.findings import raise_stops, remark
+from pateraser_fl.findings import Answer, raise_stops, remark, stop
 from pateraser_fl.storage.folder import check_unused
 from pateraser_fl.storage.records import Ticket
 
@@ -73,12 +74,16 @@ class _FolderPatients(PatientCommands):
                 site = sites[0]
             elif len(args.data) == 1:
                 site = stem(args.data[0])
+                if not args.new_site and fold(site) not in folded(settings.shards):
+                    known = Answer("if they are a known site's", "site_name", "SITE")
+                    text = f"The file names no site, and {site!r} is none of {listed(sites)}."
+                    raise_stops([stop(text, known, Answer("to let it join", "new_site"))])
         rules = (SettingsOptions.from_flags(args).saved or settings).schema.sites
         schema = replace(settings.schema, sites=rules)
         reading = DataOptions.from_flags(args).read(
             schema, site_name=site, shared_ids=settings.shared_ids
         )
-        warn(reading.warnings)
+        warn(reading.findings)
         cohort = at_known_sites(reading.cohort, [*settings.shards, *sites])
         named = set(cohort.sites)
         rejoin = args.rejoin
@@ -128,11 +133,11 @@ def init(args: Namespace) -> int:
         reading = DataOptions.from_flags(args).read(
             chosen.saved_schema, shared_ids=chosen.ids_are_shared
         )
-        warn(reading.warnings)
+        warn(reading.findings)
         cohort = reading.cohort
         settings = replace(chosen.choose_settings(cohort.schema), test_share=0.0, validation=False)
         checks = check_joining(cohort)
-        raise_stops([*(), *checks.stops(args.accept)])
+        raise_stops([*reading.row_number_stops(), *checks.stops(args.accept)])
         with StoredFederation.init(
             args.folder, cohort, settings, wait=args.wait, accept=args.accept
         ) as federation:

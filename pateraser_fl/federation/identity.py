@@ -316,7 +316,7 @@ class Screening:
 def twin_stops(cohort: Cohort, ids: set[str]) -> list[Finding]:
     """A stop if two of one site's `ids` match loosely, since erasing one would leave the other's rows."""
     schema = cohort.schema
-    if schema.id_column and folded([schema.id_column]) <= folded(getattr(schema, "as_is", ())):
+    if schema.id_column and folded([schema.id_column]) <= folded(schema.as_is):
         return []
     first = {id_: id_ for id_ in ids if id_.isascii() and id_.isdigit() and id_[0] != "0"}
     for id_ in sorted(ids - first.keys()):

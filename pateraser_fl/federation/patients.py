@@ -188,11 +188,7 @@ def resolved(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[Pati
 def row_number_stops(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[Finding]:
     """A stop if a number would be taken for a row's, where the table may have had ids of its own."""
     schema = open_site.settings.schema
-    if (
-        schema.id_column
-        or getattr(schema, "row_numbers", True)
-        or open_site.stores.facts.get("row_numbers")
-    ):
+    if schema.id_column or schema.row_numbers or open_site.stores.facts.get("row_numbers"):
         return []
     if not any(str(patient).rpartition(":")[2].isdigit() for patient in patients):
         return []

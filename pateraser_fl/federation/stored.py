@@ -11,6 +11,7 @@ from typing import Any, Self
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.reading import transform_ready
+from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.federation.coordinator import Coordinator, Round
 from pateraser_fl.federation.federation import Federation, require_sites, set_up_stops
@@ -219,6 +220,8 @@ class StoredFederation(Federation):
                 remarks.append(remark(self.stores.stored_settings.upgrade_note()))
                 self._upgrade_with(())
             addition = super().take_in(cohort, dry_run=dry_run, **answers)
+            if not dry_run:
+                self._save_answers(cohort.schema)
             return replace(addition, findings=(*remarks, *addition.findings))
 
     def upgrade(self) -> Round | None:
@@ -284,6 +287,16 @@ class StoredFederation(Federation):
     def predict(self, rows: Any, options: ReadOptions | None = None) -> Prediction:
         """The risks of new rows, given as for `similar_to_rows`, from counts at the sites that opted in."""
         return predict_rows(self, transform_ready(rows, self.settings.schema, options))
+
+    def _save_answers(self, read_by: Schema) -> None:
+        """Keep what the user has said about reading an export, so that it is asked once."""
+        schema = self.settings.schema
+        as_is = tuple(dict.fromkeys(schema.as_is + read_by.as_is))
+        missing = tuple(dict.fromkeys(schema.missing + read_by.missing))
+        if (as_is, missing) != (schema.as_is, schema.missing):
+            schema = replace(schema, as_is=as_is, missing=missing)
+            self.coordinator.settings = replace(self.settings, schema=schema)
+            self.stores.save_settings(self.settings)
 
     def _start_guard(self) -> None:
         self._guard = RestoreGuard(self.stores)

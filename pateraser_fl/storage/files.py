@@ -68,6 +68,7 @@ def staged(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as scratch:
         yield Path(scratch)
         for path in Path(scratch).iterdir():
+            keep_private(path)
             path.replace(folder / path.name)
 
 

@@ -83,7 +83,9 @@ def test_a_folder_that_holds_a_patient_as_17_and_as_17_0_erases_both(clinic):
         "f",
         replace(
             cohort,
-            schema=replace(cohort.schema, label="outcome", id_column="id", site_column="site"),
+            schema=replace(
+                cohort.schema, label="outcome", id_column="id", site_column="site", as_is=("id",)
+            ),
         ),
     )
     assert (

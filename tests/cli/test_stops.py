@@ -192,3 +192,12 @@ def test_a_long_file_of_ids_scans_no_rows_and_a_late_erasure_sends_no_more(clini
     assert not scans
     clinic("erase", "f", "--absent", *(f"north:N{number}" for number in range(30)))
     assert len(scans) == 1
+
+
+def test_an_answer_about_reading_an_export_is_saved(clinic):
+    table = clinic.table()
+    clinic.init(table)
+    twins = table[:4].assign(id=["Q7", "x", "q7", "y"])
+    assert "--as-is id" in clinic.error(*clinic.adding(twins))
+    clinic(*clinic.adding(twins, "--as-is", "id"))
+    assert clinic.json(*clinic.adding(twins))["repeated"] == 4

@@ -110,7 +110,7 @@ def test_erased_patients_stay_out_also_after_their_site_left_until_they_are_read
     subject().withdraw_site("north")
     subject.holds(COHORT.take(COHORT.sites == "south"))
     everyone = Cohort.join([COHORT, later])
-    assert subject().take_in(everyone, replace_known=True).skipped == 2
+    assert subject().take_in(everyone, rejoin=["north"]).skipped == 2
     subject().run_pending()
     subject.holds(without(everyone, PATIENT, "patient-0500"))
     assert subject().add_rows(everyone, replace_known=True, readmit=[PATIENT]).readmitted == 1

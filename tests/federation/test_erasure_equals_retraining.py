@@ -113,7 +113,7 @@ def test_any_order_and_batching_of_erasures_and_additions_equals_retraining(
             if step == "visit":
                 known = choose_patient(data, federation, present)
                 new.sites[0], new.ids[0] = known
-            federation.add_rows(new)
+            federation.add_rows(new, append=True)
             present = Cohort.join([present, new])
         if data.draw(st.booleans()):
             assert not federation.run_pending().pending

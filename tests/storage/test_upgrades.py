@@ -88,7 +88,8 @@ def test_an_erasure_retrains_every_shard_once_and_leaves_no_unmasked_update(fold
 
 def join(federation):
     cohort = fixture_patients(federation)
-    federation.add_site(replace(cohort, sites=np.full(len(cohort), "west", object)))
+    west = replace(cohort, sites=np.full(len(cohort), "west", object))
+    federation.add_site(west, erased_elsewhere="store")
     federation.run_pending()
 
 

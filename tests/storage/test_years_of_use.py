@@ -43,7 +43,7 @@ class Hospitals:
             write_csv("all.csv", self.rows(self.known)),
             *flags,
             "--method",
-            method,
+            *method.split(),
         )
         run("export", "f", "--out", "saved")
         self.settings = load_settings("saved/settings.toml")
@@ -181,7 +181,9 @@ def full_disk(after):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seed", "method"), [(0, "exact"), (1, "exact"), (2, "downdate")])
+@pytest.mark.parametrize(
+    ("seed", "method"), [(0, "exact"), (1, "exact"), (2, "fedavg --set rounds=2")]
+)
 def test_no_erased_patient_returns_and_every_verdict_is_true(
     capsys, tmp_path, monkeypatch, seed, method
 ):
