@@ -24,7 +24,7 @@ from pateraser_fl.deployment.superlink import online_nodes, register_nodes, runn
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.privacy import account_notices, ended_accounts
 from pateraser_fl.federation.runtimes.supernodes import SHORTEST_TIMEOUT
-from pateraser_fl.findings import remark, settled
+from pateraser_fl.findings import raise_stops, remark, settled
 from pateraser_fl.storage.files import WAIT
 from pateraser_fl.storage.records import CoordinatorState, Receipt
 
@@ -38,7 +38,8 @@ def init(args: Namespace) -> None:
     chosen = MethodOptions.from_flags(args)
     if args.data:
         reading = data.read(chosen.saved_schema, shared_ids=chosen.ids_are_shared)
-        warn(reading.warnings)
+        raise_stops(reading.row_number_stops())
+        warn(reading.findings)
         print_understood(reading, console())
         schema = reading.cohort.schema
     elif chosen.saved is None or data.file_flags:
@@ -48,7 +49,7 @@ def init(args: Namespace) -> None:
     else:
         schema = data.with_ranges(chosen.saved.schema)
     if schema.id_column is None:
-        warn(["Without --id, patients are known by their row numbers in each hospital's file."])
+        warn([remark("Patients are known by their row numbers in each hospital's file.")])
     settings = replace(chosen.choose_settings(schema), test_share=0.0, validation=False)
     if settings.lacks_scale:
         # Ranges are final, since example rows may be made up.
@@ -219,11 +220,7 @@ def _open(args: Namespace) -> CoordinatorFolder:
 def _limits(args: Namespace) -> RoundLimits:
     if args.timeout < SHORTEST_TIMEOUT:
         warn(
-            [
-                settled(
-                    f"The timeout is raised to {SHORTEST_TIMEOUT} s, which a sound node may need."
-                )
-            ]
+            [settled(f"--timeout is raised to {SHORTEST_TIMEOUT} s, which a sound node may need.")]
         )
     return RoundLimits(args.wait, args.timeout)
 

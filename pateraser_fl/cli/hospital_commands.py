@@ -105,7 +105,7 @@ def init(args: Namespace) -> None:
     check_site(args.name)
     invitation = Invitation.read(args.invitation)
     settings = invitation.settings
-    reading = _read(args, settings.schema, args.name)
+    reading = _read(args, replace(settings.schema, row_numbers=False), args.name)
     warn(settings.method.cautions(settings.schema))
     print_understood(reading, console())
     folder = HospitalFolder.create(
@@ -141,7 +141,7 @@ def upgrade(args: Namespace) -> None:
 
 def _read(args: Namespace, schema: Schema, site: str) -> Reading:
     reading = DataOptions.from_flags(args).read(schema, site_name=site)
-    warn(reading.warnings)
+    warn(reading.findings)
     # A site column, which has been checked, may spell the name in another case.
     return replace(
         reading, cohort=replace(reading.cohort, sites=repeated(site, len(reading.cohort)))

@@ -33,7 +33,7 @@ from pateraser_fl.settings_file import settings_toml
 from pateraser_fl.storage.export import export
 from pateraser_fl.storage.files import WAIT, locked
 from pateraser_fl.storage.folder import creating_store
-from pateraser_fl.storage.records import TRAINING, CoordinatorState, Kind, new_ticket
+from pateraser_fl.storage.records import REMOVING, TRAINING, CoordinatorState, Kind, new_ticket
 from pateraser_fl.storage.restore_guard import RestoreGuard
 from pateraser_fl.storage.versions import without_scale
 
@@ -269,7 +269,8 @@ class CoordinatorFolder(Folder):
             problems = self.problems(state)
             if problems:
                 raise StorageError(problems[0])
-            if unchecked:
+            removing = any(ticket.kind in REMOVING for ticket in state.tickets.values())
+            if unchecked and not removing:  # which `export` refuses, checked or not
                 doubt = (
                     f"{listed(list(unchecked))} could not be asked ({min(unchecked.values())}). If this "
                     "folder was restored from a backup, its model may hold erased patients; start the "

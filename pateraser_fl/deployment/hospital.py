@@ -27,7 +27,7 @@ from pateraser_fl.deployment.invitation import (
 from pateraser_fl.deployment.notice import Notice
 from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.identity import ErasedIds, Screening
+from pateraser_fl.federation.identity import ErasedIds
 from pateraser_fl.federation.intake import require_within_scale
 from pateraser_fl.federation.messages import Cause, RefusalError
 from pateraser_fl.federation.patients import PatientRef, resolved
@@ -107,7 +107,9 @@ class HospitalFolder(Folder):
         if not outside_scale:
             require_within_scale(cohort, settings)
         count = shards or settings.shards.get(name) or settings.shards_per_site or 1
-        settings = replace(settings, shards={name: count}, mask_levels={})
+        # Whether row numbers could be mistaken for ids depends on this hospital's own table.
+        schema = replace(settings.schema, row_numbers=cohort.schema.row_numbers)
+        settings = replace(settings, schema=schema, shards={name: count}, mask_levels={})
         settings = _with_mask_level(settings, name, len(set(cohort.ids)))
         settings.check_method()
         pairs = [new_node_key() for _ in range(count)]
@@ -262,7 +264,7 @@ def key_file(folder: Path, number: int) -> Path:
 
 def _without_erased(cohort: Cohort, open_site: SiteOpener, name: str) -> Cohort:
     ids = cohort.ids.tolist()
-    erased = Screening(ids, ErasedIds(open_site, name), "stop").erased
+    erased = ErasedIds(open_site, name).among(ids, loosely=True)
     return cohort.take(np.array([id_ not in erased for id_ in ids]))
 
 

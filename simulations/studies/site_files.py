@@ -9,6 +9,7 @@ from pateraser_fl.cli.options import flag_name
 from pateraser_fl.cli.shell import progress, warn
 from pateraser_fl.data.cohort import RowCounts
 from pateraser_fl.federation.runtimes.site_host import NeedsOneTableError
+from pateraser_fl.findings import raise_stops
 from pateraser_fl.learning.curves import column_curves
 from pateraser_fl.methods.registry import method_name
 from simulations.experiment.across_actors import ActorEvaluator, column_quantiles, random_requests
@@ -41,7 +42,9 @@ def run_site_files(options: RunOptions) -> tuple[Inputs, TrialResult]:
         inputs = Inputs(
             _reading(federation), settings, settings, source, synthetic=False
         ).with_cautions()
-        warn(inputs.reading.warnings)
+        if requests:
+            raise_stops(inputs.reading.row_number_stops())
+        warn(inputs.reading.findings)
         if options.erase_random:
             requests += random_requests(
                 federation.actors,
@@ -83,20 +86,21 @@ def _settings(options: RunOptions) -> Settings:
 
 
 def _reading(federation: RayFederation) -> Reading:
-    """The sites' readings as one. A warning names its site, unless every site gave it."""
+    """The sites' readings as one. A finding names its site, unless every site gave it."""
     by_site = {name: site.reading for name, site in sorted(federation.loaded.items())}
     parts = list(by_site.values())
-    common = set.intersection(*(set(part.warnings) for part in parts))
-    warnings = [
-        warning if warning in common else f"{name}: {warning}"
+    common = set.intersection(*(set(part.findings) for part in parts))
+    findings = [
+        finding if finding in common else replace(finding, text=f"{name}: {finding.text}")
         for name, part in by_site.items()
-        for warning in part.warnings
+        for finding in part.findings
     ]
     return Reading(
         parts[0].cohort,
         sum(part.rows_read for part in parts),
-        tuple(dict.fromkeys(warnings)),
+        tuple(dict.fromkeys(findings)),
         {name: why for part in parts for name, why in part.left_out.items()},
         {path: form for part in parts for path, form in part.files.items()},
         RowCounts.total(part.counts for part in parts),
+        tuple(dict.fromkeys(name for part in parts for name in part.possible_ids)),
     )

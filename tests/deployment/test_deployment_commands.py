@@ -216,7 +216,16 @@ def test_a_bad_set_up_leaves_no_folder(tmp_path, flags, words):
     table = write_table(tmp_path / "example.csv", small_cohort())
     refused(
         pateraser(
-            "coordinator", "init", tmp_path / "new", "--data", table, "--label", "outcome", *flags
+            "coordinator",
+            "init",
+            tmp_path / "new",
+            "--data",
+            table,
+            "--label",
+            "outcome",
+            "--id",
+            "id",
+            *flags,
         ),
         words,
     )

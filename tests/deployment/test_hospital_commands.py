@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from pateraser_fl import Exact, Settings
@@ -60,7 +61,9 @@ def test_a_dry_run_counts_as_the_addition_does_and_only_the_named_come_back(cons
         consortium.in_process(FIRST)
         in succeeded(consortium.coordinator("add", real["request"])).out
     )
-    south(consortium, "add", "--data", consortium.root / "south.csv", "--append")
+    visits = pd.read_csv(table := consortium.root / "south.csv")
+    visits.assign(age=visits.age + 1).to_csv(table, index=False)
+    south(consortium, "add", "--data", table, "--append")
     assert south(consortium, "status")["rows"] == 198
 
 
@@ -120,10 +123,25 @@ def test_an_absent_patient_is_kept_out(consortium):
     assert (added["added"], added["skipped"]) == (2, 1)
 
 
-def test_look_alike_ids_are_warned_of_at_set_up(consortium):
+def test_look_alike_ids_stop_the_set_up(consortium):
     cohort = small_cohort(40, ["east"])
     cohort = replace(cohort, ids=np.array(["007", "7", *cohort.ids[2:]], object))
-    assert "count as two patients" in succeeded(consortium.set_up("east", cohort)).err
+    refused(consortium.set_up("east", cohort), "--as-is id")
+    succeeded(consortium.set_up("east", cohort, "--as-is", "id"))
+    succeeded(consortium.admit("east"))
+
+
+def test_a_row_number_is_not_taken_for_an_id_that_the_example_table_lacked(consortium):
+    example = consortium.root / "example.csv"
+    consortium.folder = consortium.root / "second"
+    flags = ("init", "--data", example, "--label", "outcome")
+    refused(consortium.coordinator(*flags), "--id id")
+    pd.read_csv(example).drop(columns="id").to_csv(example, index=False)
+    succeeded(consortium.coordinator(*flags))
+    succeeded(consortium.set_up("east", small_cohort(60, ["east"])))
+    succeeded(consortium.admit("east"))
+    refused(consortium.hospital("erase", "east", 17), "--row-numbers")
+    succeeded(consortium.hospital("erase", "east", 17, "--row-numbers"))
 
 
 def test_every_command_gives_the_methods_cautions(consortium, link, monkeypatch):
