@@ -51,7 +51,7 @@ def add_history(
             about += ": may hold the patient" if event["may_hold"] else ": after the erasure"
         model = (event["model_sha256"] or "none")[:12]
         rows.append((event["time"], event["kind"], event["ticket"] or "", model, about))
-    output.add(table(("time", "event", "ticket", "model", ""), rows), history=events)
+    output.add(table(("time", "event", "ticket", "model", "about"), rows), history=events)
     output.add_pending(list(state.tickets.values()))
 
 

@@ -88,12 +88,8 @@ def test_a_folder_that_holds_a_patient_as_17_and_as_17_0_erases_both(clinic):
             ),
         ),
     )
-    assert (
-        clinic.json("add", "f", "--data", write_csv("next.csv", cohort.take(cohort.ids == "18.0")))[
-            "new"
-        ]
-        == 0
-    )
+    export = write_csv("next.csv", cohort.take(cohort.ids == "18.0"))
+    assert clinic.json("add", "f", "--data", export, "--replace")["new"] == 0
     with StoredFederation.open("f") as federation:
         federation.stores.note(unscreened_ids=True)
     clinic("erase", "f", "17", "north:18")

@@ -25,6 +25,8 @@ _SPREAD_RATIO = 3.0
 """The spread of a skewed column, such as a length of stay, often doubles between hospitals."""
 _AGREEMENT = 0.35
 """A group should separate the classes by at least this share of what the others do, along their direction."""
+_LEAST_PRECISION = 25.0
+"""With fewer rows of the rarer class than about this, a missing link is no finding; an opposite one is."""
 _SCATTERS = 3.0
 """Where the groups differ widely among themselves, one must also be this many of their deviations out."""
 _FULL_VOICE = 200
@@ -130,6 +132,8 @@ def directions(profiles: Profiles) -> list[Departure] | None:
         judged = trusted[:, None] & (usual > 0) & (profiles.precision > 0)
         if not (judged.any() or found):
             return None
+        opposed = own + 2 * error < 0
+        judged &= opposed | (profiles.precision >= _LEAST_PRECISION)
         failing = judged & (own + z * error < _AGREEMENT * usual)
         if not failing.any():
             break
@@ -141,8 +145,7 @@ def directions(profiles: Profiles) -> list[Departure] | None:
         trusted[suspects] = False
         for at in suspects:
             number = int(shortfall[at].argmax())
-            opposed = own[at, number] + 2 * error[at, number] < 0
-            shown = own[at, number] if opposed else max(own[at, number], 0.0)
+            shown = own[at, number] if opposed[at, number] else max(own[at, number], 0.0)
             found.append(Departure(int(at), "direction", number, (shown,), (usual[at, number],)))
     return found
 
