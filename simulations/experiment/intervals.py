@@ -39,7 +39,8 @@ def estimate(
     if n == 1:
         return Estimate(mean, None, None, 1)
     margin = float(stdtrit(n - 1, 0.975)) * stdev(known) / math.sqrt(n)
-    lowest, highest = bounds
+    lowest = min(bounds[0], *known)
+    highest = max(bounds[1], *known)
     return Estimate(mean, max(mean - margin, lowest), min(mean + margin, highest), n)
 
 

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 class Table:
     """Cells that are already formatted. The first `text_columns` are aligned left, the others right.
 
-    The `note` explains the columns, and goes wherever the table goes.
+    The `note` explains the columns, and goes wherever the table goes. The page and LaTeX draw a rule above
+    the rows whose numbers are in `breaks`.
     """
 
     titles: Sequence[str]
@@ -27,6 +28,7 @@ class Table:
     caption: str = ""
     text_columns: int = 1
     note: str = ""
+    breaks: Sequence[int] = ()
 
 
 @dataclass(frozen=True)

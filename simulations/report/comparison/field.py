@@ -22,9 +22,10 @@ _MEANINGS = {
     "MIA": "MIA: membership AUC, forgotten against held-out.",
     "Plant": "Plant: the planted signal.",
     "Gap": "Gap: mean absolute gap to the retrained model above.",
-    "Sent": "Sent: for a request; for retraining, in the rounds that it needs.",
+    "Sent": "Sent: for a request.",
 }
 _NONE = "–"
+_FIRST_CELLS = ("Original", "")
 
 
 def field_tables(comparison: Entries) -> Iterator[Table]:
@@ -60,13 +61,14 @@ def field_tables(comparison: Entries) -> Iterator[Table]:
                 f"p < {_LEVEL})."
             )
         caption = f"Unlearning against retraining (%){experiment and ', '}{experiment}"
-        yield Table(titles, rows + unfinished, caption, text_columns=2, note=" ".join(notes))
+        breaks = [number for number, row in enumerate(rows) if number and row[:2] == _FIRST_CELLS]
+        yield Table(titles, rows + unfinished, caption, 2, " ".join(notes), breaks)
 
 
 def _reference_rows(entry: Entry, patterns: Sequence[str]) -> tuple[tuple[str, ...], ...]:
-    needed = entry.mean("needed_bytes") or entry.mean("retrain_bytes")
+    retraining = byte_size(entry.mean("retrain_bytes"))
     rows = []
-    for model, sent in (("original", _NONE), ("retrained", byte_size(needed))):
+    for model, sent in (("original", _NONE), ("retrained", retraining)):
         cells = [
             _cell(entry, pattern.format(model)) if "{}" in pattern else _NONE
             for pattern in patterns

@@ -61,13 +61,12 @@ _MEASURE_PLOTS: dict[str, Any] = {
         _Panel("after_recall_at_1", "Recall@1 (%)", reference="after_recall_at_1_euclidean"),
     ),
     "cost": (
-        "An erasure round's cost with 95% intervals, beside the method's own retraining; logarithmic scales.",
+        "An erasure round's cost with 95% intervals, beside the method's retraining in the rounds that "
+        "it needs; logarithmic scales.",
         _Panel(
-            "erasure_seconds", "Time a round (ms)", 1e3, "retrain_seconds", "own retraining", "log"
+            "erasure_seconds", "Time a round (ms)", 1e3, "needed_seconds", "own retraining", "log"
         ),
-        _Panel(
-            "erasure_bytes", "Sent a round (kB)", 1e-3, "retrain_bytes", "own retraining", "log"
-        ),
+        _Panel("erasure_bytes", "Sent a round (kB)", 1e-3, "needed_bytes", "own retraining", "log"),
     ),
     "distance": (
         "The distance from the final model to the method's own retraining, with 95% intervals.",

@@ -59,8 +59,10 @@ def _latex(table: Table, subtitle: str) -> str:
     titles, *rows = (
         " & ".join(map(_latex_text, row)) + " \\\\\n" for row in (table.titles, *table.rows)
     )
+    for number in table.breaks:
+        rows[number] = "\\midrule\n" + rows[number]
     return _LATEX_TABLE % {
-        "caption": f"\\caption{{{_latex_text(caption)}}}\n" if caption else "",
+        "caption": f"\\caption{{{_latex_text(caption)}}}\n\\smallskip\n" if caption else "",
         "columns": ("l" * table.text_columns).ljust(len(table.titles), "r"),
         "titles": titles,
         "rows": "".join(rows),

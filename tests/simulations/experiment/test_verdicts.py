@@ -123,6 +123,12 @@ def test_v4_masking_the_output_is_not_forgetting(shift, telling):
     assert (masking["verdict"], reseed["verdict"]) == ("did not forget", "forgot")
 
 
+def test_ten_patients_with_nothing_planted_pass_no_approximate_method():
+    result = compare(**HOSPITALS, methods="continue,puf,fedavg", batch=10, set={"rounds": 5})
+    verdicts = [entry["verdict"] for entry in entries_of(result).values()]
+    assert verdicts == ["inconclusive", "inconclusive", "forgot"]
+
+
 def test_v5_a_backdoor_that_did_not_take_is_inconclusive():
     assert verdict_of(records(0.112, [0, 0, 0], noise=0.001)) == "inconclusive"
     result = compare(**HOSPITALS, methods="continue,reseed", erase_random=2, plant="backdoor")
