@@ -1,5 +1,6 @@
 """The federation as a scikit-learn classifier."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ class PatEraserClassifier(ClassifierMixin, PatEraser):
     Example:
         >>> from sklearn.datasets import load_breast_cancer
         >>> X, y = load_breast_cancer(return_X_y=True)
-        >>> classifier = PatEraserClassifier().fit(X, y)
+        >>> classifier = PatEraserClassifier().fit(X, y, patient_ids=range(len(y)))
         >>> receipt = classifier.erase(17)
         >>> classifier.predict_proba(X[:3]).shape
         (3, 2)
@@ -58,7 +59,13 @@ class PatEraserClassifier(ClassifierMixin, PatEraser):
         return self.classes_[likeliest]
 
     def _risks(self, X: Any) -> Risks:
-        risks = predict_risks(
-            self.model_, self._gallery, self._features(X), len(self.schema_.classes)
-        )
+        model = self.model_
+        features = self._features(X)
+        if not self.schema_.have_values(
+            features
+        ).all():  # scikit-learn needs an answer for each row
+            warnings.warn(
+                "A row without any value gets the risk of a typical patient.", stacklevel=3
+            )
+        risks = predict_risks(model, self._gallery, features, len(self.schema_.classes))
         return Risks(risks.votes[:, self._class_numbers], risks.class_rows[self._class_numbers])

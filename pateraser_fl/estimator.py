@@ -18,11 +18,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pateraser_fl.arrays import Floats, Texts
 from pateraser_fl.data.in_memory import as_texts, is_raw, memory_cohort, raw_features
+from pateraser_fl.data.infer.names import names_id
+from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.reading import FilePath
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError, TrainingError, suggest
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import Patient, PatientRef
+from pateraser_fl.findings import Answer, Finding, StopError, stop
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import ShardId
@@ -53,6 +56,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             not named gets 1 to 2, by the size of its shards.
         ranges: column -> public (low, high), which method "private" needs. An array's columns are x0, x1...
         random_state: the key of every random choice.
+        options: how to read X, as the arguments that a `StopError` names: `ReadOptions(missing=["age=999"])`.
 
     Attributes:
         model_: the matrix with its scaling; `model_.sha256` is its digest.
@@ -66,7 +70,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     Example:
         >>> from sklearn.datasets import load_breast_cancer
         >>> X, y = load_breast_cancer(return_X_y=True)
-        >>> metric = PatEraser(n_shards=4).fit(X, y)
+        >>> metric = PatEraser(n_shards=4).fit(X, y, patient_ids=range(len(y)))
         >>> len(metric.erase(17).shards)
         1
         >>> metric.transform(X).shape
@@ -84,6 +88,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         mask_levels: Mapping[str, float] | None = None,
         ranges: Mapping[str, Sequence[float]] | None = None,
         random_state: int | np.random.RandomState | None = 0,
+        options: ReadOptions | None = None,
     ) -> None:
         self.n_shards = n_shards
         self.method = method
@@ -93,6 +98,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.mask_levels = mask_levels
         self.ranges = ranges
         self.random_state = random_state
+        self.options = options
 
     def fit(self, X: Any, y: Any, patient_ids: Any = None, sites: Any = None) -> Self:
         """Train every shard.
@@ -100,19 +106,21 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         Args:
             X: (n, d) numbers with NaN for missing, or a DataFrame that may also hold text. Columns of numbers
                 are all kept. Text is read as in a file, and each column that is left out gives a warning.
-            y: (n,) up to 100 classes. Rows without one are left out, with a warning.
+            y: (n,) up to 100 classes, taken exactly. Rows without one are left out, with a warning.
             patient_ids: (n,) a patient's rows share an id. Ids are compared as text: 17 is "17", but not
-                "017". The default is each row's position from 0, whatever a DataFrame's index says.
+                "017". The default is each row's position from 0, whatever a DataFrame's index says;
+                `erase` then needs `row_numbers=True`.
             sites: (n,) each row's hospital. The default is one site.
         """
         self.__dict__.pop("_federation", None)  # a failed fit must not leave the old model in use
         if y is None:
             raise InputError("PatEraser requires y to be passed, but the target y is None.")
         settings = self._settings()
-        self._raw = is_raw(X) or (isinstance(X, pd.DataFrame) and self.schema is not None)
+        is_table = isinstance(X, pd.DataFrame)
+        self._raw = is_raw(X) or self.options is not None or (is_table and self.schema is not None)
         rows = self._validated(X, reset=True)
         cohort, positions, messages = memory_cohort(
-            rows, self._names, y, patient_ids, sites, self.schema, self.shared_ids
+            rows, self._names, y, patient_ids, sites, self.schema, self._options, is_table
         )
         _require_sites("n_shards", settings.shards, cohort.sites)
         _require_sites("mask_levels", settings.mask_levels, cohort.sites)
@@ -132,10 +140,11 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         cohort = cohort.take(order)
         self._gallery = Rows(cohort.features, cohort.labels, cohort.ids, cohort.sites, keys[order])
         self._positions = positions[order]
-        self._ids_hide_index = (
-            patient_ids is None
-            and isinstance(X, pd.DataFrame)
-            and not X.index.equals(pd.RangeIndex(len(X)))
+        # An array may be a shuffled part of the user's table, as in cross-validation.
+        self._ids_are_clear = patient_ids is not None or (
+            is_table
+            and X.index.equals(pd.RangeIndex(len(X)))
+            and not any(map(names_id, self._names))
         )
         self.schema_ = settings.schema
         self.n_shards_ = dict(settings.shards)
@@ -211,7 +220,9 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """The AUROC of the vote of each row's nearest training rows; NaN if y has only one class."""
         model = self.model_
         rows = self._validated(X, reset=False)
-        cohort, _, _ = memory_cohort(rows, self._names, y, None, None, self.schema_, False)
+        cohort, _, _ = memory_cohort(
+            rows, self._names, y, None, None, self.schema_, self._options, False
+        )
         strangers = np.zeros(len(cohort), np.uint64)
         queries = Rows(cohort.features, cohort.labels, cohort.ids, cohort.sites, strangers)
         scores = score(model, self._gallery, queries, len(self.schema_.classes))
@@ -219,16 +230,17 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             return np.nan
         return scores.auroc
 
-    def shards_of(self, ids: Any) -> list[ShardId]:
+    def shards_of(self, ids: Any, *, row_numbers: bool = False) -> list[ShardId]:
         """A dry run: the shards that `erase(ids)` would retrain. Nothing changes."""
-        patients = self._patients(ids)
+        patients = self._patients(ids, row_numbers)
         return self._federation.shards_of(*patients)
 
-    def erase(self, ids: Any) -> Receipt:
+    def erase(self, ids: Any, *, row_numbers: bool = False) -> Receipt:
         """Erase one patient or several, with all their rows. If any id is unknown, nobody is erased.
 
         Args:
             ids: an id or a list of ids; `Patient(site, id)` or "SITE:ID" where two sites share one.
+            row_numbers: after a fit without `patient_ids`, confirms that `ids` are positions in its X.
 
         Returns:
             The receipt, with the `shards` that retrained and the new `model_sha256`. If too few patients
@@ -238,10 +250,10 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             TrainingError: under method "private", the patients are erased but a shard had no release left.
                 A warning comes first, when few are left.
         """
-        patients = self._patients(ids)
+        patients = self._patients(ids, row_numbers)
         federation = self._federation
         places = federation.locate(*patients)
-        ticket = federation.file_erasure(*patients)
+        ticket = federation.file_erasure(*patients, row_numbers=True)  # as `_patients` checked
         keys = np.concatenate([keys for slots in places.values() for keys in slots.values()])
         keep = ~self._gallery.belongs_to(keys)
         self._gallery = self._gallery.take(keep)
@@ -283,6 +295,10 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 (f"x{at}" for at in range(self.n_features_in_)),
             )
         )
+
+    @property
+    def _options(self) -> ReadOptions:
+        return replace(self.options or ReadOptions(), shared_ids=bool(self.shared_ids))
 
     def _settings(self) -> Settings:
         """The parameters, checked, with a schema still to come."""
@@ -331,18 +347,18 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         rows: Floats | pd.DataFrame = self._validated(X, reset=False)
         if not isinstance(rows, pd.DataFrame):
             return rows
-        features, messages = raw_features(rows, self._names, self.schema_)
+        features, messages = raw_features(rows, self._names, self.schema_, self._options)
         _warn(messages)
         return features
 
-    def _patients(self, ids: Any) -> list[PatientRef]:
+    def _patients(self, ids: Any, row_numbers: bool) -> list[PatientRef]:
         check_is_fitted(self)
-        if self._ids_hide_index:
-            _warn(
-                [
-                    "Ids are row positions, not the DataFrame's index; for that, give patient_ids=X.index."
-                ]
+        if not (self._ids_are_clear or row_numbers):
+            text = (
+                "fit got no patient_ids, so an id would be a position in its X, which after a split "
+                "or a shuffle is another person; fit again with patient_ids."
             )
+            raise StopError([stop(text, Answer("to go by those positions", "row_numbers"))])
         if isinstance(ids, str | Patient) or not isinstance(ids, Iterable):
             ids = [ids]
         return list(map(_patient, ids))
@@ -372,6 +388,6 @@ def _require_sites(parameter: str, named: Iterable[str], sites: Texts) -> None:
             )
 
 
-def _warn(messages: Iterable[str]) -> None:
+def _warn(messages: Iterable[str | Finding]) -> None:
     for message in messages:
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(str(message), stacklevel=3)

@@ -13,12 +13,12 @@ class Answer(NamedTuple):
     Attributes:
         meaning: such as "if it means no value".
         option: the Python argument. Its flag has the same name: `row_numbers` is `--row-numbers`.
-        value: a text, the items of a list, or True for a switch.
+        value: a text, a number, the items of a list, or True for a switch.
     """
 
     meaning: str
     option: str
-    value: str | tuple[str, ...] | bool = True
+    value: str | int | tuple[str, ...] = True
 
     def as_argument(self) -> str:
         """As it is written in a Python call."""

@@ -39,8 +39,12 @@ class Risks:
 
     @property
     def probabilities(self) -> Floats:
-        """(q, c) each class's share. One more vote, split as all rows are, keeps it off 0 and 1."""
-        return self._smoothed / self._smoothed.sum(axis=1, keepdims=True)
+        """(q, c) each class's share. One more vote, split as all rows are, keeps it off 0 and 1.
+
+        It is NaN for a patient on whom nobody voted.
+        """
+        shares = self._smoothed / self._smoothed.sum(axis=1, keepdims=True)
+        return np.where(self.votes.any(axis=1, keepdims=True), shares, np.nan)
 
     @property
     def interval(self) -> tuple[Floats, Floats]:

@@ -64,7 +64,7 @@ def _play(options: RunOptions) -> tuple[RunOptions, Inputs, list[TrialResult]]:
     scenario, options, inputs = load_scenario_inputs(options)
     check_inputs_survive(options)
     inputs = inputs.with_cautions()
-    warn(inputs.reading.warnings)
+    warn(inputs.reading.findings)
     trial = _trial(options, inputs, scenario)
     runtime = RayRuntime() if options.runtime == "ray" else InProcessRuntime()
     results = [play_trial(trial, runtime, detailed=bool(scenario or options.out))]

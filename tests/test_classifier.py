@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
-from pateraser_fl import PatEraserClassifier, classifier
+from pateraser_fl import PatEraserClassifier, classifier, load_model
 from pateraser_fl.prediction import enough_voters, predict_risks, wilson_interval
 from tests.cohorts import small_cohort, trained
 
@@ -93,3 +93,15 @@ def test_rows_without_an_outcome_make_no_class():
     y = pd.Series(np.array(["no", "yes"])[Y]).mask(np.arange(len(Y)) < 3)
     with pytest.warns(UserWarning, match="3"):
         assert PatEraserClassifier().fit(X, y).classes_.tolist() == ["no", "yes"]
+
+
+@pytest.mark.parametrize("names", [["a", "A"], ["1.1", "1.10"], ["NA", "EU"], ["-", "x"]])
+def test_the_classes_are_exactly_the_values_of_y(names, tmp_path):
+    y = np.array(names)[Y]
+    fitted = PatEraserClassifier().fit(X, y)
+    assert fitted.classes_.tolist() == sorted(names)
+    assert fitted.score(X, y) > 0.7
+    refitted = PatEraserClassifier(schema=fitted.schema_).fit(X, y)
+    assert refitted.model_.sha256 == fitted.model_.sha256
+    fitted.save(tmp_path / "model.npz")
+    assert load_model(tmp_path).schema == fitted.schema_

@@ -20,6 +20,8 @@ from pateraser_fl import (
     PatEraser,
     PatEraserClassifier,
     Patient,
+    ReadOptions,
+    StopError,
     TrainingError,
     estimator,
     load_model,
@@ -70,7 +72,7 @@ def test_it_gives_the_federations_model():
 
 def test_a_messy_frame_gives_the_model_of_the_clean_file(tmp_path):
     rows = changed(clinic(), "weight", lambda cell: cell or "?")
-    rows = changed(rows, "sex outcome", lambda cell: cell.swapcase() + "\t", only=1)
+    rows = changed(rows, "sex", lambda cell: cell.swapcase() + "\t", only=1)
     frame, y, ids = frame_of(rows)
     with pytest.warns(UserWarning, match="'study' is left out: constant"):
         metric = PatEraser(2).fit(frame.assign(study="A"), y, ids)
@@ -129,7 +131,7 @@ def test_erasure_retrains_one_shard_and_equals_a_fresh_fit():
 
 def test_positions_stay_put_and_the_erased_are_not_found():
     metric = PatEraser().fit(X, Y)
-    metric.erase([3, np.int64(5)])
+    metric.erase([3, np.int64(5)], row_numbers=True)
     found = metric.kneighbors(X[:8], 198, return_distance=False)
     assert set(found[0]) == set(range(200)) - {3, 5}
     assert found[7, 0] == 7
@@ -227,10 +229,28 @@ def test_a_masked_model_that_has_lost_a_class_says_that_it_learned_nothing():
     assert "Euclidean" in metric.model_.notes[0]
 
 
-def test_erasing_by_position_warns_if_the_frame_has_its_own_index():
-    metric = PatEraser().fit(pd.DataFrame(X, index=range(5, 205)), Y)
-    with pytest.warns(UserWarning, match="row positions"):
+@pytest.mark.parametrize("rows", [X, pd.DataFrame(X, index=range(5, 205))], ids=["array", "split"])
+def test_erasing_by_position_stops_unless_it_is_asked_for(rows):
+    metric = PatEraser().fit(rows, Y)
+    before = metric.model_.sha256
+    with pytest.raises(StopError, match="row_numbers=True"):
         metric.erase(7)
+    assert metric.model_.sha256 == before != metric.erase(7, row_numbers=True).model_sha256
+
+
+def test_positions_that_are_the_frames_index_cannot_be_mistaken():
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    assert PatEraser().fit(frame, Y).erase(7).shards
+
+
+def test_a_frame_stops_as_a_file_does_and_takes_the_answer():
+    frame = pd.DataFrame(X, columns=list("abcd")).fillna(999)
+    with pytest.raises(StopError, match=r"missing=\['b=999'\]"):
+        PatEraser().fit(frame, Y)
+    metric = PatEraser(options=ReadOptions(missing=["b=999"])).fit(frame, Y)
+    np.testing.assert_array_equal(metric.transform(frame), PatEraser().fit(X, Y).transform(X))
+    with pytest.raises(StopError, match="differ only in letter case"):
+        PatEraser().fit(X, Y, [IDS[1].upper(), *IDS[1:]])
 
 
 def test_rows_without_a_class_are_counted_and_keep_their_positions():

@@ -18,6 +18,7 @@ from pateraser_fl.cli.options import (
     option,
     options_class,
     pair,
+    switch,
 )
 from pateraser_fl.cli.shell import comma_list
 from pateraser_fl.data.frames import pd
@@ -117,6 +118,14 @@ class FormatOptions(Options):
         int,
         **_FORMAT,
     )
+    missing: tuple[str, ...] = _names(
+        "more marks of a missing cell: --missing=-999,chol=0; a bare 0 or 1 spares the label",
+        "V,COL=V",
+    )
+    as_is: tuple[str, ...] = _names(
+        "columns that are meant as written: none is left out or asked about for what it looks like",
+        "A,B",
+    )
 
     @property
     def file_flags(self) -> list[str]:
@@ -148,13 +157,16 @@ class TableOptions(Options):
         "the outcome; rows without one are left out and counted", "COL", **_PATIENTS
     )
     id: str | None = option("the patient's id (the row number, from 1)", "COL", **_PATIENTS)
+    row_numbers: bool = switch(
+        "know patients by their row numbers, although a column looks like ids", **_PATIENTS
+    )
     site: str | None = option(
         "the hospital, 'unknown' where blank (each file is a site named after it; a lone one is 'hospital')",
         "COL",
         **_PATIENTS,
     )
     features: tuple[str, ...] = _names(
-        "use only these columns, even if they look like ids or dates",
+        "use only these columns, even if they look like ids, dates or the outcome",
         "A,B",
         may_be_empty=False,
     )
@@ -163,12 +175,8 @@ class TableOptions(Options):
         "A,B",
     )
     categories: tuple[str, ...] = _names("columns whose numbers are codes, not amounts", "A,B")
-    missing: tuple[str, ...] = _names(
-        "more marks of a missing cell: --missing=-999,chol=0; a bare 0 or 1 spares the label",
-        "V,COL=V",
-    )
     positive: tuple[str, ...] = _names(
-        "make two classes: these label values, or a test such as '>0', against the rest",
+        "make two classes: these label values, or a test such as '>0', against the rest; they are the event",
         "V,V",
     )
     range: Mapping[str, tuple[float, float]] = dict_option(

@@ -14,7 +14,8 @@ from pateraser_fl.cli.folder_commands import open_folder, opt_in
 from pateraser_fl.cli.outcomes import Output
 from pateraser_fl.cli.shell import warn
 from pateraser_fl.cli.subcommand import table
-from pateraser_fl.data.infer.checks import outlier_warnings
+from pateraser_fl.data.infer.checks import outlier_findings
+from pateraser_fl.data.parsed import unanswered
 from pateraser_fl.data.reading import Encoded, encode_rows
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import listed, tidy
@@ -22,6 +23,7 @@ from pateraser_fl.errors import InputError
 from pateraser_fl.federation.search.predict import Prediction
 from pateraser_fl.federation.search.similar import Difference, Match, Search
 from pateraser_fl.federation.stored import StoredFederation
+from pateraser_fl.findings import raise_stops, settled
 from pateraser_fl.prediction import wilson_interval
 from pateraser_fl.storage.files import explained, make_file, staged
 
@@ -110,13 +112,13 @@ def predict(args: Namespace) -> int:
         rows = _new_rows(args, federation)
         prediction = federation.predict(rows.features)
     low, high = prediction.interval
+    shares = {"risk": prediction.probabilities, "low": low, "high": high}
+    voted = prediction.votes.any(axis=1)
     records = [
         {
             "id": id_,
             "outcome": name,
-            "risk": float(prediction.probabilities[row, at]),
-            "low": float(low[row, at]),
-            "high": float(high[row, at]),
+            **{key: float(own[row, at]) if voted[row] else None for key, own in shares.items()},
             "events": int(prediction.votes[row, at]),
             "voters": int(prediction.votes[row].sum()),
         }
@@ -127,8 +129,8 @@ def predict(args: Namespace) -> int:
         (
             one["id"],
             one["outcome"],
-            f"{one['risk']:.1%}",
-            _span(one),
+            f"{one['risk']:.1%}" if one["voters"] else "no risk",
+            _span(one) if one["voters"] else "",
             f"{one['events']:,} of {one['voters']:,}",
         )
         for one in records[: _SHOWN_RISKS if args.out else None]
@@ -147,10 +149,13 @@ def predict(args: Namespace) -> int:
 def _new_rows(args: Namespace, federation: StoredFederation) -> Encoded:
     schema = federation.settings.schema
     model = federation.require_model()
-    rows = encode_rows(
-        args.data, schema, FormatOptions.from_flags(args).read_options(site_name=args.site_name)
-    )
-    warn([*rows.warnings, *outlier_warnings(rows.features, schema, model.centre, model.spread)])
+    options = FormatOptions.from_flags(args).read_options(site_name=args.site_name)
+    rows = encode_rows(args.data, schema, options)
+    found = [*rows.findings, *outlier_findings(rows.features, schema, model.centre, model.spread)]
+    empty = np.count_nonzero(~schema.have_values(rows.features))
+    if empty:
+        found.append(settled(f"Rows that hold no value ({empty:,}) get no answer."))
+    warn(raise_stops(unanswered(found, schema.as_is + options.as_is)))
     return rows
 
 
@@ -199,9 +204,8 @@ def _check_out(args: Namespace) -> None:
 
 
 def _outcomes(schema: Schema) -> list[tuple[int, str]]:
-    """The classes to report, with their numbers. Of two, the second says all."""
-    classes = list(enumerate(schema.classes))
-    return classes[1:] if len(classes) == 2 else classes
+    """The classes to report, with their numbers."""
+    return [(at, schema.classes[at]) for at in schema.events]
 
 
 def _rates(matches: Sequence[Match], schema: Schema) -> list[dict[str, Any]]:

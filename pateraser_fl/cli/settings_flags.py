@@ -13,7 +13,6 @@ from pateraser_fl.errors import InputError
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.method import Method
 from pateraser_fl.methods.registry import (
-    CATALOGUE,
     load_method,
     method_name,
     method_options,
@@ -97,7 +96,7 @@ class MethodOptions(SettingsOptions):
     """The settings of a command that runs one method."""
 
     method: str | Method | None = _setting(
-        f"{', '.join(CATALOGUE)}, a baseline, an unlearning method or module:Class (exact)",
+        "exact, curves, private, paper, a baseline, an unlearning method or module:Class (exact)",
         "NAME",
         group="method",
         convert=name_or_method,

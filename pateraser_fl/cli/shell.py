@@ -105,7 +105,8 @@ def as_flag(answer: Answer) -> str:
         line = io.StringIO()
         csv.writer(line, lineterminator="").writerow(value)
         value = line.getvalue()
-    return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+    text = str(value)
+    return f"{flag}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}"
 
 
 def _with_command(error: StopError, prog: str, words: Sequence[str]) -> str:

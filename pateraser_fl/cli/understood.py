@@ -28,12 +28,15 @@ def understood_json(reading: Reading) -> dict[str, Any]:
                 "categories": list(column.categories),
                 "other": other / counts.rows,
             }
+        if column.mark:
+            entry["mark"] = column.mark
         columns.append(entry)
     return {
         "files": dict(reading.files),
         "rows_without_label": reading.rows_read - counts.rows,
         "label": schema.label,
         "classes": dict(zip(schema.classes, counts.classes.tolist(), strict=True)),
+        "event": schema.classes[schema.events[0]] if len(schema.classes) == 2 else None,
         "id": schema.id_column,
         "site": schema.site_column,
         "columns": columns,
@@ -53,13 +56,19 @@ def print_understood(reading: Reading, console: Console) -> None:
     console.print(f"Rows: {reading.rows_read:,}{unlabelled}. Patient ids: {ids}.")
     classes = ", ".join(f"{name} ({count:,})" for name, count in facts["classes"].items())
     rule = f", positive if {', '.join(schema.positive)}" if schema.positive else ""
+    if schema.negative:
+        rule += f", negative if {', '.join(schema.negative)}"
     console.print(f"Label {schema.label}{rule}: {classes}")
+    if facts["event"]:
+        console.print(f"Event, whose risk is reported: {schema.label} = {facts['event']}")
     console.print()
 
     rows = []
     for column in facts["columns"][:_MOST_LINES]:
         other = f"; other {_share(column['other'])}" if column.get("other") else ""
         categories = listed(column.get("categories", ())) + other
+        if "mark" in column:
+            categories = f"1 if {column['mark']!r}, 0 if blank"
         kind = column["kind"].replace("binary", "0/1")
         rows.append((column["name"], kind, _share(column["missing"]), categories))
     console.print(table(("column", "kind", "missing", "categories"), rows, right=("missing",)))

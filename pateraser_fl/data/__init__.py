@@ -4,8 +4,9 @@
     sites       each row's site, and a site's own names and codes turned into the schema's
     parsed      one column of all the tables, as numbers and words
     labels, ids each row's class and patient
-    infer/      at set-up, the columns' kinds; and warnings about values that may mislead
+    infer/      at set-up, the columns' kinds; and checks of values that may mislead
     features    the schema's columns as an array
 
-What the user should know collects in `TableSet.warnings`. What cannot be read raises an `InputError`.
+Doubts collect in `TableSet.findings`, whose stops are raised together at the end. What cannot be read at
+all raises an `InputError` at once.
 """

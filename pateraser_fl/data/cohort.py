@@ -1,6 +1,6 @@
 """A table of patients, encoded as arrays."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -57,6 +57,15 @@ class Cohort:
         code = {name: number for number, name in enumerate(names)}
         codes = np.fromiter(map(code.__getitem__, self.sites), np.int64, len(self))
         return dict(zip(names, grouped(codes, len(names)), strict=False))
+
+    def column_values(self) -> Iterator[Floats]:
+        """Each column's (n,) numbers, or positions among its categories, with -1 for "other"."""
+        for column, span in self.schema.spans:
+            block = self.features[:, span]
+            if column.kind == "category":
+                yield block @ np.arange(1, block.shape[1] + 1) - 1
+            else:
+                yield block[:, 0].copy()
 
     def observed_scale(self) -> Scale:
         """The coarse scale that these rows give, whatever their order and whatever the schema declares."""

@@ -1,36 +1,37 @@
 """Encoding the schema's columns as an array of numbers."""
 
-from collections import defaultdict
-
 import numpy as np
 
-from pateraser_fl.arrays import Floats, Ints, Texts
-from pateraser_fl.data.infer.checks import column_warnings
-from pateraser_fl.data.infer.leaks import find_leak
-from pateraser_fl.data.parsed import ParsedColumn, TableSet
+from pateraser_fl.arrays import Floats, Texts
+from pateraser_fl.data.numbers import DASHES, NO, YES
+from pateraser_fl.data.parsed import (
+    FEW_VALUES,
+    ParsedColumn,
+    TableSet,
+    if_coded,
+    if_meant,
+    if_unwanted,
+)
 from pateraser_fl.data.schema import Column, Schema
 from pateraser_fl.data.sites import rows_at
-from pateraser_fl.data.spelling import fold, listed, shown, value_key
-from pateraser_fl.data.table import Cells
+from pateraser_fl.data.spelling import fold, folded, listed, shown, value_key
 from pateraser_fl.errors import InputError
+from pateraser_fl.findings import Answer, stop
 
 MAX_CELLS = 500_000_000
 """Rows times encoded columns: 4 GB of features."""
-_CHANGE_SCHEMA = "recode it or change its kind in the schema"
 
 
 def encode(
     table_set: TableSet,
     schema: Schema,
     rule_sites: Texts,
-    labels: Ints | None = None,
     at_set_up: dict[str, ParsedColumn] | None = None,
 ) -> Floats:
     """(n, d) features in the order of `schema.feature_names`; NaN is missing.
 
     Args:
         rule_sites: (n,) the name by which the schema's rules know each row's site.
-        labels: (n,) classes. With them, columns that may mislead are warned of.
         at_set_up: the columns that inference has just parsed. Each is dropped once used, to free its memory.
     """
     _check_present(table_set, schema)
@@ -42,11 +43,12 @@ def encode(
             "choose fewer with --features or --drop."
         )
     features = np.zeros((rows, width))
-    sites = Cells.of(rule_sites)
-    leaks = defaultdict(list)
     saved = at_set_up is None
     for column, span in schema.spans:
-        parsed = at_set_up.pop(column.name) if at_set_up else ParsedColumn(table_set, column.name)
+        if at_set_up:
+            parsed = at_set_up.pop(column.name)
+        else:
+            parsed = ParsedColumn(table_set, column.name, kept=column.categories)
         block = features[:, span]
         if column.kind == "category":
             values = _category_positions(parsed, column, saved)
@@ -54,19 +56,9 @@ def encode(
             block[named, values[named].astype(int)] = 1
             block[np.isnan(values)] = np.nan
         else:
-            values = _numbers(parsed, column, saved)
+            values = _marks(parsed, column.mark) if column.mark else _numbers(parsed, column, saved)
             _convert_units(values, column, schema, rule_sites)
             block[:, 0] = values
-        if labels is not None:
-            table_set.warnings += column_warnings(column, values, sites)
-            leak = find_leak(column, values, labels)
-            if leak:
-                leaks[leak].append(column.name)
-    for leak, names in leaks.items():
-        subject = "Each of the columns" if len(names) > 1 else "Column"
-        table_set.warnings.append(
-            f"{subject} {listed(names, 12)} {leak}, leave it out with --drop."
-        )
     return features
 
 
@@ -81,37 +73,57 @@ def _check_present(table_set: TableSet, schema: Schema) -> None:
                 "check its header, or rename its columns in the schema."
             )
         if absent:
-            table_set.warnings.append(
-                f"{table.source} has no column {listed(absent, 12)}, which counts as missing there; "
-                "if it has another name, add a rename table to the schema."
+            unused = [name for key, name in table.names.items() if key not in folded(schema.names)]
+            others = f" (it also has {listed(unused)})" if unused else ""
+            text = (
+                f"{table.source} has no column {listed(absent, 12)}{others}; if it has another name "
+                "there, rename it in the file or in the schema."
             )
+            answer = Answer("if it was not recorded, and counts as missing", "as_is", tuple(absent))
+            table_set.findings.append(stop(text, answer))
 
 
 def _category_positions(parsed: ParsedColumn, column: Column, saved: bool) -> Floats:
     """(n,) each row's position among the categories: -1 for "other", NaN for missing."""
     position = {value_key(name): at for at, name in enumerate(column.categories)}
     found = np.array([position.get(value_key(text), -1) for text in parsed.texts], float)
-    found[parsed.missing] = np.nan
-    mostly_other = 2 * parsed.rows(found < 0) > parsed.rows(~parsed.missing)
-    if saved and mostly_other and len(position) < 10:
-        parsed.warn(
-            f"Most values of column {shown(column.name)} are not among the schema's categories and count "
-            'as "other"; if they are other names for them, add a recode table to the schema.'
-        )
+    # A dash is a value only as a category, whatever the other rows hold.
+    found[parsed.missing | ((found < 0) & np.isin(parsed.texts, list(DASHES)))] = np.nan
+    strangers = (found < 0) & (parsed.texts != "other")
+    if saved and strangers.any() and len(position) < FEW_VALUES:
+        common = strangers & (parsed.counts >= max(FEW_VALUES, 0.2 * len(parsed.codes)))
+        if common.any() or not (found >= 0).any():
+            text = (
+                f"{parsed.first(common if common.any() else strangers)} is not among the schema's "
+                f"categories ({listed(column.categories)}); if it is another name for one, recode it."
+            )
+            parsed.report(stop(text, if_meant(column.name, 'if it counts as "other"')))
     return found[parsed.codes]
+
+
+def _marks(parsed: ParsedColumn, mark: str) -> Floats:
+    """(n,) 1 where the mark is, and 0 where the cell is blank or says no."""
+    keys = np.array(list(map(value_key, parsed.texts)), object)
+    says_yes = value_key(mark) in YES
+    marked = np.isin(keys, list(YES) if says_yes else [value_key(mark)])
+    odd = ~(marked | parsed.missing | (np.isin(keys, list(NO)) & (value_key(mark) not in NO)))
+    if odd.any():
+        text = f"{parsed.first(odd)} is neither {shown(mark)} nor blank, as the schema has it; recode it."
+        parsed.report(stop(text))
+    tables = parsed.table_set.tables
+    present = np.repeat([bool(table.get(parsed.name)) for table in tables], list(map(len, tables)))
+    return np.where(present, marked[parsed.codes], np.nan)
 
 
 def _numbers(parsed: ParsedColumn, column: Column, saved: bool) -> Floats:
     """(n,) each row's number."""
-    numbers = parsed.numbers(
-        _CHANGE_SCHEMA if saved else "name the column in --categories or --drop"
-    )
+    otherwise = () if saved else (if_coded(column.name), if_unwanted(column.name))
+    numbers = parsed.numbers(*otherwise)
     if column.kind == "binary":
         odd = ~np.isnan(numbers) & ~np.isin(numbers, (0, 1))
         if odd.any():
-            raise InputError(
-                f"{parsed.first(odd)} is neither 0 nor 1, as the schema has it; {_CHANGE_SCHEMA}."
-            )
+            text = f"{parsed.first(odd)} is neither 0 nor 1, as the schema has it; recode it."
+            parsed.report(stop(text, parsed.if_missing(odd)))
     return numbers[parsed.codes]
 
 

@@ -6,20 +6,25 @@ from collections.abc import Iterable
 from decimal import Decimal
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pateraser_fl.arrays import Texts
 from pateraser_fl.data.numbers import MISSING
+from pateraser_fl.data.parsed import if_meant
 from pateraser_fl.data.readers.text import OLD_OFFICE, ZIP, decode, read_bytes
 from pateraser_fl.data.spelling import fold, shown, tidy, unguarded
 from pateraser_fl.data.table import RawTable, text_array
 from pateraser_fl.errors import InputError
+from pateraser_fl.findings import Answer, Finding, stop
 
 _FLOAT = re.compile(r"(0|[1-9][0-9]*)[.,]0")
 _ROUNDED = re.compile(r"[0-9][.,][0-9]+[eE]\+[0-9]+")
 _WHOLE = re.compile(r"[0-9]+(?:[.,][0-9]*)?(?:e\+?[0-9]{1,2})?")
-_GROUPED = re.compile(r"[0-9]{1,3}(?:[,. '’][0-9]{3})+")
+_GROUPED = re.compile(r"([0-9]{1,3}([,. '’])(?:[0-9]{2}\2)*(?:[0-9]{3}\2)*[0-9]{3})(?:[.,]0+)?")
+_ARABIC_MARKS = {"\u066b": ".", "\u066c": ","}
 _WIDEST = 16
 """The most digits to which an id is taken to be padded, where only the hash of its spelling is known."""
 
@@ -48,16 +53,30 @@ def as_floats(id_: str) -> tuple[str, ...]:
 
 def loose_id(id_: str) -> str:
     """What an id has in common with its respellings: in another case, with other zeros, or as a number."""
-    text = unicodedata.normalize("NFKC", clean_id(id_)).casefold()
+    text = clean_id(id_)
+    if not text.isascii():
+        text = tidy("".join(map(_as_it_looks, unicodedata.normalize("NFKC", text))))
+    text = text.casefold()
     text = text.lstrip("'+") or text  # a spreadsheet's mark of text, and a sign
     if text[:1].isdigit() and not text.isdigit():
-        if _GROUPED.fullmatch(text):
-            text = re.sub("[^0-9]", "", text)
+        grouped = _GROUPED.fullmatch(text)
+        if grouped:
+            text = grouped[1].replace(grouped[2], "")
         elif _WHOLE.fullmatch(text):
             number = Decimal(text.replace(",", "."))
             if number == int(number):
                 text = str(int(number))
     return text.lstrip("0") or text[:1]
+
+
+def _as_it_looks(character: str) -> str:
+    """A digit of any script as 0 to 9, any dash as a hyphen, and nothing for what cannot be seen."""
+    category = unicodedata.category(character)
+    if category == "Nd":
+        return str(unicodedata.digit(character))
+    if category == "Cf":
+        return ""
+    return "-" if category == "Pd" else _ARABIC_MARKS.get(character, character)
 
 
 def likely_spellings(id_: str) -> set[str]:
@@ -76,8 +95,8 @@ def likely_spellings(id_: str) -> set[str]:
     return found
 
 
-def lookalike_warnings(ids: Iterable[str]) -> list[str]:
-    """A warning if two of one site's ids match loosely, since erasing one would leave the other's rows."""
+def lookalike_stops(ids: Iterable[str], column: str) -> list[Finding]:
+    """A stop if two of one site's ids match loosely, since erasing one would leave the other's rows."""
     first: dict[str, str] = {}
     pairs = []
     for id_ in sorted(set(ids)):
@@ -86,26 +105,50 @@ def lookalike_warnings(ids: Iterable[str]) -> list[str]:
             pairs.append(f"{shown(earlier)} and {shown(id_)}")
     if not pairs:
         return []
-    return [
-        f"Ids {pairs[0]} differ only in letter case or in how a number is written, and count as two "
-        f"patients (such pairs: {len(pairs):,}); if they are one, spell them alike."
-    ]
+    text = (
+        f"Ids {pairs[0]} differ only in letter case, in hidden characters or in how a number is "
+        f"written (such pairs: {len(pairs):,}); if they are one patient, spell them alike."
+    )
+    return [stop(text, if_meant(column, "if they are different patients"))]
 
 
-def table_ids(table: RawTable, column: str) -> Texts:
-    """(n,) the ids in a column that the table has."""
+def table_ids(table: RawTable, column: str, findings: list[Finding]) -> Texts:
+    """(n,) the ids in a column that the table has. Stops for those that cannot serve join `findings`."""
     cells = table.columns[fold(column)]
-    ids = list(map(clean_id, cells.texts))
-    for at, text in enumerate(ids):
-        if text.casefold() in MISSING:
-            problem = "the patient id is missing; fill it in, or remove the row"
-        elif _ROUNDED.fullmatch(text):
-            problem = f"a spreadsheet has rounded the id to {shown(text)}; export the ids as text"
-        else:
-            continue
-        row = int(np.argmax(cells.codes == at))
-        raise InputError(f"{table.where(row, column)}: {problem}.")
-    return text_array(ids)[cells.codes]
+    ids = text_array(map(clean_id, cells.texts))
+
+    def refuse(wrong: Iterable[object], problem: str, *answers: Answer) -> None:
+        rows = np.fromiter(wrong, bool)[cells.codes]
+        if rows.any():
+            findings.append(
+                stop(f"{table.where(int(rows.argmax()), column)}: {problem}.", *answers)
+            )
+
+    refuse(
+        (text.casefold() in MISSING for text in ids),
+        "the patient id is missing; fill it in, or remove the row",
+    )
+    refuse(
+        _rounded(ids, cells.values),
+        "the id was rounded as a number, which merges patients; export the ids as text",
+    )
+    if table.encoding_is_guessed:
+        refuse(
+            (not text.isascii() for text in ids),
+            "the id has letters outside ASCII, and the file does not say how it encodes them",
+            Answer("if it is Western European", "encoding", "cp1252"),
+            Answer("if it is Cyrillic; or name another", "encoding", "cp1251"),
+        )
+    return ids[cells.codes]
+
+
+def _rounded(ids: Texts, values: NDArray[Any]) -> Iterable[object]:
+    """Which ids have lost digits: in a float, to an exponent, or to a spreadsheet, which keeps 15."""
+    if values.dtype.kind == "f":
+        return abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1)
+    long = {text for text in ids if text.isdigit() and len(text.lstrip("0")) > 15}
+    cut = len(long) >= 5 and all(len(text.strip("0")) <= 15 for text in long)
+    return (_ROUNDED.fullmatch(text) or (cut and text in long) for text in ids)
 
 
 def read_ids(

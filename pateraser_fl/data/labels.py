@@ -2,17 +2,19 @@
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Ints
-from pateraser_fl.data.numbers import DASHES, number_of
-from pateraser_fl.data.parsed import ParsedColumn, TableSet, missing_flag
+from pateraser_fl.data.infer.checks import code_stops
+from pateraser_fl.data.numbers import DASHES, NO, YES, is_placeholder, number_of
+from pateraser_fl.data.parsed import ParsedColumn, TableSet, if_meant
 from pateraser_fl.data.schema import MAX_CLASSES, Schema
 from pateraser_fl.data.spelling import by_name, fold, folded, listed, shown, value_key
 from pateraser_fl.errors import InputError, suggest
+from pateraser_fl.findings import settled, stop
 
 _TWO_CLASSES = ("negative", "positive")
 _MAX_GRADES = 20
@@ -32,40 +34,81 @@ def read_labels(table_set: TableSet, schema: Schema, as_categories: bool) -> tup
         as_categories: take numbers as the names of classes, however many there are.
 
     Returns:
-        The schema, with classes inferred if it has none; and (n,) each row's class, -1 for no label.
+        The schema, with classes and event at set-up; and (n,) each row's class, -1 for no label.
     """
     at_set_up = not schema.classes
     if at_set_up:
         schema = replace(schema, not_missing=_dash_classes(table_set, schema), inferred=True)
-    kept = (*schema.classes, *schema.positive, *schema.not_missing)
+    kept = (*schema.classes, *schema.positive, *schema.negative, *schema.not_missing)
     label = ParsedColumn(table_set, schema.label, is_label=True, kept=kept)
-    known = _labelled(label, schema.classes)
+    known = _labelled(label, kept, at_set_up)
     if not known.any():
         raise InputError(
             f"Column {shown(schema.label)} holds no label in any row; choose another label."
         )
-    if at_set_up:
-        classes = _TWO_CLASSES if schema.positive else _infer_classes(label, known, as_categories)
-        schema = replace(schema, classes=classes)
-        known = _labelled(label, classes)
-
     if schema.positive:
-        class_of_value = _are_positive(label, known, schema.positive, at_set_up).astype(np.int64)
+        positive = _are_positive(label, known, schema.positive, at_set_up)
+        schema = _with_negative(label, known & ~positive, schema)
+        class_of_value = positive.astype(np.int64)
     else:
+        if at_set_up:
+            schema = replace(schema, classes=_infer_classes(label, known, as_categories))
         class_of_value = _named_classes(label, known, schema.classes)
     labels = np.where(known, class_of_value, -1)[label.codes]
+    if not as_categories and (at_set_up or schema.positive):
+        numbers = np.where(known, label.provisional, np.nan)
+        table_set.findings += code_stops(schema.label, numbers[label.codes])
+    if at_set_up:
+        declared = (table.declared.events.get(fold(schema.label)) for table in table_set.tables)
+        schema = with_event(schema, labels, filter(None, declared))
 
     unlabelled = np.flatnonzero(labels < 0)
     if len(unlabelled):
-        texts = sorted(set(label.texts[label.codes[unlabelled]]) - {""})
-        advice = (
-            f"; if {listed(texts, 3)} is a class, name it in --positive or in the schema's classes"
-        )
-        label.warn(
+        text = (
             f"Left out {len(unlabelled):,} of {len(labels):,} rows, which have no label "
-            f"(first: {table_set.where(unlabelled[0])}){advice if texts else ''}."
+            f"(first: {table_set.where(unlabelled[0])})."
         )
+        label.report(settled(text, label.quoted(~known & (label.texts != ""))))
     return schema, labels
+
+
+def with_event(schema: Schema, labels: Ints, declared: Iterable[str] = ()) -> Schema:
+    """The schema with the event of two classes: the one that is coded 1 or says yes, or else the rarer."""
+    if len(schema.classes) != 2:
+        return schema
+    first, second = np.bincount(labels[labels >= 0], minlength=2)
+    event = schema.classes[int(second <= first)]
+    by_key = {value_key(name): name for name in schema.classes}
+    for yes in (YES if by_key.keys() & NO else (), map(value_key, declared)):
+        for key in by_key.keys() & yes:
+            event = by_key[key]
+    return replace(schema, event=event)
+
+
+def _with_negative(label: ParsedColumn, negative: Bools, schema: Schema) -> Schema:
+    """The schema with its two classes. A word is negative only if it is the sole one, or confirmed."""
+    name = shown(schema.label)
+    words = negative & ~label.numeric
+    _, spellings = label.groups(negative)
+    if fold(schema.label) in folded(schema.as_is):
+        if not schema.classes:
+            label.settle(words, "count as negative")
+    elif schema.classes:
+        named = np.isin(list(map(value_key, label.texts)), list(map(value_key, schema.negative)))
+        strangers = negative & ~named
+        if schema.negative and strangers.any():
+            text = f"{label.first(strangers)} is neither positive nor negative in the schema."
+            meant = if_meant(schema.label, "if it is negative")
+            label.report(stop(text, label.if_missing(strangers), meant))
+    elif words.any() and len(spellings) > 1:
+        groups, _ = label.groups(negative)
+        commonest = np.bincount(groups[negative], label.counts[negative]).argmax()
+        text = f"The label {name} would be negative for each of {label.quoted(negative)}."
+        meant = if_meant(schema.label, "if they all are negative")
+        label.report(stop(text, meant, label.if_missing(negative & (groups != commonest))))
+    elif words.any():
+        schema = replace(schema, negative=tuple(spellings))
+    return replace(schema, classes=schema.classes or _TWO_CLASSES)
 
 
 def _dash_classes(table_set: TableSet, schema: Schema) -> tuple[str, ...]:
@@ -83,20 +126,24 @@ def _dash_classes(table_set: TableSet, schema: Schema) -> tuple[str, ...]:
         needed = len(classes) == 1
     if not (needed and dashes.any()):
         return ()
-    found = sorted(set(label.texts[dashes]))
-    label.warn(
-        f"The label {listed(found)} counts as a negative result in {label.rows(dashes):,} rows; "
-        f"if it means no value, give {missing_flag(schema.label, found[0])}."
-    )
-    return tuple(found)
+    label.settle(dashes, "hold a dash, and count as a negative result")
+    return tuple(sorted(set(label.texts[dashes])))
 
 
-def _labelled(label: ParsedColumn, classes: Sequence[str]) -> Bools:
-    """The values that are a label. "unknown" is none among numbers, unless the schema names it."""
+def _labelled(label: ParsedColumn, named: Sequence[str], at_set_up: bool) -> Bools:
+    """The values that are a label. Unless it is `named`, "unknown" is none, nor "not done" beside "no"."""
+    keys = list(map(value_key, label.texts))
+    classes = set(map(value_key, named))
+    answers = classes.union(keys) if at_set_up else classes
+    yes_or_no = bool(answers & YES and answers & NO)
+    among_words = (label.words | label.bound).any() or not label.numeric.any()
     known = ~label.missing
-    if label.numeric.any() and not (label.words | label.bound).any():
-        for at in np.flatnonzero(label.no_number):
-            known[at] = fold(label.texts[at]) in folded(classes)
+    for at, key in enumerate(keys):
+        no_number = label.no_number[at] and (key != "none" or not among_words)
+        if no_number or is_placeholder(key) or (yes_or_no and key.startswith("not ")):
+            known[at] &= key in classes
+    if at_set_up and len(label.groups(known)[1]) < 2 and not label.numeric.any():
+        return ~label.missing  # "detected" and "ND"
     return known
 
 
@@ -131,13 +178,15 @@ def _infer_classes(label: ParsedColumn, known: Bools, as_categories: bool) -> tu
 def _named_classes(label: ParsedColumn, known: Bools, classes: Sequence[str]) -> Ints:
     """Each value's position among the classes."""
     position = {_class_key(name): at for at, name in enumerate(classes)}
-    found = np.array([position.get(_class_key(text), -1) for text in label.texts], np.int64)
+    exact = {name: at for at, name in enumerate(classes)}
+    found = np.array([exact.get(text, position.get(_class_key(text), -1)) for text in label.texts])
     strangers = known & (found < 0)
     if strangers.any():
-        raise InputError(
+        text = (
             f"{label.first(strangers)} is not among the schema's classes ({listed(classes)}); "
             "correct it, or add it to schema.classes or to the site's recode table."
         )
+        label.report(stop(text, label.if_missing(strangers)))
     return found
 
 
@@ -162,7 +211,7 @@ def _are_positive(
         limit = number_of(comparison[2]) if comparison else np.nan
         is_name = worded and (hits.any() or not at_set_up)  # among words, "<30" is a class's name
         if comparison and not np.isnan(limit) and not is_name:
-            numbers = label.numbers("list the positive values in --positive", with_stand_ins=False)
+            numbers = label.numbers(with_stand_ins=False)
             hits |= _COMPARISONS[comparison[1]](numbers, limit)
         elif at_set_up and not hits.any():
             _, spellings = label.groups(known)

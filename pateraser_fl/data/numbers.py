@@ -72,6 +72,10 @@ NO_NUMBER = frozenset(
 )
 """Missing among numbers, but a category among words."""
 
+YES = frozenset({"1", "yes", "y", "true", "+", "pos", "positive"})
+NO = frozenset({"0", "no", "n", "false", "-", "neg", "negative"})
+"""The two answers to a question such as whether the patient died."""
+
 _BLANK = MISSING | DASHES | NO_NUMBER
 _TRUTH = {"true": 1.0, "false": 0.0}
 _SIGNS = str.maketrans({"−": "-", "–": "-", "’": "'"})

@@ -14,7 +14,7 @@ class ReadOptions:
 
     Attributes:
         label, id, site: the columns with those roles.
-        features: the only columns to use, kept even if they look like ids or dates.
+        features: the only columns to use, kept even if they look like ids, dates or the outcome.
         drop: columns not to use.
         columns: the names, for a file without a header.
         missing: further markers of a missing cell, each "VALUE" or "COLUMN=VALUE".
@@ -27,6 +27,8 @@ class ReadOptions:
         site_name: the site of all the rows, for input without a site column.
         shared_ids: an id is the same patient at every site.
         skip_rows: the lines above the header; with `columns`, above the first patient.
+        as_is: columns that are meant as written, which answers the doubts about them.
+        row_numbers: patients are known by their row numbers, although a column looks like ids.
 
     Example:
         >>> ReadOptions(label="grade", positive=">0", missing=["-999", "chol=0"]).positive
@@ -49,6 +51,8 @@ class ReadOptions:
     site_name: str | None = None
     shared_ids: bool = False
     skip_rows: int | None = None
+    as_is: tuple[str, ...] = ()
+    row_numbers: bool = False
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -79,17 +83,22 @@ class ReadOptions:
         changes = {key: value for key, value in vars(given).items() if value or value == 0}
         return replace(schema.file if schema else FileFormat(), **changes)
 
-    def first_schema(self) -> Schema:
-        """What these options declare, before classes and columns are inferred."""
-        return Schema(
+    def schema_to_read_by(self, saved: Schema | None) -> Schema:
+        """The saved schema with these options' answers; or what they declare, before any inference."""
+        schema = saved or Schema(
             label=str(self.label),
             classes=(),
             columns=(),
             id_column=self.id,
             site_column=self.site,
             positive=self.positive,
-            missing=self.missing,
             file=self.file_format(None),
+        )
+        return replace(
+            schema,
+            missing=tuple(dict.fromkeys(schema.missing + self.missing)),
+            as_is=tuple(dict.fromkeys(schema.as_is + self.as_is)),
+            row_numbers=schema.row_numbers or self.row_numbers,
         )
 
     def check_against(self, schema: Schema) -> None:
@@ -103,7 +112,6 @@ class ReadOptions:
             # Set-up may have left out a listed column that it could not encode.
             "features": not self.features or folded(self.features) >= used,
             "drop": not folded(self.drop) & used,
-            "missing": folded(self.missing) <= folded(schema.missing),
             "positive": not self.positive or folded(self.positive) == folded(schema.positive),
             "categories": folded(self.categories) & used <= coded,
         }

@@ -19,6 +19,7 @@ from pateraser_fl.data.numbers import (
 )
 from pateraser_fl.data.spelling import (
     fold,
+    folded,
     listed,
     lower,
     plain,
@@ -27,7 +28,7 @@ from pateraser_fl.data.spelling import (
     value_key,
 )
 from pateraser_fl.data.table import Cells, RawTable, text_array
-from pateraser_fl.errors import InputError
+from pateraser_fl.findings import Answer, Finding, settled, stop
 
 FEW_VALUES = 10
 """A column with no more different numbers may be a code or a grade."""
@@ -41,7 +42,7 @@ class TableSet:
     Attributes:
         missing: the user's markers of a missing cell, each "VALUE" or "COLUMN=VALUE".
         decimal: the decimal mark that the user gave.
-        warnings: all that the user should know about this reading, starting with the tables' own.
+        findings: every doubt about this reading, starting with the tables' own.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class TableSet:
         self.tables = tables
         self.missing = missing
         self.decimal = decimal
-        self.warnings = [warning for table in tables for warning in table.warnings]
+        self.findings = [finding for table in tables for finding in table.findings]
         self._starts = np.cumsum([0, *map(len, tables)]).tolist()
         self._decimal_marks: dict[RawTable, set[str]] = {}
 
@@ -58,11 +59,11 @@ class TableSet:
         return self._starts[-1]
 
     def take(self, rows: Bools) -> "TableSet":
-        """Those rows, with the same list of warnings."""
+        """Those rows, with the same list of findings."""
         masks = np.split(rows, self._starts[1:-1])
         tables = list(map(RawTable.take, self.tables, masks))
         taken = TableSet(tables, self.missing, self.decimal)
-        taken.warnings = self.warnings
+        taken.findings = self.findings
         return taken
 
     def where(self, row: int, column: str | None = None) -> str:
@@ -216,53 +217,58 @@ class ParsedColumn:
         place = self.table_set.where(self._first_row(values), self.name)
         return f"{place}: {shown(self._first_text(values))}"
 
-    def missing_flag(self, values: Bools) -> str:
-        """The flag that would mark that cell's text as missing in this column."""
-        return missing_flag(self.name, self._first_text(values))
+    def quoted(self, values: Bools) -> str:
+        """The first few of `values`, for a message."""
+        return listed(sorted(set(self.texts[values])))
 
-    def warn(self, message: str) -> None:
-        """Add to the reading's warnings."""
-        self.table_set.warnings.append(message)
+    def if_missing(self, values: Bools) -> Answer:
+        """The answer that marks those values as missing in this column."""
+        return if_missing(self.name, sorted(set(self.texts[values]))[:FEW_VALUES])
+
+    def report(self, finding: Finding) -> None:
+        """Add to the reading's findings."""
+        self.table_set.findings.append(finding)
+
+    def settle(self, values: Bools, what: str) -> None:
+        """Report how the cells with one of `values` were read, if there are any."""
+        if values.any():
+            text = (
+                f"In column {shown(self.name)}, {self.rows(values):,} of {len(self.codes):,} cells "
+                f"{what} (first: {self.table_set.where(self._first_row(values))})."
+            )
+            self.report(settled(text, self.quoted(values)))
 
     def groups(self, among: Bools) -> tuple[Ints, list[str]]:
         """`group_spellings` of those values."""
         return group_spellings(self.texts, self.counts, among, value_key)
 
-    def numbers(self, hint: str, with_stand_ins: bool = True) -> Floats:
-        """Each value as a number, NaN if missing.
+    def numbers(self, *otherwise: Answer, with_stand_ins: bool = True) -> Floats:
+        """Each value as a number; NaN if it is missing, or if a stop was reported for it.
 
         Args:
-            hint: tells the user how to have the column read as words instead.
-            with_stand_ins: whether `stand_ins` count as missing. Any other word is refused.
+            otherwise: the user's ways to have the column not read as numbers.
+            with_stand_ins: whether `stand_ins` count as missing. Any other word is a stop.
         """
-        odd = self.words & ~(self.stand_ins & with_stand_ins)
+        stand_ins = self.stand_ins & with_stand_ins
+        odd = self.words & ~stand_ins
         if odd.any():
-            others = self._other_texts(odd)
-            more = f" (nor are {others})" if others else ""
-            raise InputError(
-                f"{self.first(odd)} is not a number{more}; correct it, "
-                f"mark it with {self.missing_flag(odd)}, or {hint}."
+            text = f"{self.first(odd)} is not a number; correct or recode it."
+            self.report(stop(text, self.if_missing(odd), *otherwise))
+        # A common word may be a result, such as "negative" among viral loads.
+        worded = stand_ins.copy()
+        worded[worded] = [not is_placeholder(self.texts[at]) for at in np.flatnonzero(worded)]
+        if self.rows(worded) >= max(0.05 * len(self.codes), FEW_VALUES):
+            text = (
+                f"{self.first(worded)} stands among numbers, and such words are in "
+                f"{self.rows(worded):,} rows; if it is a result, write it as a number."
             )
-        if self.stand_ins.any():
-            others = self._other_texts(self.stand_ins)
-            more = f", as does {others}" if others else ""
-            self.warn(
-                f"{self.first(self.stand_ins)} is not a number and counts as missing{more} (cells with such "
-                f"words: {self.rows(self.stand_ins):,} of {len(self.codes):,}); if that is wrong, correct "
-                f"them, or {hint}."
-            )
+            self.report(stop(text, self.if_missing(worded), *otherwise))
         if self.units:
-            self._require_one_unit(hint)
+            self._require_one_unit(otherwise)
         numbers = self._with_decimals_settled()
         numbers[~self.numeric | self._are_marked(numbers)] = np.nan
-        self._warn_of(
-            self.bound & self.numeric,
-            'a limit, such as "> 89", and count as that number',
-        )
-        self._warn_of(
-            self.no_number,
-            'no finite number, but "unknown", "inf" or the like, and count as missing',
-        )
+        self.settle(self.bound & self.numeric, "hold a limit, and count as its number")
+        self.settle(stand_ins | self.no_number, "hold no number, and count as missing")
         return numbers
 
     def _are_marked(self, numbers: Floats) -> Bools:
@@ -274,32 +280,19 @@ class ParsedColumn:
     def _first_text(self, values: Bools) -> str:
         return self.texts[self.codes[self._first_row(values)]]
 
-    def _other_texts(self, values: Bools) -> str:
-        others = set(self.texts[values]) - {self._first_text(values)}
-        return listed(sorted(others), 3)
-
-    def _warn_of(self, values: Bools, what: str) -> None:
-        if values.any():
-            self.warn(
-                f"In column {shown(self.name)}, {self.rows(values):,} of {len(self.codes):,} cells hold "
-                f"{what} (first: {self.table_set.where(self._first_row(values))})."
-            )
-
-    def _require_one_unit(self, hint: str) -> None:
+    def _require_one_unit(self, otherwise: Sequence[Answer]) -> None:
         units = text_array(self.units.get(at, "") for at in range(len(self.counts)))
         in_use = sorted(set(units[self.numeric]))
         usual = max(in_use, key=lambda unit: self.rows(units == unit), default="")
         odd = self.numeric & (units != usual)
         if odd.any():
             theirs = f"the unit {shown(usual)}" if usual else "no unit"
-            raise InputError(
-                f"{self.first(odd)} is not written like the other numbers, which have {theirs}; "
-                f"write all alike, or {hint}."
-            )
+            text = f"{self.first(odd)} is unlike the other numbers, which have {theirs}; write all alike."
+            self.report(stop(text, *otherwise))
 
     def _with_decimals_settled(self) -> Floats:
         """The values, with 1,234 and 1.234 settled in each table by the column, the option or the file."""
-        settled = self.provisional.copy()
+        values = self.provisional.copy()
         start = 0
         for table, cells, numbers in zip(
             self.table_set.tables, self._cells, self._numbers, strict=True
@@ -324,18 +317,51 @@ class ParsedColumn:
                     marks = {"."}
             if len(marks) != 1:
                 row = doubtful[cells.codes].argmax()
-                raise InputError(
-                    f"{table.where(row, self.name)}: {shown(cells.text(row))} may have a decimal mark or a "
-                    "thousands mark; say which this file uses with --decimal point or --decimal comma."
+                text = (
+                    f"{table.where(row, self.name)}: {shown(cells.text(row))} may have a decimal "
+                    "mark or a thousands mark."
+                )
+                point = Answer("if the file writes a half as 0.5", "decimal", ".")
+                comma = Answer("if it writes 0,5", "decimal", ",")
+                self.report(
+                    stop(text, *((comma, point) if table.separator == ";" else (point, comma)))
                 )
             reading = numbers.point if marks == {"."} else numbers.comma
-            settled[own][doubtful] = reading[doubtful]
-        return settled
+            values[own][doubtful] = reading[doubtful]
+        return values
 
 
-def missing_flag(column: str, value: str) -> str:
-    """The flag that marks a value as missing in one column, for a message."""
-    return f"--missing {shown(f'{column}={value}', 80)}"
+def if_missing(column: str, values: Sequence[str]) -> Answer:
+    """The answer that marks values as missing in one column."""
+    markers = tuple(f"{column}={value}" for value in values)
+    return Answer("if that means no value", "missing", markers)
+
+
+def if_meant(column: str, meaning: str = "if it is meant as written") -> Answer:
+    """The answer that confirms a column as it is."""
+    return Answer(meaning, "as_is", (column,))
+
+
+def if_coded(column: str) -> Answer:
+    """The answer that makes categories of a column's numbers."""
+    return Answer("if its values are codes", "categories", (column,))
+
+
+def if_unwanted(column: str) -> Answer:
+    """The answer that leaves a column out."""
+    return Answer("to leave it out", "drop", (column,))
+
+
+def unanswered(findings: Sequence[Finding], as_is: Sequence[str]) -> list[Finding]:
+    """The findings, without the stops that the columns in `as_is` answer."""
+
+    def is_given(answer: Answer) -> bool:
+        names = answer.value
+        return (
+            answer.option == "as_is" and isinstance(names, tuple) and folded(names) <= folded(as_is)
+        )
+
+    return [finding for finding in findings if not any(map(is_given, finding.answers))]
 
 
 def group_spellings(

@@ -13,13 +13,25 @@ from pateraser_fl.arrays import Floats, Texts, repeated
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort, RowCounts
 from pateraser_fl.data.features import encode
 from pateraser_fl.data.frames import pd
-from pateraser_fl.data.ids import clean_id, table_ids
-from pateraser_fl.data.infer.checks import label_warnings, long_table_warnings
-from pateraser_fl.data.infer.columns import check_named, choose_columns, other_columns
+from pateraser_fl.data.ids import clean_id, lookalike_stops, table_ids
+from pateraser_fl.data.infer.checks import (
+    class_stops,
+    code_stops,
+    long_table_stops,
+    split_row_stops,
+    value_stops,
+)
+from pateraser_fl.data.infer.columns import (
+    check_named,
+    choose_columns,
+    other_columns,
+    possible_ids,
+    without_leaks,
+)
 from pateraser_fl.data.infer.kinds import LeftOut
 from pateraser_fl.data.labels import read_labels
 from pateraser_fl.data.options import ReadOptions
-from pateraser_fl.data.parsed import TableSet
+from pateraser_fl.data.parsed import TableSet, unanswered
 from pateraser_fl.data.readers.files import read_table, site_names, stem
 from pateraser_fl.data.readers.layout import ExpectedNames
 from pateraser_fl.data.schema import Schema
@@ -27,13 +39,14 @@ from pateraser_fl.data.sites import (
     assign_sites,
     check_site_name,
     patient_numbers,
-    shared_id_warnings,
+    shared_id_stops,
     site_texts,
-    unused_rule_warnings,
+    unused_rule_findings,
 )
 from pateraser_fl.data.spelling import fold, folded, listed, shown
 from pateraser_fl.data.table import Cells, RawTable, frame_table, text_array
 from pateraser_fl.errors import InputError, suggest
+from pateraser_fl.findings import Answer, Finding, raise_stops, stop
 
 FilePath: TypeAlias = str | PathLike[str]
 
@@ -45,18 +58,38 @@ class Reading:
     Attributes:
         cohort: the labelled rows, with their schema.
         rows_read: the data rows of the input, those without a label included.
-        warnings: what was skipped or assumed, and what may mislead.
+        findings: what was settled, and remarks.
         left_out: column -> why it is no feature.
         files: for each file, its path and how it was read.
         held_elsewhere: the counts of the rows, where other processes hold them and `cohort` is empty.
+        possible_ids: where rows are known by their numbers, the columns that a user might take for ids.
     """
 
     cohort: Cohort
     rows_read: int
-    warnings: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
     held_elsewhere: RowCounts | None = None
+    possible_ids: tuple[str, ...] = ()
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The findings' texts, which quote no cell and so may stand in a report."""
+        return tuple(finding.text for finding in self.findings)
+
+    def row_number_stops(self) -> list[Finding]:
+        """For whoever will erase by id: a stop if a row's number could be taken for another patient's id."""
+        if not self.possible_ids:
+            return []
+        return [
+            stop(
+                f"Patients would be known by their row numbers, although {listed(self.possible_ids, 3)} "
+                "looks like ids, so an erasure could reach the wrong person.",
+                Answer("if that column holds the patients' ids", "id", self.possible_ids[0]),
+                Answer("to go by row numbers, from 1", "row_numbers"),
+            )
+        ]
 
     @property
     def counts(self) -> RowCounts:
@@ -66,7 +99,8 @@ class Reading:
     def without_rows(self) -> "Reading":
         """A copy that keeps only the counts, and so may leave the hospital."""
         empty = self.cohort.take(np.empty(0, np.int64))
-        return replace(self, cohort=empty, held_elsewhere=self.counts)
+        findings = tuple(replace(finding, quote="") for finding in self.findings)
+        return replace(self, cohort=empty, findings=findings, held_elsewhere=self.counts)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,7 +109,7 @@ class Encoded:
 
     features: Floats
     ids: Texts
-    warnings: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
 
 def read_cohort(
@@ -94,11 +128,12 @@ def read_cohort(
         schema: a saved one, by which the files are read. Without it, one is inferred.
 
     Raises:
-        InputError: a file cannot be read, or could be read in two ways. It names the place and the mend.
+        InputError: a file cannot be read. It names the place and the mend.
+        StopError: it could be read in several ways. It names the option of `ReadOptions` for each.
 
     Example:
         >>> first = read_cohort("patients.csv", ReadOptions(label="died", id="patient_id"))  # doctest: +SKIP
-        >>> first.warnings, first.left_out  # doctest: +SKIP
+        >>> first.findings, first.left_out  # doctest: +SKIP
         >>> later = read_cohort("next-month.xlsx", schema=first.cohort.schema)  # doctest: +SKIP
     """
     options = _checked(options, schema)
@@ -157,25 +192,29 @@ def encode_rows(
     else:
         table = frame_table(rows)
         alias = None
+    schema = options.schema_to_read_by(schema)
     table, _, rule_sites = assign_sites(table, options.site_name or ONLY_SITE, schema, alias)
     table_set = TableSet([table], schema.missing, options.file_format(schema).decimal)
-    table_set.warnings += unused_rule_warnings(schema, rule_sites)
+    table_set.findings += unused_rule_findings(schema, rule_sites)
     features = encode(table_set, schema, rule_sites)
+    for column, span in schema.spans:
+        if column.kind == "number":
+            table_set.findings += code_stops(column.name, features[:, span.start])
     id_cells = table.get(schema.id_column) if schema.id_column else None
     ids = (
         text_array(map(clean_id, id_cells.texts))[id_cells.codes]
         if id_cells
         else _row_numbers(table)
     )
-    return Encoded(features, ids, tuple(table_set.warnings))
+    return Encoded(features, ids, raise_stops(unanswered(table_set.findings, schema.as_is)))
 
 
 def transform_ready(rows: Any, schema: Schema, options: ReadOptions | None = None) -> Floats:
     """(n, d) features of raw rows, which may raise warnings, or of an array that is encoded already."""
     if isinstance(rows, pd.DataFrame | str | PathLike):
         encoded = encode_rows(rows, schema, options)
-        for message in encoded.warnings:
-            warnings.warn(message, stacklevel=3)
+        for finding in encoded.findings:
+            warnings.warn(str(finding), stacklevel=3)
         return encoded.features
     try:
         features = np.asarray(rows, dtype=np.float64)
@@ -204,11 +243,11 @@ def _checked(options: ReadOptions | None, schema: Schema | None) -> ReadOptions:
 def _read_file(path: Path, options: ReadOptions, saved: Schema | None) -> RawTable:
     """The file's table, found with the help of every name that the options and the schema give."""
     form = options.file_format(saved)
-    schema = saved or options.first_schema()
+    schema = options.schema_to_read_by(saved)
     names = [*schema.names, *options.features, *options.drop, *form.header]
     values = {fold(column.name): column.categories for column in schema.columns}
     if schema.positive or schema.classes:
-        values[fold(schema.label)] = schema.positive or schema.classes
+        values[fold(schema.label)] = schema.positive + schema.negative or schema.classes
     for rules in schema.sites.values():
         names += rules.rename
         for name, codes in rules.recode.items():
@@ -232,7 +271,7 @@ def _read(
     alias: str | None = None,
 ) -> Reading:
     """The cohort in the tables. `names` holds each one's site, which a site column overrules."""
-    schema = saved or options.first_schema()
+    schema = options.schema_to_read_by(saved)
 
     # Sites.
     placed = [
@@ -256,10 +295,17 @@ def _read(
 
     # Labels. Only the rows that have one go on.
     all_rows = TableSet(tables, schema.missing, options.file_format(saved).decimal)
-    found = all_rows.warnings
-    found += unused_rule_warnings(schema, rule_sites)
+    found = all_rows.findings
+    found += unused_rule_findings(schema, rule_sites)
     schema, labels = read_labels(all_rows, schema, fold(schema.label) in folded(options.categories))
     keep = labels >= 0
+    if not keep.any():
+        raise_stops(found)
+    used = [column.name for column in schema.columns] or options.features
+    if not used:
+        others = other_columns(tables, schema)
+        used = [name for key, name in others.items() if key not in folded(options.drop)]
+    found += split_row_stops(all_rows, keep, used)
     labelled = all_rows.take(keep)
     labels = labels[keep]
     sites = sites[keep]
@@ -267,9 +313,10 @@ def _read(
 
     # Patients.
     if schema.id_column is not None:
-        ids = np.concatenate([table_ids(table, schema.id_column) for table in labelled.tables])
-        if schema.site_column and not options.shared_ids:
-            found += shared_id_warnings(ids, sites)
+        column = schema.id_column
+        ids = np.concatenate([table_ids(table, column, found) for table in labelled.tables])
+        if schema.site_column and saved is None and not options.shared_ids:
+            found += shared_id_stops(ids, sites, column)
     elif options.shared_ids and len(tables) > 1:
         raise InputError(
             "Row numbers are not the same patient in different files; --shared-ids needs --id."
@@ -279,31 +326,35 @@ def _read(
     else:
         ids = np.concatenate(list(map(_row_numbers, tables)))[keep]
 
-    # Features.
+    # Features. Set-up asks what a saved schema has answered already.
+    cohort = Cohort(schema, np.empty((len(labels), 0)), labels, ids, sites)
+    if schema.id_column is not None:
+        groups = [slice(None)] if options.shared_ids else cohort.positions_by_site().values()
+        found += [one for at in groups for one in lookalike_stops(ids[at], schema.id_column)][:1]
     if saved is None:
-        found += label_warnings(schema, labels, Cells.of(sites))
         patients = patient_numbers(ids, sites, options.shared_ids)
+        found += class_stops(cohort, patients)
         schema, left_out, parsed = choose_columns(labelled, schema, options, patients)
-        features = encode(labelled, schema, rule_sites, labels, parsed)
-        cohort = Cohort(schema, features, labels, ids, sites).with_observed_scale()
-        found += long_table_warnings(schema, features, patients)
+        features = encode(labelled, schema, rule_sites, parsed)
+        cohort = replace(cohort, schema=schema, features=features)
+        cohort = without_leaks(cohort, options.features, left_out, found)
+        found += long_table_stops(cohort, patients)
     else:
         left_out = dict.fromkeys(other_columns(tables, schema).values(), LeftOut.NOT_IN_SCHEMA)
-        features = encode(labelled, schema, rule_sites, labels)
-        cohort = Cohort(schema, features, labels, ids, sites)
+        cohort = replace(cohort, features=encode(labelled, schema, rule_sites))
+    findings = raise_stops(unanswered(found + value_stops(cohort), schema.as_is))
 
-    like_ids = [name for name, reason in left_out.items() if reason is LeftOut.ID_LIKE]
-    if like_ids and schema.id_column is None:
-        found.append(
-            f"Each row counts as a patient whose id is the row's number; if {listed(like_ids, 3)} "
-            "holds the patients' ids, give --id."
-        )
+    like_ids = []
+    if schema.id_column is None and not schema.row_numbers:
+        like_ids = possible_ids(labelled, cohort.schema, ids)
+        cohort = replace(cohort, schema=replace(cohort.schema, row_numbers=not like_ids))
     return Reading(
-        cohort,
+        cohort if saved else cohort.with_observed_scale(),
         rows_read=len(all_rows),
-        warnings=tuple(found),
+        findings=findings,
         left_out={name: reason.value for name, reason in left_out.items()},
         files={table.source: table.form for table in tables if table.form},
+        possible_ids=tuple(like_ids),
     )
 
 

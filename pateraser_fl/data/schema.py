@@ -31,6 +31,7 @@ class Column:
         range: public low and high bounds of a number. Never inferred.
         centre: in the scale; a tuple for a category, with the share of each.
         spread: of a number in the scale.
+        mark: of a binary column that is either ticked or blank, the text that is 1. A blank is then 0.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Column:
     range: tuple[float, float] | None = None
     centre: float | tuple[float, ...] | None = None
     spread: float | None = None
+    mark: str | None = None
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -93,6 +95,10 @@ class Schema:
         not_missing: label values that count although they look like a missing cell, such as "-".
         inferred: whether columns, categories or classes were read off the patients, and so are not public.
         shares: of each class, in the scale.
+        event: of two classes, the one whose risk is reported. By default it is the second.
+        negative: beside `positive`, the words that make the first class. Without any, all others do.
+        as_is: the columns that the user has confirmed to be meant as written.
+        row_numbers: row numbers serve as ids, since the user said so or no column could be ids.
     """
 
     label: str
@@ -107,6 +113,10 @@ class Schema:
     not_missing: tuple[str, ...] = ()
     inferred: bool = field(default=False, compare=False)
     shares: tuple[float, ...] = ()
+    event: str | None = None
+    negative: tuple[str, ...] = ()
+    as_is: tuple[str, ...] = ()
+    row_numbers: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         if len(self.classes) > MAX_CLASSES:
@@ -159,6 +169,21 @@ class Schema:
         """The input's columns that it uses: the label, the id, the site and the features."""
         roles = filter(None, (self.label, self.id_column, self.site_column))
         return [*roles, *(column.name for column in self.columns)]
+
+    @property
+    def events(self) -> tuple[int, ...]:
+        """The numbers of the classes to report: of two, the event, which says all; or else each."""
+        if len(self.classes) != 2:
+            return tuple(range(len(self.classes)))
+        return (1 if self.event is None else self.classes.index(self.event),)
+
+    def have_values(self, features: Floats) -> Bools:
+        """(n,) which of the (n, d) rows hold any value. A blank where a mark could be is none."""
+        known: Bools = ~np.isnan(features)
+        for column, span in self.spans:
+            if column.mark:
+                known[:, span] = features[:, span] == 1
+        return np.asarray(known.any(axis=1))
 
     @property
     def spans(self) -> list[tuple[Column, slice]]:
@@ -263,11 +288,15 @@ class Schema:
             "label": self.label,
             "classes": self.classes,
             "shares": dict(zip(self.classes, self.shares, strict=False)),
+            "event": self.event,
             "positive": self.positive,
+            "negative": self.negative,
             "id": self.id_column,
             "site": self.site_column,
             "missing": self.missing,
             "not_missing": self.not_missing,
+            "as_is": self.as_is,
+            "row_numbers": self.row_numbers or None,
             "inferred": self.inferred or None,
             "file": _without_empty(asdict(self.file)),
             "columns": list(map(_column_table, self.columns)),

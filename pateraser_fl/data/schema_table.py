@@ -23,6 +23,7 @@ class _ColumnKeys:
     range: tuple[float, float] | None = None
     centre: float | dict[str, float] | None = None
     spread: Annotated[float, Gt(0)] | None = None
+    mark: Name | None = None
 
 
 @dataclass
@@ -50,6 +51,10 @@ class _SchemaKeys:
     missing: tuple[Name, ...] = ()
     not_missing: tuple[Name, ...] = ()
     inferred: bool = False
+    event: Name | None = None
+    negative: tuple[Name, ...] = ()
+    as_is: tuple[Name, ...] = ()
+    row_numbers: bool = False
     shares: dict[str, Annotated[float, Gt(0), Lt(1)]] = field(default_factory=dict)
     file: FileFormat = field(default_factory=FileFormat)
     sites: dict[str, _SiteKeys] = field(default_factory=dict)
@@ -62,7 +67,8 @@ def checked_table(table: Any) -> dict[str, Any]:
     # What follows are the rules between keys, which their types cannot state.
     _require(len(schema.classes) >= 2, "classes", "needs two classes or more.")
     _require(schema.columns, "columns", "needs one [[schema.columns]] table for each feature.")
-    _require_distinct(schema.classes, "classes")
+    _require(len(set(schema.classes)) == len(schema.classes), "classes", "has a name twice.")
+    _require(schema.event in (None, *schema.classes), "event", "must be one of schema.classes.")
     _require(
         not schema.positive or len(schema.classes) == 2,
         "positive",
@@ -92,6 +98,7 @@ def _check_column(column: _ColumnKeys, key: str) -> None:
         'must list the categories of kind "category", and of no other.',
     )
     _require_distinct(column.categories, f"{key}.categories")
+    _require(not column.mark or column.kind == "binary", f"{key}.mark", 'is only for "binary".')
     for name in ("range", "spread"):
         if getattr(column, name):
             _require(

@@ -9,11 +9,12 @@ import numpy as np
 
 from pateraser_fl.arrays import Bools, Ints, Texts, repeated
 from pateraser_fl.data.numbers import number_of
-from pateraser_fl.data.parsed import group_spellings
+from pateraser_fl.data.parsed import group_spellings, if_meant
 from pateraser_fl.data.schema import Schema, SiteRules
 from pateraser_fl.data.spelling import fold, folded, listed, plain, shown, value_key
 from pateraser_fl.data.table import Cells, RawTable, text_array
 from pateraser_fl.errors import InputError
+from pateraser_fl.findings import Answer, Finding, remark, settled, stop
 
 UNKNOWN_SITE = "unknown"
 
@@ -53,9 +54,11 @@ def assign_sites(
         blank = np.flatnonzero(sites == "")
         if len(blank):
             sites[blank] = UNKNOWN_SITE
-            table.warnings.append(
-                f"{len(blank):,} of {len(table):,} rows name no site and form the site "
-                f"{UNKNOWN_SITE!r} (first: {table.where(blank[0])})."
+            table.findings.append(
+                settled(
+                    f"{len(blank):,} of {len(table):,} rows name no site and form the site "
+                    f"{UNKNOWN_SITE!r} (first: {table.where(blank[0])})."
+                )
             )
     return SitedTable(apply_site_rules(table, schema.sites, rule_sites), sites, rule_sites)
 
@@ -72,8 +75,8 @@ def check_site_name(placed: Sequence[SitedTable], name: str) -> None:
             )
 
 
-def unused_rule_warnings(schema: Schema, rule_sites: Texts) -> list[str]:
-    """A warning if a site's rules found no rows while another site found no rules: a misspelt name?"""
+def unused_rule_findings(schema: Schema, rule_sites: Texts) -> list[Finding]:
+    """A doubt if a site's rules found no rows while another site found no rules: a misspelt name?"""
     if not schema.sites:
         return []
     present = sorted(Cells.of(rule_sites).values)
@@ -81,13 +84,14 @@ def unused_rule_warnings(schema: Schema, rule_sites: Texts) -> list[str]:
     bare = [name for name in present if fold(name) not in folded(schema.sites)]
     if not (idle and bare):
         return []
-    # A lone site may well be one that needs no rules.
-    if len(present) == 1 and not get_close_matches(fold(bare[0]), folded(idle)):
-        return []
-    return [
+    text = (
         f"The schema's rules for {listed(idle, 3)} apply to no row here, and {listed(bare, 3)} "
         "is read without any; if they are one site, correct the name under [schema.sites]."
-    ]
+    )
+    alike = [name for name in bare if get_close_matches(fold(name), folded(idle), cutoff=0.75)]
+    if alike:
+        return [stop(text, if_meant(alike[0], "if it is another site"))]
+    return [remark(text)] if len(present) > 1 else []  # a lone site may well need no rules
 
 
 def patient_numbers(ids: Texts, sites: Texts, shared: bool) -> Ints:
@@ -99,16 +103,19 @@ def patient_numbers(ids: Texts, sites: Texts, shared: bool) -> Ints:
     return numbers.astype(np.int64)
 
 
-def shared_id_warnings(ids: Texts, sites: Texts) -> list[str]:
-    """A warning if ids recur between sites, for they then count as different patients."""
+def shared_id_stops(ids: Texts, sites: Texts, column: str) -> list[Finding]:
+    """A stop if an id recurs between the sites of one table: is it one patient or several?"""
     _, first_rows = np.unique(patient_numbers(ids, sites, shared=False), return_index=True)
     sites_of_id = np.bincount(Cells.of(ids[first_rows]).codes)
     count = np.count_nonzero(sites_of_id > 1)
     if not count:
         return []
     return [
-        f"Ids that occur at more than one site ({count:,}) count as a different patient at each; "
-        "give --shared-ids if they are the same people."
+        stop(
+            f"Some ids ({count:,}) occur at more than one site.",
+            Answer("if an id is the same patient everywhere", "shared_ids"),
+            if_meant(column, "if each site numbers its own patients"),
+        )
     ]
 
 

@@ -1,10 +1,10 @@
 """A table before its cells are interpreted: named columns, with each distinct cell stored once."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from pateraser_fl.data.frames import pd
 from pateraser_fl.data.numbers import cell_text
 from pateraser_fl.data.spelling import fold, listed, lower, shown, tidy
 from pateraser_fl.errors import InputError
+from pateraser_fl.findings import Finding, settled
 
 _UNNAMED = re.compile(r"|unnamed: ?\d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
 
@@ -82,6 +83,18 @@ class Cells:
         return both.take(np.arange(len(rows)) + len(rows) * rows)
 
 
+class Declared(NamedTuple):
+    """What a file says about its columns, by their folded names. It outranks inference.
+
+    Attributes:
+        events: for a column coded 0 and 1, the value label of 1.
+    """
+
+    categories: Collection[str] = ()
+    dates: Collection[str] = ()
+    events: Mapping[str, str] = {}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class RawTable:
     """The data rows of one file or DataFrame, with cells as they were written.
@@ -94,7 +107,8 @@ class RawTable:
         unnamed: the columns whose name is made up here.
         doubled: names that several differing columns have. The later ones are "name (2)" and so on.
         form: how it was read, for the user.
-        warnings: what was skipped or assumed.
+        encoding_is_guessed: neither the bytes nor the user vouch for letters outside ASCII.
+        findings: what was skipped or assumed.
     """
 
     source: str
@@ -105,7 +119,9 @@ class RawTable:
     unnamed: Collection[str] = ()
     doubled: Collection[str] = ()
     form: str = ""
-    warnings: list[str] = field(default_factory=list)
+    encoding_is_guessed: bool = False
+    declared: Declared = field(default_factory=Declared)
+    findings: list[Finding] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -134,8 +150,8 @@ class RawTable:
             columns[fold(name)] = column
         table = cls(source, names, columns, lines, unnamed=unnamed, doubled=doubled)
         if renamed:
-            table.warnings.append(
-                f"{source} repeats column names; the repeats are called {listed(renamed)}."
+            table.findings.append(
+                settled(f"{source} repeats column names; the repeats are called {listed(renamed)}.")
             )
         return table
 
@@ -180,7 +196,13 @@ def frame_table(frame: "pd.DataFrame", source: str = "The DataFrame") -> RawTabl
         frame = frame.reset_index(levels)
     cells = [series_cells(series) for _, series in frame.items()]
     header = list(map(str, frame.columns))
-    return RawTable.of(source, header, cells, np.arange(len(frame)) + 1)
+    table = RawTable.of(source, header, cells, np.arange(len(frame)) + 1)
+    types = dict(zip(map(fold, header), frame.dtypes, strict=True))
+    declared = Declared(
+        categories={key for key in types if isinstance(types[key], pd.CategoricalDtype)},
+        dates={key for key in types if types[key].kind == "M"},
+    )
+    return replace(table, declared=declared)
 
 
 def series_cells(series: "pd.Series[Any]") -> Cells:

@@ -1,5 +1,6 @@
 """Clinical validation: whether the predicted risks are right, and whether they hold at a new site."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,14 +91,15 @@ def score_predictions(federation: Federation, max_queries: int | None) -> Predic
             task.n_classes,
             advance,
         )
+    events = federation.settings.schema.events
     references = {}
     with progress("Fitting the references", len(REFERENCES)) as advance:
         for name, fit in REFERENCES.items():
             fitted = fit(gallery, queries.features, task)
-            references[name] = risk_scores(fitted, queries.labels, queries.keys)
+            references[name] = risk_scores(fitted, queries.labels, queries.keys, events)
             advance(1)
     return PredictionResult(
-        vote=risk_scores(risks.probabilities, queries.labels, queries.keys),
+        vote=risk_scores(risks.probabilities, queries.labels, queries.keys, events),
         median_voters=int(np.median(risks.votes.sum(axis=1))),
         references=references,
     )
@@ -116,6 +118,7 @@ def leave_sites_out(
     everyone = Rows.join([training, federation.held_out_rows()])
     n_classes = federation.coordinator.task.n_classes
     sites: dict[str, RiskScores | None] = dict.fromkeys(federation.sites)
+    events = federation.settings.schema.events
     scored = []
     with progress("Leaving out each site", len(sites)) as advance:
         for site in sites:
@@ -129,20 +132,18 @@ def leave_sites_out(
             if model:
                 risks = predict_risks(model, gallery, queries.features, n_classes).probabilities
                 scored.append((risks, queries.labels, queries.keys))
-                sites[site] = risk_scores(*scored[-1])
+                sites[site] = risk_scores(*scored[-1], events)
             advance(1)
     if not scored:
         return LeftOutSites(sites, None)
     risks, labels, keys = map(np.concatenate, zip(*scored, strict=True))
-    return LeftOutSites(sites, risk_scores(risks, labels, keys))
+    return LeftOutSites(sites, risk_scores(risks, labels, keys, events))
 
 
-def risk_scores(risks: Floats, labels: Ints, keys: Keys) -> RiskScores:
-    """Score the (q, c) risks of one or more rows, which have those labels and patients' keys."""
-    classes = np.arange(risks.shape[1])
-    outcomes = labels[:, None] == classes
-    if len(classes) == 2:
-        classes = classes[1:]  # the second says all
+def risk_scores(risks: Floats, labels: Ints, keys: Keys, events: Sequence[int]) -> RiskScores:
+    """Score the (q, c) risks of rows with those labels and patients' keys, for the schema's `events`."""
+    outcomes = labels[:, None] == np.arange(risks.shape[1])
+    classes = list(events)
     aurocs = []
     slopes = []
     for label in classes:

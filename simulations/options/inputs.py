@@ -9,6 +9,7 @@ import numpy as np
 
 from pateraser_fl import Cohort, InputError, Method, Reading, Settings
 from pateraser_fl.federation.patients import Patient, PatientRef
+from pateraser_fl.findings import remark
 from pateraser_fl.learning.determinism import draw
 from pateraser_fl.settings_file import read_toml, settings_toml
 from pateraser_fl.validation import validate
@@ -57,8 +58,8 @@ class Inputs:
 
     def with_warnings(self, *more: str) -> "Inputs":
         """With those among the warnings about the data, each once."""
-        warnings = tuple(dict.fromkeys([*self.reading.warnings, *more]))
-        return replace(self, reading=replace(self.reading, warnings=warnings))
+        findings = tuple(dict.fromkeys([*self.reading.findings, *map(remark, more)]))
+        return replace(self, reading=replace(self.reading, findings=findings))
 
     def settings_text(self, settings: Settings | None = None) -> str:
         """The settings file that `--settings` takes back, simulated sites and generated cohort included."""

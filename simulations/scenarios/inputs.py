@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from pateraser_fl.cli.data_flags import DataOptions
 from pateraser_fl.cli.options import converted
 from pateraser_fl.cli.settings_flags import MethodOptions
+from pateraser_fl.findings import raise_stops
 from pateraser_fl.methods.registry import method_options, without_retired
 from pateraser_fl.validation import key_error, validate
 from simulations.baselines.anchored import Anchored
@@ -23,7 +24,10 @@ _Options = TypeVar("_Options", bound=ErasureOptions)
 def load_scenario_inputs(options: _Options) -> tuple[Scenario | None, _Options, Inputs]:
     """The scenario that the options name, if any, the options with its defaults, and the inputs."""
     if options.scenario is None:
-        return None, options, load_inputs(options)
+        inputs = load_inputs(options)
+        if options.data is not None and (options.erase or options.erase_file):
+            raise_stops(inputs.reading.row_number_stops())
+        return None, options, inputs
     batch = {"batch": options.batch} if options.batch is not None else {}
     scenario = load_scenario(options.scenario, {**batch, **options.policy})
     with blaming(scenario.name):
@@ -35,6 +39,8 @@ def load_scenario_inputs(options: _Options) -> tuple[Scenario | None, _Options, 
         given["set"] = defaults["set"] | given.get("set", {})
     options = replace(options, **defaults | given)
     inputs = load_inputs(options, recipe)
+    if options.data is not None and any(event.ids for event in scenario.events):
+        raise_stops(inputs.reading.row_number_stops())
     check_scenario(scenario, inputs.cohort, inputs.settings)
     return scenario, options, inputs.with_warnings(*warnings)
 

@@ -55,7 +55,11 @@ _FURTHER_TABLES = {
     _FEW_READMISSIONS: (
         "readmissions.csv*",
         ReadOptions(
-            label="readmitted", positive=("<30",), id="patient_nbr", drop=("encounter_id",)
+            label="readmitted",
+            positive=("<30",),
+            id="patient_nbr",
+            drop=("encounter_id",),
+            as_is=("readmitted",),
         ),
     ),
     "rhc": ("rhc.csv", ReadOptions(label="death_d30", id="ptid", drop=_RHC_FOLLOW_UP)),

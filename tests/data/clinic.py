@@ -2,11 +2,15 @@
 
 import csv
 import io
+from contextlib import contextmanager
 
 import numpy as np
+import pytest
 
+from pateraser_fl.cli.shell import as_flag
 from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.reading import read_cohort
+from pateraser_fl.findings import StopError
 
 HEADER = [
     "patient_id",
@@ -87,4 +91,13 @@ def column(reading, name):
 
 
 def warned(reading, *words):
-    return any(all(word in warning for word in words) for warning in reading.warnings)
+    return any(all(word in str(finding) for word in words) for finding in reading.findings)
+
+
+@contextmanager
+def stops(*words):
+    """Expect a stop that holds all the words, with its answers written as flags."""
+    with pytest.raises(StopError) as caught:
+        yield
+    texts = [StopError([finding]).explained(as_flag) for finding in caught.value.stops]
+    assert any(all(word in text for word in words) for text in texts), texts

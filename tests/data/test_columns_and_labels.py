@@ -8,7 +8,7 @@ from pateraser_fl.data import features
 from pateraser_fl.data.ids import read_ids
 from pateraser_fl.data.infer import columns
 from tests.cohorts import digest, trained
-from tests.data.clinic import changed, clinic, column, read, save, warned, with_column
+from tests.data.clinic import changed, clinic, column, read, save, stops, warned, with_column
 
 ROWS = clinic(120)
 
@@ -40,22 +40,20 @@ def test_a_column_that_is_no_feature_is_left_out_with_its_reason(tmp_path, name,
         ("dipstick", ["+", "-"]),
         ("band", ["<40", "40-59", ">=60"]),
         ("stage", ["1", "2a", "2b"]),
-        ("grade", ["1", "2", "anaplastic"]),
+        ("grade", ["1", "2", "anaplastic", "mixed", "other"]),
         ("admission_type_id", ["1", "2", "6"]),
     ],
 )
 def test_values_that_resemble_numbers_or_gaps_can_be_categories(tmp_path, name, values):
-    reading = read(tmp_path, with_column(ROWS, name, lambda n: values[n % len(values)]))
+    reading = read(tmp_path, with_column(ROWS, name, lambda n: values[(n + n // 3) % len(values)]))
     assert sorted(reading.cohort.schema.columns[-1].categories) == sorted(values)
     assert column(reading, f"{name}={values[1]}")[:2].tolist() == [1, 0]
 
 
-def test_a_column_with_many_non_numbers_is_text_and_says_so(tmp_path):
-    reading = read(
-        tmp_path, with_column(ROWS, "ticket", lambda n: f"A/5 {n}" if n % 4 == 0 else str(n))
-    )
-    assert "ticket" in reading.left_out
-    assert warned(reading, "line 5, column 'ticket'", "30 cells")
+def test_a_column_with_many_non_numbers_stops(tmp_path):
+    rows = with_column(ROWS, "ticket", lambda n: f"A/5 {n}" if n % 4 == 0 else str(n))
+    with stops("line 5, column 'ticket'", "30 cells", "--drop ticket"):
+        read(tmp_path, rows)
 
 
 def test_a_category_is_named_only_if_ten_patients_share_it(tmp_path):
@@ -103,17 +101,23 @@ def test_a_bare_zero_marker_spares_the_label(tmp_path):
     assert len(read(tmp_path, ROWS, label="smoker", missing="0").cohort) == 120
 
 
-def test_a_recurring_999_is_pointed_out(tmp_path):
+def test_a_recurring_999_stops(tmp_path):
     rows = changed(ROWS, "weight", lambda cell: cell or "999")
-    assert warned(read(tmp_path, rows), "12 rows", "--missing 'weight=999'")
+    with stops("12 rows", "--missing weight=999"):
+        read(tmp_path, rows)
     assert not read(tmp_path, rows, missing="weight=999").warnings
 
 
 @pytest.mark.parametrize(
     "value", [lambda n: "" if n % 3 != 1 else str(n % 7), lambda n: f"{(n % 3 == 1) + n / 200}"]
 )
-def test_a_column_that_gives_the_label_away_is_pointed_out(tmp_path, value):
-    assert warned(read(tmp_path, with_column(ROWS, "later", value)), "Column 'later' nearly gives")
+def test_a_column_that_gives_the_label_away_is_left_out_unless_it_is_named(tmp_path, value):
+    rows = with_column(ROWS, "later", value)
+    reading = read(tmp_path, rows)
+    assert reading.left_out == {"later": "nearly gives the label away"}
+    assert reading.cohort.schema == read(tmp_path, ROWS).cohort.schema
+    assert warned(read(tmp_path, rows, features=("age", "later")), "'later' nearly gives")
+    assert "later" in read(tmp_path, rows, as_is="later").cohort.schema.feature_names
     assert not read(tmp_path, ROWS).warnings
 
 
@@ -121,11 +125,12 @@ def test_rows_without_a_label_are_counted_and_keep_their_row_numbers(tmp_path):
     reading = read(tmp_path, changed(ROWS, "outcome", lambda cell: "?", only=2), id=None)
     assert (reading.rows_read, reading.cohort.ids[:2].tolist()) == (120, ["1", "3"])
     assert warned(reading, "1 of 120 rows", "line 3")
-    assert warned(reading, "'patient_id'", "--id")
+    assert reading.possible_ids == ("patient_id",)
 
 
-def test_a_misspelt_class_is_pointed_out(tmp_path):
-    assert warned(read(tmp_path, changed(ROWS, "outcome", lambda cell: "dead", only=1)), "'dead'")
+def test_a_misspelt_class_stops(tmp_path):
+    with stops("'dead'", "fewer than 10 patients", "--missing outcome=dead"):
+        read(tmp_path, changed(ROWS, "outcome", lambda cell: "dead", only=1))
 
 
 @pytest.mark.parametrize("positive", [(">1",), ("2", "3.0"), (">=2",)])
@@ -138,11 +143,10 @@ def test_positive_makes_two_classes(tmp_path, positive):
 
 def test_a_class_named_like_a_comparison_is_a_name(tmp_path):
     rows = with_column(ROWS, "back", lambda n: ["NO", "<30", ">30"][n % 3])
-    assert read(tmp_path, rows, label="back", positive="<30").cohort.labels[:3].tolist() == [
-        1,
-        0,
-        0,
-    ]
+    with stops("'>30', 'NO'", "--as-is back"):
+        read(tmp_path, rows, label="back", positive="<30")
+    reading = read(tmp_path, rows, label="back", positive="<30", as_is="back")
+    assert reading.cohort.labels[:3].tolist() == [1, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -182,7 +186,9 @@ def test_too_many_columns_or_cells_are_refused(tmp_path, monkeypatch):
 
 
 def test_ids_are_text_unless_all_were_written_as_floats(tmp_path):
-    ids = read(tmp_path, changed(ROWS, "patient_id", lambda cell: "7", only=1)).cohort.ids
+    ids = read(
+        tmp_path, changed(ROWS, "patient_id", lambda cell: "7", only=1), as_is="patient_id"
+    ).cohort.ids
     assert (ids[0], ids[6]) == ("7", "007")
     floats = read(tmp_path, changed(ROWS, "patient_id", lambda cell: str(float(cell))))
     assert floats.cohort.ids[6] == "7"
@@ -201,7 +207,9 @@ def test_a_file_without_ids_is_refused(tmp_path):
 
 
 def test_the_dash_of_a_dipstick_is_a_grade_but_among_numbers_it_is_missing(tmp_path):
-    graded = read(tmp_path, with_column(clinic(), "protein", lambda at: ["-", "1+", "2+"][at % 3]))
+    graded = read(
+        tmp_path, with_column(clinic(), "protein", lambda at: ["-", "1+", "2+"][at // 3 % 3])
+    )
     assert "protein=-" in graded.cohort.schema.feature_names
     aged = read(tmp_path, with_column(clinic(), "years", lambda at: ["-", "90+", str(at)][at % 3]))
     assert np.isnan(column(aged, "years")).sum() == 20
@@ -209,11 +217,15 @@ def test_the_dash_of_a_dipstick_is_a_grade_but_among_numbers_it_is_missing(tmp_p
 
 def test_columns_that_differ_from_the_files_own_header_get_a_warning(tmp_path):
     header = clinic()[0]
-    assert not warned(read(tmp_path, clinic(), columns=header), "--columns")
-    assert warned(read(tmp_path, clinic(), columns=header[::-1]), "--columns")
+    assert not warned(read(tmp_path, clinic(), columns=header), "header of its own")
+    assert warned(read(tmp_path, clinic(), columns=header[::-1]), "header of its own")
 
 
 def test_an_id_written_as_a_float_is_that_id_whatever_else_the_file_holds(tmp_path):
     rows = clinic()
     rows[1][0], rows[2][0] = "7", "7.0"
-    assert read(tmp_path, rows).cohort.ids[[0, 1, 6]].tolist() == ["7", "7", "007"]
+    assert read(tmp_path, rows, as_is="patient_id").cohort.ids[[0, 1, 6]].tolist() == [
+        "7",
+        "7",
+        "007",
+    ]

@@ -113,7 +113,7 @@ def test_the_kidney_table_has_two_classes(real_table, run):
 
 
 @pytest.mark.slow
-def test_the_four_hospitals_are_four_sites(real_table, run):
+def test_the_four_hospitals_are_four_sites(real_table, run, capsys):
     flags = [
         "--data",
         *real_table("four-hospitals").glob("*.data"),
@@ -122,7 +122,8 @@ def test_the_four_hospitals_are_four_sites(real_table, run):
         "--label",
         "num",
     ]
-    assert "'chol' is on another scale" in run(*flags)["warnings"][0]
+    assert main(list(map(str, flags))) == 2
+    assert "--missing chol=0" in capsys.readouterr().err
     result = run(*flags, "--positive", ">0", "--missing", "chol=0")
     assert (result["rows"], len(result["sites"]), result["warnings"]) == (920, 4, [])
     assert result["understood"]["classes"] == {"negative": 411, "positive": 509}

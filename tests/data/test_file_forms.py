@@ -111,9 +111,9 @@ TWINS = {
         doublequote=False,
     ),
     "zeros guarded by a formula": changed(ROWS, "patient_id age", lambda cell: f'="{cell}"'),
-    "empty last cells left out": text(with_column(ROWS, "note", lambda n: "x" * (n % 2))).replace(
-        ",\n", "\n"
-    ),
+    "empty last cells left out": text(
+        with_column(ROWS, "note", lambda n: f"seen on day {n}" * (n % 2))
+    ).replace(",\n", "\n"),
     "export details that name columns": "Outcome,death,Patient ID,random\n\n" + CLEAN,
     "a limit in words": one("age", lambda cell: cell + " or older"),
     "phone numbers": with_column(ROWS, "Phone", lambda n: f"555 {100 + n} 200"),
@@ -196,14 +196,14 @@ ONLY_DOUBTS = [[row[0], row[4], row[-1]] for row in ROWS]
 REFUSED = {
     "a garbled number": (
         one("weight", lambda cell: "about 68"),
-        "line 2, column 'weight'.*--missing",
+        "line 2, column 'weight'.*\n.*missing=",
     ),
     "a power of ten": (one("platelets", lambda cell: "10⁵"), "line 2, column 'platelets'"),
     "a second unit": (
         one("weight", lambda cell: "150 lb"),
         "line 2, column 'weight'.*write all alike",
     ),
-    "1.025 among semicolons": (text(ONLY_DOUBTS, ";"), "line 2, column 'sg'.*--decimal"),
+    "1.025 among semicolons": (text(ONLY_DOUBTS, ";"), "line 2, column 'sg'.*\n.*decimal="),
     "a cut-off row": (CLEAN[:-25], "line 61, has . cells where the header has 10"),
     "an unquoted decimal comma": (CLEAN.replace("1.005", "1,005", 1), "has 11 cells.*quotes"),
     "an unquoted comma in every row": (CLEAN.replace(",1.0", ",1,0"), "line 2, has 11 cells"),
@@ -225,7 +225,7 @@ REFUSED = {
     "old workbook": (b"\xd0\xcf\x11\xe0" + bytes(99), r"\.xls"),
     "binary": (bytes(range(1, 128)) * 9, "not a table"),
     "web page": ("<html><table>", "markup"),
-    "two sheets": (workbook(A=CELLS, B=CELLS), "'A', 'B'.*--sheet"),
+    "two sheets": (workbook(A=CELLS, B=CELLS), "'A', 'B'.*\n.*sheet="),
     "a formula never calculated": (
         workbook(A=changed(CELLS, "age", lambda cell: "=1+1")),
         "cell B2",
@@ -289,7 +289,7 @@ def test_the_decimal_option_settles_a_doubtful_number(tmp_path, mark, least):
 def test_a_remark_among_numbers_is_missing_and_named(tmp_path):
     reading = read(tmp_path, one("excess", lambda cell: "haemolysed"))
     assert np.flatnonzero(np.isnan(column(reading, "excess"))).tolist() == [0]
-    assert warned(reading, "line 2, column 'excess'", "'haemolysed'", "1 of 60")
+    assert warned(reading, "line 2", "column 'excess'", "'haemolysed'", "1 of 60")
 
 
 def test_a_repeated_column_name_is_numbered(tmp_path):
@@ -346,7 +346,7 @@ def test_short_text_full_of_symbols_is_decoded_exactly(word, encoding, option):
 
 def test_a_code_page_that_passes_for_windows_1252_is_warned_of(tmp_path):
     content = CLEAN.replace("Médecine", "Терапия").encode("cp1251")
-    assert warned(read(tmp_path, content), "Windows-1252", "--encoding")
+    assert warned(read(tmp_path, content), "Windows-1252", "encoding")
     assert (
         "ward=Терапия interne"
         in read(tmp_path, content, encoding="cp1251").cohort.schema.feature_names
@@ -358,7 +358,11 @@ def test_a_workbook_gives_ids_and_merged_cells_as_it_shows_them(tmp_path):
     book.active["A2"], book.active["A2"].number_format = 7, "00000"
     book.active.merge_cells("A2:A3")
     book.save(out)
-    assert read(tmp_path, out.getvalue()).cohort.ids[:3].tolist() == ["00007", "00007", ROWS[3][0]]
+    assert read(tmp_path, out.getvalue(), as_is="patient_id").cohort.ids[:3].tolist() == [
+        "00007",
+        "00007",
+        ROWS[3][0],
+    ]
 
 
 def test_a_formula_whose_saved_result_is_empty_text_is_an_empty_cell(tmp_path):

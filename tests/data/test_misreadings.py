@@ -7,9 +7,19 @@ import pytest
 from sklearn.datasets import load_breast_cancer
 
 from pateraser_fl import InputError, ReadOptions, Schema, read_cohort
-from pateraser_fl.data.infer.checks import outlier_warnings
+from pateraser_fl.data.infer.checks import outlier_findings
 from pateraser_fl.data.reading import frame_cohort
-from tests.data.clinic import HEADER, changed, clinic, column, read, text, warned, with_column
+from tests.data.clinic import (
+    HEADER,
+    changed,
+    clinic,
+    column,
+    read,
+    stops,
+    text,
+    warned,
+    with_column,
+)
 
 ROWS = clinic(140)
 
@@ -48,7 +58,7 @@ def test_record_numbers_are_left_out_with_the_hint_to_give_them_as_ids(tmp_path,
     )
     reading = read(tmp_path, rows, id=None)
     assert reading.left_out == {name: "id-like"}
-    assert warned(reading, name, "--id")
+    assert reading.possible_ids == (name,)
 
 
 @pytest.mark.parametrize(
@@ -76,9 +86,9 @@ def test_record_numbers_are_left_out_with_the_hint_to_give_them_as_ids(tmp_path,
         "even",
     ],
 )
-def test_possible_record_or_day_numbers_are_warned_of(tmp_path, draw):
-    reading = read(tmp_path, drawn(draw, "v", [row[1:] for row in narrow(200)]), id=None)
-    assert warned(reading, "'v' may be record numbers or dates", "--id", "--drop")
+def test_possible_record_or_day_numbers_stop(tmp_path, draw):
+    with stops("'v' may be record numbers or dates", "--id v", "--drop v"):
+        read(tmp_path, drawn(draw, "v", [row[1:] for row in narrow(200)]), id=None)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +128,9 @@ def test_real_amounts_stay_without_a_warning(tmp_path, draw):
     ],
 )
 def test_codes_are_categories(tmp_path, name, values):
-    assert sorted(last(read(tmp_path, cycled(name, values))).categories) == sorted(values)
+    assert sorted(last(read(tmp_path, cycled(name, values + values[:1]))).categories) == sorted(
+        values
+    )
 
 
 @pytest.mark.parametrize(
@@ -129,14 +141,19 @@ def test_codes_are_categories(tmp_path, name, values):
         ["99213", "99214", "27447", "93306"],
     ],
 )
-def test_possible_codes_are_warned_of_until_they_are_declared(tmp_path, values):
-    assert warned(read(tmp_path, cycled("Diagnose", values)), "'Diagnose'", "--categories")
+def test_possible_codes_stop_until_they_are_declared(tmp_path, values):
+    with stops("--categories Diagnose"):
+        read(tmp_path, cycled("Diagnose", values))
     assert not read(tmp_path, cycled("Diagnose", values), categories="Diagnose").warnings
 
 
-@pytest.mark.parametrize(
-    "mark", ["'--", "[Not Available]", ".r", "***", "(leer)", "k.A.", "inconnu"]
-)
+@pytest.mark.parametrize("word", ["k.A.", "inconnu", "negative"])
+def test_a_common_word_among_numbers_stops(tmp_path, word):
+    with stops(f"--missing cycles={word}", "--categories cycles"):
+        read(tmp_path, cycled("cycles", [word, "1", word, "2", "3", word, "4"]))
+
+
+@pytest.mark.parametrize("mark", ["'--", "[Not Available]", ".r", "***", "(leer)"])
 def test_an_unknown_mark_among_few_numbers_is_missing_and_named(tmp_path, mark):
     reading = read(tmp_path, cycled("cycles", [mark, "1", mark, "2", "3", mark, "4"]))
     assert np.isnan(column(reading, "cycles")).sum() == 60
@@ -157,9 +174,9 @@ def test_a_mark_among_numbers_is_missing_among_categories_too_but_not_for_a_sche
     )
 
 
-def test_one_word_beside_two_numbers_is_a_category_and_warned_of(tmp_path):
-    reading = read(tmp_path, cycled("diabetes", ["0", "1", "onbekend"]))
-    assert warned(reading, "--missing 'diabetes=onbekend'")
+def test_one_word_beside_two_numbers_stops(tmp_path):
+    with stops("--missing diabetes=onbekend"):
+        read(tmp_path, cycled("diabetes", ["0", "1", "onbekend"]))
 
 
 @pytest.mark.parametrize(
@@ -184,35 +201,41 @@ def test_named_amounts_with_the_digits_of_record_numbers_stay(tmp_path, name, lo
 
 
 @pytest.mark.parametrize(
-    ("name", "flag"), [("icd9", "--categories"), ("dx1", "--categories"), ("PatNr", "--id")]
+    ("name", "flag"), [("icd9", "--categories"), ("dx1", "--categories"), ("PatNr", "--drop")]
 )
-def test_short_numbers_that_few_share_are_warned_of_by_their_name(tmp_path, name, flag):
-    assert warned(
-        read(tmp_path, drawn(lambda random, n: random.integers(100, 9999, n), name)), name, flag
-    )
+def test_short_numbers_that_few_share_stop_by_their_name(tmp_path, name, flag):
+    with stops(f"{flag} {name}"):
+        read(tmp_path, drawn(lambda random, n: random.integers(100, 9999, n), name))
 
 
-def test_a_code_with_its_label_among_numbers_is_warned_of(tmp_path):
-    assert warned(
-        read(tmp_path, cycled("pain", ["-9: missing", *"1234"])), "--missing 'pain=-9: missing'"
-    )
+def test_a_code_with_its_label_among_numbers_stops(tmp_path):
+    with stops("--missing 'pain=-9: missing'"):
+        read(tmp_path, cycled("pain", ["-9: missing", *"1234"]))
 
 
 @pytest.mark.parametrize("hazard", [1, 0.15])
-def test_follow_up_of_staggered_entries_is_warned_of_by_its_shape(tmp_path, hazard):
+def test_follow_up_of_staggered_entries_is_left_out_by_its_shape(tmp_path, hazard):
     random = np.random.default_rng(0)
     death, end = random.exponential(900 / hazard, 600), random.uniform(300, 1400, 600)
     rows = [
-        [n, round(min(a, b)), int(a < b)] for n, (a, b) in enumerate(zip(death, end, strict=True))
+        [n, 50 + n % 30, round(min(a, b)), int(a < b)]
+        for n, (a, b) in enumerate(zip(death, end, strict=True))
     ]
-    assert warned(read(tmp_path, [["patient_id", "v", "outcome"], *rows]), "'v'", "follow-up")
+    assert warned(
+        read(tmp_path, [["patient_id", "age", "v", "outcome"], *rows]),
+        "'v'",
+        "follow-up",
+        "left out",
+    )
 
 
 def test_a_dash_among_classes_is_named_and_can_be_kept(tmp_path):
     rows = cycled("result", ["A", "B", "-", "A"])
     reading = read(tmp_path, rows, label="result")
-    assert warned(reading, "35 of 140", "'-' is a class", "--positive")
-    assert read(tmp_path, rows, label="result", positive="-").cohort.labels.sum() == 35
+    assert warned(reading, "35 of 140", "'-'")
+    assert (
+        read(tmp_path, rows, label="result", positive="-", as_is="result").cohort.labels.sum() == 35
+    )
     schema = Schema.from_dict(reading.cohort.schema.to_dict() | {"classes": ["-", "A", "B"]})
     assert np.bincount(read(tmp_path, rows, schema).cohort.labels).tolist() == [35, 70, 35]
 
@@ -221,7 +244,7 @@ def test_a_dash_among_classes_is_named_and_can_be_kept(tmp_path):
 def test_a_dash_that_is_the_only_other_class_is_negative(tmp_path, positive):
     rows = cycled("culture", ["pos", "-"])
     reading = read(tmp_path, rows, label="culture", positive=positive)
-    assert warned(reading, "'-' counts as a negative result in 70 rows")
+    assert warned(reading, "70 of 140", "count as a negative result")
     later = read(tmp_path, rows[:3], Schema.from_dict(reading.cohort.schema.to_dict()))
     assert later.cohort.labels.tolist() == [0, 1]
 
@@ -273,24 +296,27 @@ def test_a_table_with_one_test_a_row_is_told_to_pivot(tmp_path):
         ]
         return [["patient_id", "Analyt", "x", "outcome"], *rows]
 
-    assert warned(read(tmp_path, table({"Na": 140, "K": 4, "Hb": 13})), "'x'", "'Analyt'", "pivot")
+    with stops("'x'", "'Analyt'", "pivot"):
+        read(tmp_path, table({"Na": 140, "K": 4, "Hb": 13}))
     numbered = table({1: 140, 2: 4, 3: 13})
     assert not read(tmp_path, numbered).warnings
-    assert warned(
-        read(tmp_path, [["patient_id", "test", "value", "outcome"], *numbered[1:]]), "pivot"
-    )
+    concepts = table({3000000 + 977 * test: 5 * test + 1 for test in range(45)})
+    for rows in (numbered, concepts):
+        with stops("'value'", "pivot"):
+            read(tmp_path, [["patient_id", "concept_id", "value", "outcome"], *rows[1:]])
     assert not read(tmp_path, table({"baseline": 140, "month six": 130})).warnings
 
 
 @pytest.mark.parametrize(
-    ("name", "power"), [("OS_MONTHS", 1), ("futime", 1), ("time", 2), ("Dauer", 3), ("v", 6)]
+    ("name", "power"),
+    [("OS_MONTHS", 1), ("Survival_in_days", 1), ("futime", 1), ("time", 2), ("Dauer", 3), ("v", 6)],
 )
-def test_follow_up_time_is_warned_of(tmp_path, name, power):
+def test_follow_up_time_is_left_out(tmp_path, name, power):
     rows = drawn(
         lambda random, n: (300 * random.random(n) ** np.where(np.arange(n) % 3, 1, power)).round(),
         name,
     )
-    assert warned(read(tmp_path, rows), repr(name), "follow-up", "--drop")
+    assert "follow-up" in read(tmp_path, rows).left_out[name]
 
 
 def test_strong_predictors_of_breast_cancer_do_not_pass_for_follow_up():
@@ -298,21 +324,28 @@ def test_strong_predictors_of_breast_cancer_do_not_pass_for_follow_up():
 
 
 @pytest.mark.slow
-def test_the_catheter_table_warns_of_its_dates_and_of_nothing_once_they_are_dropped(real_table):
+def test_the_catheter_table_stops_for_its_dates_and_for_nothing_once_they_are_dropped(real_table):
 
     dates = ("sadmdte", "dschdte", "dthdte", "lstctdte")
     path, drop = real_table("rhc.csv"), (*dates, "death", "survial_d30")
-    assert warned(read_cohort(path, ReadOptions("death_d30", "ptid")), *dates, "dates")
+    with stops("dates", "--drop sadmdte"):
+        read_cohort(path, ReadOptions("death_d30", "ptid"))
     assert not read_cohort(path, ReadOptions("death_d30", "ptid", drop=drop)).warnings
 
 
 def test_a_new_value_far_outside_the_data_is_named(tmp_path):
     cohort = read(tmp_path, ROWS).cohort
     known = cohort.schema, np.nanmean(cohort.features, axis=0), np.nanstd(cohort.features, axis=0)
-    assert not outlier_warnings(cohort.features, *known)
+    assert not outlier_findings(cohort.features, *known)
     typo = read(tmp_path, changed(ROWS, "age", lambda cell: "430", only=2), cohort.schema).cohort
-    [warning] = outlier_warnings(typo.features, *known)
-    assert "'age'" in warning and "430 in row 2" in warning
+    [finding] = outlier_findings(typo.features, *known)
+    assert (finding.kind, "'age'" in finding.text, "row 2" in finding.text) == (
+        "remark",
+        True,
+        True,
+    )
+    [finding] = outlier_findings(typo.features[1:2], *known)
+    assert finding.kind == "stop"
 
 
 @pytest.mark.parametrize("separator", ",;\t")

@@ -1,6 +1,7 @@
 """Hospitals that differ, and the schema that people edit to reconcile them."""
 
 import tomllib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,17 @@ import tomli_w
 
 from pateraser_fl import InputError, ReadOptions, Schema, read_cohort
 from pateraser_fl.data.reading import encode_rows
-from tests.data.clinic import HEADER, changed, clinic, column, read, save, warned, with_column
+from tests.data.clinic import (
+    HEADER,
+    changed,
+    clinic,
+    column,
+    read,
+    save,
+    stops,
+    warned,
+    with_column,
+)
 
 NORTH, SOUTH = clinic(), clinic(seed=1)
 OPTIONS = ReadOptions(label="outcome", id="patient_id")
@@ -54,9 +65,12 @@ def test_files_of_one_name_are_called_after_their_folders(tmp_path):
 
 
 def test_a_column_absent_at_one_site_is_missing_there(tmp_path):
-    reading = sites(tmp_path, [row[:1] + row[2:] for row in SOUTH])
+    south = [row[:1] + row[2:] for row in SOUTH]
+    with stops("south.csv has no column 'age'", "--as-is age"):
+        sites(tmp_path, south)
+    reading = sites(tmp_path, south, options=replace(OPTIONS, as_is="age"))
     assert np.isnan(column(reading, "age")).tolist() == [False] * 60 + [True] * 60
-    assert warned(reading, "south.csv has no column 'age'")
+    assert not sites(tmp_path, south, Schema.from_dict(reading.cohort.schema.to_dict())).findings
 
 
 @pytest.mark.parametrize(
@@ -69,11 +83,12 @@ def test_a_column_absent_at_one_site_is_missing_there(tmp_path):
         ),
         ("smoker", lambda cell: str(int(cell) + 1), "'smoker' has other values"),
         ("sex", {"F": "female", "M": "male"}.get, "'sex' has other values"),
-        ("outcome", {"died": "1", "survived": "0"}.get, "label has other values"),
+        ("outcome", {"died": "1", "survived": "0"}.get, "'outcome' has other values"),
     ],
 )
-def test_other_units_or_codes_at_one_site_are_pointed_out(tmp_path, name, change, words):
-    assert warned(sites(tmp_path, changed(SOUTH, name, change)), words)
+def test_other_units_or_codes_at_one_site_stop(tmp_path, name, change, words):
+    with stops(words, f"--as-is {name}"):
+        sites(tmp_path, changed(SOUTH, name, change))
 
 
 def test_site_rules_turn_a_foreign_table_into_the_schemas(tmp_path):
@@ -91,16 +106,18 @@ def test_site_rules_turn_a_foreign_table_into_the_schemas(tmp_path):
 
 def test_rules_reach_only_their_site_within_one_file(tmp_path):
     rows = with_column(NORTH, "centre", lambda n: "south" if n % 2 else "north")
-    plain = read(tmp_path, rows, site="centre")
+    plain = read(tmp_path, rows, site="centre", drop="sex")
     shifted = read(tmp_path, rows, edited(plain.cohort.schema, "units.age = { plus = 1 }"))
     assert (column(shifted, "age") - column(plain, "age")).tolist() == [1, 0] * 30
 
 
-def test_rules_under_a_misspelt_site_are_pointed_out(tmp_path):
+def test_rules_under_a_misspelt_site_stop(tmp_path):
     schema = edited(sites(tmp_path).cohort.schema, "units.age = { plus = 1 }", site="suoth")
-    assert warned(sites(tmp_path, schema=schema), "'suoth'")
-    assert warned(encode_rows(tmp_path / "south.csv", schema), "'suoth'")
-    assert not encode_rows(save(tmp_path / "new.csv", NORTH), schema).warnings
+    with stops("'suoth'"):
+        sites(tmp_path, schema=schema)
+    with stops("'suoth'"):
+        encode_rows(tmp_path / "south.csv", schema)
+    assert not encode_rows(save(tmp_path / "new.csv", NORTH), schema).findings
 
 
 def test_the_site_column_ignores_case_and_counts_rows_without_a_site(tmp_path):
@@ -112,9 +129,10 @@ def test_the_site_column_ignores_case_and_counts_rows_without_a_site(tmp_path):
         read(tmp_path, rows, site="centre", site_name="Graz")
 
 
-def test_an_id_at_two_sites_is_pointed_out_unless_ids_are_shared(tmp_path):
+def test_an_id_at_two_sites_stops_unless_ids_are_shared(tmp_path):
     rows = with_column([*NORTH, *SOUTH[1:]], "centre", lambda n: str(n > 60))
-    assert warned(read(tmp_path, rows, site="centre"), "(60)", "--shared-ids")
+    with stops("(60)", "--shared-ids", "--as-is patient_id"):
+        read(tmp_path, rows, site="centre")
     assert not read(tmp_path, rows, site="centre", shared_ids=True).warnings
     with pytest.raises(InputError, match="--shared-ids needs --id"):
         sites(tmp_path, options=ReadOptions(label="outcome", shared_ids=True))

@@ -1,1 +1,1 @@
-"""What is read off a table: each column's kind (`columns`, `kinds`), and warnings (`checks`, `leaks`)."""
+"""What is read off a table: each column's kind (`columns`, `kinds`), and doubts (`checks`, `leaks`)."""

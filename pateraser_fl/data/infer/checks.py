@@ -1,18 +1,23 @@
-"""Warnings about values that may mislead: a site in other units, 999 for missing, one test a row."""
+"""Doubts about values that may mislead: a site in other units, 999 for missing, one test a row."""
 
+import re
+from collections.abc import Sequence
 from itertools import permutations
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints
+from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.frames import pd
 from pateraser_fl.data.infer import names
-from pateraser_fl.data.infer.kinds import MAX_CATEGORIES
-from pateraser_fl.data.numbers import is_blank, is_placeholder
-from pateraser_fl.data.parsed import FEW_VALUES, missing_flag
-from pateraser_fl.data.schema import Column, Schema
+from pateraser_fl.data.infer.codes import patients_by_value
+from pateraser_fl.data.infer.kinds import MAX_CATEGORIES, MIN_PATIENTS
+from pateraser_fl.data.numbers import is_number
+from pateraser_fl.data.parsed import FEW_VALUES, ParsedColumn, TableSet, if_meant, if_missing
+from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import listed, shown
 from pateraser_fl.data.table import Cells
+from pateraser_fl.findings import Answer, Finding, remark, stop
 
 _FAR = 8
 """Spreads from the centre beyond which a new value is more likely a slip or another unit than a patient."""
@@ -20,67 +25,110 @@ _MIN_ROWS = 10
 """Fewer rows at a site can differ from the rest by chance."""
 _LONG_TABLE_COLUMNS = 8
 """The most that vary within a patient in a long table: test, value, unit, time, normal range and flags."""
-_SENTINELS = (-9999, -999, -99, -9, 99, 999, 9999, 99999)
-"""Numbers that registries and statistics programs commonly write for a missing value."""
+_CODE = re.compile(r"-?(([6-9])\2*|9+[5-8]|9+\.9+)|-[1-9]")
+"""The shape of a code for no value: a high digit repeated, one of the last numbers of its width, or -1."""
+_MOST_CODES = 5
+"""Such as unknown, refused, not applicable and not asked."""
 
 
-def column_warnings(column: Column, values: Floats, sites: Cells) -> list[str]:
-    """Warnings about one feature. `values` are (n,) numbers, or positions among the categories."""
-    distinct = pd.unique(values)
-    if column.kind == "category" or len(distinct) <= FEW_VALUES:
-        found = _coding_warnings(f"Column {shown(column.name)}", values, sites)
-    else:
-        found = _scale_warnings(column.name, values, sites)
-    if column.kind == "number":
-        found += _sentinel_warnings(column.name, values, np.sort(distinct[~np.isnan(distinct)]))
-    return found
-
-
-def label_warnings(schema: Schema, labels: Ints, sites: Cells) -> list[str]:
-    """Warnings at set-up about rare classes, and about sites that code the label differently."""
+def value_stops(cohort: Cohort) -> list[Finding]:
+    """The stops for codes among a feature's amounts, and for sites that write one differently."""
+    sites = Cells.of(cohort.sites)
     found = []
-    if len(schema.classes) > 2:
-        found += _coding_warnings("The label", labels.astype(float), sites)
-        counts = np.bincount(labels, minlength=len(schema.classes))
-        rare = [schema.classes[at] for at in np.flatnonzero(counts < 3)]
-        if rare:
-            found.append(
-                f"The label {shown(schema.label)} is {listed(rare)} in only one or two rows, each a class of "
-                "its own; correct a misspelling, or mark it with --missing."
-            )
-    placeholders = [name for name in schema.classes if is_placeholder(name) and not is_blank(name)]
-    if placeholders:
-        found.append(
-            f"The label's class {listed(placeholders)} may mean no value; if so, give it as --missing."
-        )
+    for column, values in zip(cohort.schema.columns, cohort.column_values(), strict=True):
+        codes = code_stops(column.name, values) if column.kind == "number" else []
+        if codes:
+            found += codes
+        elif column.kind == "category" or len(pd.unique(values)) <= FEW_VALUES:
+            found += _coding_stops(column.name, values, sites)
+        else:
+            found += _scale_stops(column.name, values, sites)
     return found
 
 
-def outlier_warnings(features: Floats, schema: Schema, centre: Floats, spread: Floats) -> list[str]:
-    """Warnings about new (n, d) rows that lie far outside the data that gave a model's centre and spread."""
+def class_stops(cohort: Cohort, patients: Ints) -> list[Finding]:
+    """The stops at set-up for classes too rare to publish, and for sites that code the label differently."""
+    schema = cohort.schema
+    found = []
+    classes = schema.classes
+    if len(classes) > 2:
+        found += _coding_stops(schema.label, cohort.labels.astype(float), Cells.of(cohort.sites))
+    elif schema.positive or all(map(is_number, classes)):
+        return []  # the names say nothing about a patient
+    sharers = patients_by_value(cohort.labels, patients, len(classes))
+    rare = [classes[at] for at in np.flatnonzero(sharers < MIN_PATIENTS)]
+    if rare:
+        text = (
+            f"The label {shown(schema.label)} is {listed(rare)} for fewer than {MIN_PATIENTS} "
+            "patients, to whom a class in the public schema could point; correct a misspelling, or "
+            "group the classes."
+        )
+        answers = [if_meant(schema.label, "to publish the class")]
+        if len(classes) - len(rare) >= 2:
+            answers.insert(
+                0, if_missing(schema.label, rare)._replace(meaning="to leave those rows out")
+            )
+        found.append(stop(text, *answers))
+    return found
+
+
+def outlier_findings(
+    features: Floats, schema: Schema, centre: Floats, spread: Floats
+) -> list[Finding]:
+    """Doubts about new (n, d) rows that lie far outside the data that gave a model's centre and spread.
+
+    A few such values are clipped as any extreme one is. Where most are, the unit may be another.
+    """
     far = (np.abs(features - centre) > _FAR * spread) & (spread > 0) & ~schema.binary
     found = []
     for at in np.flatnonzero(far.any(axis=0)):
+        name = schema.feature_names[at]
         row = int(np.argmax(far[:, at]))
-        found.append(
-            f"Column {shown(schema.feature_names[at])} lies far outside the training data in "
-            f"{far[:, at].sum():,} of {len(far):,} rows (first: {features[row, at]:g} in row {row + 1}, "
-            f"where {centre[at]:.3g} is typical); check the value and its unit."
+        text = (
+            f"Column {shown(name)} lies far outside the training data in {far[:, at].sum():,} of "
+            f"{len(far):,} rows (first: row {row + 1}; {centre[at]:.3g} is typical); check the "
+            "value and its unit."
         )
+        value = f"{features[row, at]:.15g}"
+        if _CODE.fullmatch(value):
+            found.append(stop(text, if_missing(name, [value]), if_meant(name)))
+        elif far[~np.isnan(features[:, at]), at].mean() > 0.5:
+            found.append(stop(text, if_meant(name)))
+        else:
+            found.append(remark(text))
     return found
 
 
-def long_table_warnings(schema: Schema, features: Floats, patients: Ints) -> list[str]:
-    """A warning if one column names a test, and another holds the results of all the tests."""
+def split_row_stops(table_set: TableSet, labelled: Bools, columns: Sequence[str]) -> list[Finding]:
+    """A stop if columns are filled only in the rows without a label, as in an export with a row an event."""
+    if np.count_nonzero(~labelled) < max(_MIN_ROWS, 0.2 * len(labelled)):
+        return []
+    apart = []
+    for name in columns:
+        parsed = ParsedColumn(table_set, name)
+        filled = ~parsed.missing[parsed.codes]
+        if filled[labelled].mean() < 0.05 and filled[~labelled].mean() > 0.2:
+            apart.append(name)
+    if not apart:
+        return []
+    text = (
+        f"The values of {listed(apart)} are in rows without a label, and would be lost; if a patient "
+        "has a row for each event, merge them into one, as frame.groupby(ID).first() does in pandas."
+    )
+    return [stop(text, Answer("to do without those values", "as_is", tuple(apart)))]
+
+
+def long_table_stops(cohort: Cohort, patients: Ints) -> list[Finding]:
+    """A stop if one column names a test, and another holds the results of all the tests."""
     sample = np.argsort(patients, kind="stable")[:5000]  # whole patients
     same_patient = np.diff(patients[sample]) == 0
     repeated = len(same_patient) > 0 and same_patient.mean() >= 0.4
     varying = {}
-    for column, span in schema.spans:
-        block = features[sample, span]
-        values = block[:, 0]
+    for column, values in zip(
+        cohort.schema.columns, cohort.take(sample).column_values(), strict=True
+    ):
         if column.kind == "category":  # missing is a test too: sodium is written Na
-            values = np.nan_to_num(block @ np.arange(1, block.shape[1] + 1), nan=-1)
+            values = np.nan_to_num(values, nan=-2)
         changes = abs(np.diff(values)) > 0
         if not repeated or changes[same_patient].mean() > 0.1:
             varying[column] = pd.Series(values)
@@ -96,29 +144,41 @@ def long_table_warnings(schema: Schema, features: Floats, patients: Ints) -> lis
         own_scales = explained and medians.max() > 1.5 * medians.min()
         named = names.RESULT.search(names.words(result.name))
         signs = sum(map(bool, (repeated, own_scales, named)))
-        if signs >= (
-            2 if test.kind == "category" else 3
-        ):  # numbers may count visits, not name tests
-            return [
-                f"Column {shown(result.name)} seems to hold a different measurement for each "
-                f"{shown(test.name)}, yet each row counts as a visit; pivot the table to one row for "
-                "each patient or visit, with a column for each measurement."
-            ]
-    return []
+        needed = 2 if test.kind == "category" else 3  # numbers may count visits, not name tests
+        if signs >= needed:
+            return [_pivot_stop(result.name, shown(test.name))]
+    # The column that names the test may have been left out, for its many values.
+    results = [column for column in varying if names.RESULT.match(names.words(column.name))]
+    return [_pivot_stop(results[0].name, "test")] if results and repeated else []
 
 
-def _scale_warnings(name: str, values: Floats, sites: Cells) -> list[str]:
-    """Name the sites whose middle half is apart from the typical site's, at twice or half its median."""
+def _pivot_stop(result: str, test: str) -> Finding:
+    text = (
+        f"Column {shown(result)} seems to hold a different measurement for each {test}; pivot the "
+        "table to one row for each patient or visit, with a column for each measurement."
+    )
+    return stop(text, if_meant(result, "if each row is a visit"))
+
+
+def _scale_stops(name: str, values: Floats, sites: Cells) -> list[Finding]:
+    """Name the sites whose values are apart from the typical site's, at twice or half its median."""
     if len(sites.values) < 2:
         return []
-    by_site = pd.Series(values).groupby(sites.codes)
-    counts = by_site.count()
-    quartiles = by_site.quantile(np.array([0.25, 0.5, 0.75])).unstack()[counts >= _MIN_ROWS]
-    if len(quartiles) < 2:
+    groups = pd.Series(values).dropna().groupby(pd.Series(sites.codes))
+    by_site = {code: own for code, own in groups if len(own) >= _MIN_ROWS}
+    if len(by_site) < 2:
         return []
-    order = quartiles[0.5].sort_values(kind="stable").index
-    low, median, high = quartiles.loc[order].to_numpy().T
-    rows_so_far = counts[order].to_numpy().cumsum()
+    order = sorted(by_site, key=lambda code: by_site[code].median())
+    counts = np.array([len(by_site[code]) for code in order])
+    # The middle half of a large site, and nearly all of a small one, which chance moves further.
+    tails = np.maximum(0.25 - counts**-0.5, 0.05)
+    low, median, high = np.transpose(
+        [
+            np.quantile(by_site[code], [tail, 0.5, 1 - tail])
+            for code, tail in zip(order, tails, strict=True)
+        ]
+    )
+    rows_so_far = counts.cumsum()
     typical = rows_so_far.searchsorted(rows_so_far[-1] / 2)
 
     apart = (low > high[typical]) | (high < low[typical])
@@ -128,14 +188,18 @@ def _scale_warnings(name: str, values: Floats, sites: Cells) -> list[str]:
     if not far.any():
         return []
     site_names = sites.values[order]
-    return [
+    text = (
         f"Column {shown(name)} is on another scale at {listed(list(site_names[far]), 3)} (median "
-        f"{median[far][0]:.3g}) than at {shown(site_names[typical])} ({median[typical]:.3g}); if that is "
-        "another unit, convert it in the schema, and if it is a mark for no value, give --missing."
-    ]
+        f"{median[far][0]:.3g}) than at {shown(site_names[typical])} ({median[typical]:.3g}); if "
+        "that is another unit, convert it in the file or in the schema."
+    )
+    answers = [if_meant(name, "if the patients differ so")]
+    if low[far][0] == high[far][0]:
+        answers.insert(0, if_missing(name, [f"{median[far][0]:.15g}"]))
+    return [stop(text, *answers)]
 
 
-def _coding_warnings(what: str, values: Floats, sites: Cells) -> list[str]:
+def _coding_stops(name: str, values: Floats, sites: Cells) -> list[Finding]:
     """Name the sites with many rows at values that no other site has, and none at the others' common ones."""
     if len(sites.values) < 2:
         return []
@@ -152,23 +216,47 @@ def _coding_warnings(what: str, values: Floats, sites: Cells) -> list[str]:
     odd = often_alone(own, rest) & often_alone(rest, own)
     if not odd.any():
         return []
-    return [
-        f"{what} has other values at {listed(sorted(sites.values[odd]), 3)} than elsewhere; "
-        "if they are other codes or units for the same thing, recode or convert them in the schema."
-    ]
+    text = (
+        f"Column {shown(name)} has other values at {listed(sorted(sites.values[odd]), 3)} than "
+        "elsewhere; if they are other codes for the same thing, recode them in the file or the schema."
+    )
+    return [stop(text, if_meant(name, "if the patients differ so"))]
 
 
-def _sentinel_warnings(name: str, values: Floats, distinct: Floats) -> list[str]:
-    """Name a 999 or its like that recurs further beyond the other values than those are apart."""
-    if len(distinct) < 3:
+def code_stops(name: str, values: Floats) -> list[Finding]:
+    """A stop for a few numbers that recur beyond a gap, at either end of a column's (n,) values."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    codes: list[float] = []
+    for inwards in (slice(None), slice(None, None, -1)):
+        ordered = distinct[inwards]
+        for size in range(min(_MOST_CODES, len(ordered) - 2), 0, -1):
+            rows = counts[inwards][:size].sum()
+            if _are_codes(ordered[:size], ordered[size:], rows, counts.sum()):
+                codes += ordered[:size].tolist()
+                break
+    if not codes:
         return []
-    for end, others in ((distinct[0], distinct[1:]), (distinct[-1], distinct[:-1])):
-        # Halves cannot overflow.
-        far = end in _SENTINELS and abs(others - end).min() / 2 > np.ptp(others / 2)
-        count = np.count_nonzero(values == end)
-        if far and count > 1:
-            return [
-                f"Column {shown(name)} is {end:g} in {count:,} rows, far from its other values; "
-                f"if that means no value, give {missing_flag(name, f'{end:g}')}."
-            ]
-    return []
+    texts = [f"{code:.15g}" for code in sorted(codes)]
+    text = (
+        f"Column {shown(name)} is {', '.join(texts)} in {np.isin(values, codes).sum():,} rows, far "
+        "from its other values."
+    )
+    return [stop(text, if_missing(name, texts), if_meant(name))]
+
+
+def _are_codes(outer: Floats, rest: Floats, rows: int, total: int) -> bool:
+    """Whether the `outer` values, in so many of the `total` rows, are no amounts. Both run inwards."""
+    with np.errstate(over="ignore"):
+        gap = abs(outer[-1] - rest[0])
+        span = abs(rest[-1] - rest[0])
+        step = abs(np.diff(rest[:FEW_VALUES])).max()
+    is_common = rows >= max(5 * len(outer), 0.005 * total)
+    is_high = outer[0] > rest[0]
+    shaped = all(_CODE.fullmatch(f"{code:.15g}") and (code > 0) == is_high for code in outer)
+    if shaped and rows >= 2 * len(outer) and gap > max(span, 10):
+        return True
+    if shaped and is_common and gap >= 3 * step and rest.min() >= 0:
+        return True
+    # Any number will do if it is common and the gap is wide. Doses differ severalfold, but have few values.
+    wide = gap > span if len(rest) > 2 * FEW_VALUES else gap / 5 > span
+    return bool(wide and is_common and rows < 0.5 * total)

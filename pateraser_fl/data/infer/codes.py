@@ -19,11 +19,8 @@ _MANY = 40
 class Doubt(StrEnum):
     """What a column's numbers may be instead of amounts. The text continues "The numbers in COLUMN"."""
 
-    SERIAL = (
-        "may be record numbers or dates; give the patients' ids as --id and leave out the others with "
-        "--drop, or name them in --features if they are amounts"
-    )
-    CODED = "may be codes, not amounts; if so, give --categories"
+    SERIAL = "may be record numbers or dates, not amounts"
+    CODED = "may be codes, not amounts"
 
 
 def are_dates(parsed: ParsedColumn) -> bool:

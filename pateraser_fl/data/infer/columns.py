@@ -1,20 +1,33 @@
 """Choosing a table's feature columns at set-up."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pateraser_fl.arrays import Ints
-from pateraser_fl.data.infer.codes import find_doubt
+import numpy as np
+
+from pateraser_fl.arrays import Ints, Texts
+from pateraser_fl.data.cohort import Cohort
+from pateraser_fl.data.infer.codes import Doubt, find_doubt
 from pateraser_fl.data.infer.kinds import LeftOut, infer_column
+from pateraser_fl.data.infer.leaks import find_leak
+from pateraser_fl.data.infer.names import names_patients
 from pateraser_fl.data.numbers import is_placeholder
 from pateraser_fl.data.options import ReadOptions
-from pateraser_fl.data.parsed import ParsedColumn, TableSet, split_marker
+from pateraser_fl.data.parsed import (
+    ParsedColumn,
+    TableSet,
+    if_coded,
+    if_meant,
+    if_unwanted,
+    split_marker,
+    unanswered,
+)
 from pateraser_fl.data.schema import MAX_FEATURES, Column, Schema
-from pateraser_fl.data.spelling import fold, folded, listed, shown
+from pateraser_fl.data.spelling import fold, folded, shown
 from pateraser_fl.data.table import RawTable
 from pateraser_fl.errors import InputError, suggest
+from pateraser_fl.findings import Answer, Finding, raise_stops, remark, settled, stop
 
 
 class ColumnChoice(NamedTuple):
@@ -41,12 +54,11 @@ def choose_columns(
     asked = folded(options.features)
     dropped = folded(options.drop)
     coded = folded(options.categories)
-    wanted = asked | folded(kept)
+    wanted = asked | folded([*kept, *schema.as_is])
     unnamed = {key for table in table_set.tables for key in table.unnamed}
     columns = []
     left_out = {}
     parsed_columns = {}
-    doubts = defaultdict(list)
     width = 0
     for key, name in other_columns(table_set.tables, schema).items():
         if key in dropped:
@@ -63,7 +75,11 @@ def choose_columns(
         if isinstance(found, LeftOut):
             left_out[name] = found
             if key in asked | coded:
-                parsed.warn(f"Column {shown(name)} was asked for but is left out: {found}.")
+                parsed.report(
+                    remark(f"Column {shown(name)} was asked for but is left out: {found}.")
+                )
+            if found is LeftOut.ID_LIKE and not (schema.id_column or schema.row_numbers):
+                table_set.findings += _repeated_id_stops(parsed)
             continue
 
         columns.append(found)
@@ -71,7 +87,7 @@ def choose_columns(
         if found.kind == "number" and key not in wanted:
             doubt = find_doubt(parsed, patients)
             if doubt:
-                doubts[doubt].append(name)
+                parsed.report(_doubt_stop(name, doubt, schema))
         width += len(found.feature_names)
         if width > MAX_FEATURES:
             raise InputError(
@@ -79,17 +95,88 @@ def choose_columns(
                 "choose fewer with --features or --drop."
             )
 
+    if not columns:  # a stop may tell why
+        raise_stops(unanswered(table_set.findings, schema.as_is))
+    _require_features(columns, left_out)
+    _share_placeholders(table_set, columns, parsed_columns)
+    schema = replace(schema, columns=tuple(columns), missing=tuple(table_set.missing))
+    return ColumnChoice(schema, left_out, parsed_columns)
+
+
+def without_leaks(
+    cohort: Cohort, asked: Sequence[str], left_out: dict[str, LeftOut], findings: list[Finding]
+) -> Cohort:
+    """The cohort without the columns that give its label away, which join `left_out`.
+
+    One that was `asked` for stays, with a remark. The stops about those that go leave `findings`.
+    """
+    schema = cohort.schema
+    keep = np.ones(len(schema.feature_names), bool)
+    for (column, span), values in zip(schema.spans, cohort.column_values(), strict=True):
+        leak = find_leak(column, values, cohort.labels)
+        if not leak or fold(column.name) in folded(schema.as_is):
+            continue
+        if fold(column.name) in folded(asked):
+            findings.append(remark(f"Column {shown(column.name)} {leak}, and is used as asked."))
+            continue
+        keep[span] = False
+        left_out[column.name] = leak
+        findings[:] = [one for one in findings if if_unwanted(column.name) not in one.answers]
+        findings.append(settled(f"Column {shown(column.name)} {leak}, and is left out."))
+    if keep.all():
+        return cohort
+    columns = tuple(column for column in schema.columns if column.name not in left_out)
+    _require_features(columns, left_out)
+    features = np.ascontiguousarray(cohort.features[:, keep])
+    return replace(cohort, schema=replace(schema, columns=columns), features=features)
+
+
+def possible_ids(table_set: TableSet, schema: Schema, row_numbers: Texts) -> list[str]:
+    """The columns that a user might take for the ids, unless they hold the (n,) row numbers."""
+    found = []
+    for key, name in _column_names(table_set.tables).items():
+        if key in folded(schema.names) and not names_patients(name):
+            continue
+        # What is asked about a column that nobody uses is of no interest.
+        parsed = ParsedColumn(TableSet(table_set.tables, table_set.missing, None), name)
+        kind = infer_column(parsed, np.arange(len(table_set)), False, False)
+        if kind is LeftOut.ID_LIKE and (parsed.texts[parsed.codes] != row_numbers).any():
+            found.append(name)
+    return sorted(found, key=lambda name: not names_patients(name))
+
+
+def _repeated_id_stops(parsed: ParsedColumn) -> list[Finding]:
+    """Without ids, one patient's visits would be scored against each other, and erased one by one."""
+    seen = ~parsed.missing
+    if parsed.counts[seen].sum() <= 1.02 * seen.sum() and not (
+        names_patients(parsed.name) and parsed.counts[seen].max() > 1
+    ):
+        return []
+    return [
+        stop(
+            f"Column {shown(parsed.name)} looks like ids, and several rows share one.",
+            Answer("if those rows are one patient's", "id", parsed.name),
+            Answer("if each row is a patient", "row_numbers"),
+        )
+    ]
+
+
+def _doubt_stop(name: str, doubt: Doubt, schema: Schema) -> Finding:
+    answers = [if_unwanted(name), if_meant(name, "if they are amounts")]
+    if doubt is Doubt.CODED:
+        answers.insert(0, if_coded(name))
+    elif schema.id_column is None:
+        answers.append(Answer("if they are the patients' ids", "id", name))
+    return stop(f"The numbers in {shown(name)} {doubt}.", *answers)
+
+
+def _require_features(columns: Sequence[Column], left_out: dict[str, LeftOut]) -> None:
     if not columns:
         reasons = [f"{shown(name)}: {reason}" for name, reason in left_out.items()]
         raise InputError(
             f"No column can serve as a feature ({'; '.join(reasons[:4]) or 'there is no other column'}); "
-            "give a table with numbers or categories beside the label."
+            "name one with --features, or give a table with numbers or categories beside the label."
         )
-    for doubt, names in doubts.items():
-        table_set.warnings.append(f"The numbers in {listed(names, 12)} {doubt}.")
-    _share_placeholders(table_set, columns, parsed_columns)
-    schema = replace(schema, columns=tuple(columns), missing=tuple(table_set.missing))
-    return ColumnChoice(schema, left_out, parsed_columns)
 
 
 def other_columns(tables: Sequence[RawTable], schema: Schema) -> dict[str, str]:
@@ -111,6 +198,7 @@ def check_named(tables: Sequence[RawTable], options: ReadOptions) -> None:
         "--features": options.features,
         "--drop": options.drop,
         "--categories": options.categories,
+        "--as-is": options.as_is,
         "--missing": [name for name, _ in map(split_marker, options.missing) if name],
     }
     for flag, given in named_by_flag.items():
@@ -138,7 +226,7 @@ def _share_placeholders(
     placeholders: set[str] = set()
     for column in columns:
         cells = parsed[column.name]
-        if not column.categories and cells.stand_ins.any():
+        if not (column.categories or column.mark) and cells.stand_ins.any():
             placeholders.update(filter(is_placeholder, cells.texts[cells.stand_ins]))
     for at, column in enumerate(columns):
         if not column.categories or "=" in column.name:

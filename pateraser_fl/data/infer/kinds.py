@@ -7,11 +7,12 @@ import numpy as np
 
 from pateraser_fl.arrays import Ints
 from pateraser_fl.data.infer import codes
-from pateraser_fl.data.infer.names import PERSONAL_NAME, words
+from pateraser_fl.data.infer.names import PERSONAL_NAME, names_patients, words
 from pateraser_fl.data.numbers import is_placeholder
-from pateraser_fl.data.parsed import FEW_VALUES, FEWEST_GRADES, ParsedColumn
+from pateraser_fl.data.parsed import FEW_VALUES, FEWEST_GRADES, ParsedColumn, if_coded, if_unwanted
 from pateraser_fl.data.schema import Column
-from pateraser_fl.data.spelling import by_name
+from pateraser_fl.data.spelling import by_name, fold
+from pateraser_fl.findings import stop
 
 MAX_CATEGORIES = 40
 """Each category is an encoded column, and updates grow with the square of those. The rest are "other"."""
@@ -46,6 +47,8 @@ class LeftOut(StrEnum):
     CONSTANT = "constant"
     CONSTANT_OR_MISSING = "constant where not missing"
     DATES = "dates"
+    DECIDES = "nearly gives the label away"
+    FOLLOW_UP = "looks like follow-up, such as the time to the outcome"
     ID_LIKE = "id-like"
     FREE_TEXT = "free text"
     SCATTERED = "too many different values"
@@ -67,9 +70,20 @@ def infer_column(
         return LeftOut.EMPTY
     if as_categories:
         return _categories(parsed, patients, asked=True)
-    if not asked and (parsed.units or parsed.words.any()) and _are_written_dates(parsed):
-        return LeftOut.DATES
-    if not _are_numbers(parsed):
+    key = fold(parsed.name)
+    declared = [table.declared for table in parsed.table_set.tables]
+    if not asked:
+        in_words = parsed.units or parsed.words.any()
+        if any(key in own.dates for own in declared) or (in_words and _are_written_dates(parsed)):
+            return LeftOut.DATES
+        if _are_patient_ids(parsed):
+            return LeftOut.ID_LIKE
+    mark = _only_mark(parsed, patients)
+    if mark:
+        return Column(parsed.name, "binary", mark=mark)
+    binary = np.isin(parsed.distinct, (0, 1)).all()
+    is_nominal = any(key in own.categories for own in declared) and not binary
+    if is_nominal or not _are_numbers(parsed):
         return _categories(parsed, patients, asked)
     coded = codes.are_codes(parsed)
     if not asked:
@@ -84,8 +98,36 @@ def infer_column(
         padded_ids = column is LeftOut.ID_LIKE and parsed.has_leading_zero and not asked
         if isinstance(column, Column) or padded_ids:
             return column
-    binary = np.isin(parsed.distinct, (0, 1)).all()
     return Column(parsed.name, "binary" if binary else "number")
+
+
+def _are_patient_ids(parsed: ParsedColumn) -> bool:
+    """Ids, even where so many visits share each that it could pass for a category.
+
+    They are named so, or are serial numbers under one prefix (K4100), or are hashes.
+    """
+    seen = ~parsed.missing
+    if seen.sum() < MIN_PATIENTS:
+        return False
+    if names_patients(parsed.name):
+        return not (parsed.distinct % 1).any()
+    if not parsed.words.any():
+        return False
+    texts = parsed.texts[seen]
+    prefixes = {re.sub(r"\d{3,}$", "#", text) for text in texts}
+    serial = len(prefixes) == 1 and prefixes.pop().endswith("#")
+    return serial or all(re.fullmatch(r"(?i)[\da-f-]{8,}", text) for text in texts)
+
+
+def _only_mark(parsed: ParsedColumn, patients: Ints) -> str | None:
+    """The one value of a column that is ticked or left blank: a word such as "Y", or 1."""
+    if (parsed.distinct != 1).any() or not parsed.missing.any():
+        return None
+    _, names = parsed.groups(~parsed.missing)
+    blank = parsed.missing[parsed.codes]
+    fewest = min(len(np.unique(patients[rows])) for rows in (blank, ~blank))
+    everywhere = all(table.get(parsed.name) for table in parsed.table_set.tables)
+    return names[0] if len(names) == 1 and fewest >= MIN_PATIENTS and everywhere else None
 
 
 def _are_written_dates(parsed: ParsedColumn) -> bool:
@@ -132,7 +174,7 @@ def _is_proper_noun(text: str) -> bool:
 
 
 def _are_numbers(parsed: ParsedColumn) -> bool:
-    """Whether the column is meant as numbers. Its stray words are warned of or refused when it is read."""
+    """Whether the column is meant as numbers. Its stray words are dealt with when it is read."""
     if not (parsed.numeric & ~parsed.bound).any():
         return False
     few = len(parsed.distinct) <= FEW_VALUES
@@ -152,10 +194,8 @@ def _are_numbers(parsed: ParsedColumn) -> bool:
     common = word_rows >= min(max(0.05 * number_rows, 2), MIN_PATIENTS)
     if few and texts and common and not scale_with_gaps:
         if len(texts) <= 2 and len(parsed.distinct) > 1 and not any(map(_is_grade, texts)):
-            parsed.warn(
-                f"{parsed.first(parsed.words)} makes categories of the column's numbers; if it means no "
-                f"value, give {parsed.missing_flag(parsed.words)}."
-            )
+            text = f"{parsed.first(parsed.words)} would make categories of the column's numbers."
+            parsed.report(stop(text, parsed.if_missing(parsed.words), if_coded(parsed.name)))
         return False
     if not odd.any():
         return True
@@ -167,10 +207,11 @@ def _are_numbers(parsed: ParsedColumn) -> bool:
         return False
     if len(texts) <= FEW_VALUES or word_rows <= 0.05 * number_rows:
         return True
-    parsed.warn(
-        f"{parsed.first(odd)} is one of {word_rows:,} cells that are no numbers, so the column counts as "
-        "text; if it is meant as numbers, correct them."
+    text = (
+        f"{parsed.first(odd)} is one of {word_rows:,} cells that are no numbers, among "
+        f"{number_rows:,} that are; if the column is meant as numbers, correct them."
     )
+    parsed.report(stop(text, if_unwanted(parsed.name), if_coded(parsed.name)))
     return False
 
 

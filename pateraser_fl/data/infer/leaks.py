@@ -1,12 +1,11 @@
-"""Warnings about columns that may be known only with or after the outcome."""
-
-from enum import StrEnum
+"""Columns that may be known only with or after the outcome."""
 
 import numpy as np
 
 from pateraser_fl.arrays import Floats, Ints
 from pateraser_fl.data.frames import pd
 from pateraser_fl.data.infer import names
+from pateraser_fl.data.infer.kinds import LeftOut
 from pateraser_fl.data.parsed import FEW_VALUES
 from pateraser_fl.data.schema import Column
 
@@ -22,24 +21,15 @@ _AUROC_BY_SIGNS = (np.inf, 0.72, 0.62)
 """How well a column must part the classes to pass for follow-up: with a fitting shape or name, or both."""
 
 
-class Leak(StrEnum):
-    """How a column may give the outcome away. The text continues a sentence that starts with its name."""
-
-    DECIDES = "nearly gives the label away; if it was recorded with or after the outcome"
-    FOLLOW_UP = (
-        "looks like follow-up, such as the time to the outcome; if it is not known beforehand"
-    )
-
-
-def find_leak(column: Column, values: Floats, labels: Ints) -> Leak | None:
+def find_leak(column: Column, values: Floats, labels: Ints) -> LeftOut | None:
     """What is suspect about a column, from its (n,) numbers or positions among its categories."""
     if len(labels) < 3 * _MIN_ROWS:
         return None
     if _decides_label(values, labels, column.kind == "category"):
-        return Leak.DECIDES
+        return LeftOut.DECIDES
     step = len(labels) // _SAMPLE + 1
     if column.kind != "category" and _is_follow_up(column.name, values[::step], labels[::step]):
-        return Leak.FOLLOW_UP
+        return LeftOut.FOLLOW_UP
     return None
 
 

@@ -32,8 +32,10 @@ PERSONAL_NAME = re.compile(
 )
 RESULT = re.compile(r"\b(value(num)?|result(at|ado)?|(mess)?wert|ergebnis|valeur|valore?|waarde)\b")
 FOLLOW_UP = re.compile(
-    rf"\b(fu|f u|follow ?up|surv\w*|os|[pdre]fs|dss) ?{_UNIT}\b|\b{_UNIT} (of )?(fu|follow ?up|surv\w*)\b"
-    rf"|\b{_UNIT} (to|until) (death|event|last)|^(follow ?up|survival|tte)$|last contact"
+    rf"\b(fu|f u|follow ?up|surv\w*|os|[pdre]fs|dss)( \w+)? ?{_UNIT}\b"
+    rf"|\b{_UNIT} ((of|in) )?(fu|follow ?up|surv\w*|alive)\b"
+    rf"|\b{_UNIT} (to|until) (death|event|last|censor\w*)\b"
+    r"|^((overall )?survival|follow ?up|tte)$|last contact"
     r"|beobachtungs|überlebens|suivi|seguim"
 )
 DURATION = re.compile(
@@ -65,3 +67,9 @@ def names_id(name: str) -> bool:
     own = words(name).split()
     counts_people = names_counter(name) and any(map(_PERSON.fullmatch, own))
     return counts_people or any(map(_ID.fullmatch, own))
+
+
+def names_patients(name: str) -> bool:
+    """Such as "id", "MRN" or "subject_id", but not "ward_id"."""
+    own = words(name).split()
+    return names_id(name) and all(_ID.fullmatch(word) or _COUNTER.fullmatch(word) for word in own)

@@ -16,9 +16,10 @@ from itertools import chain, islice
 from pateraser_fl.data.file_format import FileFormat
 from pateraser_fl.data.readers.layout import ExpectedNames, Row, build_table, head_of
 from pateraser_fl.data.readers.text import decode
-from pateraser_fl.data.spelling import folded
-from pateraser_fl.data.table import RawTable
+from pateraser_fl.data.spelling import fold, folded
+from pateraser_fl.data.table import Declared, RawTable
 from pateraser_fl.errors import InputError
+from pateraser_fl.findings import settled
 
 _SEPARATORS = {
     ",": "commas",
@@ -33,7 +34,7 @@ _NO_TABLE = re.compile(
 )
 """The start of markup, of JSON, or of binary data, which is full of control characters."""
 _ARFF_HEAD = re.compile(r"(?im)(\s*%.*\n)*\s*@relation\s(?s:.*?)^[ \t]*@data\b.*")
-_ARFF_NAME = re.compile(r"""(?im)^[ \t]*@attribute\s+(?:'(.+?)'|"(.+?)"|([^\s{]+))""")
+_ARFF_COLUMN = re.compile(r"""(?im)^[ \t]*@attribute\s+(?:'(.+?)'|"(.+?)"|([^\s{]+))\s*(\{|\w*)""")
 
 
 def read_delimited(
@@ -47,18 +48,25 @@ def read_delimited(
     else:
         table = _read_text(text, source, expected, form.separator)
     if assumed:
-        table.warnings.append(
-            f"{source} was read as {encoding}, which is a guess; if letters look wrong, give --encoding "
-            "(such as cp1250 or utf-16-le), or save all its rows as UTF-8."
+        table.findings.append(
+            settled(
+                f"{source} was read as {encoding}, which is a guess; if letters look wrong, name the "
+                "encoding (such as cp1250 or utf-16-le), or save all its rows as UTF-8."
+            )
         )
-    return replace(table, form=f"{table.form}, {encoding}")
+    return replace(table, form=f"{table.form}, {encoding}", encoding_is_guessed=assumed)
 
 
 def _read_arff(head: str, data: str, source: str) -> RawTable:
-    """Weka's format: a line for each column's name, then rows with commas."""
+    """Weka's format: a line for each column's name and type, then rows with commas."""
     if re.search(r"(?m)^\s*\{", data):
         raise InputError(f"{source} is a sparse ARFF file; save it in the dense form or as CSV.")
-    header = ["".join(spellings) for spellings in _ARFF_NAME.findall(head)]
+    columns = [("".join(name), kind.lower()) for *name, kind in _ARFF_COLUMN.findall(head)]
+    header = [name for name, _ in columns]
+    declared = Declared(
+        categories={fold(name) for name, kind in columns if kind == "{"},
+        dates={fold(name) for name, kind in columns if kind == "date"},
+    )
     quote = '"' if re.search(r'(?m)(^|,) *"', data) else "'"
     data = re.sub(r"(?m)^[ \t]*%.*", "", data)
     data = data.replace(f"\\{quote}", quote * 2)
@@ -66,7 +74,7 @@ def _read_arff(head: str, data: str, source: str) -> RawTable:
     rows = _rows(io.StringIO(data, newline=None), ",", quote, source)
     expected = ExpectedNames(folded(header), skip_rows=0)
     table = build_table(chain([(1, header)], rows), source, expected)
-    return replace(table, separator=",", form="ARFF")
+    return replace(table, separator=",", form="ARFF", declared=declared)
 
 
 def _read_text(text: str, source: str, expected: ExpectedNames, given: str | None) -> RawTable:

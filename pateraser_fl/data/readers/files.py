@@ -14,7 +14,7 @@ from pateraser_fl.data.file_format import FileFormat
 from pateraser_fl.data.readers.delimited import read_delimited
 from pateraser_fl.data.readers.layout import ExpectedNames
 from pateraser_fl.data.readers.statistical import program_of, read_statistical
-from pateraser_fl.data.readers.text import OLD_OFFICE, ZIP, read_bytes
+from pateraser_fl.data.readers.text import OLD_OFFICE, ZIP, read_bytes, require_within_limit
 from pateraser_fl.data.readers.workbook import read_workbook
 from pateraser_fl.data.spelling import folded, tidy
 from pateraser_fl.data.table import RawTable, frame_table
@@ -60,9 +60,16 @@ def _read_parquet(content: bytes, source: str) -> RawTable:
     import pyarrow.parquet
 
     try:
-        table = pyarrow.parquet.ParquetFile(io.BytesIO(content)).read()
+        file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
+        about = file.metadata
+        groups = map(about.row_group, range(about.num_row_groups))
+        stored = sum(group.total_byte_size for group in groups)
+        require_within_limit(max(stored, 8 * about.num_rows * about.num_columns), source)
+        table = file.read()
         # pandas' own notes in the file may name types of packages that are not installed.
         frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    except (InputError, MemoryError):
+        raise
     except (pyarrow.ArrowException, OSError, ValueError):
         raise InputError(f"{source} is a damaged or cut-off Parquet file; copy it again.") from None
     for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):

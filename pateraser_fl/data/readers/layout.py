@@ -25,6 +25,7 @@ from pateraser_fl.data.numbers import is_blank, is_number, is_placeholder
 from pateraser_fl.data.spelling import fold, folded
 from pateraser_fl.data.table import Cells, RawTable, text_array
 from pateraser_fl.errors import InputError
+from pateraser_fl.findings import Answer, StopError, settled, stop
 
 Row: TypeAlias = tuple[int, list[str]]
 """A line number and the cells on it."""
@@ -86,7 +87,7 @@ def build_table(
     unit: str = "line",
     quoted_as_r: bool = False,
 ) -> RawTable:
-    """The table in `rows`. Whatever is skipped unasked, empty rows apart, is counted in its warnings.
+    """The table in `rows`. Whatever is skipped unasked, empty rows apart, is counted in its findings.
 
     Args:
         source, unit: what messages call the file, and one "line" or "row" of it.
@@ -112,6 +113,8 @@ def build_table(
         del body[0]
     subheaders = _count_subheaders(body, commented=header[0].startswith("#"))
     sheet.skip(_Skipped.SUBHEADER, body[:subheaders])
+    if subheaders:
+        header = _joined_names(header, body[0][1], expected) or header
 
     data_rows = sheet.data_rows(chain(body[subheaders:], rows), header)
     columns = _columns(data_rows, len(header))
@@ -123,7 +126,7 @@ def build_table(
     while end > 1 and _is_summary(table, end - 1):
         end -= 1
     sheet.skipped[_Skipped.FOOTER] += sheet.lines[end:]
-    table.warnings.extend(sheet.all_warnings())
+    table.findings.extend(map(settled, sheet.all_notes()))
     return table.take(np.arange(len(table)) < end)
 
 
@@ -151,13 +154,13 @@ class _Sheet:
         self.expected = expected
         self.lines: list[int] = []
         self.skipped: dict[_Skipped, list[int]] = defaultdict(list)
-        self.warnings: list[str] = []
+        self.notes: list[str] = []
 
     def skip(self, reason: _Skipped, rows: list[Row]) -> None:
         self.skipped[reason] += [line for line, _ in rows]
 
-    def all_warnings(self) -> Iterator[str]:
-        yield from self.warnings
+    def all_notes(self) -> Iterator[str]:
+        yield from self.notes
         for reason, lines in self.skipped.items():
             if len(lines) == 1:
                 yield f"{self.source}: skipped 1 {self.unit} {reason}, at {self.unit} {lines[0]}."
@@ -172,11 +175,12 @@ class _Sheet:
             names = self.expected.found_in(cells)
             if line > skip_rows and filled(cells):
                 if most_names and not names and not self.expected.header:
-                    raise InputError(
-                        f"{self.source} has its header on {self.unit} {header_line}, among the {skip_rows} "
-                        f"that are skipped; give --skip-rows {header_line - 1}, or name the columns with "
-                        "--columns."
+                    text = (
+                        f"{self.source} has its header on {self.unit} {header_line}, among the "
+                        f"{skip_rows} that are skipped."
                     )
+                    answer = Answer("to start there", "skip_rows", header_line - 1)
+                    raise StopError([stop(text, answer)])
                 return chain([(line, cells)], rows)
             if names > most_names:
                 most_names = names
@@ -213,10 +217,14 @@ class _Sheet:
                 "name its columns with --columns A,B,C, or give the lines above it as --skip-rows."
             )
         if given and list(map(fold, header)) != list(map(fold, given)):
-            self.warnings.append(
-                f"{self.source} has a header of its own, which is used instead of --columns."
+            self.notes.append(
+                f"{self.source} has a header of its own, which is used instead of the names given."
             )
         self.skip(_Skipped.TITLE, head[:start])
+        line_above, above = head[start - 1]
+        is_complete = len(folded(header) - {""}) == len(header)
+        if line_above == line - 1 and not is_complete:
+            header = _joined_names(above, header, self.expected) or header
         return header, head[start + 1 :]
 
     def require_row_names(self, header: list[str], body: list[Row], quoted_as_r: bool) -> None:
@@ -228,7 +236,7 @@ class _Sheet:
                 f"{len(header)}, as do the next; add the name that the header lacks, or put quotes around a "
                 "cell that holds the separator."
             )
-        self.warnings.append(
+        self.notes.append(
             f"{self.source}: each row has one cell more than the header; the first counts as its name."
         )
 
@@ -280,7 +288,7 @@ class _Sheet:
             return
         if len(short_rows) in (1, 2, len(self.lines)):
             raise ragged(*short_rows[0])
-        self.warnings.append(
+        self.notes.append(
             f"{self.source}: {len(short_rows):,} {self.unit}s are shorter than the header, from {self.unit} "
             f"{short_rows[0][0]}; their last cells count as missing."
         )
@@ -289,6 +297,27 @@ class _Sheet:
 def _uncommented(cells: Sequence[str]) -> list[str]:
     """NumPy writes a header as "# age,sex"."""
     return [cells[0].removeprefix("# "), *cells[1:]] if cells else []
+
+
+def _joined_names(upper: list[str], lower: list[str], expected: ExpectedNames) -> list[str] | None:
+    """The names in a header of two rows, whose upper one names groups of columns. None for other rows.
+
+    Where a lower name occurs in several groups, all follow their group's name: "Day 3 pulse".
+    """
+    pairs = [(top.strip(), own.strip()) for top, own in zip_longest(upper, lower, fillvalue="")]
+    has_group = any(first[0] and not then[0] and then[1] for first, then in pairwise(pairs))
+    if not has_group or filled(upper) < 2 or _has_number(upper):
+        return None
+    repeated = len(folded(lower) - {""}) < filled(lower)
+    names = []
+    group = ""
+    for top, own in pairs:
+        group = top or group
+        if own and own != top and repeated and fold(own) not in expected.names:
+            names.append(f"{group} {own}")
+        else:
+            names.append(own or top)
+    return names
 
 
 def _header_position(head: list[Row], found: list[int], sizes: list[int]) -> int:

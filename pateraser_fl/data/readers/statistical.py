@@ -9,20 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from pateraser_fl.data.numbers import is_number, number_of
+from pateraser_fl.data.numbers import is_blank, is_number, number_of
 from pateraser_fl.data.parsed import markers_of
 from pateraser_fl.data.readers.layout import ExpectedNames
 from pateraser_fl.data.spelling import fold, listed, plain, shown, value_key
-from pateraser_fl.data.table import RawTable, frame_table
+from pateraser_fl.data.table import Declared, RawTable, frame_table
 from pateraser_fl.errors import InputError
+from pateraser_fl.findings import settled
 
 _PROGRAMS = {
     "Stata": (rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01", "read_dta"),
     "SPSS": (rb"\$FL[23]", "read_sav"),
+    "SPSS portable": (rb"(?s).{456,470}SPSSPORT", "read_por"),
     "SAS": (rb"\x00{12}\xc2\xea\x81\x60", "read_sas7bdat"),
     "SAS transport": (rb"HEADER RECORD\*{7}LIB", "read_xport"),
 }
 """The first bytes of each program's files, and the function that reads them."""
+_DATE_FORMAT = re.compile(
+    r"%-?[td]|([A-Z]|WEEK|WORD|NL)?(DATE|TIME)|DDMM|MMDD|MMYY|MONYY|YY|YMD|HHMM|(Q|MO|WK)YR|(B|E|IS)8601"
+)
+"""How the three programs' formats of dates and times start."""
+_MOST_NOMINAL = 24
+"""SPSS itself takes a column with more values for a scale."""
 _TRANSPORT_RECORD = 80
 """A transport file is made of records of this many bytes. It has no row count that would show a cut."""
 
@@ -50,12 +58,13 @@ def read_statistical(
     import pyreadstat
 
     read = getattr(pyreadstat, _PROGRAMS[program][1])
+    given = {"encoding": encoding} if encoding and program != "SPSS portable" else {}
     try:
         if program == "SAS transport" and len(content) % _TRANSPORT_RECORD:
             raise ValueError("the last record is incomplete")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about repeated names, which it numbers
-            frame, about = read(io.BytesIO(content), encoding=encoding)
+            frame, about = read(io.BytesIO(content), disable_datetime_conversion=True, **given)
     except (
         pyreadstat.ReadstatError,
         pyreadstat.PyreadstatError,
@@ -67,10 +76,19 @@ def read_statistical(
             f"{source} is no readable {program} file ({cause}); copy it again, or give --encoding."
         ) from None
     found = []
+    categories = set()
+    dates = set()
+    events = {}
     for name in frame.columns:
+        key = fold(name)
         if about.readstat_variable_types[name] == "float" and frame[name].dtype.kind == "f":
-            # Stata keeps 74.1 in four bytes, which would widen to 74.0999984741211.
-            frame[name] = frame[name].astype(np.float32).astype(str).astype(np.float64)
+            frame[name] = frame[name].astype(np.float32)
+            if key != expected.id:  # Stata's four bytes of 74.1 would widen to 74.0999984741211
+                frame[name] = frame[name].astype(str).astype(np.float64)
+        if _DATE_FORMAT.match(about.original_variable_types[name] or ""):
+            dates.add(key)
+        if about.variable_measure[name] == "nominal" and frame[name].nunique() < _MOST_NOMINAL:
+            categories.add(key)
         labels = about.variable_value_labels.get(name)
         if not labels:
             continue
@@ -79,20 +97,31 @@ def read_statistical(
         marked = {*markers, *map(number_of, markers)}
         values = set(frame[name].dropna()) - {""} - marked
         labels = _told_apart({code: label for code, label in labels.items() if code not in marked})
-        labelled = values & labels.keys()
-        if _use_labels(labels, values, fold(name), expected):
+        if _use_labels(labels, values, key, expected):
             frame[name] = frame[name].map({code: code for code in values | marked} | labels)
-        elif labelled and labelled != values:
-            some = listed([f"{plain(str(code))}={labels[code]}" for code in sorted(labelled)], 4)
-            found.append(
-                f"{source}: only some values of column {shown(name)} have a label ({some}), so "
-                "no label is used; if one means no value, give --missing."
+            categories.add(key)
+            if labels.keys() >= {0, 1}:
+                events[key] = labels[1]
+            continue
+        # Among numbers, a code such as 9="unknown" is none. The label "none" is an amount.
+        blanks = [
+            code for code in labels if is_blank(labels[code]) and fold(labels[code]) != "none"
+        ]
+        frame[name] = frame[name].mask(frame[name].isin(blanks))
+        labelled = sorted(values.intersection(labels).difference(blanks))
+        if labelled and values - labels.keys():
+            some = listed([f"{plain(str(code))}={labels[code]}" for code in labelled], 4)
+            text = (
+                f"{source}: only some values of column {shown(name)} have a label, so none is used."
             )
-    return replace(frame_table(frame, source), form=program, warnings=found)
+            found.append(settled(text, some))
+    declared = Declared(categories, dates, events)
+    return replace(frame_table(frame, source), form=program, declared=declared, findings=found)
 
 
 def _told_apart(labels: dict[Any, str]) -> dict[Any, str]:
-    """Codes with the same label stay different values: "other (8)" and "other (9)"."""
+    """Codes with the same label stay different values: "other (8)" and "other (9)". A blank label is none."""
+    labels = {code: label.strip() or plain(str(code)) for code, label in labels.items()}
     uses = Counter(map(value_key, labels.values()))
     return {
         code: f"{label} ({plain(str(code))})" if uses[value_key(label)] > 1 else label

@@ -42,7 +42,7 @@ def read_bytes(path: Path) -> bytes:
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}); check the file.") from None
     try:
-        with xopen(_only_member(content), "rb", threads=0) as file:
+        with xopen(_only_member(content, path), "rb", threads=0) as file:
             return _read_within_limit(file, path)
     except (InputError, MemoryError):
         raise
@@ -88,7 +88,15 @@ def decode(
     return Decoded(text, name, assumed)
 
 
-def _only_member(content: bytes) -> IO[bytes]:
+def require_within_limit(size: int, source: Path | str) -> None:
+    """Refuse a file that unpacks to that many bytes, if they are too many."""
+    if size > MAX_BYTES:
+        raise InputError(
+            f"{source} holds more than {MAX_BYTES >> 30} GiB unpacked; export fewer columns or rows."
+        )
+
+
+def _only_member(content: bytes, path: Path) -> IO[bytes]:
     """The one file in a ZIP archive. Any other content, such as a workbook, stays as it is."""
     if content.startswith(ZIP):
         archive = zipfile.ZipFile(io.BytesIO(content))
@@ -97,6 +105,7 @@ def _only_member(content: bytes) -> IO[bytes]:
             for name in archive.namelist()
             if not name.startswith("__MACOSX") and name[-1:] != "/"
         ]
+        require_within_limit(sum(member.file_size for member in archive.infolist()), path)
         if len(names) == 1:
             return archive.open(names[0])
     return io.BytesIO(content)
@@ -106,8 +115,5 @@ def _read_within_limit(file: IO[bytes], path: Path) -> bytes:
     content = io.BytesIO()
     while block := file.read(1 << 22):
         content.write(block)
-        if content.tell() > MAX_BYTES:
-            raise InputError(
-                f"{path} holds more than {MAX_BYTES >> 30} GiB; export fewer columns or rows."
-            )
+        require_within_limit(content.tell(), path)
     return content.getvalue()

@@ -2,7 +2,7 @@
 
 python-calamine gives the cells. For .xlsx, openpyxl adds the two facts that it lacks and that change a
 model: the zeros that a number format shows before an id, and whether a formula was ever calculated.
-openpyxl alone would not do, since it reads neither .xls nor .ods.
+openpyxl alone would not do, since it reads neither .xls, .ods nor strict .xlsx.
 """
 
 import io
@@ -12,6 +12,7 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, datetime, time
+from decimal import Decimal
 from typing import Any
 
 from pateraser_fl.data.numbers import cell_text
@@ -26,10 +27,11 @@ from pateraser_fl.data.readers.text import ZIP
 from pateraser_fl.data.spelling import fold, listed, shown
 from pateraser_fl.data.table import RawTable
 from pateraser_fl.errors import InputError, suggest
+from pateraser_fl.findings import Answer, StopError, stop
 
 _BOOK = "xl/workbook.xml"
-_EXACT_WHOLE = 1e16
-"""Below this, a workbook writes a whole number with all its digits."""
+_EXACT_WHOLE = 1e15
+"""A spreadsheet keeps 15 digits of a number, and rounds a longer one."""
 
 
 def read_workbook(
@@ -43,7 +45,7 @@ def read_workbook(
         try:
             sheet = _choose_sheet(load_workbook(io.BytesIO(content)), source, expected, sheet_name)
             grid = sheet.to_python(skip_empty_area=False)
-            if content.startswith(ZIP) and _BOOK in zipfile.ZipFile(io.BytesIO(content)).namelist():
+            if _suits_openpyxl(content):
                 _apply_formats(grid, content, sheet.name, source)
             for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
                 for row in grid[top + 1 : bottom + 1]:  # a cell merged downwards counts in each row
@@ -58,6 +60,13 @@ def read_workbook(
     table = build_table(_rows(grid), source, expected, unit="row")
     program = "OpenDocument" if b"opendocument" in content[:200] else "Excel"
     return replace(table, form=f"{program}, sheet {shown(sheet.name)}")
+
+
+def _suits_openpyxl(content: bytes) -> bool:
+    if not content.startswith(ZIP):
+        return False
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    return _BOOK in archive.namelist() and b"purl.oclc.org/ooxml" not in archive.read(_BOOK)
 
 
 def _choose_sheet(book: Any, source: str, expected: ExpectedNames, name: str | None) -> Any:
@@ -88,9 +97,8 @@ def _choose_sheet(book: Any, source: str, expected: ExpectedNames, name: str | N
     best_fit = max(fits.values())
     best = [title for title in fits if fits[title] == best_fit]
     if len(best) > 1 and any(best_fit):
-        raise InputError(
-            f"{source} has tables on the sheets {listed(best)}; choose one with --sheet."
-        )
+        answers = [Answer("to read that one", "sheet", title) for title in best]
+        raise StopError([stop(f"{source} has tables on the sheets {listed(best)}.", *answers)])
     return book.get_sheet_by_name(best[0])
 
 
@@ -134,11 +142,13 @@ def _rows(grid: list[list[Any]]) -> Iterator[Row]:
 
 
 def _is_whole(value: Any) -> bool:
-    return type(value) is float and value.is_integer()
+    return type(value) is float and value.is_integer() and abs(value) < _EXACT_WHOLE
 
 
 def _text(value: Any) -> str:
-    if _is_whole(value) and abs(value) < _EXACT_WHOLE:
+    if _is_whole(value):
         return str(int(value))
+    if type(value) in (int, float) and abs(value) >= _EXACT_WHOLE:
+        return cell_text(Decimal(f"{value:.14E}"))  # which no id may be
     # A day is spelt with its midnight, as in the categories of saved schemas.
     return cell_text(datetime.combine(value, time()) if type(value) is date else value)

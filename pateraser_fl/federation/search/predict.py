@@ -55,6 +55,7 @@ def predict_rows(federation: Federation, rows: ArrayLike) -> Prediction:
         counts = _total(sites, VOTERS, (len(block), N_RADII), **asked)
         asked[QUERIES] = pack({"rows": block, "radii": chosen_radii(counts, voters)})
         votes[start : start + step] = _total(sites, VOTERS, (len(block), n_classes), **asked)
+    votes[~federation.settings.schema.have_values(queries)] = 0  # nobody is similar to an empty row
     return Prediction(votes, class_rows, sites.opted_in, sites.not_opted_in, sites.failed)
 
 

@@ -113,6 +113,8 @@ def similar_to_rows(
         asked[QUERIES] = pack({"rows": block})
         found = sites.ask(shards, SIMILAR, read, **asked)
         matches += _merged(federation, list(found.values()), block, k, besides)
+    for row in np.flatnonzero(~federation.settings.schema.have_values(queries)):
+        matches[row] = ()  # nobody is similar to an empty row
     return Search(tuple(matches), sites.opted_in, sites.not_opted_in, sites.failed)
 
 

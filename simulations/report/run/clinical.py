@@ -2,8 +2,9 @@
 
 from functools import partial
 
+from pateraser_fl import Schema
 from simulations.experiment.clinical import RiskScores
-from simulations.experiment.measures import auroc_estimate, count_events
+from simulations.experiment.measures import auroc_estimate
 from simulations.experiment.result import TrialResult
 from simulations.report.document import Block, Plot, Table
 from simulations.report.formats import UNDEFINED, counted, plus_minus
@@ -27,8 +28,11 @@ def prediction_blocks(trial: TrialResult) -> list[Block]:
     for name, risks in prediction.references.items():
         lead = plus_minus(auroc_estimate(vote, risks), signed=True)
         rows.append((_REFERENCES[name], *_score_cells(risks), lead))
+    schema = trial.settings.schema
+    event = _event(schema, vote)
     size = (
-        f"{counted(vote.queries, 'held-out row')} with {counted(count_events(vote.class_queries), 'event')}; "
+        f"{counted(vote.queries, 'held-out row')} with {counted(vote.class_queries[event], 'event')} "
+        f"({schema.label} = {schema.classes[event]}); "
         "± gives a 95% interval"
     )
     caption = (
@@ -57,23 +61,22 @@ def left_out_blocks(trial: TrialResult) -> list[Block]:
         if risks and risks.queries >= FEWEST_DESCRIBED
     ]
     scored.sort(key=lambda item: -item[1].queries)
-    counts = left_out.overall.class_queries
-    rarest = counts.index(min(filter(None, counts)))
+    schema = trial.settings.schema
+    event = _event(schema, left_out.overall)
     rows = [
         (
             name,
             f"{risks.queries:,}",
-            f"{risks.class_queries[rarest]:,}",
-            f"{risks.class_expected[rarest]:,.0f}",
+            f"{risks.class_queries[event]:,}",
+            f"{risks.class_expected[event]:,.0f}",
             *_score_cells(risks),
         )
         for name, risks in [("All sites", left_out.overall), *scored]
     ]
-    schema = trial.settings.schema
     table = Table(
         ("Site left out", "Rows", "Events", "Expected", *_SCORE_TITLES),
         rows,
-        f"Risks from the other sites alone; events are {schema.label} = {schema.classes[rarest]}",
+        f"Risks from the other sites alone; events are {schema.label} = {schema.classes[event]}",
     )
     blocks = shortened(table, "row")
     blocks.append(
@@ -86,6 +89,11 @@ def left_out_blocks(trial: TrialResult) -> list[Block]:
             f"Not listed, having under {FEWEST_DESCRIBED} rows or no model without them: {sites}."
         )
     return blocks
+
+
+def _event(schema: Schema, risks: RiskScores) -> int:
+    """The class to count: the schema's event, or of more than two classes the rarest that has rows."""
+    return min(schema.events, key=lambda label: risks.class_queries[label] or risks.queries)
 
 
 def _score_cells(risks: RiskScores) -> tuple[str, str, str]:

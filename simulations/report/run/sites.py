@@ -1,6 +1,7 @@
 """A run's sites, and what each gains by joining."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -49,8 +50,7 @@ def largest_first(trial: TrialResult) -> list[SiteSummary]:
 def site_blocks(trial: TrialResult) -> list[Block]:
     """Each site's size and case mix, its shards that add nothing, and the checks of the sites."""
     schema = trial.settings.schema
-    n_classes = len(schema.classes)
-    labels = [1] if n_classes == 2 else range(n_classes)[:_MOST_CLASS_COLUMNS]
+    labels = schema.events[:_MOST_CLASS_COLUMNS]
     rows = []
     for site in largest_first(trial):
         shares = [site.class_rows[label] / site.rows for label in labels] + [site.missing_share]
@@ -82,6 +82,12 @@ def _thin_shards(trial: TrialResult, count: str, meaning: str) -> str:
     return f"{meaning}: {counted(shards, 'shard')}, at {where}." if names else ""
 
 
+def _events(class_rows: Sequence[int], trial: TrialResult) -> int:
+    if len(class_rows) == 2:
+        return class_rows[trial.settings.schema.events[0]]
+    return count_events(class_rows)
+
+
 def gain_blocks(trial: TrialResult) -> list[Block]:
     """Each site's AUROC under the four metrics; for many sites, the means by size."""
     patients = {site.name: site.patients for site in trial.sites}
@@ -95,7 +101,7 @@ def gain_blocks(trial: TrialResult) -> list[Block]:
             plus_minus(site.gain, signed=True, digits=1),
             *(percent(scores.auroc if scores else None) for scores in site.scores.values()),
             f"{site.queries:,}",
-            f"{count_events(site.class_queries):,}",
+            f"{_events(site.class_queries, trial):,}",
         )
         for site in results
     ]

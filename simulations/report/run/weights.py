@@ -57,7 +57,9 @@ def _curve_blocks(curves: list[Curve], cohort: Cohort) -> list[Block]:
     """Measurements as curves and yes/no columns as bars, those that move the risk most first."""
     schema = cohort.schema
     names = schema.feature_names
-    classes = schema.classes[1:] if len(schema.classes) == 2 else schema.classes
+    classes = [schema.classes[label] for label in schema.events]
+    if schema.events == (0,):  # the curves are the second class's
+        curves = list(map(_opposite, curves))
     curves = [
         curve for curve in curves if curve.column < len(names)
     ]  # a planted column comes after them
@@ -90,6 +92,11 @@ def _curve_blocks(curves: list[Curve], cohort: Cohort) -> list[Block]:
         )
         blocks.append(Plot(partial(_bar_plot, effects, "Log odds", 0, classes), caption))
     return blocks
+
+
+def _opposite(curve: Curve) -> Curve:
+    missing = None if curve.missing is None else -curve.missing
+    return curve._replace(effects=-curve.effects, missing=missing)
 
 
 def _curves_plot(curves: list[Curve], cohort: Cohort, classes: Sequence[str]) -> "Figure":

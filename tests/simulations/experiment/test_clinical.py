@@ -30,7 +30,7 @@ def few_trees(monkeypatch):
 def scores_of(log_odds, labels):
     risk = expit(log_odds)
     return risk_scores(
-        np.column_stack([1 - risk, risk]), labels, np.arange(len(labels), dtype=np.uint64)
+        np.column_stack([1 - risk, risk]), labels, np.arange(len(labels), dtype=np.uint64), [1]
     )
 
 
