@@ -77,7 +77,7 @@ def run_comparison(
         repeated.check_data(inputs)
     trials = comparison_trials(options, inputs, scenario)
     inputs = inputs.with_cautions(*(trial.settings.method for trial in trials))
-    warn(inputs.reading.warnings)
+    warn(inputs.reading.findings)
 
     def run(title: str, some: list[Trial]) -> tuple[Records, int]:
         """Their records, and how many of them the folder already held."""
@@ -237,7 +237,7 @@ def audit(data: Any = None, **keywords: Any) -> AuditResult:
 def run_audit_options(options: AuditOptions, command: str) -> AuditResult:
     """`audit` with ready options. `command` is what its page gives for repeating it."""
     inputs = load_inputs(options).with_cautions()
-    warn(inputs.reading.warnings)
+    warn(inputs.reading.findings)
     result = AuditResult(inputs, run_audit(inputs, options), command)
     if options.out is not None:
         result.write(options.out)

@@ -5,8 +5,8 @@ How the defaults were chosen
 All tuning used validation patients (`--validation`), the `mlp` learner, two seeds and three tables: the
 stroke trial by country, cardio in 10 sites under Dirichlet 0.3, and the synthetic hospitals. Each network
 got a grid of eight settings; where the best lay at an edge, `pga`, `fedquit` and `fats` got four more. That
-is a small search on two-class tables that the results also use, so sweep a method's settings (`compare
---sweep`) before you rank it on your own. The networks were tuned on an unrounded scaling, close to the
+is a small search on two-class tables that the results also use, so tune a method's settings (`compare
+--tune`) before you rank it on your own. The networks were tuned on an unrounded scaling, close to the
 schema's. `downdate` was tuned on the schema's own, with cardio as one site.
 
 - Training was judged by the neighbours' AUROC. `rapid` and `fats` keep settings about 0.1 points or less
@@ -36,7 +36,7 @@ Tried, with the default in brackets:
 
 `patient_rate` is a compromise: a step that removes a backdoor from hundreds of rows costs accuracy when
 only a few patients leave, so lower it for those. At `sifu`'s default, `epsilon` 1 and 10 gave the same
-scores, which suggests that it rolls back to the start and is then a shorter retraining.
+scores: where it rolls back to the start, it is a shorter retraining.
 """
 
 METHODS = {

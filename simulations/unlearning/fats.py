@@ -29,7 +29,8 @@ class Fats(FedAvg):
     well, most requests are nearly a retraining.
 
     Args:
-        sampled: how many clients a round draws, with replacement. Their models are averaged unweighted.
+        sampled: how many clients a round draws, with replacement. Their models are averaged unweighted;
+            the authors' code drops duplicate draws, and weighs by rows.
         steps: the batches that each of them takes, in place of `epochs`.
     """
 
