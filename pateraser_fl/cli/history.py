@@ -21,7 +21,7 @@ def add_history(
     own = {mark.ticket for mark in marks or ()}
     for position, receipt in enumerate(state.receipts):
         if marks is None or receipt.ticket in own:
-            event = {
+            event: dict[str, Any] = {
                 "time": timestamp(receipt.completed),
                 "kind": receipt.kind,
                 "ticket": receipt.ticket,

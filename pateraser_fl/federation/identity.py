@@ -205,9 +205,9 @@ class Screening:
             id_: by_form[loose_id(id_)] for id_ in sorted(strangers) if loose_id(id_) in by_form
         }
         self.renamed |= {id_: matches[0] for id_, matches in alike.items()}
-        id_ = max(alike, key=lambda id_: len(alike[id_]), default=None)
-        if id_ is None:
+        if not alike:
             return
+        id_ = max(alike, key=lambda id_: len(alike[id_]))
         first, *others = map(shown, alike[id_])
         if others:
             text = f"Id {shown(id_)} could be stored patient {first} or {others[0]}; export ids as text."

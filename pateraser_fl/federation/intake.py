@@ -109,7 +109,7 @@ class Intake:
             joined=joined,
             findings=raise_stops(self._findings),
             checks=checks,
-            **self._counts,  # type: ignore[arg-type]
+            **self._counts,
         )
 
     def record(self, mark: Mark) -> None:

@@ -161,7 +161,7 @@ def erased_among(patients: Sequence[PatientRef], open_site: SiteOpener) -> set[P
 
 def lookalikes(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[Patient]:
     """The other stored patients whose ids match those loosely. This reads all the rows of their sites."""
-    found = set()
+    found: set[Patient] = set()
     for origin, spellings in _searches(patients, open_site, False).items():
         ids = {id_ for id_, _ in spellings}
         found.update(other for other in _like(ids, origin, open_site) if other.id not in ids)
@@ -260,7 +260,7 @@ def _searches(
 
 def _erased_at(patients: Sequence[PatientRef], open_site: SiteOpener) -> dict[PatientRef, str]:
     """For each reference that names an erased patient exactly, that patient's site."""
-    found = {}
+    found: dict[PatientRef, str] = {}
     for origin, spellings in _searches(patients, open_site, True).items():
         lists = ErasedIds(open_site, origin)
         if lists.exist():

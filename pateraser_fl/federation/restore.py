@@ -62,7 +62,7 @@ def file_missed(federation: Federation, stores: DiskStores, missed: Missed) -> N
 def _returned(site: Site, slot: int, open_site: SiteOpener) -> dict[Mark, Keys]:
     """The erased patients who have rows in a slot, by their last erasure."""
     keys = np.unique(site.current_rows(slot).keys)
-    last = {}
+    last: dict[int, Mark] = {}
     for store in open_site.erased_lists(site.name):
         last |= {at: marks[-1] for at, marks in store.marks(keys).items() if is_erased(marks)}
     positions = defaultdict(list)

@@ -300,8 +300,7 @@ class StoredFederation(Federation):
 
     def _start_guard(self) -> None:
         self._guard = RestoreGuard(self.stores)
-        self.missed = self._guard.missed(self.stores, self.coordinator.state)
-        self._remember(whole=True)
+        self.missed = self._guard.start(self.stores, self.coordinator.state)
 
     def _remember(self, whole: bool = False) -> None:
         if self._guard and not self.missed:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from hashlib import blake2b
+from secrets import token_hex
 from typing import Any
 
 from pateraser_fl.arrays import Keys
@@ -29,8 +30,14 @@ class ErasedLists:
     def create(self, secret: str) -> None:
         """Write empty lists, whose secrets follow from that one."""
         self._records["secrets"] = {"root": secret, "inherited": {}, "in_use": []}
+        self._records["edition"] = ""
         for group in range(GROUPS):
             self._records[str(group)] = {}
+
+    @property
+    def edition(self) -> str:
+        """A random name that changes with every entry."""
+        return str(self._records["edition"])
 
     def names(self) -> list[str]:
         """The lists that have an entry."""
@@ -46,7 +53,7 @@ class ErasedLists:
     def entries(self, hashes: Collection[str] | None = None) -> dict[str, Any]:
         """The entries of those hashes that have one, or all entries."""
         groups = range(GROUPS) if hashes is None else set(map(_group, hashes))
-        found = {}
+        found: dict[str, Any] = {}
         for group in groups:
             found |= self._records[str(group)]
         return found if hashes is None else {one: found[one] for one in hashes if one in found}
@@ -61,6 +68,8 @@ class ErasedLists:
         new = {name for name, _ in entries.values()}.difference(self.names())
         if new:
             self._records["secrets"] |= {"in_use": sorted([*self.names(), *new])}
+        if entries:
+            self._records["edition"] = token_hex(8)
         self.changed.update(entries)
 
     def marks(self, name: str, keys: Keys) -> dict[int, list[Mark]]:

@@ -6,6 +6,7 @@ import os
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ class RestoreGuard:
 
     def __init__(self, stores: DiskStores) -> None:
         self._folder = stores.folder
-        self._kept: dict[str, Any] = {}
+        self._in_step = False
         self._receipts = 0
         self._warned = stores.database.read_only
         # The first receipt has a random ticket, and no migration changes it. A hospital has no ledger.
@@ -48,16 +49,32 @@ class RestoreGuard:
             stores.records[first] if first in stores.records else stores.erased.secrets("")[0]
         )
         self._name = _digest(identity.encode() + os.fsencode(self._folder.resolve())) + ".jsonl"
+        self._content = bytearray()
         try:
-            lines = (_state_folder() / self._name).read_bytes().split(b"\n")
+            self._content += (_state_folder() / self._name).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
-            lines = []
+            pass
         except (OSError, RuntimeError) as error:
             self._warn(error)
-            lines = []
-        for line in lines:
+
+    @cached_property
+    def _kept(self) -> dict[str, Any]:
+        kept: dict[str, Any] = {}
+        for line in self._content.split(b"\n"):
             with suppress(ValueError, TypeError):  # a kill has cut it short
-                self._kept |= json.loads(line)
+                kept |= json.loads(line)
+        return kept
+
+    def start(self, stores: DiskStores, state: CoordinatorState) -> Missed | None:
+        """What a folder has missed; if nothing, remember it all. That is quick if it is as it was left."""
+        if self._content.endswith(_head_line(stores)):
+            self._in_step = True
+            self._receipts = len(state.receipts)
+            return None
+        missed = self.missed(stores, state)
+        if not missed:
+            self.update(stores, state, whole=True)
+        return missed
 
     def group(self, kind: str) -> dict[str, Any]:
         """What is remembered of one kind: "erased", "site", "receipt" or "export"."""
@@ -105,25 +122,33 @@ class RestoreGuard:
         secrets = _secret_digests(stores, {name for name, _ in entries.values()})
         for one, (name, marks) in entries.items():
             now[f"erased/{one}"] = [name, marks, secrets[name]]
-        news = {name: value for name, value in now.items() if value != self._kept.get(name)}
+        if whole or not self._in_step:
+            now = {name: value for name, value in now.items() if value != self._kept.get(name)}
+        lines = _line(now) if now else b""
+        in_step = whole or self._in_step
+        if in_step and (lines or not self._content.endswith(_head_line(stores))):
+            lines += _head_line(stores)
         try:
-            if news:
-                self._append(news)
+            if lines:
+                self._append(lines)
         except (OSError, RuntimeError) as error:
+            self._in_step = False
             self._warn(error)
             return
-        self._kept |= news
+        self._in_step = in_step
         self._receipts = len(state.receipts)
         stores.erased.changed.clear()
 
-    def _append(self, news: dict[str, Any]) -> None:
+    def _append(self, lines: bytes) -> None:
         folder = _state_folder()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / self._name).touch(mode=0o600)
         with (folder / self._name).open("ab") as file:
-            file.write(b"\n" + json.dumps(news).encode())
+            file.write(lines)
             file.flush()
             os.fsync(file.fileno())
+        self._content += lines
+        vars(self).pop("_kept", None)
 
     def _warn(self, error: Exception) -> None:
         """An erasure is never refused for this."""
@@ -134,6 +159,15 @@ class RestoreGuard:
                 stacklevel=2,
             )
         self._warned = True
+
+
+def _line(news: dict[str, Any]) -> bytes:
+    return b"\n" + json.dumps(news).encode()
+
+
+def _head_line(stores: DiskStores) -> bytes:
+    """The file ends with this while it holds all that the folder does."""
+    return _line({"head": [stores.coordinator.ledger_head, stores.erased.edition]})
 
 
 def _state_folder() -> Path:

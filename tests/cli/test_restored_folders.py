@@ -31,6 +31,7 @@ def state(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.mark.slow
 def test_nothing_leaves_a_restored_folder_until_resume_has_repeated_the_erasure(clinic, table):
     erased = clinic.json("erase", "f", "P000", "P001")
     for _ in range(2):
