@@ -136,18 +136,17 @@ class RayFederation(Federation):
                 raise StorageError(f"{error} Nothing was filed: {unplaced}") from None
         return locate(named, replace(self.open_site, by_hash=True), distinct=distinct)
 
-    def file_erasure(self, *patients: PatientRef) -> Ticket:
+    def file_erasure_at(self, places: Places, ticket: str = "") -> Ticket:
         """File one request, in the stores here and at the patients' actors."""
-        self.settings.require("erase")
         changes = {}
-        for name, slots in self.locate(*patients).items():
+        for name, slots in places.items():
             changes[name] = SiteChange(erasing=slots, erased=np.concatenate(list(slots.values())))
-        ticket = self._file("erase", changes)
+        filed = self._file("erase", changes, ticket)
         for name, change in changes.items():
             # A lost actor's successor gets the request from the store here.
             with suppress(StorageError):
-                self.actors.at(name, Site.file, ticket, change)
-        return ticket
+                self.actors.at(name, Site.file, filed, change)
+        return filed
 
     def run_pending(
         self, tickets: Collection[str] | None = None, *, leave_out: bool = False

@@ -62,7 +62,7 @@ def test_a_dry_run_counts_as_the_addition_does_and_only_the_named_come_back(cons
         in succeeded(consortium.coordinator("add", real["request"])).out
     )
     visits = pd.read_csv(table := consortium.root / "south.csv")
-    visits.assign(age=visits.age + 1).to_csv(table, index=False)
+    visits.assign(age=visits.age.fillna(0) + 1).to_csv(table, index=False)
     south(consortium, "add", "--data", table, "--append")
     assert south(consortium, "status")["rows"] == 198
 
