@@ -19,6 +19,7 @@ from pateraser_fl.federation.identity import (
     SAME,
     Answers,
     Respelled,
+    ids_as_is,
     require_choice,
     twin_stops,
 )
@@ -68,10 +69,10 @@ def require_sites(names: Collection[str], present: list[str]) -> None:
 
 def set_up_stops(cohort: Cohort, settings: Settings, respelled: Respelled) -> list[Finding]:
     """The stops for patients who may be there under two spellings."""
-    if settings.simulated or respelled == "different":
+    if settings.simulated or respelled == "different" or ids_as_is(cohort.schema):
         return []
     spaces = id_spaces(cohort, settings).values()
-    return [finding for at in spaces for finding in twin_stops(cohort, set(cohort.ids[at]))]
+    return [finding for at in spaces for finding in twin_stops(set(cohort.ids[at]))]
 
 
 class Federation:

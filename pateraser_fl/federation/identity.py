@@ -14,6 +14,7 @@ import numpy as np
 from pateraser_fl.arrays import Bools, Keys
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.ids import as_floats, clean_id, likely_spellings, loose_id
+from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import folded, shown
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.site import LOOSE, SiteOpener, erasure_keys
@@ -191,7 +192,9 @@ class Screening:
             self.erased |= self.loosely_erased
             self._rename_lookalikes(strangers - self.erased, stored)
             strangers -= {*self.erased, *self.renamed}
-            self.findings += twin_stops(self._export, strangers)
+            # A saved answer was about other ids, so it does not vouch for these.
+            if ids_as_is(open_site.settings.schema) or not ids_as_is(self._export.schema):
+                self.findings += twin_stops(strangers)
         if strangers and stored and not self._answers.new_patients:
             self._check_changed_ids(strangers, stored, parts)
         if strangers and not open_site.settings.shared_ids:
@@ -313,11 +316,13 @@ class Screening:
             store.set_erased(keys, True, mark._replace(ticket=""))
 
 
-def twin_stops(cohort: Cohort, ids: set[str]) -> list[Finding]:
-    """A stop if two of one site's `ids` match loosely, since erasing one would leave the other's rows."""
-    schema = cohort.schema
-    if schema.id_column and folded([schema.id_column]) <= folded(schema.as_is):
-        return []
+def ids_as_is(schema: Schema) -> bool:
+    """Whether the user has said that the ids are meant as written."""
+    return bool(folded([schema.id_column]) & folded(schema.as_is))
+
+
+def twin_stops(ids: set[str]) -> list[Finding]:
+    """A stop if two of one site's ids match loosely, since erasing one would leave the other's rows."""
     first = {id_: id_ for id_ in ids if id_.isascii() and id_.isdigit() and id_[0] != "0"}
     for id_ in sorted(ids - first.keys()):
         twin = first.setdefault(loose_id(id_), id_)

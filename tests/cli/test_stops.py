@@ -127,7 +127,7 @@ def test_an_id_that_was_erased_at_another_site_stops(federation):
 
 
 def test_a_request_that_is_sent_again_does_not_erase_another_sites_patient(clinic):
-    clinic.init(clinic.table([f"P{number // 2}" for number in range(60)]))
+    clinic.init(clinic.table([f"P{number // 2}" for number in range(60)]), "--as-is", "id")
     clinic("erase", "f", "north:P7")
     assert "was erased at north" in clinic.error("erase", "f", "P7")
     assert clinic.state("south:P7") == "stored"
@@ -201,3 +201,4 @@ def test_an_answer_about_reading_an_export_is_saved(clinic):
     assert "--as-is id" in clinic.error(*clinic.adding(twins))
     clinic(*clinic.adding(twins, "--as-is", "id"))
     assert clinic.json(*clinic.adding(twins))["repeated"] == 4
+    assert "--respelled" in clinic.error(*clinic.adding(twins.assign(id=["R7", "v", "r7", "w"])))
