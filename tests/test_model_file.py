@@ -37,7 +37,7 @@ def test_a_loaded_model_transforms_a_file_a_frame_or_encoded_rows(saved):
     for rows in (path.with_name("clinic.csv"), frame, cohort.features):
         np.testing.assert_array_equal(loaded.transform(rows), expected)
     np.testing.assert_allclose(loaded.transform(frame[9:10]), expected[9:10])
-    with pytest.warns(UserWarning, match="no column 'age'"):
+    with pytest.raises(InputError, match="no column 'age'"):
         loaded.transform(frame.drop(columns="age"))
     with pytest.raises(InputError, match="10 encoded columns"):
         loaded.transform(np.zeros((1, 8)))

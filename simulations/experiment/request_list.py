@@ -8,13 +8,14 @@ from typing import Literal
 
 import numpy as np
 
-from pateraser_fl import Cohort, Exact, Federation, Settings
+from pateraser_fl import Cohort, Federation, Settings
 from pateraser_fl.arrays import Bools
 from pateraser_fl.data.spelling import fold
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.federation.patients import Patient, PatientRef
 from simulations.cohorts.conditions import matching_rows
 from simulations.cohorts.planted import Plant, PlantKind, planted
+from simulations.cohorts.untrained import Untrained
 from simulations.scenarios.ledger import Ledger
 from simulations.scenarios.scenario import Event
 from simulations.scenarios.timeline import Step
@@ -129,7 +130,7 @@ class RequestTimeline:
         target = np.zeros(len(cohort), bool)
         if listed:
             target = self._rows_of(
-                listed, Federation.create(cohort, replace(self.settings, method=Exact()))
+                listed, Federation.create(cohort, replace(self.settings, method=Untrained()))
             )
 
         if deletion.where:

@@ -176,6 +176,14 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
         settings = super().choose_settings(schema)
         return replace(settings, validation=self.validation or settings.validation)
 
+    def choose_method(self, saved: Method) -> Method:
+        """The default method's limits on a table's width do not bind methods that have none."""
+        methods = list(self.methods.values())
+        kinds = [method_class(one) if isinstance(one, str) else one for one in methods]
+        if self.saved or any(kind.max_columns for kind in kinds):
+            return saved
+        return load_method(methods[0]) if isinstance(methods[0], str) else methods[0]
+
 
 @options_class
 class AuditOptions(OutputOptions, JobsOptions, InputOptions, MethodOptions):

@@ -7,13 +7,14 @@ from typing import NoReturn
 
 import numpy as np
 
-from pateraser_fl import Cohort, Exact, Federation, Method, Patient, Settings, ShardId
+from pateraser_fl import Cohort, Federation, Method, Patient, Settings, ShardId
 from pateraser_fl.arrays import Bools, Ints, Keys
 from pateraser_fl.data.spelling import fold
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.learning.determinism import draw
 from simulations.baselines.anchored import Anchored
 from simulations.cohorts.conditions import matching_rows
+from simulations.cohorts.untrained import Untrained
 from simulations.scenarios.faults import outlier_order, spoiled
 from simulations.scenarios.scenario import Event
 
@@ -68,7 +69,7 @@ class EventTargets:
 
         # Listed patients are set aside first, then the spoiled, then the new.
         if any(event.ids for event in events):
-            everyone = Federation.create(cohort, replace(settings, method=Exact()))
+            everyone = Federation.create(cohort, replace(settings, method=Untrained()))
             for event in self.events:
                 self._reserve_listed(event, everyone)
         for kind in ("bad-data", "new-patients"):

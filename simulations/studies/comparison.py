@@ -6,12 +6,13 @@ from dataclasses import fields, replace
 from itertools import product
 from typing import Any, NamedTuple
 
-from pateraser_fl import Cohort, Exact, Federation, Method, Settings
+from pateraser_fl import Cohort, Federation, Method, Settings
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.federation.patients import PatientRef
 from pateraser_fl.methods.registry import load_method, method_class, method_name, method_options
 from pateraser_fl.storage.stores import HELD_OUT
 from simulations.cohorts.splits import Split
+from simulations.cohorts.untrained import Untrained
 from simulations.experiment.request_list import Deletion, RequestTimeline
 from simulations.experiment.trial import (
     Trial,
@@ -269,7 +270,7 @@ def _with_requests(trials: Sequence[Trial], options: CompareOptions) -> list[Tri
     for alike in splits.values():
         first = alike[0]
         cohort = first.dealt_cohort()
-        settings = replace(first.settings, method=Exact())
+        settings = replace(first.settings, method=Untrained())
         if first.scenario is not None:
             check_scenario(first.scenario, cohort, settings)
             continue

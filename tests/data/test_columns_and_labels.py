@@ -45,7 +45,7 @@ def test_a_column_that_is_no_feature_is_left_out_with_its_reason(tmp_path, name,
     ],
 )
 def test_values_that_resemble_numbers_or_gaps_can_be_categories(tmp_path, name, values):
-    reading = read(tmp_path, with_column(ROWS, name, lambda n: values[(n + n // 3) % len(values)]))
+    reading = read(tmp_path, with_column(ROWS, name, lambda n: values[n % 5 % len(values)]))
     assert sorted(reading.cohort.schema.columns[-1].categories) == sorted(values)
     assert column(reading, f"{name}={values[1]}")[:2].tolist() == [1, 0]
 
@@ -211,8 +211,11 @@ def test_the_dash_of_a_dipstick_is_a_grade_but_among_numbers_it_is_missing(tmp_p
         tmp_path, with_column(clinic(), "protein", lambda at: ["-", "1+", "2+"][at // 3 % 3])
     )
     assert "protein=-" in graded.cohort.schema.feature_names
-    aged = read(tmp_path, with_column(clinic(), "years", lambda at: ["-", "90+", str(at)][at % 3]))
-    assert np.isnan(column(aged, "years")).sum() == 20
+    aged = read(
+        tmp_path,
+        with_column(clinic(), "years", lambda at: ["-", "90+", str(at)][(at - 1) // 3 % 3]),
+    )
+    assert np.isnan(column(aged, "years")).sum() == 21
 
 
 def test_columns_that_differ_from_the_files_own_header_get_a_warning(tmp_path):

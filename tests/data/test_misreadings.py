@@ -128,7 +128,7 @@ def test_real_amounts_stay_without_a_warning(tmp_path, draw):
     ],
 )
 def test_codes_are_categories(tmp_path, name, values):
-    assert sorted(last(read(tmp_path, cycled(name, values + values[:1]))).categories) == sorted(
+    assert sorted(last(read(tmp_path, cycled(name, values * 2 + values[:1]))).categories) == sorted(
         values
     )
 

@@ -142,8 +142,11 @@ def test_shared_ids_make_one_patient_of_an_id_at_two_sites(run, frame, saved, ca
     frame.loc[1, "patient"] = "patient-0000"
     flags = ["--data", str(saved(frame)), *BY_SITE, "--test-share", "0"]
     assert main([*flags, "--erase", "patient-0000"]) == 2
+    assert "--shared-ids" in capsys.readouterr().err
+    apart = [*flags, "--as-is", "patient"]
+    assert main([*apart, "--erase", "patient-0000"]) == 2
     assert "SITE:ID" in capsys.readouterr().err
-    assert run(*flags, "--erase", "south:patient-0000")["erasures"][0]["shards"] == ["south/0"]
+    assert run(*apart, "--erase", "south:patient-0000")["erasures"][0]["shards"] == ["south/0"]
     both = run(*flags, "--shared-ids", "--erase", "patient-0000")
     assert both["erasures"][0]["shards"] == ["north/0", "south/0"]
 

@@ -171,3 +171,13 @@ def test_the_help_lists_what_the_higher_layers_take():
         ("sweep", _SWEEPS),
     ):
         assert ", ".join(keys) in helps[name]
+
+
+@pytest.mark.slow
+def test_methods_without_a_limit_on_columns_are_not_bound_by_that_of_exact():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(24, 2001))).add_prefix("g")
+    table["y"] = np.arange(24) % 2
+    options = CompareOptions.from_keywords(data=table, label="y", methods=["fedavg"])
+    assert len(load_inputs(options).settings.schema.columns) == 2001
+    with pytest.raises(InputError, match="limit of method exact"):
+        load_inputs(CompareOptions.from_keywords(data=table, label="y"))

@@ -24,7 +24,7 @@ from simulations.scenarios.timeline import ScenarioTimeline
 from tests.cohorts import retrained_digest, small_cohort, trained, without
 
 COHORT = small_cohort(240).with_observed_scale()
-SETTINGS = Settings(COHORT.schema, shards_per_site=2)
+SETTINGS = Settings(COHORT.schema, shards_per_site=2, simulated=True)
 NORTH, SOUTH = list(COHORT.ids[::2]), list(COHORT.ids[1::2])
 OUTAGE = {"kind": "offline", "site": "north", "day": 10, "until": 50}
 
