@@ -248,7 +248,7 @@ class Screening:
         chance = sum(count for count in old.values() if count > 1) / max(old.total(), 1)
         expected = chance * new.total()
         count = len(self._incoming)
-        if matches > max(expected + 4 * expected**0.5 + 5, new.total() / 4):
+        if matches > max(expected + 4 * expected**0.5 + 5, min(old.total(), new.total()) / 2):
             cause = (
                 f"{matches:,} of their rows equal those of stored patients whom this export lacks"
             )

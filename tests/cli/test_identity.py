@@ -68,7 +68,7 @@ def test_an_ids_spelling_does_not_depend_on_the_rest_of_its_file(clinic):
     table = clinic.table(
         [f"{1000 + number // 2}{'' if number % 2 else '.0'}" for number in range(60)]
     )
-    clinic.init(table)
+    clinic.init(table, "--as-is", "id")
     clinic("erase", "f", "north:1000.0")
     added = clinic.json(*clinic.adding(table[table.site == "north"]))
     assert (added["skipped"], added["new"]) == (1, 0)

@@ -14,7 +14,7 @@ def test_a_bad_delivery_is_removed_without_erasing_anyone(clinic):
     clinic.init(table[:40])
     clean = clinic.json("erase", "f", "P000")["model_sha256"]
     bad = pd.concat([table[:40], table[40:].assign(age="9999")])
-    ticket = clinic.json(*clinic.adding(bad, "--accept", "north,south"))["ticket"]
+    ticket = clinic.json(*clinic.adding(bad, "--accept", "north,south", "--as-is", "age"))["ticket"]
     clinic("erase", "f", "P050")
     removed = clinic.json("remove", "f", "--ticket", ticket)
     assert (removed["removed"], removed["model_sha256"]) == (19, clean)
