@@ -113,7 +113,7 @@ def predict(args: Namespace) -> int:
         prediction = federation.predict(rows.features)
     low, high = prediction.interval
     shares = {"risk": prediction.probabilities, "low": low, "high": high}
-    voted = prediction.votes.any(axis=1)
+    voted = prediction.votes.sum(axis=1) > 0
     records = [
         {
             "id": id_,
