@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pateraser_fl import Model, Rows, TrainingError
+from pateraser_fl import Cohort, Model, Rows, TrainingError
 from pateraser_fl.arrays import Bools, Floats, Ints, Keys
 from pateraser_fl.neighbours import nearest
 from pateraser_fl.scoring import auroc, voters_for
@@ -82,6 +82,11 @@ class Probe:
         self.forget = self._rows(sets["forget"])
         self.retain = self._rows(retain)
         self.test = self._rows(test)
+
+    def scored_cohort(self) -> Cohort:
+        """The retained rows, with those of `test` that are scored."""
+        places = [self._places["retain"], self._places["test"][: self._queries]]
+        return self._cohort.take(np.sort(np.concatenate(places)))
 
     def figures(self, model: Model, limit: int | None = None) -> Figures:
         """Every measure of the model, on at most `limit` rows of each set. Trials share the result."""

@@ -123,14 +123,14 @@ def play_trial(
                 trial.retrainings,
                 trial.own_measures,
             )
-    if compared and costs in trial.measures:
-        result.fair_costs = fair_costs(
-            present_cohort(timeline),
-            result.settings,
-            result.ledger.removals,
-            result.model,
-            result.retraining.round,
-        )
+        if compared and costs in trial.measures:
+            result.fair_costs = fair_costs(
+                probe.scored_cohort(),
+                result.settings,
+                result.ledger.removals,
+                result.model,
+                result.retraining.round,
+            )
     return result
 
 

@@ -129,6 +129,12 @@ def test_ten_patients_with_nothing_planted_pass_no_approximate_method():
     assert verdicts == ["inconclusive", "inconclusive", "forgot"]
 
 
+def test_the_rival_is_scored_on_the_patients_of_the_test_column():
+    result = compare(**BACKDOOR, methods="fedavg", set={"rounds": 3}, max_queries=37)
+    (run,) = result.runs.itertuples()
+    assert (run.same_cost_rounds, run.same_cost_accuracy) == (3, run.test_accuracy_retrained)
+
+
 def test_v5_a_backdoor_that_did_not_take_is_inconclusive():
     assert verdict_of(records(0.112, [0, 0, 0], noise=0.001)) == "inconclusive"
     result = compare(**HOSPITALS, methods="continue,reseed", erase_random=2, plant="backdoor")
