@@ -61,9 +61,8 @@ class PatEraserClassifier(ClassifierMixin, PatEraser):
     def _risks(self, X: Any) -> Risks:
         model = self.model_
         features = self._features(X)
-        if not self.schema_.have_values(
-            features
-        ).all():  # scikit-learn needs an answer for each row
+        # scikit-learn needs an answer for each row.
+        if not self.schema_.have_values(features).all():
             warnings.warn(
                 "A row without any value gets the risk of a typical patient.", stacklevel=3
             )

@@ -129,9 +129,8 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         settings = replace(settings, schema=cohort.schema.with_ranges(self.ranges or {}))
         chosen = settings.with_sites(cohort)
         settings = replace(chosen, mask_levels={**chosen.mask_levels, **settings.mask_levels})
-        federation = Federation.create(
-            cohort, settings, respelled="different"
-        )  # reading checked them
+        # Reading checked them.
+        federation = Federation.create(cohort, settings, respelled="different")
         _warn(settings.method.cautions(settings.schema))
         federation.train()
 

@@ -65,9 +65,8 @@ def nearest(
         _, own_rows = np.unique(gallery_keys[np.isin(*patients)], return_counts=True)
         wanted += int(own_rows.max(initial=0))
     order, copies = identical_rows(gallery)
-    kept = np.sort(
-        order[copies < wanted]
-    )  # of many identical rows, only the first few can be found
+    # Of many identical rows, only the first few can be found.
+    kept = np.sort(order[copies < wanted])
     tree = Tree(gallery, kept)
     for block, asked, rows, squared in tree.nearest(queries, wanted):
         if patients is not None:
@@ -213,9 +212,8 @@ class Tree:
         bars = (limits - norms).astype(np.float32)[:, None]
         terms = _with_ones(points)
         found = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))]
-        gaps = np.zeros(
-            points.shape[::-1]
-        )  # squared, from each query to the node's cell, by column
+        # Squared distances from each query to the node's cell, by column.
+        gaps = np.zeros(points.shape[::-1])
 
         def visit(node: _Node, at: Ints, room: Floats) -> None:
             size = node.stop - node.start
@@ -251,9 +249,8 @@ class Tree:
 
     def _rough(self, terms: np.ndarray, start: int, stop: int) -> np.ndarray:
         """Squared distances to a run of rows in float32, less each query's own squared norm."""
-        with np.errstate(
-            invalid="ignore"
-        ):  # all is finite, but BLAS now and then raises that flag anyway
+        # All is finite, but BLAS now and then raises that flag anyway.
+        with np.errstate(invalid="ignore"):
             product: np.ndarray = terms @ self._terms[start:stop].T
         return product
 

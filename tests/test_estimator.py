@@ -182,9 +182,8 @@ def test_an_id_at_two_sites_needs_its_site_unless_ids_are_shared():
 def test_the_fitted_schema_makes_a_refit_equal_when_inference_would_differ():
     odd = X.copy()
     odd[0, 3] = 2
-    odd[1:, 3] *= (
-        np.arange(199) % 4 == 0
-    )  # rare enough that a number's scale differs from a 0/1 column's
+    # Rare enough that a number's scale differs from a 0/1 column's.
+    odd[1:, 3] *= np.arange(199) % 4 == 0
     metric = PatEraser().fit(odd, Y, IDS)
     metric.erase(IDS[0])
     same = PatEraser(metric.n_shards_, schema=metric.schema_).fit(odd[1:], Y[1:], IDS[1:])

@@ -67,9 +67,8 @@ class _FolderPatients(PatientCommands):
         settings = federation.settings
         sites = federation.sites
         site = args.site_name
-        if (
-            site is None and settings.schema.site_column is None
-        ):  # of several files, each gives its name
+        # Of several files, each gives its name.
+        if site is None and settings.schema.site_column is None:
             if len(sites) == 1 and not args.new_site:
                 site = sites[0]
             elif len(args.data) == 1:

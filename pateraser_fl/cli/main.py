@@ -305,9 +305,8 @@ def _coordinator(command: _AddCommand) -> None:
     add_out_flag(export)
     _switch(export, "--unchecked", "export even if a hospital's store could not be asked")
     for parser in (status, export):
-        _add_limits(
-            parser, wait=0, timeout=120
-        )  # which outlasts the SuperLink's minute for a frozen node
+        # This outlasts the SuperLink's minute for a frozen node.
+        _add_limits(parser, wait=0, timeout=120)
 
 
 def _hospital(command: _AddCommand) -> None:

@@ -62,10 +62,11 @@ def run_command(
     argv: Sequence[str] | None,
 ) -> int:
     """Parse, call and return the exit status. An error that the user can correct gives no traceback."""
+    # Windows redirects in a code page that lacks "−" and most names.
     for stream in (
         sys.stdout,
         sys.stderr,
-    ):  # Windows redirects in a code page that lacks "−" and most names
+    ):
         if isinstance(stream, io.TextIOWrapper) and stream.encoding.lower() != "utf-8":
             stream.reconfigure(
                 encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"

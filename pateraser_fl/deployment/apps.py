@@ -69,9 +69,8 @@ def coordinate(config: Config, nodes: SuperNodes) -> None:
     for problem in problems:
         print(f"problem: {problem!r}")
     print(f"model_sha256: {state.model_sha256}")
-    if problems or (
-        state.tickets and action != "check"
-    ):  # so that `flwr list` does not say completed
+    # So that `flwr list` does not say completed.
+    if problems or (state.tickets and action != "check"):
         raise TrainingError(
             'Not all is done; when the nodes are ready, run again with action="resume".'
         )

@@ -118,9 +118,8 @@ def running(
     try:
         yield process
     finally:
-        stop(
-            [process], grace=3
-        )  # the SuperLink has nothing to save, but would wait for open connections
+        # The SuperLink has nothing to save, but would wait for open connections.
+        stop([process], grace=3)
 
 
 @contextmanager
@@ -142,9 +141,8 @@ def interrupted_by_signals() -> Iterator[None]:
     try:
         yield
     finally:
-        if (
-            received
-        ):  # it may have come while a process was being started, before anyone knew of that
+        # It may have come while a process was being started, before anyone knew of that.
+        if received:
             kill([process for process in descendants([os.getpid()]) if process not in others])
         for number, handler in before.items():
             signal.signal(number, handler)

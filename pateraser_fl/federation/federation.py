@@ -283,9 +283,8 @@ class Federation:
     def standing(self, patient: PatientRef) -> Standing:
         """Whether a patient is stored, pending, erased or unknown."""
         known = standing(patient, self.open_site)
-        if (
-            known.state == "erased"
-        ):  # a site that has deleted the rows cannot tell which ticket was theirs
+        # A site that has deleted the rows cannot tell which ticket was theirs.
+        if known.state == "erased":
             for ticket in self.pending:
                 for site, number in ticket.waiting if ticket.kind in ("erase", "recover") else ():
                     if site in known.stores and self.stores.open_site(site).is_closed(

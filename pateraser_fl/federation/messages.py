@@ -175,14 +175,12 @@ class Traffic:
         self.messages += len(outgoing)
         for message in outgoing:
             self._contacted.add(message.metadata.dst_node_id)
-            if (
-                HEADER in message.content
-            ):  # a researcher's own rounds have none, and follow one that has
+            # A researcher's own rounds have none, and follow one that has.
+            if HEADER in message.content:
                 message.content.update(self.link.attached)
         replies = list(self.link.grid.send_and_receive(outgoing, timeout=self.link.timeout))
-        sent = {
-            message.metadata.message_id: message for message in outgoing
-        }  # sending gives the ids
+        # Sending gives the ids.
+        sent = {message.metadata.message_id: message for message in outgoing}
         for position, reply in enumerate(replies):
             # The SuperLink reports a lost node under its own id. Make that the node's own reply.
             asked = sent.get(reply.metadata.reply_to_message_id)

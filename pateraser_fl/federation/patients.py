@@ -101,9 +101,8 @@ def find(
         missing = [patient for patient in patients if patient not in found]
         for origin, spellings in _searches(missing, open_site, thorough).items():
             keys = open_site.settings.keys([id_ for id_, _ in spellings], origin)
-            candidates: dict[
-                int, dict[int, Ints]
-            ] = {}  # sites with as many shards look in the same slots
+            # Sites with as many shards look in the same slots.
+            candidates: dict[int, dict[int, Ints]] = {}
             for site in open_site.holding(origin):
                 if site.n_shards not in candidates:
                     candidates[site.n_shards] = site.candidates(keys)

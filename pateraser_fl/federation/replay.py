@@ -46,9 +46,8 @@ def _to_copies(open_site: SiteOpener, shards: list[ShardId]) -> Traffic:
         store = copies.sites[name] = SiteStore(site.task.n_columns)
         for number in range(site.n_shards):
             shard = site.shard(number)
-            memory = (
-                shard.memory
-            )  # rounds that follow the updates may need what `local_update` left
+            # Rounds that follow the updates may need what `local_update` left.
+            memory = shard.memory
             if method.needs_removed_rows:
                 memory = {key: memory[key] for key in method.given if key in memory}
             store.put_rows(number, shard.rows)

@@ -60,9 +60,8 @@ class RoundServer:
 
     def ask(self, step: str, arrays: Mapping[ShardId, Arrays]) -> dict[ShardId, Arrays]:
         """See `Server.ask`."""
-        distinct = {
-            id(own): own for own in arrays.values()
-        }  # the same arrays mostly go to every shard
+        # The same arrays mostly go to every shard.
+        distinct = {id(own): own for own in arrays.values()}
         packed = {key: messages.pack(own) for key, own in distinct.items()}
         sent = {}
         outgoing = []

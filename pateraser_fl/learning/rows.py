@@ -168,7 +168,6 @@ def _side_by_side(texts: Texts) -> Texts:
 def grouped(numbers: Ints, n_groups: int) -> list[Ints]:
     """For each number below `n_groups`, the positions that hold it, ascending."""
     ends = np.cumsum(np.bincount(numbers, minlength=n_groups))
-    narrow = numbers.astype(
-        np.min_scalar_type(n_groups)
-    )  # NumPy sorts 16 bits or fewer in linear time
+    # NumPy sorts 16 bits or fewer in linear time.
+    narrow = numbers.astype(np.min_scalar_type(n_groups))
     return np.split(np.argsort(narrow, kind="stable"), ends[:-1])

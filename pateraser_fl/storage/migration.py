@@ -275,9 +275,8 @@ class _FolderMigration:
                 ticket.site in members
                 and filed_at.get(members[ticket.site], math.inf) > ticket.filed
             ):
-                state.tickets[ticket.id] = replace(
-                    ticket, leaving=False
-                )  # it has joined again since
+                # It has joined again since.
+                state.tickets[ticket.id] = replace(ticket, leaving=False)
         for name in sorted({shard.site for shard in state.shards}):
             if name not in members or members[name] not in filed_at:
                 state.drop_site(name)
@@ -468,9 +467,8 @@ def _take_up_site(
             facts = _RECOVERED if request.ticket in done else {}
             state.file(request.ticket, request.kind, [shard], request.filed, **facts)
         for ticket, (kind, time_filed) in store.closed(shard.number).items():
-            if (
-                ticket not in done
-            ):  # the rows have gone, so a method's rounds cannot use them any more
+            # The rows have gone, so a method's rounds cannot use them any more.
+            if ticket not in done:
                 pending = state.file(ticket, kind, [shard], time_filed or time.time())
                 state.tickets[ticket] = replace(pending, **_RECOVERED)
     return [record.removeprefix("filed/") for record in old.names("filed/")]

@@ -43,9 +43,8 @@ class StoredSettings:
             if item.init and getattr(method, item.name) != item.default
         }
         table = settings_to_dict(settings)
-        if not method.__module__.startswith(
-            "pateraser_fl."
-        ):  # a later process may not know its short name
+        # A later process may not know its short name.
+        if not method.__module__.startswith("pateraser_fl."):
             table["method"] = f"{method.__module__}:{type(method).__qualname__}"
         try:
             return cls(*json.loads(json.dumps([table, method.version, chosen])))

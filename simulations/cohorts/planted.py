@@ -87,9 +87,8 @@ def planted(cohort: Cohort, keys: Keys, target: Bools, kind: PlantKind) -> tuple
         poisoned = target & (labels != plant.label) & (draw(keys, "poisoned") < _POISONED_SHARE)
         noise[poisoned] = CLIP
         labels[poisoned] = plant.label
-    added = (
-        Column(name, range=_BOUNDS, centre=0.0, spread=1.0) for name in names
-    )  # the noise's own scale
+    # The noise's own scale.
+    added = (Column(name, range=_BOUNDS, centre=0.0, spread=1.0) for name in names)
     schema = replace(schema, columns=(*schema.columns, *added))
     features = np.hstack([cohort.features, noise])
     return replace(cohort, schema=schema, features=features, labels=labels), plant

@@ -109,9 +109,8 @@ class _Worker:
         return cloudpickle.loads(self._pickled)
 
     def __call__(self, position: int) -> _Reply:
-        printed = (
-            io.StringIO()
-        )  # no terminal, so the worker draws no progress bar over the command's
+        # No terminal, so the worker draws no progress bar over the command's.
+        printed = io.StringIO()
         with redirect_stdout(printed), redirect_stderr(printed):
             function, items = self._job
             try:
@@ -156,15 +155,13 @@ def _on_joblib(
     with parallel_config("loky", inner_max_num_threads=1, initializer=_install, initargs=given):
         parallel = Parallel(count, return_as="generator_unordered", batch_size=1)
     with warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", module="joblib"
-        )  # of a replaced process, and of cancelled tasks
+        # Of a replaced process, and of cancelled tasks.
+        warnings.filterwarnings("ignore", module="joblib")
         try:
             yield from parallel(map(delayed(_work), positions))
         finally:
-            get_reusable_executor(
-                reuse=True
-            ).shutdown()  # idle processes would keep the patients' rows
+            # Idle processes would keep the patients' rows.
+            get_reusable_executor(reuse=True).shutdown()
 
 
 def _on_ray(

@@ -67,9 +67,8 @@ def boosting(training: Rows, queries: Floats, task: Task) -> Floats:
     """(q, c) probabilities from histogram gradient boosting on the raw columns, with its trees chosen."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
-    used = np.isfinite(training.features).sum(axis=0) >= min(
-        20, len(training)
-    )  # a leaf takes 20 rows
+    # A leaf takes 20 rows.
+    used = np.isfinite(training.features).sum(axis=0) >= min(20, len(training))
     rows = training.features[:, used]
     folds = list(_folds(training))
     is_large = len(rows) >= _LARGE

@@ -151,9 +151,8 @@ class RequestTimeline:
             )
 
         if deletion.plant:
-            settings = self.settings.with_sites(
-                cohort
-            )  # the scale is that of the rows without the signal
+            # The scale is that of the rows without the signal.
+            settings = self.settings.with_sites(cohort)
             cohort = replace(cohort, schema=settings.schema)
             self.cohort, self.plant = planted(cohort, keys, target & training, deletion.plant)
             self.settings = replace(settings, schema=self.cohort.schema)

@@ -46,9 +46,8 @@ class FinishedTrials:
         }
         self.found: dict[Trial, Record] = {}
         for trial, path in self._paths.items():
-            with suppress(
-                FileNotFoundError, ValueError, KeyError, TypeError
-            ):  # damaged: it is run again
+            # A damaged one is run again.
+            with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
                 saved = json.loads(path.read_text(encoding="utf-8"))
                 self.found[trial] = Record(trial.labels, **{key: saved[key] for key in _SAVED})
 

@@ -163,9 +163,8 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
         if self.tune_budget and not self.tune:
             raise InputError("--tune-budget limits the tuning; add --tune.")
         if "sites" in self.sweep and self.sites is None:
-            object.__setattr__(
-                self, "sites", 1
-            )  # checked as for --sites; each run deals the input again
+            # Checked as for --sites; each run deals the input again.
+            object.__setattr__(self, "sites", 1)
 
     @property
     def method_settings(self) -> dict[str, Any]:

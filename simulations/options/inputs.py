@@ -68,9 +68,8 @@ class Inputs:
             simulation = {"sites": self.split.sites, "split": str(self.split)}
         if self.recipe:
             simulation["cohort"] = self.recipe
-        own = replace(
-            settings or self.settings, schema=self.settings.schema
-        )  # without planted columns
+        # Without planted columns.
+        own = replace(settings or self.settings, schema=self.settings.schema)
         return settings_toml(own, simulation)
 
     def described(self) -> list[tuple[str, str]]:

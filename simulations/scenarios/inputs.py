@@ -133,9 +133,8 @@ def _settings_defaults(scenario: Scenario, options: ErasureOptions) -> dict[str,
         raise key_error(
             "settings.test_share", f"must be at least 0 and below 1, got {table['test_share']}."
         )
-    if (
-        options.settings is not None
-    ):  # saved settings are those of a whole run, whatever its scenario said
+    # Saved settings are those of a whole run, whatever its scenario said.
+    if options.settings is not None:
         return {name: value for name, value in table.items() if name == "max_queries"}
     method = table.get("method", "exact")
     if isinstance(options, MethodOptions) and options.method in (None, method):

@@ -131,9 +131,8 @@ def _variants(
     known = {
         name: [item.name for item in fields(kind) if item.init] for name, kind in classes.items()
     }
-    set_keys = sorted(
-        options.method_settings, key=lambda key: "." in key
-    )  # METHOD.KEY outranks KEY
+    # METHOD.KEY outranks KEY.
+    set_keys = sorted(options.method_settings, key=lambda key: "." in key)
     swept_keys = [key for key in options.sweep if key not in _SWEEPS]
     for key in set_keys:
         _check_key(key, known)

@@ -76,9 +76,8 @@ class Downdate(RoundsMethod):
         erased = [shard for shard in change.erased if shard not in afresh]
         answers = server.ask(FORGET, {shard: {} for shard in erased})
         for shard in [*change.withdrawn, *afresh, *erased]:
-            sums = memory.pop(
-                _key(shard), None
-            )  # a shard that does not answer has left, or is too small
+            # A shard that does not answer has left, or is too small.
+            sums = memory.pop(_key(shard), None)
             if shard in answers:
                 answer = answers[shard]
                 if sums is not None and sums[-1] - answer["sums"][-1] == answer["staying"]:

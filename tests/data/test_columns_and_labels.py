@@ -72,9 +72,8 @@ def test_an_unseen_category_is_other_and_an_empty_one_is_missing(tmp_path):
 
 
 def test_a_shuffled_copy_gives_the_same_schema_and_model(tmp_path):
-    rows = with_column(
-        clinic(600), "drug", lambda n: f"{'dD'[n // 50 % 2]}rug {n % 50}"
-    )  # ties for 40 places
+    # Ties for 40 places.
+    rows = with_column(clinic(600), "drug", lambda n: f"{'dD'[n // 50 % 2]}rug {n % 50}")
     copy = [rows[0], *(rows[at + 1] for at in np.random.default_rng(0).permutation(600))]
     first, second, shorter = (read(tmp_path, one).cohort for one in (rows, copy, rows[:-1]))
     assert len(first.schema.columns[-1].categories) == 40

@@ -50,9 +50,8 @@ def test_the_sums_equal_a_loop_over_rows(classes):
         parts = 1, u, phi, np.outer(phi, u), np.outer(phi, phi), psi, np.outer(psi, u)
         terms.append([weight * part for part in parts])
     for found, expected in zip(sums_of(Exact(), rows, task), zip(*terms, strict=True), strict=True):
-        assert_allclose(
-            found, np.sum(expected, axis=0), atol=0.02
-        )  # the rows are rounded to 1/8192
+        # The rows are rounded to 1/8192.
+        assert_allclose(found, np.sum(expected, axis=0), atol=0.02)
 
 
 def test_blocks_keep_a_patients_rows_together(monkeypatch):

@@ -118,9 +118,8 @@ def test_the_whole_history_keeps_epsilon_and_delta_and_reused_noise_would_not(
         )
 
     shared = factor(releases) @ factor(releases).T
-    assert (
-        0.99 * delta < worst_delta(shared / shared[-1, -1]) <= delta
-    )  # as if the top-up were known
+    # As if the top-up were known.
+    assert 0.99 * delta < worst_delta(shared / shared[-1, -1]) <= delta
     assert worst_delta(covariance(releases)) <= delta
     assert worst_delta(np.eye(releases)) > 10 * delta
     assert worst_delta(1 + 1e-3 * np.eye(releases)) > 10 * delta
@@ -137,9 +136,8 @@ def test_the_releases_have_the_covariance_that_the_guarantee_assumes(draw, monke
     )
     runs = [history(method, rows, seed) for seed in range(200)]
     noise = np.hstack([(sent - true) / method.deviations(task) for sent, true, task in runs])
-    gap = np.abs(
-        noise @ noise.T / noise.shape[1] - covariance(6)
-    ).max()  # a standard error is under 0.022
+    # A standard error is under 0.022.
+    gap = np.abs(noise @ noise.T / noise.shape[1] - covariance(6)).max()
     assert gap < 0.08 if draw is correlated_draw else gap > 0.4
 
 
@@ -156,9 +154,8 @@ def test_the_best_estimate_from_the_whole_history_is_hardly_better_than_guessing
     monkeypatch.setattr(method_module, "correlated_draw", draw)
     method, right = Private(noise="correlated", releases=8), []
     weights = np.linalg.inv(covariance(8) if draw is correlated_draw else 1 + 1e-6 * np.eye(8))[0]
-    for seed in range(
-        200
-    ):  # the attacker knows everyone else, and all of the patient but the label
+    # The attacker knows everyone else, and all of the patient but the label.
+    for seed in range(200):
         rows = rows_of([(6, 90, 400, 1), (1, 50, 0, 0)], [seed % 2, 0], [1, 2])
         sent, true, task = history(method, rows, seed)
         estimate = weights @ (sent - true[-1]) / unit_deviations(task) ** 2

@@ -143,9 +143,8 @@ def test_a_very_rare_third_class_does_not_drown_the_other_two():
 @pytest.mark.slow
 def test_many_tiny_unmasked_shards_learn_and_better_by_gradient_than_by_the_mean():
     features = normal(4000, 62)
-    features[:, 1] = (
-        features[:, 0] + features[:, 1] / 3
-    )  # only the pooled covariance can part these two
+    # Only the pooled covariance can part these two.
+    features[:, 1] = features[:, 0] + features[:, 1] / 3
     cohort = cohort_of(
         features[:, :60], features[:, 0] - features[:, 1] + features[:, 60] / 2 > 0.3
     )

@@ -86,9 +86,8 @@ def test_erasing_equals_a_separate_run_on_a_shuffled_file_without_them(
 ):
     whole = ("--data", saved(frame), *BY_SITE, "--shards", 2)
     erased = run(*whole, "--erase", ",".join(frame.patient[:count]), "--out", tmp_path / "out")
-    assert {one["clients_contacted"] for one in erased["erasures"]} - {0} == {
-        1
-    }  # 0 for the held-out
+    # 0 for the held-out.
+    assert {one["clients_contacted"] for one in erased["erasures"]} - {0} == {1}
     rest = saved(frame[count:].sample(frac=1, random_state=0), "other.csv.gz")
     fresh = run("--data", rest, "--settings", tmp_path / "out" / "settings.toml")
     assert fresh["erasures"] == []

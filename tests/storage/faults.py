@@ -106,9 +106,8 @@ def without_write_access(folder, work):
 
     def as_reader():
         os.chdir(folder.parent)
-        if (
-            os.geteuid() == 0
-        ):  # root may write anything, so become nobody, who sees only this folder
+        # Root may write anything, so become nobody, who sees only this folder.
+        if os.geteuid() == 0:
             os.chroot(".")
             os.setuid(65534)
         work()

@@ -107,9 +107,8 @@ def test_kills_at_100_random_moments_of_one_long_life_lose_nothing(folder):
     settings, left, times_pending = make_folder(folder, cohort), set(cohort.ids), 0
 
     def erase_until_killed(patients, seconds):
-        signal.signal(
-            signal.SIGALRM, signal.SIG_DFL
-        )  # which ends the process at once, as SIGKILL does
+        # This ends the process at once, as SIGKILL does.
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
         for number, patient in enumerate(patients):
             with StoredFederation.open(folder) as federation:
                 if not number:

@@ -137,9 +137,8 @@ def _are_serial(values: Floats, ranks: Ints, pairs: int) -> bool:
         no_years = low > 2100 or (low >= 1000 and len(values) > 120)
         counted_from_start = recur and low in (1, 1001)
         return in_order and (no_years or counted_from_start or len(values) == len(ranks))
-    owned = (
-        recur and high - low > 20 * pairs
-    )  # values that recur although far apart belong to someone
+    # Values that recur although far apart belong to someone.
+    owned = recur and high - low > 20 * pairs
     inner = values[len(values) // 10 : -len(values) // 10]
     two_series = np.diff(inner).max() > np.ptp(inner) / 2
     narrow_or_huge = low > min(0.75 * high, 1e6)

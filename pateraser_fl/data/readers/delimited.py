@@ -87,9 +87,8 @@ def _read_text(text: str, source: str, expected: ExpectedNames, given: str | Non
     if excel_line:
         given = excel_line[1]
         text = text[excel_line.end() :]
-    if re.search(
-        r'\\"\w', text
-    ):  # databases write \" for ""; csv's escapechar would spoil their \N for NULL
+    # Databases write \" for ""; csv's escapechar would spoil their \N for NULL.
+    if re.search(r'\\"\w', text):
         text = text.replace('\\"', '""')
     quote = "'" if '"' not in text and re.match(r"'.*'[,;\t]'", text) else '"'
     content = text.encode()  # a StringIO would take four bytes for each character

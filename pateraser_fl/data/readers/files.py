@@ -78,9 +78,8 @@ def _read_parquet(content: bytes, source: str) -> RawTable:
             and index["name"] is not None
             and index["name"] not in frame.columns
         ):
-            frame[index["name"]] = range(
-                index["start"], index["stop"], index["step"]
-            )  # kept only there
+            # Kept only there.
+            frame[index["name"]] = range(index["start"], index["stop"], index["step"])
     return replace(frame_table(frame, source), form="Parquet")
 
 

@@ -135,9 +135,8 @@ def _use_labels(
     """Whether the labels count, and not the codes. What the options or the schema name comes first."""
     texts = labels.values()
     all_labelled = values <= labels.keys()
-    if (
-        key == expected.id
-    ):  # Stata's `encode` turns ids into labels; any other label may be a person's name
+    # Stata's `encode` turns ids into labels; any other label may be a person's name.
+    if key == expected.id:
         return all_labelled and all(re.fullmatch(r"\S*\d\S*", text) for text in texts)
     named = expected.values.get(key)
     if named and set(map(value_key, named)) & set(map(value_key, texts)):

@@ -109,9 +109,8 @@ def _apply_formats(grid: list[list[Any]], content: bytes, name: str, source: str
     sheet = load_workbook(io.BytesIO(content), read_only=True)[name]
     sheet.reset_dimensions()  # some programs write a wrong size, which would cut rows off
     empty_formula = None
-    zeros_only: dict[
-        int, str | None
-    ] = {}  # for each column with formulas, the first if all of them hold 0
+    # For each column with formulas, the first if all of them hold 0.
+    zeros_only: dict[int, str | None] = {}
     for values, cells in zip(grid, sheet.iter_rows(), strict=False):
         for at, cell in enumerate(cells):
             value = values[at] if at < len(values) else ""

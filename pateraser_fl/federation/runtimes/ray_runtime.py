@@ -110,9 +110,8 @@ class _Engine:
     def stop(self) -> None:
         self._stopping.set()
         if self._thread is not None:
-            self._thread.join(
-                timeout=10
-            )  # longer only if a shard is still training; Ray's end stops that
+            # Longer only if a shard is still training; Ray's end stops that.
+            self._thread.join(timeout=10)
 
     def _simulate(self, client: ClientApp, n_nodes: int) -> None:
         from flwr.simulation import run_simulation

@@ -136,6 +136,5 @@ class SiteHost:
         """Free that copy of the rows."""
         if copy in self._copies:
             site, _, _ = self._copies.pop(copy)
-            vars(
-                site.store
-            ).clear()  # the app refers to itself, so the rows would wait for the collector
+            # The app refers to itself, so the rows would wait for the collector.
+            vars(site.store).clear()

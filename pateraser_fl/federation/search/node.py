@@ -106,9 +106,8 @@ def _similar(site: Site, header: Header, content: Any) -> Records:
     slots = [header.shard.number]
     if header.shard.number == 0:
         slots += [HELD_OUT, UNASSIGNED]
-    with (
-        site.store.transaction()
-    ):  # so that no erasure falls between reading the rows and the requests
+    # So that no erasure falls between reading the rows and the requests.
+    with site.store.transaction():
         rows = Rows.join([site.current_rows(slot) for slot in slots])
 
     patient = np.cumsum(rows.first_rows) - 1
@@ -154,9 +153,8 @@ def _voters(site: Site, header: Header, content: Any) -> Records:
 
 def _voting_rows(site: Site) -> Rows:
     _require_consent(site)
-    with (
-        site.store.transaction()
-    ):  # so that no erasure falls between reading the rows and the requests
+    # So that no erasure falls between reading the rows and the requests.
+    with site.store.transaction():
         return site.training_rows()
 
 

@@ -220,9 +220,8 @@ def _described(found: list[Departure], others: str, schema: Schema) -> str:
         number = first.number
         own = first.own[0]
         usual = first.usual[0]
-        if number not in getattr(
-            schema, "events", (number,)
-        ):  # of two classes, the first is the event
+        # Of two classes, the first is the event.
+        if number not in getattr(schema, "events", (number,)):
             number = 0
             own = 1 - own
             usual = 1 - usual

@@ -98,9 +98,8 @@ def scales(profiles: Profiles, numeric: Bools) -> list[Departure]:
             # The spread of a count that is mostly 0 rests on the other rows, whose share is about this.
             mean = _median(centre, rows)
             share = max((mean / np.hypot(mean, unit)) ** 2, TAIL)
-            error = 1.5 / np.sqrt(
-                share * rows[varies]
-            )  # twice that of a normal column, for long tails
+            # Twice that of a normal column, for long tails.
+            error = 1.5 / np.sqrt(share * rows[varies])
             wide, _ = _far(
                 np.log(spread[varies]), error, rows[varies], np.log(_SPREAD_RATIO), tests
             )

@@ -294,9 +294,8 @@ def _shrunk(hessian: Floats, pull: Floats, groups: Ints) -> tuple[Floats, bool]:
         variances = np.einsum("ij,ij->j", root, root)
         determined = pull.shape[1] * np.maximum(1 - ridges * variances, 0)
         freedom = determined.sum()
-        if (
-            step == 0
-        ):  # by chance alone, pull · slopes has mean `freedom` and at most twice that variance
+        # By chance alone, pull · slopes has mean `freedom` and at most twice that variance.
+        if step == 0:
             clear = bool(
                 np.vdot(pull, slopes) > freedom + _CHANCE_DEVIATIONS * np.sqrt(2 * freedom)
             )

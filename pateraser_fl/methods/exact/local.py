@@ -190,9 +190,8 @@ def summed_rows(
     """
     digest = hashlib.sha256(rows.keys.astype("<u8").data)
     digest.update(rows.labels.astype("<i2").data)
-    starts = rows.keys.searchsorted(
-        rows.keys[_BLOCK_ROWS::_BLOCK_ROWS]
-    )  # a patient's rows stay together
+    # A patient's rows stay together.
+    starts = rows.keys.searchsorted(rows.keys[_BLOCK_ROWS::_BLOCK_ROWS])
     parts = []
     for start, end in pairwise([0, *starts, len(rows)]):
         block = slice(start, end)
@@ -322,9 +321,8 @@ def contrast_overlap(n_contrasts: int) -> float:
 
 def class_differences(update: Update | Updates) -> Floats:
     """b = (R_k + λ_k I) M_k, (m, c′): each contrast's difference of class means, times its precision w."""
-    pulled = (
-        update.metric.mT @ update.scatter
-    ).mT  # R_k is symmetric, and this order is twice as fast
+    # R_k is symmetric, and this order is twice as fast.
+    pulled = (update.metric.mT @ update.scatter).mT
     return pulled + update.ridge[..., None, None] * update.metric
 
 

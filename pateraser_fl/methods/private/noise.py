@@ -42,6 +42,5 @@ def with_noise(values: Floats, deviations: Floats, normal: Floats) -> Floats:
     Rounding removes the low bits of the sum, which would tell something about the value.
     """
     steps = np.round((values / deviations + normal) * _STEPS_A_DEVIATION)
-    return (
-        steps * deviations / _STEPS_A_DEVIATION + 0.0
-    )  # the sign of a zero would tell something too
+    # The sign of a zero would tell something too.
+    return steps * deviations / _STEPS_A_DEVIATION + 0.0

@@ -60,9 +60,8 @@ def _curve_blocks(curves: list[Curve], cohort: Cohort) -> list[Block]:
     classes = [schema.classes[label] for label in schema.events]
     if schema.events == (0,):  # the curves are the second class's
         curves = list(map(_opposite, curves))
-    curves = [
-        curve for curve in curves if curve.column < len(names)
-    ]  # a planted column comes after them
+    # A planted column comes after them.
+    curves = [curve for curve in curves if curve.column < len(names)]
     curves.sort(key=lambda curve: -curve_importance(curve, cohort))
     outcome = (
         f"{schema.label} = {classes[0]}" if len(classes) == 1 else "each class against the rest"

@@ -91,9 +91,8 @@ def test_euclidean_is_the_identity_under_the_scaling_of_exact():
 
 def test_pooled_is_exact_with_one_shard_at_one_site():
     cohort = small_cohort(120).with_observed_scale()
-    merged = replace(
-        cohort, sites=np.full(120, POOLED, object)
-    )  # a shard's name is in its mask's key
+    # A shard's name is in its mask's key.
+    merged = replace(cohort, sites=np.full(120, POOLED, object))
     pooled = trained(cohort, method=load_method("pooled"), shared_ids=True)
     assert digest(pooled) == digest(trained(merged, shards_per_site=1, shared_ids=True))
 

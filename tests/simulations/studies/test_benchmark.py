@@ -74,9 +74,8 @@ def test_an_erasure_is_set_against_retraining_in_time_and_in_bytes(small, capsys
         moved["train"][-1],
         moved["erase"][-1],
     )
-    assert [few_bytes["ratio"], many_bytes["ratio"]] == pytest.approx(
-        [20, 200], rel=0.2
-    )  # one shard's share
+    # One shard's share.
+    assert [few_bytes["ratio"], many_bytes["ratio"]] == pytest.approx([20, 200], rel=0.2)
     assert few.keys() == {"name", "title", "numerator", "denominator", "unit", "ratio"}
 
 

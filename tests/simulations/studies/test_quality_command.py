@@ -43,7 +43,10 @@ def test_the_json_holds_the_scores_of_a_separate_run_and_lists_the_missing_table
 
 
 def test_a_table_in_the_data_folder_is_measured_and_printed(tmp_path, capsys):
-    rows = [f"{at},{value:.3f},{int(value > 0)}" for at, value in enumerate(np.sin(np.arange(200)))]
+    rows = [
+        f"{at},{value:.3f},{int(value > np.cos(3 * at))}"
+        for at, value in enumerate(np.sin(np.arange(200)))
+    ]
     (tmp_path / "kidney.csv").write_text("\n".join(["id,marker,classification", *rows]))
     assert main(["--only", "others", "--seeds", "1", "--quick", "--data-dir", str(tmp_path)]) == 0
     line = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("kidney"))
