@@ -16,8 +16,10 @@ from pateraser_fl.data.schema import Column, Schema
 from pateraser_fl.data.sites import rows_at
 from pateraser_fl.data.spelling import fold, folded, listed, shown, value_key
 from pateraser_fl.errors import InputError
-from pateraser_fl.findings import Answer, stop
+from pateraser_fl.findings import Answer, settled, stop
 
+ABSENT = "=absent"
+"""After a name in `as_is`: a file may lack that column. This answers no other doubt about it."""
 MAX_CELLS = 500_000_000
 """Rows times encoded columns: 4 GB of features."""
 
@@ -79,8 +81,15 @@ def _check_present(table_set: TableSet, schema: Schema) -> None:
                 f"{table.source} has no column {listed(absent, 12)}{others}; if it has another name "
                 "there, rename it in the file or in the schema."
             )
-            answer = Answer("if it was not recorded, and counts as missing", "as_is", tuple(absent))
-            table_set.findings.append(stop(text, answer))
+            marks = tuple(name + ABSENT for name in absent)
+            if folded(marks) <= folded(schema.as_is):
+                text = (
+                    f"{table.source} has no column {listed(absent, 12)}, which counts as missing."
+                )
+                table_set.findings.append(settled(text))
+            else:
+                answer = Answer("if it was not recorded, and counts as missing", "as_is", marks)
+                table_set.findings.append(stop(text, answer))
 
 
 def _category_positions(parsed: ParsedColumn, column: Column, saved: bool) -> Floats:

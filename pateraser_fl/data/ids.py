@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from pateraser_fl.arrays import Texts
 from pateraser_fl.data.numbers import MISSING
-from pateraser_fl.data.parsed import if_meant
 from pateraser_fl.data.readers.text import OLD_OFFICE, ZIP, decode, read_bytes
 from pateraser_fl.data.spelling import fold, shown, tidy, unguarded
 from pateraser_fl.data.table import RawTable, text_array
@@ -74,7 +73,7 @@ def _as_it_looks(character: str) -> str:
     category = unicodedata.category(character)
     if category == "Nd":
         return str(unicodedata.digit(character))
-    if category == "Cf":
+    if category == "Cf" or "VARIATION SELECTOR" in unicodedata.name(character, ""):
         return ""
     return "-" if category == "Pd" else _ARABIC_MARKS.get(character, character)
 
@@ -95,11 +94,16 @@ def likely_spellings(id_: str) -> set[str]:
     return found
 
 
-def lookalike_stops(ids: Iterable[str], column: str) -> list[Finding]:
-    """A stop if two of one site's ids match loosely, since erasing one would leave the other's rows."""
-    first: dict[str, str] = {}
+def lookalike_stops(ids: Iterable[str], answer: Answer) -> list[Finding]:
+    """A stop if two of one site's ids match loosely, since erasing one would leave the other's rows.
+
+    `answer` is how to say that they are different patients.
+    """
+    ids = set(ids)
+    # Plain whole numbers are their own loose form, and most ids are such.
+    first = {id_: id_ for id_ in ids if id_.isascii() and id_.isdigit() and id_[0] != "0"}
     pairs = []
-    for id_ in sorted(set(ids)):
+    for id_ in sorted(ids - first.keys()):
         earlier = first.setdefault(loose_id(id_), id_)
         if earlier != id_:
             pairs.append(f"{shown(earlier)} and {shown(id_)}")
@@ -109,7 +113,7 @@ def lookalike_stops(ids: Iterable[str], column: str) -> list[Finding]:
         f"Ids {pairs[0]} differ only in letter case, in hidden characters or in how a number is "
         f"written (such pairs: {len(pairs):,}); if they are one patient, spell them alike."
     )
-    return [stop(text, if_meant(column, "if they are different patients"))]
+    return [stop(text, answer)]
 
 
 def table_ids(table: RawTable, column: str, findings: list[Finding]) -> Texts:
@@ -132,12 +136,19 @@ def table_ids(table: RawTable, column: str, findings: list[Finding]) -> Texts:
         _rounded(ids, cells.values),
         "the id was rounded as a number, which merges patients; export the ids as text",
     )
-    if table.encoding_is_guessed:
+    foreign = [text for text in ids if not text.isascii()] if table.encoding_is_guessed else []
+    if foreign:
+        written = foreign[0].encode("cp1252", "replace")
+        # Western accents stand among plain letters.
+        western = re.search("[A-Za-z]", foreign[0])
+        readings = [
+            Answer(f"if the id is {shown(written.decode(name, 'replace'))}", "encoding", name)
+            for name in (("cp1252", "cp1251") if western else ("cp1251", "cp1252"))
+        ]
         refuse(
             (not text.isascii() for text in ids),
             "the id has letters outside ASCII, and the file does not say how it encodes them",
-            Answer("if it is Western European", "encoding", "cp1252"),
-            Answer("if it is Cyrillic; or name another", "encoding", "cp1251"),
+            *readings,
         )
     return ids[cells.codes]
 

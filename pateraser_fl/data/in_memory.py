@@ -16,7 +16,7 @@ from pateraser_fl.data.infer.checks import value_stops
 from pateraser_fl.data.infer.columns import check_named, choose_columns, without_leaks
 from pateraser_fl.data.labels import read_labels, with_event
 from pateraser_fl.data.options import ReadOptions
-from pateraser_fl.data.parsed import TableSet, unanswered
+from pateraser_fl.data.parsed import TableSet, if_meant, unanswered
 from pateraser_fl.data.schema import MAX_CLASSES, Column, Schema
 from pateraser_fl.data.sites import apply_site_rules, patient_numbers, site_texts
 from pateraser_fl.data.spelling import by_name, folded, plain, shown, tidy
@@ -97,7 +97,8 @@ def memory_cohort(
     sites = sites[keep]
     cohort = Cohort(schema, np.empty((len(labels), 0)), labels, ids, sites)
     groups = [slice(None)] if options.shared_ids else cohort.positions_by_site().values()
-    found += [one for at in groups for one in lookalike_stops(ids[at], "patient_ids")][:1]
+    different = if_meant("patient_ids", "if they are different patients")
+    found += [one for at in groups for one in lookalike_stops(ids[at], different)][:1]
 
     # Features.
     if isinstance(rows, pd.DataFrame):

@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 
@@ -79,6 +80,9 @@ def with_event(schema: Schema, labels: Ints, declared: Iterable[str] = ()) -> Sc
     first, second = np.bincount(labels[labels >= 0], minlength=2)
     event = schema.classes[int(second <= first)]
     by_key = {value_key(name): name for name in schema.classes}
+    for key, other in permutations(by_key):
+        if re.fullmatch(rf"(no|not|non)[\W_]*{re.escape(key)}", other):
+            event = by_key[key]
     for yes in (YES if by_key.keys() & NO else (), map(value_key, declared)):
         for key in by_key.keys() & yes:
             event = by_key[key]
@@ -105,7 +109,7 @@ def _with_negative(label: ParsedColumn, negative: Bools, schema: Schema) -> Sche
         commonest = np.bincount(groups[negative], label.counts[negative]).argmax()
         text = f"The label {name} would be negative for each of {label.quoted(negative)}."
         meant = if_meant(schema.label, "if they all are negative")
-        label.report(stop(text, meant, label.if_missing(negative & (groups != commonest))))
+        label.report(stop(text, label.if_missing(negative & (groups != commonest)), meant))
     elif words.any():
         schema = replace(schema, negative=tuple(spellings))
     return replace(schema, classes=schema.classes or _TWO_CLASSES)

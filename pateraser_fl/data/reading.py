@@ -31,7 +31,7 @@ from pateraser_fl.data.infer.columns import (
 from pateraser_fl.data.infer.kinds import LeftOut
 from pateraser_fl.data.labels import read_labels
 from pateraser_fl.data.options import ReadOptions
-from pateraser_fl.data.parsed import TableSet, unanswered
+from pateraser_fl.data.parsed import TableSet, if_meant, unanswered
 from pateraser_fl.data.readers.files import read_table, site_names, stem
 from pateraser_fl.data.readers.layout import ExpectedNames
 from pateraser_fl.data.schema import Schema
@@ -330,7 +330,8 @@ def _read(
     cohort = Cohort(schema, np.empty((len(labels), 0)), labels, ids, sites)
     if schema.id_column is not None:
         groups = [slice(None)] if options.shared_ids else cohort.positions_by_site().values()
-        found += [one for at in groups for one in lookalike_stops(ids[at], schema.id_column)][:1]
+        different = if_meant(schema.id_column, "if they are different patients")
+        found += [one for at in groups for one in lookalike_stops(ids[at], different)][:1]
     if saved is None:
         patients = patient_numbers(ids, sites, options.shared_ids)
         found += class_stops(cohort, patients)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, Self, get_args
 
 from pateraser_fl.data.cohort import Cohort
+from pateraser_fl.data.ids import lookalike_stops
 from pateraser_fl.data.spelling import listed
 from pateraser_fl.errors import InputError, TrainingError, suggest
 from pateraser_fl.federation import privacy
@@ -21,7 +22,6 @@ from pateraser_fl.federation.identity import (
     Respelled,
     ids_as_is,
     require_choice,
-    twin_stops,
 )
 from pateraser_fl.federation.intake import READMITTED, Addition, Intake, id_spaces, withdrawal_of
 from pateraser_fl.federation.link import Link, Runtime
@@ -72,7 +72,7 @@ def set_up_stops(cohort: Cohort, settings: Settings, respelled: Respelled) -> li
     if settings.simulated or respelled == "different" or ids_as_is(cohort.schema):
         return []
     spaces = id_spaces(cohort, settings).values()
-    return [finding for at in spaces for finding in twin_stops(set(cohort.ids[at]))]
+    return [finding for at in spaces for finding in lookalike_stops(cohort.ids[at], DIFFERENT)]
 
 
 class Federation:

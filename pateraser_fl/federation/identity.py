@@ -13,7 +13,7 @@ import numpy as np
 
 from pateraser_fl.arrays import Bools, Keys
 from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.data.ids import as_floats, clean_id, likely_spellings, loose_id
+from pateraser_fl.data.ids import as_floats, clean_id, likely_spellings, lookalike_stops, loose_id
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import folded, shown
 from pateraser_fl.errors import InputError
@@ -194,7 +194,13 @@ class Screening:
             strangers -= {*self.erased, *self.renamed}
             # A saved answer was about other ids, so it does not vouch for these.
             if ids_as_is(open_site.settings.schema) or not ids_as_is(self._export.schema):
-                self.findings += twin_stops(strangers)
+                self.findings += lookalike_stops(strangers, DIFFERENT)
+            if self.loosely_erased and self.findings:  # their answer would let that patient in too
+                text = (
+                    f"Id {shown(min(self.loosely_erased))} is taken for an erased patient's, and would "
+                    "be stored if the ids were called different; first take its rows out of the export."
+                )
+                self.findings.append(stop(text))
         if strangers and stored and not self._answers.new_patients:
             self._check_changed_ids(strangers, stored, parts)
         if strangers and not open_site.settings.shared_ids:
@@ -319,17 +325,6 @@ class Screening:
 def ids_as_is(schema: Schema) -> bool:
     """Whether the user has said that the ids are meant as written."""
     return bool(folded([schema.id_column]) & folded(schema.as_is))
-
-
-def twin_stops(ids: set[str]) -> list[Finding]:
-    """A stop if two of one site's ids match loosely, since erasing one would leave the other's rows."""
-    first = {id_: id_ for id_ in ids if id_.isascii() and id_.isdigit() and id_[0] != "0"}
-    for id_ in sorted(ids - first.keys()):
-        twin = first.setdefault(loose_id(id_), id_)
-        if twin != id_:
-            text = f"Ids {shown(twin)} and {shown(id_)} differ {CAUSE}; spell each patient one way."
-            return [stop(text, DIFFERENT)]
-    return []
 
 
 def require_choice(name: str, value: str, choices: Sequence[str]) -> None:

@@ -11,6 +11,8 @@ import numpy as np
 from pateraser_fl.arrays import Bools, Ints
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.ids import clean_id, loose_id
+from pateraser_fl.data.infer.checks import outlier_findings
+from pateraser_fl.data.parsed import unanswered
 from pateraser_fl.data.spelling import fold, listed
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.federation import privacy
@@ -101,7 +103,9 @@ class Intake:
 
         cohort, skipped, readmitted = self._screened(cohort)
         self._deal(cohort, skipped, readmitted)
-        checks = SiteChecks() if simulated else self._checked(cohort.take(~skipped), joined)
+        checks = SiteChecks()
+        if not simulated and self._counts["repeated"] < np.sum(~skipped):  # some row is new
+            checks = self._checked(cohort.take(~skipped), joined)
         self.addition = Addition(
             ticket=None,
             added=sum(map(len, self.rows.values())),
@@ -277,6 +281,11 @@ class Intake:
             if not answers.outside_scale:
                 self._findings += outside
         self._findings += SiteChecks((*delivery.flags, *flags)).stops(answers.accept)
+        model = self._federation.model
+        few = cohort.features[np.isin(cohort.sites, delivery.too_small)]
+        if model and len(few):  # too few for the site checks, so they are checked as a search's are
+            far = outlier_findings(few, cohort.schema, model.centre, model.spread)
+            self._findings += unanswered(far, cohort.schema.as_is)
         return delivery
 
 

@@ -270,6 +270,8 @@ class StoredFederation(Federation):
         with self.transaction():
             for name in sites:
                 self.stores.sites[name].set_searchable(searchable)
+        if self._guard:
+            self._guard.note_consent(sites, searchable)
 
     def similar(self, patient: PatientRef, k: int = 10) -> Search:
         """The k other patients nearest to each row of a stored patient, at the sites that have opted in."""
@@ -301,6 +303,12 @@ class StoredFederation(Federation):
     def _start_guard(self) -> None:
         self._guard = RestoreGuard(self.stores)
         self.missed = self._guard.start(self.stores, self.coordinator.state)
+        # A restored copy must not undo a later opt-out.
+        for name in self._guard.opted_out() & self.stores.sites.keys():
+            restored = self.stores.sites[name].searchable()
+            if restored and not self.stores.database.read_only:
+                with self.stores.database.transaction():
+                    self.stores.sites[name].set_searchable(False)
 
     def _remember(self, whole: bool = False) -> None:
         if self._guard and not self.missed:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -138,6 +139,17 @@ class RestoreGuard:
         self._in_step = in_step
         self._receipts = len(state.receipts)
         stores.erased.changed.clear()
+
+    def opted_out(self) -> set[str]:
+        """The sites whose last word was to opt out. Most files need not be parsed for this."""
+        return set(self.group("opted-out")) if b'"opted-out/' in self._content else set()
+
+    def note_consent(self, sites: Iterable[str], searchable: bool) -> None:
+        """Remember which sites have opted out of searches."""
+        try:
+            self._append(_line({f"opted-out/{site}": not searchable for site in sites}))
+        except (OSError, RuntimeError) as error:
+            self._warn(error)
 
     def _append(self, lines: bytes) -> None:
         folder = _state_folder()

@@ -1,6 +1,7 @@
 """Where a row could be lost, doubled or come back, nothing changes until the user has answered."""
 
 import shlex
+import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -202,3 +203,44 @@ def test_an_answer_about_reading_an_export_is_saved(clinic):
     clinic(*clinic.adding(twins, "--as-is", "id"))
     assert clinic.json(*clinic.adding(twins))["repeated"] == 4
     assert "--respelled" in clinic.error(*clinic.adding(twins.assign(id=["R7", "v", "r7", "w"])))
+
+
+def test_ids_in_an_unknown_encoding_are_shown_as_each_reading_gives_them(clinic):
+    table = clinic.table([f"ИБ{number:03d}" for number in range(60)])
+    clinic.init(table)
+    clinic("erase", "f", "ИБ017")
+    table[15:20].to_csv("next.csv", index=False, encoding="cp1251")
+    message = clinic.error("add", "f", "--data", "next.csv")
+    assert "ИБ015" in message
+    assert message.index("cp1251") < message.index("cp1252")
+
+
+def test_an_answer_about_other_ids_is_not_offered_where_it_would_readmit_someone(clinic):
+    clinic.init(clinic.table(), "--as-is", "id")
+    clinic("erase", "f", "P017")
+    export = clinic.table()[1:6:2].assign(id=["p017", "Q1", "q1"], age=[41, 42, 43])
+    assert "'p017' is taken for an erased" in clinic.error(*clinic.adding(export))
+
+
+def test_a_variation_selector_does_not_get_an_erased_patient_back_in(clinic):
+    clinic.init(clinic.table())
+    clinic("erase", "f", "P017")
+    assert (
+        clinic.json(*clinic.adding(clinic.table()[17:18].assign(id="P017\ufe0f")))["skipped"] == 1
+    )
+
+
+def test_a_delivery_too_small_for_the_site_checks_still_stops_far_outside_the_scale(clinic):
+    clinic.init(clinic.table())
+    few = clinic.table([f"N{number}" for number in range(60)])[:4]
+    assert "--as-is age" in clinic.error(*clinic.adding(few.assign(age=[1500, 1600, 1700, 1800])))
+    assert clinic.json(*clinic.adding(few.assign(age=[45, 46, 47, 48])))["added"] == 4
+
+
+def test_a_restored_folder_does_not_undo_an_opt_out(clinic):
+    clinic.init(clinic.table(), "--opt-in")
+    shutil.copytree("f", "backup")
+    clinic("opt-out", "f", "south")
+    shutil.rmtree("f")
+    shutil.copytree("backup", "f")
+    assert clinic.json("similar", "f", "P000")["searched"] == ["north"]

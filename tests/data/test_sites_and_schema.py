@@ -66,11 +66,12 @@ def test_files_of_one_name_are_called_after_their_folders(tmp_path):
 
 def test_a_column_absent_at_one_site_is_missing_there(tmp_path):
     south = [row[:1] + row[2:] for row in SOUTH]
-    with stops("south.csv has no column 'age'", "--as-is age"):
-        sites(tmp_path, south)
-    reading = sites(tmp_path, south, options=replace(OPTIONS, as_is="age"))
+    with stops("south.csv has no column 'age'", "--as-is age=absent"):
+        sites(tmp_path, south, options=replace(OPTIONS, as_is="age"))
+    reading = sites(tmp_path, south, options=replace(OPTIONS, as_is="age=absent"))
     assert np.isnan(column(reading, "age")).tolist() == [False] * 60 + [True] * 60
-    assert not sites(tmp_path, south, Schema.from_dict(reading.cohort.schema.to_dict())).findings
+    again = sites(tmp_path, south, Schema.from_dict(reading.cohort.schema.to_dict()))
+    assert [finding.kind for finding in again.findings] == ["settled"]
 
 
 @pytest.mark.parametrize(

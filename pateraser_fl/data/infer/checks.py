@@ -253,6 +253,10 @@ def _are_codes(outer: Floats, rest: Floats, rows: int, total: int) -> bool:
     is_common = rows >= max(5 * len(outer), 0.005 * total)
     is_high = outer[0] > rest[0]
     shaped = all(_CODE.fullmatch(f"{code:.15g}") and (code > 0) == is_high for code in outer)
+    if (abs(np.diff(outer)) > 2 * gap).any() and gap <= span:
+        return False  # the wide gap lies further out, as between a real age of 98 and 999
+    if shaped and is_common and outer.max() < 0 <= rest.min():
+        return True
     if shaped and rows >= 2 * len(outer) and gap > max(span, 10):
         return True
     if shaped and is_common and gap >= 3 * step and rest.min() >= 0:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pateraser_fl.arrays import Ints, Texts
 from pateraser_fl.data.cohort import Cohort
+from pateraser_fl.data.features import ABSENT
 from pateraser_fl.data.infer.codes import Doubt, find_doubt
 from pateraser_fl.data.infer.kinds import LeftOut, infer_column
 from pateraser_fl.data.infer.leaks import find_leak
@@ -198,7 +199,7 @@ def check_named(tables: Sequence[RawTable], options: ReadOptions) -> None:
         "--features": options.features,
         "--drop": options.drop,
         "--categories": options.categories,
-        "--as-is": options.as_is,
+        "--as-is": [name.removesuffix(ABSENT) for name in options.as_is],
         "--missing": [name for name, _ in map(split_marker, options.missing) if name],
     }
     for flag, given in named_by_flag.items():

@@ -27,6 +27,10 @@ def find_leak(column: Column, values: Floats, labels: Ints) -> LeftOut | None:
         return None
     if _decides_label(values, labels, column.kind == "category"):
         return LeftOut.DECIDES
+    filled = ~np.isnan(values)
+    having = np.unique(labels[filled])
+    if len(having) == 1 and np.mean(labels == having[0]) ** filled.sum() < 1e-9:
+        return LeftOut.DECIDES  # filled in one class alone, as a cause of death is
     step = len(labels) // _SAMPLE + 1
     if column.kind != "category" and _is_follow_up(column.name, values[::step], labels[::step]):
         return LeftOut.FOLLOW_UP
