@@ -103,6 +103,7 @@ def _erase_command(folder: Path, n_sites: int) -> Job:
         "pateraser_fl.cli.main",
         "erase",
         str(folder),
+        "--row-numbers",
     ]
     return lambda: subprocess.run([*command, next(patients)], check=True, capture_output=True)
 
