@@ -80,7 +80,7 @@ def with_event(schema: Schema, labels: Ints, declared: Iterable[str] = ()) -> Sc
     first, second = np.bincount(labels[labels >= 0], minlength=2)
     event = schema.classes[int(second <= first)]
     by_key = {value_key(name): name for name in schema.classes}
-    for key, other in permutations(by_key):
+    for key, other in permutations(by_key, 2):
         if re.fullmatch(rf"(no|not|non)[\W_]*{re.escape(key)}", other):
             event = by_key[key]
     for yes in (YES if by_key.keys() & NO else (), map(value_key, declared)):

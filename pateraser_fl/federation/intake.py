@@ -19,7 +19,12 @@ from pateraser_fl.federation import privacy
 from pateraser_fl.federation.identity import Answers, ErasedIds, Screening
 from pateraser_fl.federation.patients import Patient, PatientRef, at_sites, site_spellings
 from pateraser_fl.federation.site import SiteOpener
-from pateraser_fl.federation.site_checks.checks import SiteChecks, check_delivery, check_joining
+from pateraser_fl.federation.site_checks.checks import (
+    Flag,
+    SiteChecks,
+    check_delivery,
+    check_joining,
+)
 from pateraser_fl.findings import Answer, Finding, raise_stops, settled, stop
 from pateraser_fl.learning.model import CLIP
 from pateraser_fl.learning.rows import Rows
@@ -37,6 +42,9 @@ FEWEST_VALUES = 10
 """Fewer values of a column say too little about its units, and too much about their patients."""
 _NARROWEST = 1 / 16
 """Values that vary by less than this share of the scale's spread are lost in the mask."""
+
+_FEWEST_CHECKED = 3
+"""In fewer rows, a wild value is no sign of a wrong unit, and is clipped like any other."""
 
 
 @dataclass(frozen=True)
@@ -281,12 +289,22 @@ class Intake:
             if not answers.outside_scale:
                 self._findings += outside
         self._findings += SiteChecks((*delivery.flags, *flags)).stops(answers.accept)
-        model = self._federation.model
-        few = cohort.features[np.isin(cohort.sites, delivery.too_small)]
-        if model and len(few):  # too few for the site checks, so they are checked as a search's are
-            far = outlier_findings(few, cohort.schema, model.centre, model.spread)
-            self._findings += unanswered(far, cohort.schema.as_is)
+        for name in delivery.too_small:
+            self._check_few(cohort.take(cohort.sites == name), name)
         return delivery
+
+    def _check_few(self, cohort: Cohort, site: str) -> None:
+        """Check a delivery that is too small for the site checks, as the rows of a search are checked."""
+        model = self._federation.model
+        if model is None or len(cohort) < _FEWEST_CHECKED:
+            return
+        far = outlier_findings(cohort.features, cohort.schema, model.centre, model.spread)
+        flags = [
+            Flag(site, "scale", finding.text)
+            for finding in unanswered(far, cohort.schema.as_is)
+            if finding.kind == "stop"
+        ]
+        self._findings += SiteChecks(tuple(flags)).stops(self._answers.accept)
 
 
 def id_spaces(cohort: Cohort, settings: Settings) -> dict[str, Ints]:

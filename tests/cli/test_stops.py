@@ -232,8 +232,10 @@ def test_a_variation_selector_does_not_get_an_erased_patient_back_in(clinic):
 
 def test_a_delivery_too_small_for_the_site_checks_still_stops_far_outside_the_scale(clinic):
     clinic.init(clinic.table())
-    few = clinic.table([f"N{number}" for number in range(60)])[:4]
-    assert "--as-is age" in clinic.error(*clinic.adding(few.assign(age=[1500, 1600, 1700, 1800])))
+    few = clinic.table([f"N{number}" for number in range(60)])[:8:2]
+    assert "--accept north" in clinic.error(
+        *clinic.adding(few.assign(age=[1500, 1600, 1700, 1800]))
+    )
     assert clinic.json(*clinic.adding(few.assign(age=[45, 46, 47, 48])))["added"] == 4
 
 

@@ -17,7 +17,9 @@ from tests.cohorts import retrained_digest, small_cohort
 SITES = ("east", "north", "south")
 COHORT = small_cohort(150, SITES).with_observed_scale()
 COHORT.ids[130:] = COHORT.ids[:20]  # twenty patients who are known at two sites
-SETTINGS = Settings(COHORT.schema, shards_per_site=2, shared_ids=True, test_share=0.15)
+SETTINGS = Settings(
+    COHORT.schema, shards_per_site=2, shared_ids=True, test_share=0.15, simulated=True
+)
 
 days = st.integers(0, 12).map(lambda step: 5 * step)  # few days, so that events often coincide
 sites = st.sampled_from(SITES)
