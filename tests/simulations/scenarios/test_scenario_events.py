@@ -289,6 +289,7 @@ def test_an_event_that_the_method_cannot_handle_is_refused_by_name():
 
 
 def test_an_outage_needs_the_in_process_runtime():
+    pytest.importorskip("ray")
     with pytest.raises(InputError, match="in-process"):
         play_trial(
             Trial({}, COHORT, SETTINGS, scenario=scenario_from_table({"event": [OUTAGE]})),
