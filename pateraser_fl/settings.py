@@ -12,7 +12,7 @@ import numpy as np
 from pateraser_fl.arrays import Bools, Floats, Keys, Shapes
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.schema import Schema
-from pateraser_fl.errors import InputError
+from pateraser_fl.errors import InputError, UnsupportedError
 from pateraser_fl.learning.determinism import draw, patient_keys
 from pateraser_fl.learning.rows import Rows, Selection
 from pateraser_fl.learning.scaling import Scale
@@ -108,6 +108,11 @@ class Settings:
                 raise InputError(
                     f"The mask level of {site} must be above 0 and at most 1000, got {level}."
                 )
+        if self.schema.time and not self.method.takes_times:
+            raise UnsupportedError(
+                f"Method {method_name(self.method)} needs classes, and cannot learn from the times in "
+                f"{self.schema.time!r}; use exact or curves."
+            )
         self._require_within_limits(max(sum(self.shards.values()), counts[-1]))
 
     def _require_within_limits(self, n_shards: int) -> None:
@@ -191,7 +196,7 @@ class Settings:
             fixed = self.shards_per_site or self.method.default_shards
             shards.setdefault(site, fixed or default_shards(patients))
             if self.method.uses_scale:
-                levels[site] = default_mask_level(patients / shards[site], schema.scale.shares)
+                levels[site] = default_mask_level(patients / shards[site], schema.scale.sides)
         if (schema, shards, levels) == (self.schema, self.shards, self.mask_levels):
             return self
         return replace(
@@ -206,6 +211,7 @@ class Settings:
         if (
             theirs.feature_names != self.schema.feature_names
             or theirs.classes != self.schema.classes
+            or (theirs.time, theirs.carried) != (self.schema.time, self.schema.carried)
         ):
             raise InputError(
                 "These rows have other columns or classes; read them with the saved schema."
@@ -229,6 +235,7 @@ class Settings:
             ranges=schema.ranges,
             names=tuple(schema.feature_names),
             scale=schema.scale,
+            shape=schema.shape,
             simulated=self.simulated,
         )
 
@@ -257,7 +264,7 @@ class Settings:
             if self.method.pools_sites
             else cohort.positions_by_site()
         )
-        arrays = (cohort.features, cohort.labels, cohort.ids, cohort.sites, keys)
+        arrays = cohort.arrays | {"keys": keys}
         return {store_name: Selection(arrays, at[used[at]]) for store_name, at in groups.items()}
 
     def held_out(self, keys: Keys) -> Bools:
@@ -281,11 +288,13 @@ class Settings:
     def _digest(self) -> str:
         task = self.task()
         method = self.method
-        agreed = [
+        agreed: list[object] = [
             [task.names, task.binary.tolist(), task.ranges.tolist(), self.schema.classes],
-            [part.tolist() for part in task.scale] if method.uses_scale else [],
+            [part.tolist() for part in task.scale if len(part)] if method.uses_scale else [],
             [method_name(method), method.version, method_options(method)],
             [self.seed, self.shared_ids, float(self.test_share), self.validation],
         ]
+        if self.schema.carried:
+            agreed.append(list(self.schema.carried))
         text = json.dumps(agreed, sort_keys=True, default=str)
         return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -8,15 +8,16 @@ import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints, Texts
 from pateraser_fl.data.schema import Schema
-from pateraser_fl.learning.rows import grouped
+from pateraser_fl.learning.rows import RowArrays, Rows, concatenated, grouped
 from pateraser_fl.learning.scaling import Scale, coarse_scale, site_summary
+from pateraser_fl.learning.survival import follow_up_counts
 
 ONLY_SITE = "hospital"
 """The name of the site where the input names none."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Cohort:
+class Cohort(RowArrays):
     """Labelled rows in the order of the input.
 
     Attributes:
@@ -33,21 +34,19 @@ class Cohort:
     ids: Texts
     sites: Texts
 
-    def __len__(self) -> int:
-        return len(self.labels)
+    @classmethod
+    def of_rows(cls, schema: Schema, rows: Rows) -> "Cohort":
+        """Stored rows under their schema."""
+        arrays = rows.arrays
+        del arrays["keys"]
+        return cls(schema, **arrays)
 
     def __repr__(self) -> str:
         return f"Cohort({len(self)} rows, {self.features.shape[1]} columns)"
 
     def take(self, which: Bools | Ints) -> "Cohort":
         """The rows that a mask or a list of positions names."""
-        return Cohort(
-            self.schema,
-            self.features[which],
-            self.labels[which],
-            self.ids[which],
-            self.sites[which],
-        )
+        return self._at(np.arange(len(self))[which])
 
     def positions_by_site(self) -> dict[str, Ints]:
         """Each site's row positions, with sites in the order of their names."""
@@ -72,11 +71,14 @@ class Cohort:
         binary = self.schema.binary
         by_site = [self.features[at] for at in self.positions_by_site().values()]
         summaries = [site_summary(features, binary) for features in by_site or [self.features]]
-        class_counts = np.bincount(self.labels, minlength=len(self.schema.classes)).astype(
-            np.float64
-        )
         whole = site_summary(self.features, binary) if len(summaries) > 1 else None
-        return coarse_scale(summaries, class_counts, binary, whole)
+        return coarse_scale(summaries, self.outcome_counts(), binary, whole)
+
+    def outcome_counts(self) -> Floats:
+        """(c,) the rows of each class; with times, their `follow_up_counts`. Either adds up over sites."""
+        if self.times is not None:
+            return follow_up_counts(self.times, self.labels)
+        return np.bincount(self.labels, minlength=len(self.schema.classes)).astype(np.float64)
 
     def with_observed_scale(self) -> "Cohort":
         """The same rows, under a schema whose scale is the one that they give."""
@@ -85,9 +87,7 @@ class Cohort:
     @staticmethod
     def join(parts: Sequence["Cohort"]) -> "Cohort":
         """The rows of one or more cohorts that share a schema."""
-        by_part = [(part.features, part.labels, part.ids, part.sites) for part in parts]
-        arrays = zip(*by_part, strict=True)
-        return Cohort(parts[0].schema, *map(np.concatenate, arrays))
+        return Cohort(parts[0].schema, **concatenated(parts))
 
 
 class RowCounts(NamedTuple):

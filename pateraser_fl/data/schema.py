@@ -14,6 +14,7 @@ from pateraser_fl.data.schema_table import ColumnKind, checked_table
 from pateraser_fl.data.spelling import fold
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.learning.scaling import BINARY_SPREAD, Scale
+from pateraser_fl.learning.survival import BASELINE_POINTS
 
 MAX_FEATURES = 20_000
 """Encoded columns. Most methods have a lower limit of their own, `max_columns`."""
@@ -98,6 +99,10 @@ class Schema:
         event: of two classes, the one whose risk is reported. By default it is the second.
         negative: beside `positive`, the words that make the first class. Without any, all others do.
         as_is: the columns that the user has confirmed to be meant as written.
+        time: the column of times to event. The second of two classes is then the event, the first censoring.
+        baseline: in the scale, six (time, cumulative hazard) pairs.
+        carried: the columns that are stored with each patient, as text, and kept out of the distance.
+        shape: (channels, height, width) where the columns are an image's pixels, in that order.
         row_numbers: row numbers serve as ids, since the user said so or no column could be ids.
     """
 
@@ -117,6 +122,10 @@ class Schema:
     negative: tuple[str, ...] = ()
     as_is: tuple[str, ...] = ()
     row_numbers: bool = field(default=False, compare=False)
+    time: str | None = None
+    baseline: tuple[tuple[float, float], ...] = ()
+    carried: tuple[str, ...] = ()
+    shape: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.classes) > MAX_CLASSES:
@@ -220,7 +229,9 @@ class Schema:
         pairs = np.array([pair for column in self.columns for pair in column.scale], np.float64)
         centre, spread = np.ascontiguousarray(pairs.reshape(-1, 2).T)
         shares = self.shares or [math.nan] * len(self.classes)
-        return Scale(centre, spread, np.array(shares, np.float64))
+        unknown = np.full((BASELINE_POINTS if self.time else 0, 2), math.nan)
+        times, hazard = np.array(self.baseline or unknown, np.float64).T.copy()
+        return Scale(centre, spread, np.array(shares, np.float64), times, hazard)
 
     def with_scale(self, scale: Scale, *, overwrite: bool = False) -> "Schema":
         """A copy that takes from `scale` what it lacks itself, or with `overwrite` all that `scale` knows.
@@ -253,7 +264,10 @@ class Schema:
                 )
             columns.append(column)
         shares = () if np.isnan(merged.shares).any() else tuple(merged.shares.tolist())
-        return replace(self, columns=tuple(columns), shares=shares)
+        baseline = tuple(zip(merged.times.tolist(), merged.hazard.tolist(), strict=True))
+        if np.isnan(baseline).any():
+            baseline = ()
+        return replace(self, columns=tuple(columns), shares=shares, baseline=baseline)
 
     def with_ranges(self, ranges: Mapping[str, Sequence[float]]) -> "Schema":
         """A copy in which the named columns have these public (low, high) bounds.
@@ -289,6 +303,10 @@ class Schema:
             "classes": self.classes,
             "shares": dict(zip(self.classes, self.shares, strict=False)),
             "event": self.event,
+            "time": self.time,
+            "baseline": tuple(map(list, self.baseline)),
+            "carried": self.carried,
+            "shape": self.shape,
             "positive": self.positive,
             "negative": self.negative,
             "id": self.id_column,
@@ -319,6 +337,7 @@ class Schema:
             site_column=keys.pop("site", None),
             columns=tuple(map(_column, keys.pop("columns"))),
             shares=_in_order(keys.pop("shares", {}), keys["classes"]),
+            baseline=tuple(map(tuple, keys.pop("baseline", ()))),
             file=FileFormat(**_with_tuples(keys.pop("file", {}))),
             **keys,
         )

@@ -55,6 +55,10 @@ class _SchemaKeys:
     negative: tuple[Name, ...] = ()
     as_is: tuple[Name, ...] = ()
     row_numbers: bool = False
+    time: Name | None = None
+    baseline: tuple[tuple[float, float], ...] = ()
+    carried: tuple[Name, ...] = ()
+    shape: tuple[Annotated[int, Gt(0)], ...] = ()
     shares: dict[str, Annotated[float, Gt(0), Lt(1)]] = field(default_factory=dict)
     file: FileFormat = field(default_factory=FileFormat)
     sites: dict[str, _SiteKeys] = field(default_factory=dict)

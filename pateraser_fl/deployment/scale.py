@@ -28,7 +28,7 @@ def with_agreed_scale(settings: Settings, state: CoordinatorState, link: Link) -
     answers = ask_for_scales(link, settings, estimate=stored.lacks_scale)
     for one in answers:
         if one["agreed"]:
-            agreed = Scale(one["centre"], one["spread"], one["shares"])
+            agreed = Scale(*map(one.__getitem__, Scale._fields))
             return replace(settings, schema=settings.schema.with_scale(agreed, overwrite=True))
     if not answers:
         return stored
@@ -51,13 +51,15 @@ def scale_answer(site: Site, estimate: bool) -> Arrays:
     rows = site.training_rows()
     if rows.n_patients < max(site.settings.method.min_patients, 1):
         return {}
-    own = Cohort(schema, rows.features, rows.labels, rows.ids, rows.sites).observed_scale()
+    own = Cohort.of_rows(schema, rows).observed_scale()
     values = np.sum(~np.isnan(rows.features), axis=0)
     told = values >= min(FEWEST_VALUES, len(rows))
     return {
         "centre": np.where(told, own.centre, 0.0),
         "spread": np.where(told, own.spread, 0.0),
         "shares": own.shares,
+        "times": own.times,
+        "hazard": own.hazard,
         "weight": np.where(told, np.exp2(np.floor(np.log2(np.maximum(values, 1)))), 0.0),
         "agreed": np.array(False),
     }

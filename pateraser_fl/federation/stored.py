@@ -357,7 +357,7 @@ class StoredFederation(Federation):
             with suppress(DamageError):  # the round will name that site
                 parts += [site.training_rows(), site.held_out_rows()]
         rows = Rows.join(parts)
-        cohort = Cohort(settings.schema, rows.features, rows.labels, rows.ids, rows.sites)
+        cohort = Cohort.of_rows(settings.schema, rows)
         if settings.lacks_scale:
             settings = replace(settings, schema=settings.schema.with_scale(cohort.observed_scale()))
         settings = settings.with_sites(cohort)

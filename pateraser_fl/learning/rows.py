@@ -1,17 +1,51 @@
 """Patients' rows in the one order that makes every sum reproducible."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
-from pateraser_fl.arrays import Bools, Floats, Ints, Keys, Texts
+from pateraser_fl.arrays import Arrays, Bools, Floats, Ints, Keys, Texts
 from pateraser_fl.errors import InputError
+from pateraser_fl.learning.determinism import patient_keys
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Rows:
+class RowArrays:
+    """What `Rows` and a `Cohort` share: arrays with an entry for each row, which are moved together.
+
+    Attributes:
+        times: (n,) from the start of follow-up to the event, for label 1, or to censoring, for label 0.
+            None where the schema has no time.
+        carried: (n, k) text that is stored with the patient and that no method learns from; "" is missing.
+            None where the schema carries no column.
+    """
+
+    times: Floats | None = field(default=None, kw_only=True)
+    carried: Texts | None = field(default=None, kw_only=True)
+
+    @property
+    def arrays(self) -> Arrays:
+        """Those that it has, by name."""
+        return {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+
+    def __len__(self) -> int:
+        return len(vars(self)["labels"])
+
+    def _at(self, positions: Ints) -> Self:
+        taken = {name: part.take(positions, axis=0) for name, part in self.arrays.items()}
+        return replace(self, **taken)
+
+
+def concatenated(parts: Sequence[RowArrays]) -> Arrays:
+    """The arrays of one or more parts, end to end."""
+    arrays = [part.arrays for part in parts]
+    return {name: np.concatenate([one[name] for one in arrays]) for name in arrays[0]}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rows(RowArrays):
     """Rows sorted by patient key, then by content. Treat the arrays as read-only.
 
     Attributes:
@@ -37,6 +71,8 @@ class Rows:
         sites: Texts,
         keys: Keys,
         among: Ints | None = None,
+        times: Floats | None = None,
+        carried: Texts | None = None,
     ) -> Self:
         """Copy rows that come in any order: all of them, or those at the positions `among`."""
         order = np.argsort(keys) if among is None else among[np.argsort(keys[among])]
@@ -50,11 +86,16 @@ class Rows:
             # A patient's rows are ordered by their content.
             repeated = np.r_[same, False] | np.r_[False, same]
             tied = order[repeated]
-            by = (sites[tied].astype(str), *features[tied].T[::-1], labels[tied], keys[tied])
+            by = [sites[tied].astype(str), *features[tied].T[::-1], labels[tied], keys[tied]]
+            if times is not None:
+                by.insert(1, times[tied])
+            if carried is not None:  # last, so that they cannot change what a method sees
+                by[:0] = carried[tied].T.astype(str)
             order[repeated] = tied[np.lexsort(by)]
-        values = np.ascontiguousarray(features[order], dtype=np.float64)
+        rows = cls(features, labels, ids, sites, keys, times=times, carried=carried)._at(order)
+        values = np.ascontiguousarray(rows.features, dtype=np.float64)
         values += 0.0  # -0.0 becomes 0.0, which it ties with
-        return cls(values, labels[order].astype(np.int64), ids[order], sites[order], keys[order])
+        return replace(rows, features=values, labels=rows.labels.astype(np.int64))
 
     @classmethod
     def empty(cls, n_columns: int) -> Self:
@@ -70,11 +111,7 @@ class Rows:
         filled = [part for part in parts if len(part)]
         if len(filled) <= 1:
             return filled[0] if filled else parts[0]
-        arrays = ((part.features, part.labels, part.ids, part.sites, part.keys) for part in filled)
-        return cls.ordered(*map(np.concatenate, zip(*arrays, strict=True)))
-
-    def __len__(self) -> int:
-        return len(self.keys)
+        return cls.ordered(**concatenated(filled))
 
     def __repr__(self) -> str:
         return f"Rows({len(self)} rows, {self.features.shape[1]} columns)"
@@ -94,19 +131,18 @@ class Rows:
     def take(self, which: Bools | Ints) -> "Rows":
         """A copy of the rows that a mask or a list of positions names, still in order."""
         at = np.flatnonzero(which) if which.dtype == bool else np.sort(which.astype(np.int64))
-        return Rows(
-            self.features.take(at, axis=0),
-            self.labels[at],
-            self.ids[at],
-            self.sites[at],
-            self.keys[at],
-        )
+        return self._at(at)
 
     def fingerprints(self) -> Keys:
         """A 64-bit hash of each row with its patient. Identical rows get different ones, by their order."""
         values = np.where(np.isnan(self.features), np.inf, self.features)
         mixed = _mix(self.keys + self.labels.astype(np.uint64))
-        for column in values.view(np.uint64).T:
+        columns = [*values.view(np.uint64).T]
+        if self.times is not None:
+            columns.append(self.times.view(np.uint64))
+        if self.carried is not None:
+            columns += [patient_keys(texts, 0) for texts in self.carried.T]
+        for column in columns:
             mixed = _mix(mixed ^ column)
         order = np.argsort(mixed, kind="stable")
         place = np.arange(len(self))
@@ -139,17 +175,17 @@ class Selection:
         positions: the rows selected.
     """
 
-    table: tuple[Floats, Ints, Texts, Texts, Keys]
+    table: Arrays
     positions: Ints
 
     @property
     def keys(self) -> Keys:
         """The patient key of each selected row."""
-        return self.table[-1][self.positions]
+        return self.table["keys"][self.positions]
 
     def take(self, which: Bools | Ints | slice = slice(None)) -> Rows:
         """A sorted copy of the selected rows: all, or those that a mask or positions name."""
-        rows = Rows.ordered(*self.table, among=self.positions[which])
+        rows = Rows.ordered(**self.table, among=self.positions[which])
         return replace(rows, ids=_side_by_side(rows.ids))
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats
+from pateraser_fl.learning.survival import coarse_baseline
 
 TAIL = 0.025
 BINARY_SPREAD = 0.5
@@ -25,11 +26,25 @@ class Scale(NamedTuple):
     Attributes:
         centre, spread: (d,) of each encoded column.
         shares: (c,) of each class.
+        times, hazard: for a time to event, the pooled cumulative hazard at six times; otherwise empty.
     """
 
     centre: Floats
     spread: Floats
     shares: Floats
+    times: Floats = np.empty(0)
+    hazard: Floats = np.empty(0)
+
+    @property
+    def sides(self) -> Floats:
+        """(c,) the shares of the classes that a metric tells apart.
+
+        With times, those are patients who fare better and worse than expected. Events that come late count
+        for the first, so the second is never the larger.
+        """
+        if len(self.times) and self.shares[1] > 0.5:
+            return np.full(2, 0.5)
+        return self.shares
 
     @property
     def is_complete(self) -> bool:
@@ -65,13 +80,16 @@ def site_summary(features: Floats, binary: Bools) -> Summary:
 
 
 def coarse_scale(
-    summaries: Sequence[Summary], class_counts: Floats, binary: Bools, whole: Summary | None = None
+    summaries: Sequence[Summary],
+    outcome_counts: Floats,
+    binary: Bools,
+    whole: Summary | None = None,
 ) -> Scale:
     """The rounded scale of one or more sites: the median of their summaries, by patients.
 
     Args:
         summaries: the `site_summary` of each.
-        class_counts: (c,) over all sites.
+        outcome_counts: those of `Cohort.outcome_counts`, over all sites.
         whole: that of all rows together, for a column whose values are too scattered to vary at any one site.
     """
     observed, centres, spreads = map(np.array, zip(*summaries, strict=True))
@@ -85,8 +103,10 @@ def coarse_scale(
     too_few = observed.sum(axis=0) <= _STRAYS
     centre[too_few] = 0
     spread[too_few] = 0
+    class_counts = outcome_counts.reshape(len(outcome_counts), -1).sum(axis=1)
     shares = class_counts / max(class_counts.sum(), 1)
-    return rounded(Scale(centre, spread, shares), binary)
+    baseline = coarse_baseline(outcome_counts) if outcome_counts.ndim == 2 else ()
+    return rounded(Scale(centre, spread, shares, *baseline), binary)
 
 
 def _site_weights(observed: Floats) -> Floats:
@@ -114,7 +134,8 @@ def rounded(scale: Scale, binary: Bools) -> Scale:
     with np.errstate(over="ignore"):
         centre = _to_digits(np.round(scale.centre / (spread / 2)) * (spread / 2), 15)
     steps = np.round(scale.shares * _SHARE_STEPS).clip(1, _SHARE_STEPS - 1)
-    return Scale(centre.clip(-_LARGEST, _LARGEST) + 0.0, spread, steps / _SHARE_STEPS)
+    centre = centre.clip(-_LARGEST, _LARGEST) + 0.0
+    return scale._replace(centre=centre, spread=spread, shares=steps / _SHARE_STEPS)
 
 
 def _to_digits(values: Floats, digits: int) -> Floats:

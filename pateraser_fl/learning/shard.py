@@ -34,6 +34,7 @@ class Task:
         names: (d,) the columns' names, for messages.
         scale: the schema's centres, spreads and class shares.
         shared: what the method's `prepare` fitted at set-up.
+        shape: (channels, height, width) where a row is an image, which is stored flat in that order; or ().
         simulated: True where no patient needs protecting, so that a method may draw its noise from the seed.
     """
 
@@ -45,6 +46,7 @@ class Task:
     scale: Scale
     shared: Arrays = field(default_factory=dict)
     simulated: bool = False
+    shape: tuple[int, ...] = ()
 
     @cached_property
     def n_columns(self) -> int:

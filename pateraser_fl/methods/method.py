@@ -76,6 +76,8 @@ class Method(ABC):
     """True for a reference that trains on all sites' rows as one shard."""
     uses_scale: ClassVar[bool] = True
     """False where set-up must infer nothing from the patients: neither the scale nor the mask levels."""
+    takes_times: ClassVar[bool] = False
+    """True where it learns from a time to event, `Rows.times`. The others need classes, and refuse one."""
     approximate: ClassVar[bool] = False
     """True where an erasure is not meant to equal retraining. Simulations measure that either way."""
     keeps_history: ClassVar[bool] = False

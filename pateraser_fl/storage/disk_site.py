@@ -126,7 +126,7 @@ class DiskSiteStore(SiteStore):
 
 def joined_chunks(chunks: Collection[dict[str, Any]], n_columns: int) -> Rows:
     """The rows of chunks that are in order. A chunk is empty, or has the fields of `Rows`."""
-    parts = {name: [array] for name, array in vars(Rows.empty(n_columns)).items()}
+    parts = {name: [array] for name, array in Rows.empty(n_columns).arrays.items()}
     for chunk in chunks:
         for name, values in chunk.items():
             if isinstance(values, list):
@@ -140,7 +140,7 @@ def _chunk(rows: Rows, at: slice) -> dict[str, Any]:
     sites = rows.sites[at].tolist()
     if not sites:
         return {}
-    chunk = {name: array[at] for name, array in vars(rows).items()}
+    chunk = {name: array[at] for name, array in rows.arrays.items()}
     chunk["ids"] = chunk["ids"].tolist()
     chunk["sites"] = sites[:1] if len(set(sites)) == 1 else sites
     return chunk

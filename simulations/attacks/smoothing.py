@@ -12,7 +12,7 @@ import numpy as np
 
 from pateraser_fl import Exact, Rows, Task, Update
 from pateraser_fl.arrays import Floats
-from pateraser_fl.methods.exact.local import Sums, recovered_sums, true_sums
+from pateraser_fl.methods.exact.local import Sums, recovered_sums, row_outcomes, true_sums
 from simulations.attacks.wiener import runs_of, smooth
 
 _MOST_KNOWN = 8000  # patients that are weighed, to bound the time
@@ -94,13 +94,9 @@ class SumsReader:
 
     def _sums_of_each(self, rows: Rows) -> Iterator[Sums]:
         points = self.method.features(rows.features, self.task)
+        outcomes = row_outcomes(rows, self.task.scale, self.bounds)
         for row in np.arange(len(rows))[:, None]:
-            yield true_sums(
-                points[row],
-                rows.labels[row],
-                rows.keys[row],
-                self.bounds,
-            )
+            yield true_sums(points[row], outcomes[:, row], rows.keys[row], self.bounds)
 
     def _vector(self, sums: Sums) -> Floats:
         return _flat(sums)[self._entries] / self._deviations

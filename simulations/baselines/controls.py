@@ -68,7 +68,7 @@ class Ignore(Exact):
 
     def local_update(self, shard: Shard, task: Task) -> Update | None:
         memory = shard.memory
-        rows = shard.rows
+        rows = replace(shard.rows, carried=None)
         kept = _kept_rows(shard)
         kept = kept.take(~rows.holds(kept.keys))  # a readmitted patient counts once
         if shard.removed is not None:
@@ -79,7 +79,9 @@ class Ignore(Exact):
         memory.clear()
         memory[_TRAINED_ROWS] = np.array(float(n_rows))
         if len(kept):
-            memory |= {_KEPT + name: getattr(kept, name) for name in ("features", "labels", "keys")}
+            memory |= {
+                _KEPT + name: part for name, part in kept.arrays.items() if part.dtype != object
+            }
         if rows.n_patients + kept.n_patients < max(self.min_kept_patients, 1):
             return None
         update: Update | None
@@ -98,4 +100,4 @@ def _kept_rows(shard: Shard) -> Rows:
         return Rows.empty(shard.rows.features.shape[1])
     features, labels, keys = (shard.memory[_KEPT + name] for name in ("features", "labels", "keys"))
     blank = np.full(len(keys), "", object)
-    return Rows(features, labels, blank, blank, keys)
+    return Rows(features, labels, blank, blank, keys, times=shard.memory.get(_KEPT + "times"))

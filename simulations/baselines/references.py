@@ -16,6 +16,7 @@ class Euclidean(Method):
     """The schema's scale, with the identity as the matrix. A shard says only that it is there."""
 
     version = 2
+    takes_times = True
 
     def update_shapes(self, task: Task) -> Shapes:
         return {"votes": ()}

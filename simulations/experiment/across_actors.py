@@ -157,7 +157,7 @@ def _pooled(actors: "SiteActors", settings: Settings) -> Model | None:
 
 def _present(site: Site) -> Cohort:
     rows = Rows.join([site.training_rows(), site.held_out_rows()])
-    return Cohort(site.settings.schema, rows.features, rows.labels, rows.ids, rows.sites)
+    return Cohort.of_rows(site.settings.schema, rows)
 
 
 def column_quantiles(actors: "SiteActors", n_rows: int) -> Floats:

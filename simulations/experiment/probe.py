@@ -201,9 +201,7 @@ class Probe:
         return total / _RELEARNING_STEPS
 
     def _rows(self, chosen: Bools) -> Rows:
-        cohort = self._cohort
-        columns = (cohort.features, cohort.labels, cohort.ids, cohort.sites, self._keys)
-        return Rows.ordered(*columns, among=np.flatnonzero(chosen))
+        return Rows.ordered(**self._cohort.arrays, keys=self._keys, among=np.flatnonzero(chosen))
 
     @cached_property
     def _digest(self) -> tuple[object, ...]:

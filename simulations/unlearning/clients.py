@@ -92,7 +92,7 @@ class Clients:
     def model(self, weights: Floats) -> Model:
         """The network with those weights, on the schema's scale."""
         encoder = self.learner.encoder(bounded(weights))
-        centre, spread, _ = self.server.task.scale
+        centre, spread, *_ = self.server.task.scale
         matrix = np.eye(self.learner.n_outputs)
         return Model(matrix, centre, spread, encoder=encoder, notes=tuple(self.notes))
 

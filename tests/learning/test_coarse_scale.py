@@ -11,7 +11,7 @@ from tests.cohorts import cohort_of, small_cohort, trained, without
 
 
 def listed(scale):
-    return [part.tolist() for part in scale]
+    return [part.tolist() for part in scale if len(part)]
 
 
 def test_rounding_worked_by_hand():

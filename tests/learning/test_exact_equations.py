@@ -74,7 +74,7 @@ def test_the_local_metric_is_the_minimum_of_a_convex_objective(method):
     if not method.mask:
         sums = mask.true_sums(
             method.features(shard.rows.features, task),
-            shard.rows.labels,
+            mask.row_outcomes(shard.rows, task.scale, method.bounds(task)),
             shard.rows.keys,
             method.bounds(task),
         )

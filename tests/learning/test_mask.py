@@ -8,7 +8,14 @@ from numpy.testing import assert_allclose
 
 from pateraser_fl import Curves, Exact, ShardId
 from pateraser_fl.methods.exact import local as mask
-from pateraser_fl.methods.exact.local import Sums, masked, recovered_sums, summed_rows, true_sums
+from pateraser_fl.methods.exact.local import (
+    Sums,
+    masked,
+    recovered_sums,
+    row_outcomes,
+    summed_rows,
+    true_sums,
+)
 from tests.cohorts import shard_of, small_cohort
 
 both_methods = pytest.mark.parametrize("method", [Exact(), Curves()], ids=["exact", "curves"])
@@ -23,9 +30,9 @@ def visits(classes=2, n=120):
 
 
 def sums_of(method, rows, task):
-    return true_sums(
-        method.features(rows.features, task), rows.labels, rows.keys, method.bounds(task)
-    )
+    bounds = method.bounds(task)
+    outcomes = row_outcomes(rows, task.scale, bounds)
+    return true_sums(method.features(rows.features, task), outcomes, rows.keys, bounds)
 
 
 def noise_of(method, shard, task):

@@ -97,7 +97,7 @@ class SiteHost:
         if others:
             names = [name, *(other for other, _ in others)]
             raise NeedsOneTableError(f"{file.path} holds several sites ({listed(names, 3)})")
-        keys = rows.table[-1]
+        keys = rows.table["keys"]
         checksum = 0
         for array in (cohort.features, cohort.labels, keys):
             checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)

@@ -26,6 +26,7 @@ from pateraser_fl.learning.model import CLIP
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.scaling import Scale
 from pateraser_fl.learning.shard import Task
+from pateraser_fl.learning.survival import expected_events
 from pateraser_fl.learning.update import Update, Updates
 
 Codes: TypeAlias = NDArray[np.int16]
@@ -108,7 +109,7 @@ class Bounds(NamedTuple):
         length = _SLACK * math.sqrt(n_numbers + variances.sum() + further_variance)
         squares_length = _SLACK * math.sqrt(2 * n_numbers)
 
-        shares = task.scale.shares
+        shares = task.scale.sides
         contrasts = slice(1 if len(shares) == 2 else 0, None)
         outcomes = (np.eye(len(shares)) - shares)[:, contrasts].T
         largest_outcome = np.maximum(shares, 1 - shares)[contrasts]
@@ -144,8 +145,21 @@ def grid_points(codes: Codes, missing: float = 0.0) -> Floats:
     return points.T
 
 
-def true_sums(points: Floats, labels: Ints, keys: Keys, bounds: Bounds) -> Sums:
-    """The sums of (n, m) features, sorted by key, before noise. They must never leave the site.
+def row_outcomes(rows: Rows, scale: Scale, bounds: Bounds) -> Floats:
+    """(c′, n) u for each row.
+
+    With times it is the martingale residual, event − Λ(time), whose sums give one Newton step of a
+    proportional-hazards model. It is scaled to the variance of a class indicator, and has the same bound.
+    """
+    if rows.times is None:
+        return bounds.outcomes.take(rows.labels, axis=1)
+    residuals = rows.labels - expected_events(rows.times, scale.times, scale.hazard)
+    residuals *= math.sqrt(bounds.shares.prod() / scale.shares[1])
+    return residuals.clip(-bounds.shares[0], bounds.shares[0])[None]
+
+
+def true_sums(points: Floats, outcomes: Floats, keys: Keys, bounds: Bounds) -> Sums:
+    """The sums of (n, m) features and (c′, n) u, sorted by key, before noise. They must never leave the site.
 
     Each of a patient's r rows has the weight min(1, C²/‖φ‖²)/r.
     """
@@ -156,7 +170,6 @@ def true_sums(points: Floats, labels: Ints, keys: Keys, bounds: Bounds) -> Sums:
     roots = np.sqrt(weights)
 
     # One product of [1, u, φ] with itself holds the first five sums.
-    outcomes = bounds.outcomes.take(labels, axis=1)
     first = 1 + len(outcomes)
     weighted = np.empty((first + len(features), len(roots)))
     weighted[0] = roots
@@ -184,12 +197,15 @@ def true_sums(points: Floats, labels: Ints, keys: Keys, bounds: Bounds) -> Sums:
 def summed_rows(
     rows: Rows, scale: Scale, basis: Callable[[Codes], Floats], bounds: Bounds
 ) -> tuple[Sums, bytes]:
-    """A shard's `true_sums`, and a digest of all that they depend on: its patients, labels and values.
+    """A shard's `true_sums`, and a digest of all that they depend on: its patients, outcomes and values.
 
     `basis` makes the (n, m) features of `grid_codes`.
     """
     digest = hashlib.sha256(rows.keys.astype("<u8").data)
     digest.update(rows.labels.astype("<i2").data)
+    if rows.times is not None:
+        digest.update(rows.times.astype("<f8").data)
+    outcomes = row_outcomes(rows, scale, bounds)
     # A patient's rows stay together.
     starts = rows.keys.searchsorted(rows.keys[_BLOCK_ROWS::_BLOCK_ROWS])
     parts = []
@@ -197,7 +213,7 @@ def summed_rows(
         block = slice(start, end)
         codes = grid_codes(rows.features[block], scale)
         digest.update(codes.data)
-        parts.append(true_sums(basis(codes), rows.labels[block], rows.keys[block], bounds))
+        parts.append(true_sums(basis(codes), outcomes[:, block], rows.keys[block], bounds))
     return reduce(_added, parts), digest.digest()
 
 

@@ -45,6 +45,7 @@ class Exact(Method):
     version = 2
     non_negative = ("ridge",)
     promises_equality = True
+    takes_times = True
 
     mask: Annotated[float, Interval(ge=0, le=1000)] = 1.0
     min_class_patients: PositiveCount = 1
