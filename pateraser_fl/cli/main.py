@@ -62,9 +62,8 @@ def _adder(commands: Commands, group: str, wait: bool = False) -> _AddCommand:
         json: bool = True,
     ) -> argparse.ArgumentParser:
         def run(args: argparse.Namespace) -> Any:
-            return pkgutil.resolve_name(f"pateraser_fl.cli.{group}_commands:{function or name}")(
-                args
-            )
+            target = function if ":" in function else f"{group}_commands:{function or name}"
+            return pkgutil.resolve_name(f"pateraser_fl.cli.{target}")(args)
 
         return add_command(commands, name, run, summary, json=json, wait=wait)
 
@@ -211,7 +210,11 @@ def _search(command: _AddCommand) -> None:
     similar.add_argument(
         "-k", "--k", type=at_least(1), default=10, help="how many patients to find (10)"
     )
-    predict = command("predict", "give new patients' risks, from similar patients' outcomes")
+    predict = command(
+        "predict",
+        "give new patients' risks, from similar patients' outcomes",
+        "predict_command:predict",
+    )
     predict.add_argument(
         "--data", type=Path, required=True, metavar="FILE", help="rows, which need no label"
     )

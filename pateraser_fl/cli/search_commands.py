@@ -1,4 +1,4 @@
-"""`pateraser similar` and `predict`, and the `opt-in` and `opt-out` that govern them."""
+"""`pateraser similar`, the `opt-in` and `opt-out` that govern it, and what it shares with `predict`."""
 
 from argparse import Namespace
 from collections import Counter
@@ -28,8 +28,6 @@ from pateraser_fl.prediction import wilson_interval
 from pateraser_fl.storage.files import explained, make_file, staged
 
 _SHOWN_COLUMNS = 3
-_SHOWN_RISKS = 20
-"""With `--out`, the terminal shows only so many lines."""
 
 
 def opt(args: Namespace) -> int:
@@ -52,14 +50,14 @@ def similar(args: Namespace) -> int:
     """The nearest patients to a stored one, or to new rows."""
     if (args.patient is None) == (args.data is None):
         raise InputError("Give either a stored patient's id or new rows with --data.")
-    _check_out(args)
+    check_out(args)
     with open_folder(args) as federation:
         schema = federation.settings.schema
         if args.data is None:
             search = federation.similar(tidy(args.patient), args.k)
             queries = [args.patient] * len(search.matches)
         else:
-            rows = _new_rows(args, federation)
+            rows = new_rows(args, federation)
             search = federation.similar_to_rows(rows.features, args.k)
             queries = rows.ids.tolist()
     output = Output(args)
@@ -98,55 +96,14 @@ def similar(args: Namespace) -> int:
         for rate in rates:
             output.add(
                 f"{schema.label} = {rate['outcome']} in {rate['events']:,} of these {rate['patients']:,}: "
-                f"{rate['rate']:.0%} (95% interval {_span(rate)})."
+                f"{rate['rate']:.0%} (95% interval {span(rate)})."
             )
         output.add("")
-    return _finish(output, search, records)
+    return finish(output, search, records)
 
 
-def predict(args: Namespace) -> int:
-    """The risks of new rows."""
-    _check_out(args)
-    with open_folder(args) as federation:
-        schema = federation.settings.schema
-        rows = _new_rows(args, federation)
-        prediction = federation.predict(rows.features)
-    low, high = prediction.interval
-    shares = {"risk": prediction.probabilities, "low": low, "high": high}
-    voted = prediction.votes.sum(axis=1) > 0
-    records = [
-        {
-            "id": id_,
-            "outcome": name,
-            **{key: float(own[row, at]) if voted[row] else None for key, own in shares.items()},
-            "events": int(prediction.votes[row, at]),
-            "voters": int(prediction.votes[row].sum()),
-        }
-        for row, id_ in enumerate(rows.ids.tolist())
-        for at, name in _outcomes(schema)
-    ]
-    cells = [
-        (
-            one["id"],
-            one["outcome"],
-            f"{one['risk']:.1%}" if one["voters"] else "no risk",
-            _span(one) if one["voters"] else "",
-            f"{one['events']:,} of {one['voters']:,}",
-        )
-        for one in records[: _SHOWN_RISKS if args.out else None]
-    ]
-    titles = ("id", schema.label, "risk", "95% interval", "similar patients with it")
-    output = Output(args)
-    output.add(table(titles, cells, right=titles[2:]), "", label=schema.label, predictions=records)
-    if len(cells) < len(records):
-        output.add(f"The other {len(records) - len(cells):,} lines are in the file.")
-    output.add(
-        "An interval covers chance in the vote, not how a patient differs from those who voted."
-    )
-    return _finish(output, prediction, records)
-
-
-def _new_rows(args: Namespace, federation: StoredFederation) -> Encoded:
+def new_rows(args: Namespace, federation: StoredFederation) -> Encoded:
+    """The rows of `--data`, read under the federation's schema."""
     schema = federation.settings.schema
     model = federation.require_model()
     options = FormatOptions.from_flags(args).read_options(site_name=args.site_name)
@@ -159,7 +116,7 @@ def _new_rows(args: Namespace, federation: StoredFederation) -> Encoded:
     return rows
 
 
-def _finish(
+def finish(
     output: Output,
     answer: Search | Prediction,
     records: list[dict[str, Any]],
@@ -187,7 +144,8 @@ def _finish(
     return output.show()
 
 
-def _check_out(args: Namespace) -> None:
+def check_out(args: Namespace) -> None:
+    """Refuse an `--out` that would overwrite the input, or lie in the federation's folder."""
     out = args.out
     if out is None:
         return
@@ -203,7 +161,7 @@ def _check_out(args: Namespace) -> None:
         )
 
 
-def _outcomes(schema: Schema) -> list[tuple[int, str]]:
+def reported_outcomes(schema: Schema) -> list[tuple[int, str]]:
     """The classes to report, with their numbers."""
     return [(at, schema.classes[at]) for at in schema.events]
 
@@ -211,14 +169,15 @@ def _outcomes(schema: Schema) -> list[tuple[int, str]]:
 def _rates(matches: Sequence[Match], schema: Schema) -> list[dict[str, Any]]:
     counts = Counter(match.outcome for match in matches)
     rates = []
-    for _, name in _outcomes(schema) if matches else ():
+    for _, name in reported_outcomes(schema) if matches else ():
         low, high = map(float, wilson_interval(np.array(counts[name]), np.array(len(matches))))
         share = {"rate": counts[name] / len(matches), "low": low, "high": high}
         rates.append({"outcome": name, **share, "events": counts[name], "patients": len(matches)})
     return rates
 
 
-def _span(line: dict[str, Any]) -> str:
+def span(line: dict[str, Any]) -> str:
+    """The interval of a record with `low` and `high`, in percent."""
     return f"{line['low']:.1%} to {line['high']:.1%}"
 
 
