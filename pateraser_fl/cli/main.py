@@ -208,7 +208,10 @@ def _search(command: _AddCommand) -> None:
         "--data", type=Path, metavar="FILE", help="or new rows, which need no label"
     )
     similar.add_argument(
-        "-k", "--k", type=at_least(1), default=10, help="how many patients to find (10)"
+        "-k", "--k", type=at_least(1), help="how many patients to find (10; with --by, 200)"
+    )
+    similar.add_argument(
+        "--by", metavar="COLUMN", help="compare their outcomes by a carried column, as a treatment"
     )
     predict = command(
         "predict",
@@ -221,6 +224,9 @@ def _search(command: _AddCommand) -> None:
     for parser in (similar, predict):
         parser.add_argument(
             "--site-name", metavar="NAME", help="the site whose reading rules apply to the rows"
+        )
+        parser.add_argument(
+            "--horizon", type=float, metavar="TIME", help="with a time: give the risk up to then"
         )
         parser.add_argument("--out", type=Path, metavar="FILE", help="also write the result as CSV")
         FormatOptions.add_flags(parser)

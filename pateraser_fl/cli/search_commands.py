@@ -54,11 +54,11 @@ def similar(args: Namespace) -> int:
     with open_folder(args) as federation:
         schema = federation.settings.schema
         if args.data is None:
-            search = federation.similar(tidy(args.patient), args.k)
+            search = federation.similar(tidy(args.patient), args.k or 10)
             queries = [args.patient] * len(search.matches)
         else:
             rows = new_rows(args, federation)
-            search = federation.similar_to_rows(rows.features, args.k)
+            search = federation.similar_to_rows(rows.features, args.k or 10)
             queries = rows.ids.tolist()
     output = Output(args)
     output.add(queries=[])

@@ -1,7 +1,7 @@
 """Similar-patient search as Flower `query` rounds. It discloses query and matches, so sites opt in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -15,9 +15,10 @@ from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.messages import MODEL, pack
 from pateraser_fl.federation.patients import Patient, PatientRef
 from pateraser_fl.federation.search.consent import ConsentingSites, checked_rows
-from pateraser_fl.federation.search.node import QUERIES, SEARCH, SIMILAR, Found, first_patients
+from pateraser_fl.federation.search.found import Found, first_patients
+from pateraser_fl.federation.search.node import QUERIES, SEARCH, SIMILAR
 from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.rows import Rows
+from pateraser_fl.learning.rows import Rows, concatenated
 from pateraser_fl.learning.shard import ShardId
 
 _CELLS_A_ROUND = 2**23
@@ -43,12 +44,22 @@ class Difference:
 
 @dataclass(frozen=True)
 class Match:
-    """A patient's nearest row. `differences` has the columns that differ, the largest share first."""
+    """A patient's nearest row.
+
+    Attributes:
+        differences: the columns that differ, the largest share first.
+        time: to the event or to censoring; None where the schema has no time.
+        carried: the text of each carried column; None if missing.
+        features: (d,) the encoded row.
+    """
 
     patient: Patient
     distance: float
     outcome: str
     differences: tuple[Difference, ...]
+    time: float | None
+    carried: Mapping[str, str | None] = field(hash=False)
+    features: Floats = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -95,7 +106,7 @@ def similar_to_rows(
     `besides` holds the key of a patient to pass over.
     """
     model = federation.require_model()
-    task = federation.coordinator.task
+    schema = federation.settings.schema
     queries = checked_rows(federation, rows)
     if k < 1:
         raise InputError(f"The number of patients to find must be 1 or more, got {k}.")
@@ -104,16 +115,16 @@ def similar_to_rows(
     shards = [shard for shard in federation.shards if shard.site in searched]
     # The sites are not told whose row the query is, so one more match makes up for that patient's own.
     wanted = min(k + (besides is not None), 2**31)
-    step = max(1, _CELLS_A_ROUND // (max(len(shards), 1) * wanted * task.n_columns))
+    step = max(1, _CELLS_A_ROUND // (max(len(shards), 1) * wanted * queries.shape[1]))
     asked = {MODEL: pack(model.to_arrays()), SEARCH: ConfigRecord({"k": wanted})}
     matches: list[tuple[Match, ...]] = []
     for start in range(0, len(queries), step):
         block = queries[start : start + step]
-        read = partial(Found.from_reply, n_queries=len(block), task=task)
+        read = partial(Found.from_reply, n_queries=len(block), schema=schema)
         asked[QUERIES] = pack({"rows": block})
-        found = sites.ask(shards, SIMILAR, read, **asked)
-        matches += _merged(federation, list(found.values()), block, k, besides)
-    for row in np.flatnonzero(~federation.settings.schema.have_values(queries)):
+        found = sites.ask(shards, SIMILAR, read, **asked).values()
+        matches += _merged(federation, [part for part in found if len(part)], block, k, besides)
+    for row in np.flatnonzero(~schema.have_values(queries)):
         matches[row] = ()  # nobody is similar to an empty row
     return Search(tuple(matches), sites.opted_in, sites.not_opted_in, sites.failed)
 
@@ -126,8 +137,7 @@ def _merged(
         return [()] * len(queries)
     settings = federation.settings
     model = federation.require_model()
-    arrays = zip(*(vars(part).values() for part in parts), strict=True)
-    found = Found(*map(np.concatenate, arrays))
+    found = Found(**concatenated(parts))
     keys = np.empty(len(found.ids), np.uint64)
     for site in set(found.sites):
         at = found.sites == site
@@ -139,11 +149,15 @@ def _merged(
     matches: list[list[Match]] = [[] for _ in queries]
     for row in order[first_patients(found.queries[order], patients[order], k)]:
         query = found.queries[row]
+        texts = () if found.carried is None else [text or None for text in found.carried[row]]
         match = Match(
             patient=Patient(found.sites[row], found.ids[row]),
             distance=float(found.distances[row]),
             outcome=settings.schema.classes[found.labels[row]],
             differences=_differences(model, settings.schema, queries[query], found.features[row]),
+            time=None if found.times is None else float(found.times[row]),
+            carried=dict(zip(settings.schema.carried, texts, strict=True)),
+            features=found.features[row],
         )
         matches[query].append(match)
     return list(map(tuple, matches))

@@ -8,7 +8,8 @@ import pytest
 from pateraser_fl import InputError, ShardId, load_method
 from pateraser_fl.federation.messages import Header
 from pateraser_fl.federation.search import similar
-from pateraser_fl.federation.search.node import SEARCH, SIMILAR
+from pateraser_fl.federation.search.found import TEXTS
+from pateraser_fl.federation.search.node import SIMILAR
 from pateraser_fl.federation.search.similar import similar_to_patient, similar_to_rows
 from tests.cohorts import small_cohort, trained, without
 
@@ -133,7 +134,7 @@ def test_a_site_that_has_not_opted_in_neither_sees_the_query_nor_answers_one():
 def test_a_shard_that_is_down_or_answers_nonsense_is_reported():
     def spoil(shard, reply):
         if shard == ("south", 1):
-            reply.content[SEARCH]["ids"] = ["only one"]
+            reply.content[TEXTS]["ids"] = ["only one"]
         return reply
 
     federation = opted_in(COHORT)
