@@ -1,5 +1,7 @@
 """Small synthetic cohorts, and federations trained on them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pateraser_fl.data.cohort import Cohort
@@ -23,6 +25,30 @@ def small_cohort(n=200, sites=("north", "south"), classes=2, seed=0, first_id=0)
     )
     ids = np.array([f"patient-{first_id + number:04d}" for number in range(n)], object)
     return Cohort(schema, features, labels, ids, np.resize(np.array(sites, object), n))
+
+
+def with_follow_up(cohort, seed=0, years=5.0, rate=0.1):
+    """The cohort with times to event and the carried columns `treatment` and `ward`.
+
+    The hazard is `rate` a year at the mean of the first column, and rises with it. Follow-up ends between
+    half of `years` and `years`, which may be an array. `treatment` is "drug" or "placebo", at random and
+    without effect; `ward` is a text that only this row has.
+    """
+    random = np.random.default_rng(seed)
+    marker = np.nan_to_num(cohort.features[:, 0])
+    risk = np.exp(0.8 * (marker - np.median(marker)).clip(-4, 4))
+    event = random.exponential(1 / (rate * risk))
+    end = years * random.uniform(0.5, 1, len(cohort))
+    treatments = random.choice(["drug", "placebo"], len(cohort))
+    wards = [f"ward-{random.bytes(6).hex()}" for _ in treatments]
+    schema = replace(cohort.schema, classes=("0", "1"), time="years", carried=("treatment", "ward"))
+    return replace(
+        cohort,
+        schema=schema,
+        labels=(event <= end).astype(np.int64),
+        times=np.minimum(event, end),
+        carried=np.column_stack([treatments, wards]).astype(object),
+    )
 
 
 def cohort_of(features, labels, binary=()):

@@ -39,6 +39,10 @@ def make_folder(folder, cohort, **settings):
 def write_csv(path, cohort, site_column=True):
     frame = pd.DataFrame(cohort.features.round(4), columns=cohort.schema.feature_names)
     frame = frame.assign(id=cohort.ids, outcome=cohort.labels)
+    if cohort.times is not None:
+        frame[cohort.schema.time] = cohort.times.round(4)
+    if cohort.carried is not None:
+        frame[list(cohort.schema.carried)] = cohort.carried
     (frame.assign(site=cohort.sites) if site_column else frame).to_csv(path, index=False)
     return path
 
@@ -91,9 +95,13 @@ def value_bytes(*arrays):
 
 
 def traces_of(cohort, settings, patient):
-    """A patient's id, values and public key."""
+    """A patient's id, values, times, last carried text and public key."""
     own = cohort.take(cohort.ids == patient)
+    follow_up = []
+    if own.times is not None:
+        follow_up = [*value_bytes(own.times), *map(str.encode, own.carried[:, -1])]
     return {
+        *follow_up,
         patient.encode(),
         *value_bytes(own.features),
         *(key.tobytes() for key in settings.row_keys(own)),

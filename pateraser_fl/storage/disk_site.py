@@ -1,8 +1,10 @@
 """A site's part of a database."""
 
 import secrets
+from collections import defaultdict
 from collections.abc import Collection
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -125,24 +127,23 @@ class DiskSiteStore(SiteStore):
 
 
 def joined_chunks(chunks: Collection[dict[str, Any]], n_columns: int) -> Rows:
-    """The rows of chunks that are in order. A chunk is empty, or has the fields of `Rows`."""
-    parts = {name: [array] for name, array in Rows.empty(n_columns).arrays.items()}
+    """The rows of chunks that are in order. A chunk is empty, or has the arrays of `Rows`."""
+    parts = defaultdict(list)
     for chunk in chunks:
         for name, values in chunk.items():
-            if isinstance(values, list):
-                texts = np.array(values, object)
-                values = np.broadcast_to(texts, len(chunk["keys"]))
+            if isinstance(values, list):  # one text may stand for all rows
+                values = np.array(values, object).repeat(len(chunk["keys"]) // len(values), axis=0)
             parts[name].append(values)
-    return Rows(**{name: np.concatenate(arrays) for name, arrays in parts.items()})
+    arrays = {name: np.concatenate(part) for name, part in parts.items()}
+    return replace(Rows.empty(n_columns), **arrays)
 
 
 def _chunk(rows: Rows, at: slice) -> dict[str, Any]:
-    sites = rows.sites[at].tolist()
-    if not sites:
-        return {}
-    chunk = {name: array[at] for name, array in rows.arrays.items()}
-    chunk["ids"] = chunk["ids"].tolist()
-    chunk["sites"] = sites[:1] if len(set(sites)) == 1 else sites
+    chunk: dict[str, Any] = {}
+    for name, array in rows.arrays.items() if at.start < at.stop else ():
+        chunk[name] = array[at].tolist() if array.dtype.kind in "OU" else array[at]
+    if chunk and len(set(chunk["sites"])) == 1:
+        del chunk["sites"][1:]
     return chunk
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from pateraser_fl.errors import InputError, StorageError
-from pateraser_fl.learning.scaling import Scale, rounded
+from pateraser_fl.learning.scaling import rounded
 from pateraser_fl.methods.registry import load_method
 from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import FORMAT, method_settings, settings_from_dict, settings_to_dict
@@ -131,13 +131,16 @@ def with_stored_scale(settings: Settings, state: CoordinatorState) -> Settings:
     counts = None if updates is None else updates.arrays.get("class_counts")
     if counts is not None and counts.sum() > 0:
         shares = counts.sum(axis=0) / counts.sum()
-    scale = rounded(Scale(state.model.centre, state.model.spread, shares), schema.binary)
+    scale = schema.scale._replace(
+        centre=state.model.centre, spread=state.model.spread, shares=shares
+    )
+    scale = rounded(scale, schema.binary)
     return replace(settings, schema=schema.with_scale(scale, overwrite=True))
 
 
 def without_scale(schema: Mapping[str, Any]) -> dict[str, Any]:
     """A schema's table as it was before it had a scale."""
-    table = {key: value for key, value in schema.items() if key != "shares"}
+    table = {key: value for key, value in schema.items() if key not in ("shares", "baseline")}
     table["columns"] = [
         {key: value for key, value in column.items() if key not in ("centre", "spread")}
         for column in schema["columns"]

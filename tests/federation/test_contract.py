@@ -17,7 +17,9 @@ from pateraser_fl import (
     StoredFederation,
     load_method,
 )
-from tests.cohorts import digest, retrained_digest, small_cohort, without
+from pateraser_fl.findings import StopError
+from pateraser_fl.learning.rows import Rows
+from tests.cohorts import digest, retrained_digest, small_cohort, with_follow_up, without
 
 COHORT = small_cohort(120)
 PATIENT = "patient-0004"
@@ -65,6 +67,56 @@ def test_an_erasure_contacts_one_shard_and_equals_retraining(subject):
     assert list(subject().erase(PATIENT).contacted) == shards
     assert len(shards) == 1
     subject.holds(without(COHORT, PATIENT))
+
+
+def stored_rows(federation):
+    rows = Rows.join([federation.training_rows(), federation.held_out_rows()])
+    return follow_up_of(rows)
+
+
+def follow_up_of(rows):
+    return sorted(zip(rows.ids, rows.times, rows.labels, *rows.carried.T, strict=True))
+
+
+@pytest.mark.parametrize("method", ["exact", "curves"])
+def test_times_and_carried_columns_go_wherever_a_row_goes(subject, method):
+    def check(cohort):
+        subject().run_pending()
+        assert stored_rows(subject()) == follow_up_of(cohort)
+        assert digest(subject()) == retrained_digest(cohort, subject().settings)
+
+    cohort = with_follow_up(COHORT)
+    cohort.carried[:3, 0] = ["", "ß\0", "a,\n"]
+    subject.start(cohort, method=load_method(method), test_share=0.2)
+    check(cohort)
+    assert len(subject().erase(PATIENT).contacted) == 1
+    cohort = without(cohort, PATIENT)
+    check(cohort)
+
+    # Rows that differ from stored ones only in their time are other rows.
+    first = cohort.take(np.arange(6))
+    later = replace(first, times=first.times + 1)
+    with pytest.raises(StopError, match="lacks"):
+        subject().add_rows(later)
+    added = subject().add_rows(Cohort.join([first, later]), append=True)
+    assert (added.added, added.repeated) == (6, 6)
+    check(Cohort.join([cohort, later]))
+    assert subject().remove(ticket=added.ticket.id)[1] == 6
+    check(cohort)
+    subject().add_rows(later, replace=True)
+    cohort = Cohort.join([without(cohort, *later.ids), later])
+    check(cohort)
+
+    # A corrected carried value is stored, and leaves the model as it is.
+    before = digest(subject())
+    corrected = replace(cohort, carried=cohort.carried[::-1])
+    subject().add_rows(corrected, replace=True)
+    check(corrected)
+    assert digest(subject()) == before
+    assert subject().replay().sha256 == before
+
+    subject().erase(*corrected.ids[corrected.sites == "north"])
+    check(corrected.take(corrected.sites == "south"))
 
 
 def test_a_patient_goes_from_stored_over_pending_to_erased(subject):

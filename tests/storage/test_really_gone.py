@@ -10,7 +10,7 @@ from pateraser_fl import Cohort, InputError, ReadOptions, Settings, load_method,
 from pateraser_fl.federation.stored import StoredFederation
 from pateraser_fl.storage import database
 from pateraser_fl.storage.database import Database, Records
-from tests.cohorts import digest, retrained_digest, small_cohort, without
+from tests.cohorts import digest, retrained_digest, small_cohort, with_follow_up, without
 from tests.folders import contents, found_in, make_folder, traces_of, value_bytes
 
 COHORT, PATIENT = small_cohort(), "patient-0010"
@@ -44,6 +44,23 @@ def test_a_byte_search_finds_the_patient_and_the_old_update_before_and_not_after
     assert PATIENT.encode() in before
     assert len(traces & before) >= len(traces) - 1  # a page's end can cut one in two
     assert not found_in(tmp_path / "f", traces)
+
+
+@pytest.mark.parametrize("test_share", [0, 0.5], ids=["trained on", "held out"])
+def test_a_time_and_a_carried_value_leave_with_their_patient(tmp_path, test_share):
+    cohort = with_follow_up(COHORT)
+    settings = make_folder(tmp_path / "f", cohort, test_share=test_share)
+    with StoredFederation.open(tmp_path / "f") as federation:
+        rows = federation.held_out_rows() if test_share else federation.training_rows()
+        patient = rows.ids[0]
+        own = {rows.times[0].tobytes(), rows.carried[0, 1].encode()}
+        assert found_in(tmp_path / "f", own) == own
+        federation.erase(patient)
+        assert federation.verify().ok
+        federation.export(tmp_path / "out")
+    assert not found_in(tmp_path / "f", own | traces_of(cohort, settings, patient))
+    everyones = value_bytes(cohort.times) | {b"ward-", b"placebo"}
+    assert not found_in(tmp_path / "out", everyones)
 
 
 @pytest.mark.parametrize("falls_silent", [False, True])
