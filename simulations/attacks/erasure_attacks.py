@@ -134,7 +134,7 @@ class ErasureAttacks:
         self.known = Population(target.held_out.take(theirs), settings)
         self.decoder = Decoder(self.known, settings.schema)
         self.server = CuriousServer(self.decoder, settings.method, target.task)
-        self._outsider = Outsider(self.decoder, target.model)
+        self._outsider = Outsider(self.decoder, target.model, target.task.scale)
         self._widths = layer_widths(target.model)
         self._random = np.random.default_rng(settings.seed)
         self._attackers: dict[str, Attacker] = {}

@@ -115,7 +115,7 @@ def audit_mask(
     assert isinstance(method, Exact)
     patients = min(patients, len(np.unique(settings.row_keys(cohort))) // 2)
     erasures = min(erasures, patients // 2)
-    level = default_mask_level(patients, settings.schema.scale.shares)
+    level = default_mask_level(patients, settings.schema.scale.sides)
 
     def run(chosen: Settings) -> tuple[int, int, _Figures]:
         rows = sample_patients(cohort, chosen, patients + _MOST_HELD_OUT)

@@ -18,6 +18,8 @@ import numpy as np
 from pateraser_fl import Rows
 from pateraser_fl.arrays import Bools, Floats, Ints
 from pateraser_fl.learning.model import CLIP, Model
+from pateraser_fl.learning.scaling import Scale
+from pateraser_fl.methods.exact.local import martingale_residuals
 from simulations.attacks.population import class_means, ridged_covariance, unit
 from simulations.attacks.reconstruction import Clue, Decoder
 from simulations.attacks.roc import Roc, measure_roc
@@ -61,16 +63,17 @@ class Lineups(NamedTuple):
 class Outsider:
     """Knows the decoder's population, and works in the coordinates of the first `model`."""
 
-    def __init__(self, decoder: Decoder, model: Model) -> None:
+    def __init__(self, decoder: Decoder, model: Model, scale: Scale) -> None:
         known = decoder.known
         self._known = known
         self._decoder = decoder
         self._model = model
+        self._scale = scale
 
         # A discriminant for each contrast between the classes.
         classes = np.unique(known.rows.labels)
         self._classes = classes[1:] if len(classes) == 2 else classes
-        members = known.rows.labels[:, None] == self._classes
+        members = self._outcomes(known.rows)
         self._shares = members.mean(axis=0)
         points = model.standardise(known.rows.features)
         self._mean = points.mean(axis=0)
@@ -91,7 +94,7 @@ class Outsider:
         values = np.vstack([played.erased.features, strangers.features])
         labels = np.append(played.erased.labels, strangers.labels)
         change = self._position(before) - self._position(after)
-        pulls = self._pulls(values, labels)
+        pulls = np.vstack([self._pulls(played.erased), self._pulls(strangers)])
         features = self._change_features(before, after, values, labels)
         return (
             played.outsider.series[0],
@@ -133,15 +136,21 @@ class Outsider:
         noise, _ = ledoit_wolf(changes / factor - pulls)
 
         known = self._known.rows
-        known_pulls = self._pulls(known.features, known.labels)
+        known_pulls = self._pulls(known)
         weighted = known_pulls @ np.linalg.pinv(noise, hermitian=True)
         fits = lineups.smoothed(drift) / factor @ weighted.T - np.vecdot(weighted, known_pulls) / 2
         return self._decoder.likeliest(softmax(fits, axis=1), known)
 
-    def _pulls(self, values: Floats, labels: Ints) -> Floats:
+    def _outcomes(self, rows: Rows) -> Floats:
+        """(n, c′) what a discriminant is fitted to: class indicators, or events less those expected."""
+        if rows.times is None:
+            return np.equal(rows.labels[:, None], self._classes).astype(float)
+        return martingale_residuals(rows, self._scale)[:, None]
+
+    def _pulls(self, rows: Rows) -> Floats:
         """(n, k) how each row moves `_position`, up to one factor."""
-        points = self._model.standardise(values) - self._mean
-        residuals = (labels[:, None] == self._classes) - self._shares - points @ self._slopes
+        points = self._model.standardise(rows.features) - self._mean
+        residuals = self._outcomes(rows) - self._shares - points @ self._slopes
         pulls = _across(residuals[..., None] * points[:, None], self._differences)
         return pulls.reshape(len(points), -1)
 

@@ -104,14 +104,7 @@ def sample_patients(cohort: Cohort, settings: Settings, count: int) -> Rows:
     lots = draw(keys, "audit")
     last_lot = np.unique(lots)[:count][-1]
     among = np.flatnonzero(lots <= last_lot)
-    return Rows.ordered(
-        cohort.features,
-        cohort.labels,
-        cohort.ids,
-        cohort.sites,
-        keys,
-        among,
-    )
+    return Rows.ordered(**cohort.arrays, keys=keys, among=among)
 
 
 def simulated_sites(
@@ -135,7 +128,7 @@ def simulated_sites(
     site = 1 + borders.searchsorted((rank + 0.5) / total)
     ids = patient.astype(str).astype(object)
     sites = site[patient].astype(str).astype(object)
-    cohort = Cohort(settings.schema, rows.features, rows.labels, ids, sites)
+    cohort = replace(Cohort.of_rows(settings.schema, rows), ids=ids, sites=sites)
 
     fewest = _FEWEST_CLIENTS if settings.method.has_rounds else 1
     wanted = max(total / patients_a_shard, fewest)

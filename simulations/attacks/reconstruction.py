@@ -141,14 +141,10 @@ class Decoder:
         self._variance = np.where(is_binary, binomial.clip(0.01), self.spread**2)
 
         self._columns = []
-        start = 0
-        for column in schema.columns:
-            end = start + len(column.feature_names)
-            if end > start:
-                reach = _TOLERANCE * self.spread[start] if column.kind == "number" else 0
-                self._columns.append(_Field(table, slice(start, end), reach))
-            start = end
-        self._fields = [*self._columns, _Field(table, slice(start, None), 0)]
+        for column, span in schema.spans:
+            reach = _TOLERANCE * self.spread[span.start] if column.kind == "number" else 0
+            self._columns.append(_Field(table, span, reach))
+        self._fields = [*self._columns, _Field(table, slice(-self.n_classes, None), 0)]
 
     def truth(self, rows: Rows) -> Floats:
         """(n, d + c) rows in the form of a clue."""

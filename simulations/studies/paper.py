@@ -21,13 +21,7 @@ from simulations.options.inputs import random_patients
 from simulations.studies import published
 
 SYNTHETIC = "paper-synthetic"
-SCORED: tuple[str, ...] = (
-    "retrain",
-    "average",
-    "random",
-    "paper",
-    "exact",
-)
+SCORED = ("retrain", "average", "random", "paper", "exact")
 SHARDED: tuple[str, ...] = ("average", "paper", "exact")
 """In the figures `random` would repeat the times of `average`."""
 _USUAL_SHARE = 1 - published.TEST_SHARE
@@ -53,20 +47,8 @@ class PaperPlan:
     requests: int = 9
     batches: int = 3
     shares: tuple[float, ...] = published.TRAINING_SHARES
-    shards: tuple[int, ...] = (
-        2,
-        5,
-        20,
-        50,
-        200,
-    )
-    erased: tuple[int, ...] = (
-        1,
-        10,
-        100,
-        1_000,
-        10_000,
-    )
+    shards: tuple[int, ...] = (2, 5, 20, 50, 200)
+    erased: tuple[int, ...] = (1, 10, 100, 1_000, 10_000)
     figure_rows: int | None = None
 
 
@@ -118,31 +100,21 @@ def load_cohorts(
 def timing_trials(cohorts: Mapping[str, Cohort], plan: PaperPlan) -> Iterator[Trial]:
     """Table II and Figures 1 (a) and 2 (a), on the split of seed 0."""
     for dataset, whole in cohorts.items():
-        sample = _sample(whole, plan)
+        table = partial(_trial, "table2", dataset, whole, [_erasure_time, _training_time])
         for share in plan.shares:
             requests = random_patients(whole, _settings(whole, share=share), plan.requests)
             for method in SCORED:
-                labels = _labels(
-                    "table2",
-                    dataset,
-                    method,
-                    share=share,
-                    shards=published.SHARDS,
-                )
-                yield _trial(labels, whole, _erasure_time, _training_time, requests=requests)
+                yield table(method, requests, share=share, shards=published.SHARDS)
+
+        sample = _sample(whole, plan)
+        figure = partial(_trial, "figure1a", dataset, sample, [_erasure_time])
         requests = random_patients(sample, _settings(sample), plan.requests)
         for shards, method in product(plan.shards, SHARDED):
-            labels = _labels(
-                "figure1a",
-                dataset,
-                method,
-                share=_USUAL_SHARE,
-                shards=shards,
-            )
-            yield _trial(labels, sample, _erasure_time, requests=requests)
+            yield figure(method, requests, share=_USUAL_SHARE, shards=shards)
+
+        figure = partial(_trial, "figure2a", dataset, sample, [partial(_batch_time, plan.batches)])
         for method, patients in product(("retrain", *SHARDED), _erasures(sample, 0, plan)):
-            labels = _labels("figure2a", dataset, method, erased=len(patients))
-            yield _trial(labels, sample, partial(_batch_time, plan.batches), requests=patients)
+            yield figure(method, patients, erased=len(patients))
 
 
 def scoring_trials(cohorts: Mapping[str, Cohort], plan: PaperPlan) -> Iterator[Trial]:
@@ -152,36 +124,15 @@ def scoring_trials(cohorts: Mapping[str, Cohort], plan: PaperPlan) -> Iterator[T
     for dataset, whole in cohorts.items():
         cohort = _sample(whole, plan)
         for method, seed in product(SHARDED, range(plan.figure_seeds)):
+            scored = partial(_trial, method=method, seed=seed, max_queries=plan.figure_queries)
             for shards in plan.shards:
-                labels = _labels(
-                    "figure1b",
-                    dataset,
-                    method,
-                    seed=seed,
-                    shards=shards,
-                )
-                yield _trial(labels, cohort, _scores, max_queries=plan.figure_queries)
+                yield scored("figure1b", dataset, cohort, [_scores], shards=shards)
             erasures = _erasures(cohort, seed, plan)
             for patients in erasures:
-                labels = _labels(
-                    "figure2b",
-                    dataset,
-                    method,
-                    seed=seed,
-                    erased=len(patients),
-                )
-                trial = _trial(
-                    labels,
-                    cohort,
-                    _scores,
-                    max_queries=plan.figure_queries,
-                    requests=patients,
-                )
-                yield trial
+                erasing = partial(scored, requests=patients, erased=len(patients))
+                yield erasing("figure2b", dataset, cohort, [_scores])
                 if seed == 0 and patients in (erasures[0], erasures[-1]):
-                    yield replace(
-                        trial, labels=labels | {"experiment": "retraining"}, measures=[exactness]
-                    )
+                    yield erasing("retraining", dataset, cohort, [exactness])
 
 
 def method_trials(
@@ -231,34 +182,25 @@ def distance_from_published(records: Records) -> float | None:
     return fmean(gaps) if gaps else None
 
 
-def _labels(
+def _trial(
     experiment: str,
     dataset: str,
-    method: str,
-    **more: float,
-) -> dict[str, Any]:
-    return {"experiment": experiment, "dataset": dataset, "method": method, **more}
-
-
-def _trial(
-    labels: Mapping[str, Any],
     cohort: Cohort,
-    *measures: Measure,
-    **more: Any,
+    measures: list[Measure],
+    method: str,
+    requests: Sequence[PatientRef] = (),
+    max_queries: int | None = None,
+    **point: Any,
 ) -> Trial:
-    """The trial with the seed, shards and training share of its labels, or else with the paper's.
+    """The trial at that `point`: a seed, shards and a training share, which are otherwise the paper's.
 
-    The patients that its label `erased` counts are one request.
+    The patients that `erased` counts there are one request.
     """
-    given = {name: labels[name] for name in ("seed", "shards", "share") if name in labels}
-    settings = replace(_settings(cohort, **given), method=load_method(labels["method"]))
+    labels = {"experiment": experiment, "dataset": dataset, "method": method, **point}
+    batch = point.pop("erased", 1)
+    settings = replace(_settings(cohort, **point), method=load_method(method))
     return Trial(
-        labels,
-        cohort,
-        settings,
-        measures,
-        batch=labels.get("erased", 1),
-        **more,
+        labels, cohort, settings, measures, requests=requests, batch=batch, max_queries=max_queries
     )
 
 

@@ -145,17 +145,21 @@ def grid_points(codes: Codes, missing: float = 0.0) -> Floats:
     return points.T
 
 
-def row_outcomes(rows: Rows, scale: Scale, bounds: Bounds) -> Floats:
-    """(c′, n) u for each row.
+def martingale_residuals(rows: Rows, scale: Scale) -> Floats:
+    """(n,) event − Λ(time) under the schema's baseline hazard Λ, with follow-up ended where Λ passes 1.
 
-    With times it is the martingale residual, event − Λ(time), whose sums give one Newton step of a
-    proportional-hazards model. It is scaled to the variance of a class indicator, and has the same bound.
+    That keeps it within ±1. Clipping would too, but would make a long follow-up look like a high risk.
     """
+    assert rows.times is not None
+    expected = expected_events(rows.times, scale.times, scale.hazard)
+    return np.where(expected > 1, -1, rows.labels - expected)
+
+
+def row_outcomes(rows: Rows, scale: Scale, bounds: Bounds) -> Floats:
+    """(c′, n) u for each row. With times, its sums give one Newton step of a proportional-hazards model."""
     if rows.times is None:
         return bounds.outcomes.take(rows.labels, axis=1)
-    residuals = rows.labels - expected_events(rows.times, scale.times, scale.hazard)
-    residuals *= math.sqrt(bounds.shares.prod() / scale.shares[1])
-    return residuals.clip(-bounds.shares[0], bounds.shares[0])[None]
+    return bounds.outcomes.max() * martingale_residuals(rows, scale)[None]
 
 
 def true_sums(points: Floats, outcomes: Floats, keys: Keys, bounds: Bounds) -> Sums:

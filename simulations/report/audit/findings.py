@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pateraser_fl import Method
+from pateraser_fl import Settings
 from simulations.attacks.erasure_attacks import Exposure
 from simulations.attacks.membership import STAGES, STAYING, Group, Membership, gravest
 from simulations.attacks.one_shard import MaskAudit
@@ -72,9 +72,12 @@ def advice(audit: Audit) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def unchecked(audit: Audit, method: Method) -> list[str]:
+def unchecked(audit: Audit, settings: Settings) -> list[str]:
     """What no attack was run on, so that a missing figure is not taken for the absence of a leak."""
+    method = settings.method
     gaps = []
+    if settings.schema.time:
+        gaps.append("the length of a patient's follow-up; the label here is the event alone")
     if audit.effort and not audit.revealed:
         gaps.append(
             "the erasure of single patients, and what it reveals, since the method refuses it"

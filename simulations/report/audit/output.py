@@ -64,7 +64,7 @@ class AuditResult:
             "seed": inputs.settings.seed,
             **figures,
             "findings": list(map(str, findings(audit))),
-            "unchecked": unchecked(audit, method),
+            "unchecked": unchecked(audit, inputs.settings),
             "warnings": list(inputs.reading.warnings),
         }
 
@@ -95,7 +95,7 @@ class AuditResult:
                 Section("Limits", [Bullets(_LIMITS)], detail=True),
                 reproduce_section(self._command, inputs.described() + settings_rows(settings)),
             ],
-            Verdict(str(gravest), [*unchecked(audit, settings.method), *audit.notes], tone),
+            Verdict(str(gravest), [*unchecked(audit, settings), *audit.notes], tone),
             subtitle="; ".join(map(": ".join, inputs.described())),
             warnings=inputs.reading.warnings,
         )

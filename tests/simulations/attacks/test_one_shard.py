@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pateraser_fl import ReadOptions, frame_cohort
+from pateraser_fl import ReadOptions, Schema, frame_cohort
 from pateraser_fl.methods.curves import Curves
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.settings import Settings
@@ -36,7 +36,8 @@ def attacked(method, n_classes=2, erasures=100):
 
 
 def mask_unchecked(result):
-    return [line for line in unchecked(Audit(None, result), Exact()) if "under the mask" in line]
+    lines = unchecked(Audit(None, result), Settings(Schema.of_numbers("a", "01")))
+    return [line for line in lines if "under the mask" in line]
 
 
 def means(result, side):
