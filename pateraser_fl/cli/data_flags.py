@@ -21,6 +21,7 @@ from pateraser_fl.cli.options import (
     switch,
 )
 from pateraser_fl.cli.shell import comma_list
+from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.frames import pd
 from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.reading import Reading, frame_cohort, read_cohort
@@ -73,12 +74,12 @@ def _range(given: Any) -> tuple[str, tuple[float, float]]:
     return name, (low, high)
 
 
-def _data(given: Any) -> "tuple[Path, ...] | pd.DataFrame":
-    if isinstance(given, pd.DataFrame):
+def _data(given: Any) -> "tuple[Path, ...] | pd.DataFrame | Cohort":
+    if isinstance(given, Cohort | pd.DataFrame):
         return given
     paths = as_list(given)
     if not paths or not all(isinstance(path, str | PathLike) for path in paths):
-        raise ArgumentTypeError("must be a path, a list of paths or a DataFrame")
+        raise ArgumentTypeError("must be a path, a list of paths or a DataFrame, or a Cohort, or (X, y)")
     return tuple(map(Path, paths))
 
 
@@ -144,8 +145,8 @@ class FormatOptions(Options):
 class TableOptions(Options):
     """The user's table, and the roles of its columns."""
 
-    data: "tuple[Path, ...] | pd.DataFrame | None" = list_option(
-        "CSV, Excel, Parquet, Stata, SPSS, SAS or ARFF; columns are matched by name",
+    data: "tuple[Path, ...] | pd.DataFrame | Cohort | None" = list_option(
+        "CSV, Excel, Parquet, Stata, SPSS, SAS or ARFF, whose columns are matched by name; or images in an .npz",
         "FILE",
         default=None,
         type=Path,
@@ -155,6 +156,9 @@ class TableOptions(Options):
     )
     label: str | None = option(
         "the outcome; rows without one are left out and counted", "COL", **_PATIENTS
+    )
+    time: str | None = option(
+        "the time to the event or to censoring; --label then says which it was", "COL", **_PATIENTS
     )
     id: str | None = option("the patient's id (the row number, from 1)", "COL", **_PATIENTS)
     row_numbers: bool = switch(
@@ -172,6 +176,10 @@ class TableOptions(Options):
     )
     drop: tuple[str, ...] = _names(
         """leave these columns out; a name with a comma goes in quotes: '"Height, cm",notes'""",
+        "A,B",
+    )
+    carry: tuple[str, ...] = _names(
+        "store these columns with each patient, such as a treatment, but keep them out of the distance",
         "A,B",
     )
     categories: tuple[str, ...] = _names("columns whose numbers are codes, not amounts", "A,B")

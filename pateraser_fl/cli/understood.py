@@ -37,6 +37,8 @@ def understood_json(reading: Reading) -> dict[str, Any]:
         "label": schema.label,
         "classes": dict(zip(schema.classes, counts.classes.tolist(), strict=True)),
         "event": schema.classes[schema.events[0]] if len(schema.classes) == 2 else None,
+        "time": schema.time,
+        "carried": list(schema.carried),
         "id": schema.id_column,
         "site": schema.site_column,
         "columns": columns,
@@ -51,7 +53,7 @@ def print_understood(reading: Reading, console: Console) -> None:
     for path, form in list(reading.files.items())[:_MOST_LINES]:
         console.print(f"Read {path} ({form})")
     dropped = facts["rows_without_label"]
-    unlabelled = f", {dropped:,} left out for no label" if dropped else ""
+    unlabelled = f", {dropped:,} left out for no outcome" if dropped else ""
     ids = "row numbers" if schema.id_column is None else f"column {schema.id_column}"
     console.print(f"Rows: {reading.rows_read:,}{unlabelled}. Patient ids: {ids}.")
     classes = ", ".join(f"{name} ({count:,})" for name, count in facts["classes"].items())
@@ -61,6 +63,13 @@ def print_understood(reading: Reading, console: Console) -> None:
     console.print(f"Label {schema.label}{rule}: {classes}")
     if facts["event"]:
         console.print(f"Event, whose risk is reported: {schema.label} = {facts['event']}")
+    if schema.time:
+        censored, events = reading.counts.classes
+        console.print(f"Time {schema.time}: {events:,} events, {censored:,} censored")
+    if schema.carried:
+        console.print(
+            f"Carried, and kept out of the distance: {listed(schema.carried, _MOST_LINES)}"
+        )
     console.print()
 
     rows = []

@@ -8,6 +8,7 @@ import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints, Texts
 from pateraser_fl.data.schema import Schema
+from pateraser_fl.learning.image_scale import image_summary
 from pateraser_fl.learning.rows import RowArrays, Rows, concatenated, grouped
 from pateraser_fl.learning.scaling import Scale, coarse_scale, site_summary
 from pateraser_fl.learning.survival import follow_up_counts
@@ -69,6 +70,9 @@ class Cohort(RowArrays):
     def observed_scale(self) -> Scale:
         """The coarse scale that these rows give, whatever their order and whatever the schema declares."""
         binary = self.schema.binary
+        if self.schema.shape and len(self):
+            summary = image_summary(self.features, self.schema.shape[0])
+            return coarse_scale([summary], self.outcome_counts(), binary)
         by_site = [self.features[at] for at in self.positions_by_site().values()]
         summaries = [site_summary(features, binary) for features in by_site or [self.features]]
         whole = site_summary(self.features, binary) if len(summaries) > 1 else None

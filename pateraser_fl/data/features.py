@@ -1,4 +1,7 @@
-"""Encoding the schema's columns as an array of numbers."""
+"""Encoding the schema's features as an array of numbers, and its carried columns as text."""
+
+import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,8 +16,8 @@ from pateraser_fl.data.parsed import (
     if_unwanted,
 )
 from pateraser_fl.data.schema import Column, Schema
-from pateraser_fl.data.sites import rows_at
-from pateraser_fl.data.spelling import fold, folded, listed, shown, value_key
+from pateraser_fl.data.sites import convert_units
+from pateraser_fl.data.spelling import folded, listed, shown, value_key
 from pateraser_fl.errors import InputError
 from pateraser_fl.findings import Answer, settled, stop
 
@@ -36,7 +39,14 @@ def encode(
         rule_sites: (n,) the name by which the schema's rules know each row's site.
         at_set_up: the columns that inference has just parsed. Each is dropped once used, to free its memory.
     """
-    _check_present(table_set, schema)
+    names = [column.name for column in schema.columns]
+    for table in table_set.tables:
+        if not any(map(table.get, names)):
+            raise InputError(
+                f"{table.source} has none of the columns {listed(names)}; "
+                "check its header, or rename its columns in the schema."
+            )
+    _check_present(table_set, schema, names)
     rows = len(table_set)
     width = len(schema.feature_names)
     if rows * width > MAX_CELLS:
@@ -59,21 +69,32 @@ def encode(
             block[np.isnan(values)] = np.nan
         else:
             values = _marks(parsed, column.mark) if column.mark else _numbers(parsed, column, saved)
-            _convert_units(values, column, schema, rule_sites)
+            convert_units(values, column.name, schema, rule_sites)
             block[:, 0] = values
     return features
 
 
-def _check_present(table_set: TableSet, schema: Schema) -> None:
+def read_carried(table_set: TableSet, schema: Schema) -> Texts | None:
+    """(n, k) the carried columns, spelt alike whatever the file's format; "" is missing."""
+    if not schema.carried:
+        return None
+    _check_present(table_set, schema, schema.carried)
+    carried = np.empty((len(table_set), len(schema.carried)), object)
+    for at, name in enumerate(schema.carried):
+        parsed = ParsedColumn(table_set, name, is_label=True, kept=tuple(DASHES))
+        texts = parsed.texts.copy()
+        for value, number in enumerate(parsed.with_decimals_settled()):
+            text = texts[value].removesuffix(" 00:00:00")  # a workbook's day has a midnight
+            is_code = re.match(r"0\d|\d+$", text) or parsed.bound[value] or value in parsed.units
+            texts[value] = text if is_code or np.isnan(number) else f"{number + 0.0:.15g}"
+        texts[parsed.missing] = ""
+        carried[:, at] = texts[parsed.codes]
+    return carried
+
+
+def _check_present(table_set: TableSet, schema: Schema, names: Sequence[str]) -> None:
     for table in table_set.tables:
-        absent = [
-            column.name for column in schema.columns if fold(column.name) not in table.columns
-        ]
-        if len(absent) == len(schema.columns):
-            raise InputError(
-                f"{table.source} has none of the columns {listed(absent)}; "
-                "check its header, or rename its columns in the schema."
-            )
+        absent = [name for name in names if not table.get(name)]
         if absent:
             unused = [name for key, name in table.names.items() if key not in folded(schema.names)]
             others = f" (it also has {listed(unused)})" if unused else ""
@@ -134,11 +155,3 @@ def _numbers(parsed: ParsedColumn, column: Column, saved: bool) -> Floats:
             text = f"{parsed.first(odd)} is neither 0 nor 1, as the schema has it; recode it."
             parsed.report(stop(text, parsed.if_missing(odd)))
     return numbers[parsed.codes]
-
-
-def _convert_units(values: Floats, column: Column, schema: Schema, rule_sites: Texts) -> None:
-    for site, rules in schema.sites.items():
-        if column.name in rules.units:
-            times, plus = rules.units[column.name]
-            rows = rows_at(rule_sites, site)
-            values[rows] = values[rows] * times + plus

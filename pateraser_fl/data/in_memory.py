@@ -14,7 +14,7 @@ from pateraser_fl.data.features import encode
 from pateraser_fl.data.ids import lookalike_stops
 from pateraser_fl.data.infer.checks import value_stops
 from pateraser_fl.data.infer.columns import check_named, choose_columns, without_leaks
-from pateraser_fl.data.labels import read_labels, with_event
+from pateraser_fl.data.labels import read_labels, with_classes
 from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.parsed import TableSet, if_meant, unanswered
 from pateraser_fl.data.schema import MAX_CLASSES, Column, Schema
@@ -175,7 +175,7 @@ def _labels(
         number = {name: at for at, name in enumerate(schema.classes)}
         labels = np.array([number.get(text, -1) for text in texts], np.int64)[cells.codes]
     if at_set_up:
-        schema = with_event(schema, labels)
+        schema = with_classes(schema, schema.classes, np.bincount(labels[labels >= 0]))
     unlabelled = np.count_nonzero(labels < 0)
     text = f"Left out {unlabelled:,} of {len(y):,} rows, which have no label."
     return schema, labels, [settled(text)] if unlabelled else []

@@ -9,15 +9,19 @@ from itertools import permutations
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Ints
+from pateraser_fl.data.infer import names
 from pateraser_fl.data.infer.checks import code_stops
 from pateraser_fl.data.numbers import DASHES, NO, YES, is_placeholder, number_of
-from pateraser_fl.data.parsed import ParsedColumn, TableSet, if_meant
+from pateraser_fl.data.parsed import FEW_VALUES, ParsedColumn, TableSet, if_meant
 from pateraser_fl.data.schema import MAX_CLASSES, Schema
 from pateraser_fl.data.spelling import by_name, fold, folded, listed, shown, value_key
 from pateraser_fl.errors import InputError, suggest
-from pateraser_fl.findings import settled, stop
+from pateraser_fl.findings import Answer, StopError, settled, stop
 
 _TWO_CLASSES = ("negative", "positive")
+_AS_TIME = (
+    "give such a column as --time, and the one that tells the event from censoring as --label"
+)
 _MAX_GRADES = 20
 """A numeric label with more values is taken to be a measurement."""
 _COMPARISONS = {
@@ -47,21 +51,26 @@ def read_labels(table_set: TableSet, schema: Schema, as_categories: bool) -> tup
         raise InputError(
             f"Column {shown(schema.label)} holds no label in any row; choose another label."
         )
+    if at_set_up and not as_categories:
+        _check_not_a_time(label)
+    if at_set_up and not schema.positive:
+        classes = _infer_classes(label, known, as_categories, 1 if schema.time else 2)
+        declared = (table.declared.events.get(fold(schema.label)) for table in table_set.tables)
+        counts = np.bincount(_named_classes(label, known, classes)[known], label.counts[known])
+        schema = with_classes(schema, classes, counts, filter(None, declared))
     if schema.positive:
-        positive = _are_positive(label, known, schema.positive, at_set_up)
+        positive = _are_positive(label, known, schema, at_set_up)
         schema = _with_negative(label, known & ~positive, schema)
         class_of_value = positive.astype(np.int64)
     else:
-        if at_set_up:
-            schema = replace(schema, classes=_infer_classes(label, known, as_categories))
         class_of_value = _named_classes(label, known, schema.classes)
     labels = np.where(known, class_of_value, -1)[label.codes]
     if not as_categories and (at_set_up or schema.positive):
         numbers = np.where(known, label.provisional, np.nan)
         table_set.findings += code_stops(schema.label, numbers[label.codes])
-    if at_set_up:
-        declared = (table.declared.events.get(fold(schema.label)) for table in table_set.tables)
-        schema = with_event(schema, labels, filter(None, declared))
+    if at_set_up and schema.time and not known.all() and labels.all():
+        text = f"{label.first(~known)} is no label, and no row is censored; if it means censored, write so."
+        label.report(stop(text, if_meant(schema.label, "to leave such rows out")))
 
     unlabelled = np.flatnonzero(labels < 0)
     if len(unlabelled):
@@ -73,20 +82,62 @@ def read_labels(table_set: TableSet, schema: Schema, as_categories: bool) -> tup
     return schema, labels
 
 
-def with_event(schema: Schema, labels: Ints, declared: Iterable[str] = ()) -> Schema:
-    """The schema with the event of two classes: the one that is coded 1 or says yes, or else the rarer."""
-    if len(schema.classes) != 2:
-        return schema
-    first, second = np.bincount(labels[labels >= 0], minlength=2)
-    event = schema.classes[int(second <= first)]
-    by_key = {value_key(name): name for name in schema.classes}
+def with_classes(
+    schema: Schema, classes: tuple[str, ...], counts: Ints, declared: Iterable[str] = ()
+) -> Schema:
+    """The schema with those classes and their event. With a time, that is the second, and is never guessed.
+
+    Args:
+        counts: the rows of each class. Without a time, the rarer of two is the event if nothing else tells.
+        declared: the value labels that the files give to the code 1.
+    """
+    event = _named_event(schema, classes, declared) if len(classes) <= 2 else None
+    if not schema.time:
+        if len(classes) == 2:
+            event = event or classes[int(counts[1] <= counts[0])]
+        return replace(schema, classes=classes, event=event)
+    if event is None:
+        text = (
+            f"With a time, the label {shown(schema.label)} must tell the event from censoring, and it is "
+            f"not clear which of {listed(classes)} is the event."
+        )
+        meaning = "if that is the event, and the rest are censored"
+        raise StopError(
+            [stop(text, *(Answer(meaning, "positive", (name,)) for name in classes[:6]))]
+        )
+    if len(classes) == 1:  # nobody is censored
+        return replace(schema, positive=classes)
+    return replace(schema, classes=tuple(sorted(classes, key=event.__eq__)), event=event)
+
+
+def _named_event(schema: Schema, classes: Sequence[str], declared: Iterable[str]) -> str | None:
+    """The class that a word such as "dead" or "censored" shows to be the event, or else a code such as 1."""
+    by_key = {value_key(name): name for name in classes}
+    spared = {key for key in by_key.keys() - NO if names.NO_OUTCOME.search(key)}
+    worded = [key for key in by_key.keys() - spared if spared or names.BAD_OUTCOME.search(key)]
+    if len(worded) == 1:
+        return by_key[worded[0]]
+    if schema.time and names.NO_OUTCOME.search(names.words(schema.label)):
+        return None  # under "censored", some tables write 1 for censoring and some for the event
+    events = by_key.keys() & map(value_key, declared)
+    if not events and (by_key.keys() & NO or len(classes) == 1):
+        events = by_key.keys() & YES
+    if schema.time and by_key.keys() == {"1", "2"}:  # as in R's survival package
+        events = {"2"}
     for key, other in permutations(by_key, 2):
-        if re.fullmatch(rf"(no|not|non)[\W_]*{re.escape(key)}", other):
-            event = by_key[key]
-    for yes in (YES if by_key.keys() & NO else (), map(value_key, declared)):
-        for key in by_key.keys() & yes:
-            event = by_key[key]
-    return replace(schema, event=event)
+        if not events and re.fullmatch(rf"(no|not|non)[\W_]*{re.escape(key)}", other):
+            events = {key}
+    return by_key[min(events)] if events else None
+
+
+def _check_not_a_time(label: ParsedColumn) -> None:
+    """Classes that are cut from a censored time would count the censored among the dead."""
+    name = names.words(label.name)
+    if len(label.distinct) > FEW_VALUES and (
+        names.FOLLOW_UP.search(name) or names.TIME.search(name)
+    ):
+        text = f"The label {shown(label.name)} looks like a time to an event; {_AS_TIME}."
+        label.report(stop(text, if_meant(label.name, "if nobody is censored")))
 
 
 def _with_negative(label: ParsedColumn, negative: Bools, schema: Schema) -> Schema:
@@ -112,7 +163,9 @@ def _with_negative(label: ParsedColumn, negative: Bools, schema: Schema) -> Sche
         label.report(stop(text, label.if_missing(negative & (groups != commonest)), meant))
     elif words.any():
         schema = replace(schema, negative=tuple(spellings))
-    return replace(schema, classes=schema.classes or _TWO_CLASSES)
+    return (
+        schema if schema.classes else replace(schema, classes=_TWO_CLASSES, event=_TWO_CLASSES[1])
+    )
 
 
 def _dash_classes(table_set: TableSet, schema: Schema) -> tuple[str, ...]:
@@ -151,16 +204,23 @@ def _labelled(label: ParsedColumn, named: Sequence[str], at_set_up: bool) -> Boo
     return known
 
 
-def _infer_classes(label: ParsedColumn, known: Bools, as_categories: bool) -> tuple[str, ...]:
+def _infer_classes(
+    label: ParsedColumn, known: Bools, as_categories: bool, fewest: int
+) -> tuple[str, ...]:
     name = shown(label.name)
     if label.numeric[known].all() and not as_categories:
         values = label.distinct
         has_fractions = (values % 1).any()
         if len(values) > (_MAX_GRADES // 2 if has_fractions else _MAX_GRADES):
             median = np.median(label.provisional[known].repeat(label.counts[known]))
+            cut = (
+                f" Cut an amount in two with --positive '>{median:g}'."
+                if names.names_amount(label.name)
+                else ""
+            )
             raise InputError(
-                f"The label {name} looks continuous, with {len(values):,} different numbers; cut it in two "
-                f"with --positive '>{median:g}' or, if the numbers name classes, add --categories {name}."
+                f"The label {name} looks continuous, with {len(values):,} different numbers. If it is a time "
+                f"to an event, {_AS_TIME}. If the numbers name classes, add --categories {name}.{cut}"
             )
     _, spellings = label.groups(known)
     if len(spellings) > MAX_CLASSES:
@@ -171,7 +231,7 @@ def _infer_classes(label: ParsedColumn, known: Bools, as_categories: bool) -> tu
     # One class for 1.5 and 1.50, under the spelling that sorts first.
     by_key = {_class_key(text): text for text in sorted(spellings, key=by_name, reverse=True)}
     classes = tuple(reversed(by_key.values()))
-    if len(classes) < 2:
+    if len(classes) < fewest:
         raise InputError(
             f"The label {name} has only one class, {shown(classes[0])}; "
             "give rows of two classes or more, or another --label."
@@ -202,14 +262,12 @@ def _class_key(text: str) -> float | str:
     return number
 
 
-def _are_positive(
-    label: ParsedColumn, known: Bools, positive: Sequence[str], at_set_up: bool
-) -> Bools:
+def _are_positive(label: ParsedColumn, known: Bools, schema: Schema, at_set_up: bool) -> Bools:
     """The values that an entry of `positive` names, or whose comparison they meet. Set-up checks each."""
     keys = np.array(list(map(_class_key, label.texts)), object)
     worded = label.words.any() or not (label.numeric & ~label.bound).any()
     chosen = np.zeros_like(known)
-    for entry in positive:
+    for entry in schema.positive:
         hits = known & (keys == _class_key(entry))
         comparison = re.fullmatch(r"\s*([<>]=?)(.+)", entry)
         limit = number_of(comparison[2]) if comparison else np.nan
@@ -222,9 +280,9 @@ def _are_positive(
             hint = suggest(entry, sorted(spellings, key=by_name))
             raise InputError(f"--positive names {shown(entry)}, which the label never is; {hint}")
         chosen |= hits
-    if at_set_up and len(set(chosen[known])) < 2:
+    if at_set_up and (not chosen.any() or (chosen[known].all() and not schema.time)):
         raise InputError(
-            f"--positive {','.join(positive)} makes {'every' if chosen.any() else 'no'} row positive, so the "
-            "label has only one class; choose other values."
+            f"--positive {','.join(schema.positive)} makes {'every' if chosen.any() else 'no'} row positive, "
+            "so the label has only one class; choose other values."
         )
     return chosen

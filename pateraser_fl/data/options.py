@@ -29,6 +29,8 @@ class ReadOptions:
         skip_rows: the lines above the header; with `columns`, above the first patient.
         as_is: columns that are meant as written, which answers the doubts about them.
         row_numbers: patients are known by their row numbers, although a column looks like ids.
+        time: the column of times to the event or to censoring. The label then says which it was.
+        carry: columns to store with each patient, as text, and to keep out of the distance.
 
     Example:
         >>> ReadOptions(label="grade", positive=">0", missing=["-999", "chol=0"]).positive
@@ -53,6 +55,8 @@ class ReadOptions:
     skip_rows: int | None = None
     as_is: tuple[str, ...] = ()
     row_numbers: bool = False
+    time: str | None = None
+    carry: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -93,6 +97,8 @@ class ReadOptions:
             site_column=self.site,
             positive=self.positive,
             file=self.file_format(None),
+            time=self.time,
+            carried=tuple(dict.fromkeys(self.carry)),
         )
         return replace(
             schema,
@@ -109,9 +115,11 @@ class ReadOptions:
             "label": folded([self.label]) <= folded([schema.label]),
             "id": folded([self.id]) <= folded([schema.id_column]),
             "site": folded([self.site]) <= folded([schema.site_column]),
+            "time": folded([self.time]) <= folded([schema.time]),
+            "carry": folded(self.carry) <= folded(schema.carried),
             # Set-up may have left out a listed column that it could not encode.
             "features": not self.features or folded(self.features) >= used,
-            "drop": not folded(self.drop) & used,
+            "drop": not folded(self.drop) & (used | folded([schema.time, *schema.carried])),
             "positive": not self.positive or folded(self.positive) == folded(schema.positive),
             "categories": folded(self.categories) & used <= coded,
         }
@@ -126,6 +134,8 @@ class ReadOptions:
             "--label": [self.label],
             "--id": [self.id],
             "--site": [self.site],
+            "--time": [self.time],
+            "--carry": self.carry,
             "--features": self.features,
             "--drop": self.drop,
         }

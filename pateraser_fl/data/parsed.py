@@ -265,7 +265,7 @@ class ParsedColumn:
             self.report(stop(text, self.if_missing(worded), *otherwise))
         if self.units:
             self._require_one_unit(otherwise)
-        numbers = self._with_decimals_settled()
+        numbers = self.with_decimals_settled()
         numbers[~self.numeric | self._are_marked(numbers)] = np.nan
         self.settle(self.bound & self.numeric, "hold a limit, and count as its number")
         self.settle(stand_ins | self.no_number, "hold no number, and count as missing")
@@ -290,7 +290,7 @@ class ParsedColumn:
             text = f"{self.first(odd)} is unlike the other numbers, which have {theirs}; write all alike."
             self.report(stop(text, *otherwise))
 
-    def _with_decimals_settled(self) -> Floats:
+    def with_decimals_settled(self) -> Floats:
         """The values, with 1,234 and 1.234 settled in each table by the column, the option or the file."""
         values = self.provisional.copy()
         start = 0

@@ -11,9 +11,10 @@ import numpy as np
 
 from pateraser_fl.arrays import Floats, Texts, repeated
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort, RowCounts
-from pateraser_fl.data.features import encode
+from pateraser_fl.data.features import encode, read_carried
 from pateraser_fl.data.frames import pd
 from pateraser_fl.data.ids import clean_id, lookalike_stops, table_ids
+from pateraser_fl.data.images import read_npz
 from pateraser_fl.data.infer.checks import (
     class_stops,
     code_stops,
@@ -45,6 +46,7 @@ from pateraser_fl.data.sites import (
 )
 from pateraser_fl.data.spelling import fold, folded, listed, shown
 from pateraser_fl.data.table import Cells, RawTable, frame_table, text_array
+from pateraser_fl.data.times import read_times
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.findings import Answer, Finding, raise_stops, stop
 
@@ -136,7 +138,6 @@ def read_cohort(
         >>> first.findings, first.left_out  # doctest: +SKIP
         >>> later = read_cohort("next-month.xlsx", schema=first.cohort.schema)  # doctest: +SKIP
     """
-    options = _checked(options, schema)
     if isinstance(paths, str | PathLike):
         paths = [paths]
     files = list(map(Path, paths))
@@ -144,6 +145,9 @@ def read_cohort(
         raise InputError("No file was given; name one with --data.")
     if len(set(map(Path.resolve, files))) < len(files):
         raise InputError("--data names the same file twice; name each once.")
+    if any(path.suffix.lower() == ".npz" for path in files):
+        return Reading(*read_npz(files, options or ReadOptions(), schema))
+    options = _checked(options, schema)
     tables = [_read_file(path, options, schema) for path in files]
 
     if len(files) == 1:
@@ -280,6 +284,7 @@ def _read(
     tables = [part.table for part in placed]
     for table in tables:
         _require_column(table, "label", schema.label)
+        _require_column(table, "time", schema.time)
         _require_column(table, "id", schema.id_column)
         if not options.site_name:
             _require_column(table, "site", schema.site_column)
@@ -299,8 +304,14 @@ def _read(
     found += unused_rule_findings(schema, rule_sites)
     schema, labels = read_labels(all_rows, schema, fold(schema.label) in folded(options.categories))
     keep = labels >= 0
+    times = None
+    if schema.time and keep.any():
+        times = read_times(all_rows.take(keep), schema, labels[keep], rule_sites[keep])
+        keep[keep] = ~np.isnan(times)
+        times = times[~np.isnan(times)]
     if not keep.any():
         raise_stops(found)
+        raise InputError(f"Column {schema.time!r} holds no time in any row; choose another.")
     used = [column.name for column in schema.columns] or options.features
     if not used:
         others = other_columns(tables, schema)
@@ -327,7 +338,15 @@ def _read(
         ids = np.concatenate(list(map(_row_numbers, tables)))[keep]
 
     # Features. Set-up asks what a saved schema has answered already.
-    cohort = Cohort(schema, np.empty((len(labels), 0)), labels, ids, sites)
+    cohort = Cohort(
+        schema,
+        np.empty((len(labels), 0)),
+        labels,
+        ids,
+        sites,
+        times=times,
+        carried=read_carried(labelled, schema),
+    )
     if schema.id_column is not None:
         groups = [slice(None)] if options.shared_ids else cohort.positions_by_site().values()
         different = if_meant(schema.id_column, "if they are different patients")

@@ -175,9 +175,9 @@ class Schema:
 
     @property
     def names(self) -> list[str]:
-        """The input's columns that it uses: the label, the id, the site and the features."""
-        roles = filter(None, (self.label, self.id_column, self.site_column))
-        return [*roles, *(column.name for column in self.columns)]
+        """The input's columns that it uses: those with a role, the carried ones and the features."""
+        roles = filter(None, (self.label, self.time, self.id_column, self.site_column))
+        return [*roles, *self.carried, *(column.name for column in self.columns)]
 
     @property
     def events(self) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """The keys of the `[schema]` table in a settings file, and the check of a table that a person has edited."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal, TypeAlias
@@ -10,6 +11,7 @@ from pateraser_fl.data.file_format import FileFormat
 from pateraser_fl.data.numbers import is_blank, is_number
 from pateraser_fl.data.spelling import fold, value_key
 from pateraser_fl.errors import suggest
+from pateraser_fl.learning.survival import BASELINE_POINTS
 from pateraser_fl.validation import Name, key_error, validate
 
 ColumnKind: TypeAlias = Literal["number", "binary", "category"]
@@ -78,10 +80,30 @@ def checked_table(table: Any) -> dict[str, Any]:
         "positive",
         "needs exactly two names in schema.classes, the negative one first.",
     )
+    if schema.time:
+        _require(
+            len(schema.classes) == 2 and schema.event != schema.classes[0],
+            "time",
+            "needs exactly two names in schema.classes: censoring, and then the event.",
+        )
+    if schema.baseline:
+        rising = all(list(part) == sorted(part) for part in zip((0, 0), *schema.baseline, strict=True))
+        _require(
+            schema.time and rising and len(schema.baseline) == BASELINE_POINTS,
+            "baseline",
+            f"needs schema.time, and {BASELINE_POINTS} pairs [time, cumulative hazard] that rise from 0.",
+        )
+    if schema.shape:
+        width = sum(len(column.categories) or 1 for column in schema.columns)
+        _require(
+            len(schema.shape) == 3 and math.prod(schema.shape) == width,
+            "shape",
+            f"must be [channels, height, width], whose product is the {width} columns.",
+        )
     _require_distinct((column.name for column in schema.columns), "columns")
     roles: dict[str, str] = {fold(column.name): column.kind for column in schema.columns}
-    for role in ("label", "id", "site"):
-        name = getattr(schema, role)
+    named = [(role, getattr(schema, role)) for role in ("label", "id", "site", "time")]
+    for role, name in named + [("carried", name) for name in schema.carried]:
         if name is not None:
             problem = f"names {name!r}, which is also a feature or has another role; keep one."
             _require(fold(name) not in roles, role, problem)
@@ -149,7 +171,7 @@ def _check_site(rules: _SiteKeys, key: str, roles: Mapping[str, str], schema: _S
     for name, unit in rules.units.items():
         place = f"{key}.units.{name}"
         _require(
-            role_of(name, place) == "number",
+            role_of(name, place) in ("number", "time"),
             place,
             'is only for columns of kind "number"; use recode for others.',
         )
@@ -167,9 +189,9 @@ def _check_site(rules: _SiteKeys, key: str, roles: Mapping[str, str], schema: _S
             "cannot recode ids or sites; change them in the file.",
         )
         _require_distinct(codes, place)
-        known = targets[fold(name)]
+        known = targets.get(fold(name), ())
         for old, new in codes.items():
-            if is_blank(new) or (role == "label" and schema.positive):
+            if is_blank(new) or role == "carried" or (role == "label" and schema.positive):
                 continue
             if role in ("category", "label"):
                 problem = f"cannot be {new!r}; {suggest(new, known)}"

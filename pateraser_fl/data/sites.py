@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pateraser_fl.arrays import Bools, Ints, Texts, repeated
+from pateraser_fl.arrays import Bools, Floats, Ints, Texts, repeated
 from pateraser_fl.data.numbers import number_of
 from pateraser_fl.data.parsed import group_spellings, if_meant
 from pateraser_fl.data.schema import Schema, SiteRules
@@ -151,6 +151,15 @@ def apply_site_rules(table: RawTable, rules: Mapping[str, SiteRules], sites: Tex
             table = _renamed(table, own.rename, rows)
             table = _recoded(table, own, rows)
     return table
+
+
+def convert_units(values: Floats, name: str, schema: Schema, sites: Texts) -> None:
+    """Turn a column's (n,) numbers, in place, from each site's unit into the schema's."""
+    for site, rules in schema.sites.items():
+        if name in rules.units:
+            times, plus = rules.units[name]
+            rows = rows_at(sites, site)
+            values[rows] = values[rows] * times + plus
 
 
 def _recoded(table: RawTable, rules: SiteRules, rows: Bools) -> RawTable:

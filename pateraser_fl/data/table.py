@@ -206,7 +206,9 @@ def frame_table(frame: "pd.DataFrame", source: str = "The DataFrame") -> RawTabl
 
 
 def series_cells(series: "pd.Series[Any]") -> Cells:
-    """A DataFrame's column: plain numbers as they are, and anything else as text."""
+    """A DataFrame's column: plain numbers as they are, durations in days, anything else as text."""
+    if series.dtype.kind == "m":
+        series = series / pd.Timedelta(days=1)
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
         return Cells.of(series.to_numpy())
     try:

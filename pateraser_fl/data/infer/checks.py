@@ -261,6 +261,6 @@ def _are_codes(outer: Floats, rest: Floats, rows: int, total: int) -> bool:
         return True
     if shaped and is_common and gap >= 3 * step and rest.min() >= 0:
         return True
-    # Any number will do if it is common and the gap is wide. Doses differ severalfold, but have few values.
-    wide = gap > span if len(rest) > 2 * FEW_VALUES else gap / 5 > span
+    # Any number will do if it is common and the gap is wide. Few values far apart are doses, not answers.
+    wide = gap > span if len(rest) > 2 * FEW_VALUES else gap / 5 > span and step <= 1
     return bool(wide and is_common and rows < 0.5 * total)

@@ -114,7 +114,7 @@ def without_leaks(
     schema = cohort.schema
     keep = np.ones(len(schema.feature_names), bool)
     for (column, span), values in zip(schema.spans, cohort.column_values(), strict=True):
-        leak = find_leak(column, values, cohort.labels)
+        leak = find_leak(column, values, cohort)
         if not leak or fold(column.name) in folded(schema.as_is):
             continue
         if fold(column.name) in folded(asked):
@@ -136,7 +136,7 @@ def possible_ids(table_set: TableSet, schema: Schema, row_numbers: Texts) -> lis
     """The columns that a user might take for the ids, unless they hold the (n,) row numbers."""
     found = []
     for key, name in _column_names(table_set.tables).items():
-        if key in folded(schema.names) and not names_patients(name):
+        if key in folded(schema.names) - folded(schema.carried) and not names_patients(name):
             continue
         # What is asked about a column that nobody uses is of no interest.
         parsed = ParsedColumn(TableSet(table_set.tables, table_set.missing, None), name)
@@ -198,6 +198,7 @@ def check_named(tables: Sequence[RawTable], options: ReadOptions) -> None:
     named_by_flag = {
         "--features": options.features,
         "--drop": options.drop,
+        "--carry": options.carry,
         "--categories": options.categories,
         "--as-is": [name.removesuffix(ABSENT) for name in options.as_is],
         "--missing": [name for name, _ in map(split_marker, options.missing) if name],

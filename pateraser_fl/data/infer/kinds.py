@@ -48,7 +48,8 @@ class LeftOut(StrEnum):
     CONSTANT_OR_MISSING = "constant where not missing"
     DATES = "dates"
     DECIDES = "nearly gives the label away"
-    FOLLOW_UP = "looks like follow-up, such as the time to the outcome"
+    FOLLOW_UP = "looks like follow-up, which can be given as --time"
+    REPEATS_TIME = "nearly gives the time away"
     ID_LIKE = "id-like"
     FREE_TEXT = "free text"
     SCATTERED = "too many different values"
@@ -73,8 +74,7 @@ def infer_column(
     key = fold(parsed.name)
     declared = [table.declared for table in parsed.table_set.tables]
     if not asked:
-        in_words = parsed.units or parsed.words.any()
-        if any(key in own.dates for own in declared) or (in_words and _are_written_dates(parsed)):
+        if holds_dates(parsed):
             return LeftOut.DATES
         if _are_patient_ids(parsed):
             return LeftOut.ID_LIKE
@@ -130,7 +130,12 @@ def _only_mark(parsed: ParsedColumn, patients: Ints) -> str | None:
     return names[0] if len(names) == 1 and fewest >= MIN_PATIENTS and everywhere else None
 
 
-def _are_written_dates(parsed: ParsedColumn) -> bool:
+def holds_dates(parsed: ParsedColumn) -> bool:
+    """Whether a file declares the column as dates, or most of its values are written as dates are."""
+    if any(fold(parsed.name) in table.declared.dates for table in parsed.table_set.tables):
+        return True
+    if not (parsed.units or parsed.words.any()):
+        return False
     texts = sorted(
         {text.casefold() for text in parsed.texts[~parsed.missing] if not is_placeholder(text)}
     )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pateraser_fl.arrays import Floats, Ints
+from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.frames import pd
 from pateraser_fl.data.infer import names
 from pateraser_fl.data.infer.kinds import LeftOut
@@ -17,37 +18,68 @@ _MIN_ROWS = 10
 """Fewer rows in a bin or a class can differ from the rest by chance."""
 _SAMPLE = 5000
 """Rows enough to know an AUROC to about 0.02."""
+_IN_STEP = 0.9
+"""The rank correlation with the time at which a column is taken to repeat it."""
 _AUROC_BY_SIGNS = (np.inf, 0.72, 0.62)
 """How well a column must part the classes to pass for follow-up: with a fitting shape or name, or both."""
 
 
-def find_leak(column: Column, values: Floats, labels: Ints) -> LeftOut | None:
+def find_leak(column: Column, values: Floats, cohort: Cohort) -> LeftOut | None:
     """What is suspect about a column, from its (n,) numbers or positions among its categories."""
+    labels = cohort.labels
     if len(labels) < 3 * _MIN_ROWS:
         return None
-    if _decides_label(values, labels, column.kind == "category"):
-        return LeftOut.DECIDES
+    if cohort.times is not None and _repeats_time(values, cohort.times, labels):
+        return LeftOut.REPEATS_TIME
     filled = ~np.isnan(values)
+    seen = values[filled]
+    is_category = column.kind == "category"
+    may_be_time = (
+        len(seen) and seen.min() >= 0 and not (is_category or names.names_amount(column.name))
+    )
+    name = names.words(column.name)
+    if may_be_time and _is_named_follow_up(name, seen, cohort):
+        return LeftOut.FOLLOW_UP
+    if _decides_label(values, labels, is_category):
+        return LeftOut.DECIDES
     having = np.unique(labels[filled])
-    if len(having) == 1 and np.mean(labels == having[0]) ** filled.sum() < 1e-9:
+    if len(having) == 1 and np.mean(labels == having[0]) ** len(seen) < 1e-9:
         return LeftOut.DECIDES  # filled in one class alone, as a cause of death is
-    step = len(labels) // _SAMPLE + 1
-    if column.kind != "category" and _is_follow_up(column.name, values[::step], labels[::step]):
+    step = len(seen) // _SAMPLE + 1
+    if may_be_time and _is_follow_up(name, seen[::step], labels[filled][::step]):
         return LeftOut.FOLLOW_UP
     return None
 
 
-def _is_follow_up(name: str, values: Floats, labels: Ints) -> bool:
-    """By the name, or by the shape: from near zero in one class, and up to the study's end in the rest."""
-    seen = ~np.isnan(values)
-    values = values[seen]
-    labels = labels[seen]
-    if not len(values) or values.min() < 0 or names.names_amount(name):
-        return False
-    name = names.words(name)
-    graded = len(np.unique(values)) > 2 * FEW_VALUES and values.max() > 1  # a risk score is no time
+def _repeats_time(values: Floats, times: Floats, labels: Ints) -> bool:
+    """Whether a column is the time in another unit or in bands, or the time of another endpoint.
+
+    Among the censored, a column may run against the time: the year of entry does, and is known at entry.
+    """
+    table = pd.DataFrame({"value": values, "time": times})
+    censored, events = (
+        table[labels == label].corr("spearman", min_periods=2 * _MIN_ROWS).to_numpy()[0, 1]
+        for label in (0, 1)
+    )
+    if censored >= _IN_STEP or abs(events) >= _IN_STEP:
+        return True
+    bands, distinct = pd.factorize(values[labels == 1], use_na_sentinel=False)
+    few = len(bands) >= 3 * _MIN_ROWS and len(distinct) <= FEW_VALUES
+    return few and _decides_label(times[labels == 1], bands, False)
+
+
+def _is_named_follow_up(name: str, values: Floats, cohort: Cohort) -> bool:
+    """By the name, however little it parts the classes. A vague name needs values that start near zero."""
     if values.max() > 1 and names.FOLLOW_UP.search(name):
         return True
+    lacks_time = cohort.times is None and names.INDICATOR.search(names.words(cohort.schema.label))
+    named = names.TIME.search(name) or (lacks_time and names.MAYBE_FOLLOW_UP.search(name))
+    return bool(named and len(np.unique(values)) > FEW_VALUES and values.min() < 0.1 * values.max())
+
+
+def _is_follow_up(name: str, values: Floats, labels: Ints) -> bool:
+    """By the shape: from near zero in one class, and up to the study's end in the rest."""
+    graded = len(np.unique(values)) > 2 * FEW_VALUES and values.max() > 1  # a risk score is no time
     ranks = pd.Series(values).rank().to_numpy()
     for label in np.flatnonzero(np.bincount(labels) >= _MIN_ROWS):
         in_class = labels == label

@@ -41,7 +41,17 @@ FOLLOW_UP = re.compile(
 DURATION = re.compile(
     rf"\b{_UNIT}\b|dauer|\bdur(ation|ée|ación|ata)?\b|(time|zeit|tijd)\b|时间|期間"
 )
-MAYBE_FOLLOW_UP = re.compile(rf"^(n )?{_UNIT}( {_UNIT})?$|^(death|died|dead|deceased)$")
+TIME = re.compile(r"^(t|(\w{1,2} ?)?time|lenfol)$")
+MAYBE_FOLLOW_UP = re.compile(rf"^(n )?{_UNIT}( {_UNIT})?$|^(duration|death|died|dead|deceased)$")
+BAD_OUTCOME = re.compile(
+    r"\b(dead|died|death|deceased|expired|fatal|event|relaps|recur|progress|fail|tot\b|verstorben"
+    r"|d[ée]c[éèe]d?[ée]?s?\b|mort|muert|fallecid|overleden)"
+)
+NO_OUTCOME = re.compile(
+    r"\b(alive|living|surv|cens|cnsr|free\b|no[tn]?\b|without|lebend|überlebt|vivant|viv[oa])(?!.*event$)"
+    r"|^(no[tn]?|without) "
+)
+INDICATOR = re.compile(rf"^(e|d|delta|fstat)$|status|{BAD_OUTCOME.pattern}|{NO_OUTCOME.pattern}")
 
 
 def words(name: str) -> str:

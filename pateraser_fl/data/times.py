@@ -1,0 +1,80 @@
+"""From the time column to each row's follow-up."""
+
+import numpy as np
+
+from pateraser_fl.arrays import Floats, Ints, Texts
+from pateraser_fl.data.frames import pd
+from pateraser_fl.data.infer.checks import code_stops
+from pateraser_fl.data.infer.kinds import holds_dates
+from pateraser_fl.data.parsed import FEW_VALUES, ParsedColumn, TableSet, if_meant, split_marker
+from pateraser_fl.data.schema import Schema
+from pateraser_fl.data.sites import convert_units
+from pateraser_fl.data.spelling import fold, folded, listed, shown
+from pateraser_fl.findings import Answer, Finding, StopError, settled, stop
+
+_OTHER_UNIT = 6
+"""Events that come so many times later or sooner than elsewhere may be counted in another unit."""
+
+
+def read_times(table_set: TableSet, schema: Schema, labels: Ints, sites: Texts) -> Floats:
+    """(n,) the time of each of the labelled rows; NaN where it has none.
+
+    Such a row is left out only once the user has named a marker for the column: times are often missing
+    for the censored alone, and the rest would then overstate every risk.
+
+    Args:
+        labels, sites: (n,) 1 for an event; and the name by which the schema's rules know each row's site.
+    """
+    name = str(schema.time)
+    parsed = ParsedColumn(table_set, name, is_label=True)
+    dates = f"The time {shown(name)} looks like dates; give the time since the start of follow-up."
+    if holds_dates(parsed):
+        raise StopError([stop(dates)])
+    values = parsed.distinct
+    if len(values) > FEW_VALUES and values[0] > max(1900, values[-1] / 2):  # years, or day numbers
+        parsed.report(stop(dates, if_meant(name)))
+
+    numbers = parsed.numbers(with_stand_ins=False)
+    negative = numbers < 0
+    if negative.any():
+        text = f"{parsed.first(negative)} is a negative time; correct it."
+        parsed.report(stop(text, parsed.if_missing(negative)))
+    numbers[negative] = np.nan
+    times = numbers[parsed.codes] + 0.0  # -0.0 becomes 0.0
+    table_set.findings += code_stops(name, times)
+    convert_units(times, name, schema, sites)
+    if (times < 0).any():
+        parsed.report(stop(f"A site's units make the time {shown(name)} negative; correct them."))
+    table_set.findings += _unit_stops(times[labels == 1], sites[labels == 1], schema)
+
+    lacking = np.flatnonzero(np.isnan(times) & ~(negative | parsed.words)[parsed.codes])
+    if len(lacking):
+        rows = (
+            f"{len(lacking):,} of {len(times):,} rows, {labels[lacking].sum():,} of them events, "
+            f"have no time (first: {table_set.where(lacking[0], name)})"
+        )
+        if fold(name) in folded(split_marker(entry)[0] for entry in table_set.missing):
+            parsed.report(settled(f"{rows}, and are left out."))
+        else:
+            text = f"{rows}; a censored patient's time is that of the last contact."
+            parsed.report(stop(text, Answer("to leave them out", "missing", (f"{name}=NA",))))
+    return times
+
+
+def _unit_stops(times: Floats, sites: Texts, schema: Schema) -> list[Finding]:
+    """Name the sites whose times of events are far from the schema's, or else from the largest site's."""
+    by_site = pd.Series(times).groupby(sites)
+    medians = by_site.median()[by_site.count() >= FEW_VALUES]
+    if medians.empty:
+        return []
+    usual = schema.baseline[2][0] if schema.baseline else medians[by_site.count().idxmax()]
+    far = medians[(medians > _OTHER_UNIT * usual) | (medians < usual / _OTHER_UNIT)]
+    if far.empty or not usual:
+        return []
+    name = str(schema.time)
+    text = (
+        f"The events at {listed(list(far.index), 3)} come at a median {shown(name)} of "
+        f"{far.iloc[0]:.3g}, and elsewhere at {usual:.3g}; if that is another unit, convert it in "
+        "the file or in the schema."
+    )
+    return [stop(text, if_meant(name, "if the patients differ so"))]
