@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from pateraser_fl import InputError, TrainingError
 from pateraser_fl.cli.csv_text import tidy_csv
 from pateraser_fl.cli.shell import json_text, warn
 from pateraser_fl.cli.understood import understood_json
+from pateraser_fl.data.images import array_cohort
 from simulations.attacks.suite import run_audit
 from simulations.experiment.grid import run_grid
 from simulations.experiment.records import Models, Records
@@ -33,12 +35,13 @@ from simulations.studies.tuning import Choice, tune
 
 
 def compare(
-    data: Any = None, *, experiment: str | Path | None = None, **keywords: Any
+    data: Any = None, y: Any = None, *, experiment: str | Path | None = None, **keywords: Any
 ) -> "Comparison":
     """Compare unlearning methods on the same splits and erasure requests.
 
     Args:
-        data: a DataFrame or files; None for `dataset`, or for synthetic hospitals.
+        data, y: a DataFrame, files or a `Cohort`; or arrays, as `X, y` or `(X, y)`, which are read by
+            `array_cohort`. None for `dataset`, or for synthetic hospitals.
         experiment: an experiment.toml to repeat. Give beside it only what it withholds, and where to work.
         **keywords: the flags of `python -m simulations.compare`, such as `label`, `seeds`, `erase_random`,
             `set={"paper.steps": 50}`, `withdraw`, `plant`, `jobs` and `out`. `methods` lists names and
@@ -53,7 +56,7 @@ def compare(
         >>> result.runs["equals_retrain"].tolist()
         [True, False]
     """
-    keywords = {"data": data, **keywords}
+    keywords = {"data": _data(data, y), **keywords}
     options = CompareOptions.from_keywords(**keywords)
     command = reproducing_call("compare", {"experiment": experiment, **keywords})
     if experiment is None:
@@ -61,6 +64,16 @@ def compare(
     given = [name for name in options.given() if keywords.get(name) is not None]
     repeated, options = open_experiment(Path(experiment), options, given)
     return run_comparison(options, command, repeated)
+
+
+def _data(data: Any, y: Any) -> Any:
+    """The option `data`, in which arrays are a `Cohort`."""
+    match data:
+        case _ if y is not None:
+            return array_cohort(data, y)
+        case [rows, labels] if not isinstance(rows, str | PathLike):
+            return array_cohort(rows, labels)
+    return data
 
 
 def run_comparison(
@@ -221,14 +234,14 @@ class Comparison:
         return notebook_html(self.report)
 
 
-def audit(data: Any = None, **keywords: Any) -> AuditResult:
+def audit(data: Any = None, y: Any = None, **keywords: Any) -> AuditResult:
     """Measure what a method's erasure removes from a model, what it reveals, and what the defences cost.
 
-    The keywords are the flags of `python -m simulations.audit`. `data` is a DataFrame or files, and `method`
-    a name or a `Method` object. `attacks` lists reconstruction attacks of your own, as functions or
-    `module:function`.
+    The keywords are the flags of `python -m simulations.audit`. `data` and `y` are as for `compare`, and
+    `method` is a name or a `Method` object. `attacks` lists reconstruction attacks of your own, as
+    functions or `module:function`.
     """
-    keywords = {"data": data, **keywords}
+    keywords = {"data": _data(data, y), **keywords}
     return run_audit_options(
         AuditOptions.from_keywords(**keywords), reproducing_call("audit", keywords)
     )

@@ -41,7 +41,7 @@ SIDE_BY_SIDE = (
 """The measures that are taken on all three models, the most telling first."""
 FIELD_MEASURES = ("forget_accuracy", "retain_accuracy", "test_accuracy", "membership_auc", "plant")
 """Those of the table that papers print. `mean_gap` is the mean size of their gaps."""
-CURVES = ("test_auroc", "forget_accuracy", "plant")
+CURVES = ("test_auroc", "test_accuracy", "forget_accuracy", "plant")
 """The measures that are followed through a method's rounds."""
 RETRAININGS = 5
 """Besides the method's own. With fewer, their spread is too uncertain to tell any two models apart."""

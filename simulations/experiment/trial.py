@@ -123,7 +123,7 @@ def play_trial(
                 trial.retrainings,
                 trial.own_measures,
             )
-        if compared and costs in trial.measures:
+        if compared and costs in trial.measures and trial.retrainings:
             result.fair_costs = fair_costs(
                 probe.scored_cohort(),
                 result.settings,

@@ -153,6 +153,14 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
         at_least(2),
         group="comparison",
     )
+    retrainings: int = option(
+        "further ones, from other starting weights, by which a verdict judges (5); with 0, no approximate "
+        "method can pass, and the fair costs are skipped",
+        "N",
+        at_least(0),
+        5,
+        group="comparison",
+    )
     audit: bool = switch(
         "add the privacy audit's headline figures, which train many more models",
         group="comparison",

@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from annotated_types import Ge
 
 from pateraser_fl import Cohort, InputError, Method, Reading, Settings
+from pateraser_fl.data.images import under_schema
 from pateraser_fl.federation.patients import Patient, PatientRef
 from pateraser_fl.findings import remark
-from pateraser_fl.learning.determinism import draw
+from pateraser_fl.learning.determinism import draw, patient_keys
 from pateraser_fl.settings_file import read_toml, settings_toml
 from pateraser_fl.validation import validate
 from simulations.cohorts.datasets import GENERATED, SYNTHETIC, load_dataset
@@ -32,6 +34,7 @@ class Inputs:
         recipe: the keys that configure the generated cohort.
         as_read: the cohort at its own sites, which gave the schema; None where Ray actors hold the rows.
         quantiles: where Ray actors hold the rows, evenly spaced quantiles of each column, for the plots.
+        subset: the number of patients that were taken from the source; None for all.
     """
 
     reading: Reading
@@ -43,6 +46,7 @@ class Inputs:
     recipe: Mapping[str, Any] = field(default_factory=dict)
     as_read: Cohort | None = None
     quantiles: Cohort | None = None
+    subset: int | None = None
 
     @property
     def cohort(self) -> Cohort:
@@ -63,14 +67,12 @@ class Inputs:
 
     def settings_text(self, settings: Settings | None = None) -> str:
         """The settings file that `--settings` takes back, simulated sites and generated cohort included."""
-        simulation: dict[str, Any] = {}
-        if self.split is not None:
-            simulation = {"sites": self.split.sites, "split": str(self.split)}
-        if self.recipe:
-            simulation["cohort"] = self.recipe
+        simulation = {"cohort": self.recipe, "subset": self.subset}
+        if self.split:
+            simulation |= {"sites": self.split.sites, "split": str(self.split)}
         # Without planted columns.
         own = replace(settings or self.settings, schema=self.settings.schema)
-        return settings_toml(own, simulation)
+        return settings_toml(own, {key: value for key, value in simulation.items() if value})
 
     def described(self) -> list[tuple[str, str]]:
         """Where the patients and the sites come from, as names and values for a report."""
@@ -85,21 +87,21 @@ class Inputs:
 
 def load_inputs(options: InputOptions, recipe: Mapping[str, Any] | None = None) -> Inputs:
     """Read the data once, and resolve the settings for it. `options.cohort` outranks the `recipe`."""
-    own_data = options.data is not None
-    saved_split, saved_recipe = saved_simulation(options.settings)
+    saved = _saved_table(options.settings)
+    saved_split = _parsed_split(saved.sites, saved.split)
     split = _split(options, saved_split)
-    if own_data and options.dataset:
+    if options.data is not None and options.dataset:
         raise InputError("--data and --dataset both name the patients; give one of them.")
-    dataset = None if own_data else options.dataset or GENERATED
+    dataset = options.dataset or GENERATED if options.data is None else None
     if options.cohort and dataset != GENERATED:
         raise InputError(
             "--cohort configures the generated hospitals; leave it out, or the other data."
         )
-    recipe = {**(recipe or {}), **saved_recipe, **options.cohort} if dataset == GENERATED else {}
-    if dataset is None:
-        reading = options.read(options.saved_schema, shared_ids=options.ids_are_shared)
-    else:
-        reading = _read_dataset(options, dataset, recipe)
+    recipe = {**(recipe or {}), **saved.cohort, **options.cohort} if dataset == GENERATED else {}
+    reading = _read(options, dataset, recipe)
+    subset = options.subset or saved.subset
+    if subset:
+        reading = _subset(reading, subset)
 
     settings = options.choose_settings(reading.cohort.schema)
     if settings.method.uses_scale and not settings.schema.scale.is_complete:
@@ -118,7 +120,9 @@ def load_inputs(options: InputOptions, recipe: Mapping[str, Any] | None = None) 
             shared_ids=True,
             shards=settings.shards if split == saved_split else {},
         )
-    source = dataset or ", ".join(path.name for path in options.files) or "DataFrame"
+    source = (
+        dataset or ", ".join(path.name for path in options.files) or type(options.data).__name__
+    )
     return Inputs(
         reading,
         settings.with_sites(reading.cohort),
@@ -128,6 +132,7 @@ def load_inputs(options: InputOptions, recipe: Mapping[str, Any] | None = None) 
         split,
         recipe,
         as_read,
+        subset=subset,
     )
 
 
@@ -137,22 +142,28 @@ class _Simulation:
 
     sites: int | None = None
     split: str | None = None
+    subset: Annotated[int, Ge(1)] | None = None
     cohort: dict[str, Any] = field(default_factory=dict)
 
 
 def saved_simulation(path: Path | None) -> tuple[Split | None, dict[str, Any]]:
     """The simulated sites and the generated cohort that a settings file names."""
-    if path is None:
-        return None, {}
+    table = _saved_table(path)
+    return _parsed_split(table.sites, table.split), table.cohort
+
+
+def _saved_table(path: Path | None) -> _Simulation:
+    table = read_toml(path).get("simulation", {}) if path else {}
     try:
-        table: _Simulation = validate(
-            _Simulation, read_toml(path).get("simulation", {}), "simulation"
-        )
-        if table.sites is None and table.split is None:
-            return None, table.cohort
-        return Split.parse(table.sites, table.split or "iid"), table.cohort
+        saved: _Simulation = validate(_Simulation, table, "simulation")
+        _parsed_split(saved.sites, saved.split)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    return saved
+
+
+def _parsed_split(sites: int | None, rule: str | None) -> Split | None:
+    return None if sites is None and rule is None else Split.parse(sites, rule or "iid")
 
 
 def _split(options: InputOptions, saved: Split | None) -> Split | None:
@@ -181,25 +192,26 @@ def _check_one_table(cohort: Cohort, settings: Settings) -> None:
         )
 
 
-def _read_dataset(options: InputOptions, name: str, recipe: Mapping[str, Any]) -> Reading:
+def _read(options: InputOptions, dataset: str | None, recipe: Mapping[str, Any]) -> Reading:
+    saved = options.saved_schema
+    cohort = cohort_from_recipe(recipe) if recipe else options.data
+    if not (dataset or isinstance(cohort, Cohort)):
+        return options.read(saved, shared_ids=options.ids_are_shared)
     if options.file_flags:
         raise InputError(f"{options.file_flags[0]} describes a file; name the file with --data.")
-    saved = options.saved_schema
-    if recipe:
-        cohort = cohort_from_recipe(recipe)
-        reading = Reading(cohort, len(cohort))
+    if isinstance(cohort, Cohort):
+        reading = Reading(under_schema(cohort, saved) if saved else cohort, len(cohort))
     else:
-        reading = load_dataset(name, options.data_dir, saved)
-    own = reading.cohort.schema
-    if saved is not None and (saved.feature_names, saved.classes) != (
-        own.feature_names,
-        own.classes,
-    ):
-        raise InputError(
-            f"The saved settings are not for data set {name}; add their --data or --dataset."
-        )
-    cohort = replace(reading.cohort, schema=options.with_ranges(saved or own))
-    return replace(reading, cohort=cohort)
+        reading = load_dataset(str(dataset), options.data_dir, saved)
+    schema = options.with_ranges(reading.cohort.schema)
+    return replace(reading, cohort=replace(reading.cohort, schema=schema))
+
+
+def _subset(reading: Reading, count: int) -> Reading:
+    """The rows of that many ids: the same with every seed, and among those of any larger number."""
+    chances = draw(patient_keys(reading.cohort.ids, 0), "subset")
+    cohort = reading.cohort.take(chances <= np.unique(chances)[:count][-1])
+    return replace(reading, cohort=cohort, rows_read=len(cohort))
 
 
 def random_patients(

@@ -2,12 +2,13 @@
 
 import inspect
 import os
+from argparse import ArgumentTypeError
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,6 @@ from pateraser_fl.federation.patients import PatientRef
 from pateraser_fl.federation.runtimes.ray_runtime import require_ray
 from pateraser_fl.methods.registry import import_own
 from simulations.cohorts.datasets import DATA_VARIABLE, DATASETS, GENERATED
-from simulations.cohorts.planted import PlantKind
 from simulations.cohorts.recipe import COHORT_KEYS
 
 DEFAULT_TEST_SHARE = 0.2
@@ -84,6 +84,12 @@ def _named_measure(given: Any) -> tuple[str, Callable[..., Any]]:
             "forget, retain and test."
         ) from None
     return name, function
+
+
+def _signal(text: str) -> str:
+    if text != "canary" and text.partition(":")[0] != "backdoor":
+        raise ArgumentTypeError(f"must be one of backdoor, canary or backdoor:CLASS, got {text!r}")
+    return text
 
 
 def without_repeats(problem: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -169,7 +175,7 @@ class DataDirOptions(Options):
     """Where the public tables are."""
 
     data_dir: Path | None = _input(
-        f"the folder of the public tables (${DATA_VARIABLE})", "DIR", Path
+        f"the folder of the public data sets (${DATA_VARIABLE})", "DIR", Path
     )
 
 
@@ -181,11 +187,14 @@ class InputOptions(DataDirOptions, SettingsOptions, DataOptions):
     cohort: Mapping[str, Any] = _table_option(
         f"of the generated hospitals: {', '.join(COHORT_KEYS)}", group=_NAMED_DATA
     )
+    subset: int | None = _input(
+        "use only N patients, chosen by a hash of their ids", "N", at_least(1), table="data"
+    )
     sites: int | None = _input(
         "deal the patients to N simulated sites", "N", at_least(1), table="data"
     )
     split: str | None = _input(
-        "how: iid (the default), dirichlet:ALPHA or sizes:A,B,C", "RULE", table="data"
+        "how: iid (the default), dirichlet:ALPHA, classes:K or sizes:A,B,C", "RULE", table="data"
     )
     test_share: float | None = _input(
         f"the share of patients held out ({DEFAULT_TEST_SHARE}); 0 skips the scores",
@@ -233,9 +242,11 @@ class ErasureOptions(InputOptions):
         lambda text: [text],
         group="erasure",
     )
-    plant: PlantKind | None = _erasure(
-        "put a signal in the rows that will be forgotten, and measure what is left",
-        choices=get_args(PlantKind),
+    plant: str | None = _erasure(
+        "put a signal in the rows that will be forgotten, and measure what is left: canary, backdoor "
+        "(for the rarest class) or backdoor:CLASS",
+        "SIGNAL",
+        _signal,
     )
     measures: Mapping[str, Callable[..., Any]] = list_option(
         "your own functions of the original, unlearned and retrained model",

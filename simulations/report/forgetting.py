@@ -45,7 +45,9 @@ def measure_titles(records: Records, plant: str | None) -> dict[str, str]:
         plant: the kind of signal that was planted, if any.
     """
     taken = [name for name in SIDE_BY_SIDE if records.distinct(f"{name}_gap")]
-    return {name: _TITLES[str(plant) if name == "plant" else name] for name in taken}
+    return {
+        name: _TITLES[str(plant).partition(":")[0] if name == "plant" else name] for name in taken
+    }
 
 
 def side_by_side(records: Records, measure: str) -> dict[str, str]:

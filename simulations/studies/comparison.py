@@ -94,7 +94,7 @@ def comparison_trials(
     if options.audit:
         measures.append(privacy)
     settings = inputs.requested
-    shared = common_trial(options, inputs, scenario)
+    shared = replace(common_trial(options, inputs, scenario), retrainings=options.retrainings)
     trials = []
     for name, method, point in _variants(options, settings, scenario):
         trial = _swept(shared, point)
