@@ -25,6 +25,7 @@ class Encoder(ABC):
         kind: the name under which files and messages know the class; by default `module:Class`. Defining
             the class registers it.
         sees_missing: whether `transform` gets NaN for a missing value, instead of 0. It must return none.
+        descriptive: the names of arrays that only describe it, such as a shape. No distance counts them.
 
     Example:
         >>> from dataclasses import dataclass
@@ -39,6 +40,7 @@ class Encoder(ABC):
 
     kind: ClassVar[str]
     sees_missing: ClassVar[bool] = False
+    descriptive: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

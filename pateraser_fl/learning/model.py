@@ -107,7 +107,7 @@ class Model:
         """How far apart two models are.
 
         For linear ones, the Frobenius distance between the trace-normalised Mahalanobis matrices. Otherwise
-        the relative distances of the scalings and of all the other arrays, added in quadrature; arrays that
+        the relative distances of the scalings and of the learned arrays, added in quadrature; arrays that
         do not match in name or shape are at distance 1.
         """
         if self.is_linear and other.is_linear:
@@ -118,7 +118,9 @@ class Model:
         second = other.to_arrays()
         if shapes_of(first) != shapes_of(second):
             return 1.0
-        learned = [name for name in first if name not in ("centre", "spread", "clip")]
+        assert self.encoder is not None
+        described = [_ENCODED + name for name in self.encoder.descriptive]
+        learned = [name for name in first if name not in ("centre", "spread", "clip", *described)]
         gaps = []
         for names in (["centre", "spread"], learned):
             mine = np.concatenate([first[name].ravel() for name in names])

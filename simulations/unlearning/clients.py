@@ -1,7 +1,7 @@
 """The two ends of a round: the clients as the server sees them, and one client's rows as its learner does."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, Self
@@ -10,7 +10,7 @@ import numpy as np
 
 from pateraser_fl import Model, Server, ShardId, TrainingError
 from pateraser_fl.arrays import Arrays, Bools, Floats, Ints, Keys
-from simulations.unlearning.learner import Learner
+from simulations.unlearning.learner import Batches, Learner
 
 TRAIN = "train"
 FORGET = "forget"
@@ -33,11 +33,18 @@ def client_codes(shards: Iterable[ShardId]) -> Ints:
 
 @dataclass(frozen=True, eq=False)
 class Replies:
-    """One round's answers from k clients: their codes, their numbers of rows, and (k, weights) vectors."""
+    """One round's answers from k clients.
+
+    Attributes:
+        codes, rows: each client's `client_code`, and its number of rows.
+        vectors: (k, weights), with 0 for the buffers, so that no arithmetic on them can spoil one.
+        buffers: (k, buffers), the values that each client's training left.
+    """
 
     codes: Ints
     rows: Floats
     vectors: Floats
+    buffers: Floats
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -52,18 +59,31 @@ class Replies:
         """Weighted by rows; zeros if nobody answered."""
         return self.shares @ self.vectors
 
+    def applied_to(self, weights: Floats) -> Floats:
+        """The weights after this round of training: with the `mean` added, and the clients' mean buffers."""
+        weights = weights + self.mean
+        if self:
+            weights[len(weights) - self.buffers.shape[1] :] = self.shares @ self.buffers
+        return weights
+
     def take(self, which: Bools) -> Self:
         """The answers of the clients that a mask names."""
-        return type(self)(self.codes[which], self.rows[which], self.vectors[which])
+        return type(self)(*(array[which] for array in vars(self).values()))
 
 
 @dataclass(frozen=True, eq=False)
 class Clients:
-    """A server's rounds under one learner. `notes` are remarks for the model to carry."""
+    """A server's rounds under one learner.
+
+    Attributes:
+        notes: remarks for the model to carry.
+        shards: those that ordinary rounds draw from; None for all that stay.
+    """
 
     server: Server
     learner: Learner
     notes: list[str] = field(default_factory=list)
+    shards: list[ShardId] | None = None
 
     def ask(
         self,
@@ -79,7 +99,10 @@ class Clients:
         rows = np.array([answer["rows"] for answer in answers.values()])
         vectors = np.array([answer["vector"] for answer in answers.values()])
         vectors = vectors.reshape(len(answers), len(weights))  # also where nobody answered
-        return Replies(client_codes(answers), rows, bounded(vectors))
+        moved = self.learner.buffers(bounded(vectors))
+        buffers = self.learner.buffers(weights) + moved
+        moved[:] = 0
+        return Replies(client_codes(answers), rows, vectors, buffers)
 
     def message(self, weights: Floats, number: int) -> Arrays:
         """The arrays that every step sends: the weights and the round's number."""
@@ -111,7 +134,7 @@ class Client:
     keys: Keys
     random: np.random.Generator
 
-    def batches(self, epochs: float, size: int) -> Iterator[tuple[Floats, Floats]]:
+    def batches(self, epochs: float, size: int) -> Batches:
         """Points and targets, shuffled for each epoch. Part of an epoch is that share of its batches."""
         starts = range(0, len(self.points), size)
         for left in range(count_steps(len(self.points), epochs, size), 0, -len(starts)):

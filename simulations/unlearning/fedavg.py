@@ -3,33 +3,59 @@
 It is the reference, and the training on which the other methods build.
 """
 
+import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
-from functools import lru_cache
-from typing import Annotated
+from dataclasses import dataclass, fields, replace
+from itertools import compress
+from typing import Annotated, Literal
 
 import numpy as np
-from annotated_types import Ge, Lt
+from annotated_types import Le, Lt
 
-from pateraser_fl import Method, Model, RoundsMethod, Rows, Server, Shard, Task, TrainingError
+from pateraser_fl import (
+    Method,
+    Model,
+    RoundsMethod,
+    Rows,
+    Server,
+    Shard,
+    ShardId,
+    Task,
+    TrainingError,
+)
 from pateraser_fl.arrays import Arrays, Bools, Floats
 from pateraser_fl.learning.determinism import draw
 from pateraser_fl.methods.method import Count, NotNegative, Positive, PositiveCount, require_setting
-from simulations.unlearning.clients import FORGET, TRAIN, Client, Clients, Replies, client_code
-from simulations.unlearning.learner import Learner, ProxyEncoder
+from simulations.unlearning.clients import (
+    FORGET,
+    TRAIN,
+    Client,
+    Clients,
+    Replies,
+    client_code,
+    client_codes,
+)
+from simulations.unlearning.learner import Batches, Head, Learner, ProxyEncoder, Sgd
 from simulations.unlearning.networks import Linear, Mlp
 
 
 @dataclass(frozen=True, kw_only=True)
 class FedAvg(RoundsMethod):
-    """Each round, every client trains the global model, and the server adds the updates' weighted mean.
+    """Each round, the clients train the global model, and the server adds the updates' weighted mean.
 
     Updates are weighted by rows. A client is a hospital: one shard a site unless the user asks for more.
 
     Args:
-        learner: `mlp`, `linear`, or `module:factory` for a PyTorch module.
-        hidden, outputs: the width of `mlp`'s ReLU layer, and of either NumPy learner's embedding.
-        rounds, epochs, batch_size, rate, decay: of the training, whose local steps are SGD with weight decay.
+        learner: `mlp`, `linear`, `cnn` for images, or `module:factory` for a PyTorch module.
+        hidden: the width of `mlp`'s ReLU layer, and of `cnn`'s, which is its embedding.
+        outputs: the width of `mlp`'s and `linear`'s embedding.
+        filters: of `cnn`'s first convolution. Its second has twice as many.
+        head: `proxies`, or `softmax` for a linear layer. Either is trained by cross-entropy.
+        device: where `cnn` or a module trains.
+        rounds, epochs, batch_size: of the training.
+        rate, momentum, decay: of the local steps, which are SGD with weight decay.
+        rate_decay: multiplies the rate after each round, and goes on doing so in recovery.
+        fraction_train: each client's chance of training in a round.
         draw: another number gives other batches, samples and noise, from the same starting weights. A
             client's draws depend on this, the seed, its name and the round alone.
         init: another number gives other starting weights.
@@ -43,24 +69,40 @@ class FedAvg(RoundsMethod):
     learner: str = "mlp"
     hidden: PositiveCount = 32
     outputs: PositiveCount = 8
+    filters: PositiveCount = 8
+    head: Head = "proxies"
+    device: Literal["cpu", "cuda"] = "cpu"
     rounds: PositiveCount = 20
     epochs: Positive = 2.0
     batch_size: PositiveCount = 128
     rate: Positive = 0.1
+    momentum: Annotated[NotNegative, Lt(1)] = 0.0
     decay: NotNegative = 0.001
+    rate_decay: Annotated[Positive, Le(1)] = 1.0
+    fraction_train: Annotated[Positive, Le(1)] = 1.0
     draw: Count = 0
     init: Count = 0
-    validation_share: Annotated[float, Ge(0), Lt(1)] = 0.0
+    validation_share: Annotated[NotNegative, Lt(1)] = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.learner not in ("mlp", "linear"):
-            require_setting(
-                self, "learner", ":" in str(self.learner), "mlp, linear or module:factory"
-            )
+        if self.learner in ("mlp", "linear"):
+            require_setting(self, "device", self.device == "cpu", "cpu for a learner in NumPy")
+        elif self.learner != "cnn":
+            wanted = "mlp, linear, cnn or module:factory"
+            require_setting(self, "learner", ":" in str(self.learner), wanted)
             from simulations.unlearning.pytorch import encoder_class
 
             encoder_class(self.learner)  # a stored model is read before any training
+
+    @property
+    def sgd(self) -> Sgd:
+        """The local optimiser. In a client, its rate is that of the round."""
+        return Sgd(self.rate, self.momentum, self.decay)
+
+    def rate_in(self, number: int) -> float:
+        """The rate of the round with that number, from 0."""
+        return max(self.rate * self.rate_decay**number, sys.float_info.min)
 
     @property
     def reference(self) -> Method:
@@ -76,15 +118,34 @@ class FedAvg(RoundsMethod):
 
     def learner_for(self, task: Task) -> Learner:
         """The learner that the settings name, for the task's columns and classes."""
-        return _learner(self.learner, task.n_columns, task.n_classes, self.outputs, self.hidden)
+        sizes = (task.n_columns, task.n_classes, self.outputs)
+        if self.learner == "mlp":
+            return Mlp(*sizes, self.hidden, head=self.head)
+        if self.learner == "linear":
+            return Linear(*sizes, head=self.head)
+        from simulations.unlearning.pytorch import torch_learner
+
+        return torch_learner(
+            self.learner,
+            task.shape or (task.n_columns,),
+            (self.filters, self.hidden) if self.learner == "cnn" else (),
+            task.n_classes,
+            self.head,
+            self.device,
+        )
 
     # At the server
 
     def train(self, server: Server) -> Model:
         clients = Clients(server, self.learner_for(server.task))
-        weights = self.start(clients)
-        clients.trace(weights)
-        weights = self.run_rounds(clients, weights, range(self.rounds))
+        start = self.start(clients)
+        clients.trace(start)
+        weights = self.run_rounds(clients, start, range(self.rounds))
+        if weights is start:
+            raise TrainingError(
+                f"No round drew a shard that can train; raise fraction_train or rounds, or note that "
+                f"{self.why_silent}."
+            )
         return clients.model(weights)
 
     def start(self, clients: Clients) -> Floats:
@@ -101,17 +162,25 @@ class FedAvg(RoundsMethod):
         """The weights after ordinary rounds with those numbers."""
         for number in numbers:
             updates = self.updates(clients, weights, number)
-            self.record(clients.server.memory, number, weights, updates)
-            weights = weights + updates.mean
+            if updates:
+                self.record(clients.server.memory, number, weights, updates)
+                weights = updates.applied_to(weights)
             clients.trace(weights)
         return weights
 
     def updates(self, clients: Clients, weights: Floats, number: int) -> Replies:
-        """Each remaining client's local model, less the one that it received."""
-        updates = clients.ask(TRAIN, clients.server.shards, weights, number)
-        if not updates:
+        """Each drawn client's local model, less the one that it received. A round may draw nobody."""
+        shards = clients.server.shards if clients.shards is None else clients.shards
+        drawn = self.drawn(shards, clients.server.task.seed, number)
+        updates = clients.ask(TRAIN, drawn, weights, number)
+        if not updates and self.fraction_train == 1:
             raise TrainingError(f"No shard can train: {self.why_silent}.")
         return updates
+
+    def drawn(self, shards: list[ShardId], seed: int, number: int) -> list[ShardId]:
+        """Those that train in that round. Each has its own lot, so one's leaving moves no other's."""
+        lots = draw(client_codes(shards).astype(np.uint64), f"round {seed} {self.draw} {number}")
+        return list(compress(shards, lots < self.fraction_train))
 
     def record(self, memory: Arrays, number: int, weights: Floats, updates: Replies) -> None:
         """Keep what a later unlearning needs of an ordinary round, which started from `weights`."""
@@ -122,7 +191,9 @@ class FedAvg(RoundsMethod):
         rows = self.trained_rows(shard.removed if step == FORGET else shard.rows)
         if not rows:
             return None
-        seed = [task.seed, self.draw, client_code(shard.id), int(arrays["round"])]
+        number = int(arrays["round"])
+        method = self if self.rate_decay == 1 else replace(self, rate=self.rate_in(number))
+        seed = [task.seed, self.draw, client_code(shard.id), number]
         client = Client(
             learner=self.learner_for(task),
             points=task.standardise(rows.features),
@@ -131,7 +202,7 @@ class FedAvg(RoundsMethod):
             random=np.random.default_rng(seed),
         )
         with np.errstate(over="ignore", invalid="ignore"):  # the server reports a divergence
-            return {"vector": self.local_step(step, arrays, client), "rows": np.array(len(rows))}
+            return {"vector": method.local_step(step, arrays, client), "rows": np.array(len(rows))}
 
     def validates(self, rows: Rows) -> Bools:
         """Which rows are in the `validation_share`."""
@@ -149,23 +220,6 @@ class FedAvg(RoundsMethod):
         """How far that many epochs on the client's rows move the weights."""
         return self.descend(start, client.learner, client.batches(epochs, self.batch_size))
 
-    def descend(
-        self, start: Floats, learner: Learner, batches: Iterable[tuple[Floats, Floats]]
-    ) -> Floats:
+    def descend(self, start: Floats, learner: Learner, batches: Batches) -> Floats:
         """How far the local optimiser moves the weights over those batches."""
-        weights = start
-        kept = 1 - self.rate * self.decay
-        for points, targets in batches:
-            weights = kept * weights - self.rate * learner.gradient(weights, points, targets)
-        return weights - start
-
-
-@lru_cache(maxsize=64)
-def _learner(name: str, n_columns: int, n_classes: int, outputs: int, hidden: int) -> Learner:
-    if name == "mlp":
-        return Mlp(n_columns, n_classes, outputs, hidden)
-    if name == "linear":
-        return Linear(n_columns, n_classes, outputs)
-    from simulations.unlearning.pytorch import torch_learner
-
-    return torch_learner(name, n_columns, n_classes)
+        return learner.descend(start, batches, self.sgd)

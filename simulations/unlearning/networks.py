@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pateraser_fl.arrays import Floats
-from simulations.unlearning.learner import Backward, Learner, ProxyEncoder
+from simulations.unlearning.learner import Backward, Learner, ProxyEncoder, initial_layer
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,10 +16,10 @@ class LinearEncoder(ProxyEncoder):
 
     @property
     def weights(self) -> Floats:
-        return np.concatenate([self.output.ravel(), self.proxies.ravel()])
+        return np.concatenate([self.output, self.proxies, self.offsets], axis=None)
 
     def learner(self, n_columns: int) -> Learner:
-        return Linear(n_columns, *self.proxies.shape)
+        return Linear(n_columns, *self.proxies.shape, head=self.head)
 
     def transform(self, points: Floats) -> Floats:
         return points @ self.output
@@ -35,13 +35,12 @@ class MlpEncoder(ProxyEncoder):
 
     @property
     def weights(self) -> Floats:
-        return np.concatenate(
-            [self.hidden.ravel(), self.bias, self.output.ravel(), self.proxies.ravel()]
-        )
+        arrays = [self.hidden, self.bias, self.output, self.proxies, self.offsets]
+        return np.concatenate(arrays, axis=None)
 
     def learner(self, n_columns: int) -> Learner:
         n_classes, n_outputs = self.proxies.shape
-        return Mlp(n_columns, n_classes, n_outputs, len(self.bias))
+        return Mlp(n_columns, n_classes, n_outputs, len(self.bias), head=self.head)
 
     def transform(self, points: Floats) -> Floats:
         return np.maximum(points @ self.hidden + self.bias, 0) @ self.output
@@ -56,16 +55,17 @@ class Linear(Learner):
         return None
 
     def initial_encoder(self, random: np.random.Generator) -> Floats:
-        return _initial_layer(random, self.n_columns, self.n_outputs)
+        return initial_layer(random, self.n_columns, self.n_outputs)
 
-    def embed(self, weights: Floats, points: Floats, training: bool) -> tuple[Floats, Backward]:
+    def embed(self, weights: Floats, points: Floats) -> tuple[Floats, Backward]:
         def backward(slope: Floats, squared: bool) -> list[Floats]:
             return [_layer_gradient(points, slope, squared)]
 
         return points @ self._output(weights), backward
 
     def encoder(self, weights: Floats) -> LinearEncoder:
-        return LinearEncoder(self.proxies(weights), self._output(weights))
+        proxies, offsets = self.head_of(weights)
+        return LinearEncoder(proxies, self._output(weights), offsets=offsets)
 
     def _output(self, weights: Floats) -> Floats:
         return weights[: self.n_columns * self.n_outputs].reshape(self.n_columns, self.n_outputs)
@@ -82,11 +82,11 @@ class Mlp(Learner):
         return slice(self.n_columns * self.n_hidden)
 
     def initial_encoder(self, random: np.random.Generator) -> Floats:
-        hidden = _initial_layer(random, self.n_columns, self.n_hidden)
-        output = _initial_layer(random, self.n_hidden, self.n_outputs)
+        hidden = initial_layer(random, self.n_columns, self.n_hidden)
+        output = initial_layer(random, self.n_hidden, self.n_outputs)
         return np.concatenate([hidden, np.zeros(self.n_hidden), output])
 
-    def embed(self, weights: Floats, points: Floats, training: bool) -> tuple[Floats, Backward]:
+    def embed(self, weights: Floats, points: Floats) -> tuple[Floats, Backward]:
         hidden, bias, output = self._layers(weights)
         active = points @ hidden
         active += bias
@@ -104,7 +104,8 @@ class Mlp(Learner):
         return active @ output, backward
 
     def encoder(self, weights: Floats) -> MlpEncoder:
-        return MlpEncoder(self.proxies(weights), *self._layers(weights))
+        proxies, offsets = self.head_of(weights)
+        return MlpEncoder(proxies, *self._layers(weights), offsets=offsets)
 
     def _layers(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
         width = self.n_hidden
@@ -115,11 +116,6 @@ class Mlp(Learner):
             weights[bias_at : bias_at + width],
             output.reshape(width, -1),
         )
-
-
-def _initial_layer(random: np.random.Generator, n_inputs: int, n_outputs: int) -> Floats:
-    """Uniform within ±1/√inputs, as PyTorch starts a linear layer."""
-    return random.uniform(-1, 1, n_inputs * n_outputs) / np.sqrt(n_inputs)
 
 
 def _layer_gradient(inputs: Floats, slope: Floats, squared: bool) -> Floats:

@@ -1,187 +1,245 @@
-"""Any PyTorch module as a learner: `learner=module:factory`, where `factory(n_columns)` makes the encoder.
+"""The learners in PyTorch: `cnn`, and `module:factory` for any module."""
 
-It runs on the CPU in double precision. Only trainable parameters are learned, so a layer with running
-statistics, such as batch normalisation, keeps those that it starts with. Starting weights and dropout follow
-the seed, so `fedavg` still equals its retraining bit for bit.
-"""
-
-import threading
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from pateraser_fl import InputError
-from pateraser_fl.arrays import Floats
-from pateraser_fl.errors import place_of
+from pateraser_fl.arrays import Arrays, Floats
 from pateraser_fl.methods.registry import import_own
-from simulations.unlearning.learner import Backward, Learner, ProxyEncoder
+from simulations.unlearning.learner import (
+    Backward,
+    Batches,
+    Head,
+    Learner,
+    ProxyEncoder,
+    Sgd,
+    Slope,
+    cross_entropy_slope,
+    logits_of,
+    no_values,
+)
+from simulations.unlearning.torch_network import (
+    BATCH,
+    Network,
+    Tensor,
+    Tensors,
+    agree,
+    flat,
+    rehearsed,
+    repeatable,
+    torch,
+)
 
-try:
-    import torch
-except ImportError:
-    raise InputError(
-        "A learner of your own needs PyTorch; install the extra: pateraser-fl[torch]."
-    ) from None
-
-_LOCK = threading.RLock()
-"""Clients may be threads, and they share the module and PyTorch's generator."""
+_FISHER_ROWS = 16
+"""The rows whose own gradients are in memory at once."""
 
 
 @dataclass(frozen=True, eq=False)
 class TorchEncoder(ProxyEncoder):
-    """The trainable parameters, as one vector, of the module that `factory` names."""
+    """The state of the module that `factory` names. It scores on the CPU, wherever it was trained.
+
+    A file from before model format 3 has only the proxies and the parameters.
+
+    Attributes:
+        parameters, buffers: each as one vector.
+        shape, sizes: those of its `Network`.
+        witness: the embedding of the network's probe, by which a changed factory is noticed.
+    """
 
     factory: ClassVar[str]
+    descriptive = ("shape", "sizes", "witness")
+
     parameters: Floats
+    buffers: Floats = field(default_factory=no_values)
+    shape: Floats = field(default_factory=no_values)
+    sizes: Floats = field(default_factory=no_values)
+    witness: Floats = field(default_factory=no_values)
 
     @property
     def weights(self) -> Floats:
-        return np.concatenate([self.parameters, self.proxies.ravel()])
+        arrays = [self.parameters, self.proxies, self.offsets, self.buffers]
+        return np.concatenate(arrays, axis=None)
 
-    def learner(self, n_columns: int) -> Learner:
-        return torch_learner(self.factory, n_columns, len(self.proxies))
+    def learner(self, n_columns: int) -> "TorchLearner":
+        shape = tuple(map(int, self.shape)) or (n_columns,)
+        sizes = tuple(map(int, self.sizes))
+        return torch_learner(self.factory, shape, sizes, len(self.proxies), self.head, "cpu")
 
     def transform(self, points: Floats) -> Floats:
-        with torch.no_grad():
-            return _forward(self.factory, self.parameters, points, False)[0].numpy()
+        learner = self.learner(points.shape[1])
+        fits = len(self.parameters) == _count(learner.network.trained)
+        self._require(fits and len(self.buffers) in (0, learner.n_buffers))
+        return learner.network.transform(
+            learner.network.state(self.parameters, self.buffers), points
+        )
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        encoder = cls(**arrays)
+        if len(encoder.witness):
+            probe = encoder.learner(0).network.probe
+            encoder._require(agree(encoder.witness, encoder.transform(probe)))
+        return encoder
+
+    def _require(self, unchanged: bool) -> None:
+        if not unchanged:
+            raise InputError(
+                f"Learner {self.factory} no longer makes the module that this model was trained with; "
+                "restore its code, or train again."
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.factory, self.proxies, self.parameters)
+        return _unpickled, (self.factory, self.to_arrays())
+
+
+class CnnEncoder(TorchEncoder):
+    """That of learner `cnn`. Its kind names this module, so that a saved model opens without any import."""
+
+    factory = "cnn"
 
 
 @cache
 def encoder_class(factory: str) -> type[TorchEncoder]:
     """The encoder of that factory. Call this before loading a saved model, which never imports your code."""
+    if factory == CnnEncoder.factory:
+        return CnnEncoder
     import_own(factory, "learner")
     return type("TorchEncoder", (TorchEncoder,), {"factory": factory, "kind": f"torch:{factory}"})
 
 
 @dataclass(frozen=True)
 class TorchLearner(Learner):
-    """Trains the module that `factory` names."""
+    """Trains that network. Dropout follows the weights from which a pass or a training starts."""
 
-    factory: str
+    network: Network
 
     @property
     def first_layer(self) -> slice | None:
-        trained = _trained(_module(self.factory, self.n_columns))
-        return (
-            slice(trained[0].numel())
-            if sum(parameter.ndim > 1 for parameter in trained) > 1
-            else None
-        )
+        trained = list(self.network.trained.values())
+        matrices = [at for at, parameter in enumerate(trained) if parameter.ndim > 1]
+        if len(matrices) < 2:
+            return None
+        return slice(trained[0].numel())
 
     def initial_encoder(self, random: np.random.Generator) -> Floats:
-        module = _build(self.factory, self.n_columns, int(random.integers(2**63)))
-        return np.concatenate(
-            [parameter.detach().numpy().ravel() for parameter in _trained(module)]
-        )
-
-    def embed(self, weights: Floats, points: Floats, training: bool) -> tuple[Floats, Backward]:
-        embedding, leaves = _forward(self.factory, weights, points, training)
-
-        def backward(slope: Floats, squared: bool) -> list[Floats]:
-            seeds = torch.tensor(np.eye(len(slope))[:, :, None] * slope if squared else slope)
-            found = torch.autograd.grad(
-                embedding,
-                leaves,
-                seeds,
-                retain_graph=True,
-                allow_unused=True,
-                is_grads_batched=squared,
-            )
-            pieces = []
-            for gradient, leaf in zip(found, leaves, strict=True):
-                if gradient is None:
-                    gradient = torch.zeros_like(leaf)
-                elif squared:
-                    gradient = gradient.square().sum(0)
-                pieces.append(gradient.numpy().ravel())
-            return pieces
-
-        return embedding.detach().numpy(), backward
+        return self.network.initial(int(random.integers(2**63)))
 
     def encoder(self, weights: Floats) -> TorchEncoder:
-        proxies = self.proxies(weights)
-        return encoder_class(self.factory)(proxies, weights[: -proxies.size])
-
-
-def torch_learner(factory: str, n_columns: int, n_classes: int) -> TorchLearner:
-    """The learner, once the module has been seen to map rows to rows."""
-    advice = (
-        f"it must take the number of columns and return a module from (n, {n_columns}) to (n, m)."
-    )
-    try:
-        with _LOCK:
-            module = _in_mode(_module(factory, n_columns), False)
-            shape = tuple(module(torch.zeros(3, n_columns, dtype=torch.float64)).shape)
-    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"Learner {factory} failed ({place_of(error)}: {error}); {advice}"
-        ) from None
-    if len(shape) != 2 or shape[0] != 3:
-        raise InputError(f"Learner {factory} maps 3 rows to shape {shape}; {advice}")
-    if not _trained(module):
-        raise InputError(
-            f"Learner {factory} has no trainable parameter; give its module a layer to learn."
+        network = self.network
+        proxies, offsets = self.head_of(weights)
+        encoder = encoder_class(network.factory)(
+            proxies,
+            weights[: _count(network.trained)],
+            self.buffers(weights),
+            np.array(network.shape),
+            np.array(network.sizes),
+            offsets=offsets,
         )
-    return TorchLearner(n_columns, n_classes, shape[1], factory)
+        return replace(encoder, witness=encoder.transform(network.probe))
+
+    def logits(self, weights: Floats, points: Floats) -> Floats:
+        embedding = self.network.transform(self._state(weights), points)
+        return logits_of(embedding, *self.head_of(weights))
+
+    def embed(self, weights: Floats, points: Floats) -> tuple[Floats, Backward]:
+        network = self.network
+        state = self._state(weights)
+        trained = {name: state[name] for name in network.trained}
+        rows = network.tensor(points)
+        with repeatable(_seed(weights), network.device):
+            embedding = network.forward(state, rows, training=True)
+
+        def of_one_row(trained: Tensors, row: Tensor, slope: Tensor) -> Tensor:
+            # In training, batch normalisation would tie a row's gradient to the other rows.
+            return network.forward(state | trained, row[None], training=False)[0] @ slope
+
+        def backward(slope: Floats, squared: bool) -> list[Floats]:
+            slopes = network.tensor(slope)
+            with repeatable(0, network.device):
+                if not squared:
+                    leaves = list(trained.values())
+                    return [
+                        flat(torch.autograd.grad(embedding, leaves, slopes, materialize_grads=True))
+                    ]
+                by_row = torch.vmap(torch.func.grad(of_one_row), (None, 0, 0))
+                squares = []
+                for some in zip(rows.split(_FISHER_ROWS), slopes.split(_FISHER_ROWS), strict=True):
+                    with torch.no_grad():
+                        squares.append(
+                            flat(one.square().sum(0) for one in by_row(trained, *some).values())
+                        )
+                return [np.sum(squares, axis=0)]
+
+        return flat([embedding]).reshape(embedding.shape), backward
+
+    def gradient(
+        self, weights: Floats, points: Floats, targets: Floats, loss: Slope = cross_entropy_slope
+    ) -> Floats:
+        """In parts, since a method may ask for all of a client's rows."""
+        total = np.zeros_like(weights)
+        for at in np.array_split(np.arange(len(points)), 1 + len(points) // (2 * BATCH)):
+            total += len(at) * super().gradient(weights, points[at], targets[at], loss)
+        return total / len(points)
+
+    def track(self, weights: Floats, points: Floats) -> Floats:
+        if not self.n_buffers:
+            return weights
+        state = self._state(weights)
+        with repeatable(_seed(weights), self.network.device), torch.no_grad():
+            self.network.forward(state, self.network.tensor(points), training=True)
+        return np.r_[weights[: -self.n_buffers], flat(state[name] for name in self.network.buffers)]
+
+    def descend(
+        self, start: Floats, batches: Batches, sgd: Sgd, loss: Slope = cross_entropy_slope
+    ) -> Floats:
+        """The weights stay on the device, in single precision, until the last step."""
+        network = self.network
+        state = self._state(start)
+        head: Any = [network.tensor(array).requires_grad_() for array in self.head_of(start)]
+        leaves = [*(state[name] for name in network.trained), *head]
+        optimiser = torch.optim.SGD(leaves, sgd.rate, sgd.momentum, weight_decay=sgd.decay)
+        with repeatable(_seed(start), network.device):
+            for points, targets in batches:
+                embedding: Any = network.forward(state, network.tensor(points), training=True)
+                logits: Any = logits_of(embedding, *head)
+                slope = loss(logits.detach().softmax(1).cpu().numpy(), targets)
+                optimiser.zero_grad()
+                logits.backward(network.tensor(slope / len(points)))
+                optimiser.step()
+        return flat([*leaves, *(state[name] for name in network.buffers)]) - start
+
+    def _state(self, weights: Floats) -> Tensors:
+        return self.network.state(weights, self.buffers(weights))
 
 
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Starting weights and dropout follow the seed, and the caller's generator is left as it was."""
-    with _LOCK:
-        before = torch.default_generator.get_state()
-        torch.default_generator.manual_seed(seed)
-        try:
-            yield
-        finally:
-            torch.default_generator.set_state(before)
+@lru_cache(maxsize=16)
+def torch_learner(
+    factory: str,
+    shape: tuple[int, ...],
+    sizes: tuple[int, ...],
+    n_classes: int,
+    head: Head,
+    device: str,
+) -> TorchLearner:
+    """The learner of that `Network`, once it has passed its rehearsal."""
+    network = rehearsed(factory, shape, sizes, device)
+    probe = network.probe
+    width = network.transform(network.state(no_values(), no_values()), probe).shape[1]
+    n_buffers = _count(network.buffers)
+    return TorchLearner(probe.shape[1], n_classes, width, network, head=head, n_buffers=n_buffers)
 
 
-def _build(factory: str, n_columns: int, seed: int) -> Any:
-    with _seeded(seed):
-        return import_own(factory, "learner")(n_columns).double()
+def _count(tensors: Tensors) -> int:
+    return sum(tensor.numel() for tensor in tensors.values())
 
 
-@cache
-def _module(factory: str, n_columns: int) -> Any:
-    """Built from one seed, so that its frozen parameters and buffers are the same in every process."""
-    return _build(factory, n_columns, 0)
+def _seed(weights: Floats) -> int:
+    return zlib.crc32(np.ascontiguousarray(weights).data)
 
 
-def _in_mode(module: Any, training: bool) -> Any:
-    for layer in module.modules():
-        layer.training = training and not hasattr(layer, "running_mean")
-    return module
-
-
-def _trained(module: Any) -> list[Any]:
-    with _LOCK:
-        return [parameter for parameter in module.parameters() if parameter.requires_grad]
-
-
-def _forward(
-    factory: str, weights: Floats, points: Floats, training: bool
-) -> tuple[Any, list[Any]]:
-    """The embedding, and the copies of the weights that its graph starts from."""
-    with _seeded(zlib.crc32(weights.tobytes())):
-        module = _in_mode(_module(factory, points.shape[1]), training)
-        leaves = {}
-        start = 0
-        for name, parameter in module.named_parameters():
-            if parameter.requires_grad:
-                values = weights[start : start + parameter.numel()].reshape(parameter.shape)
-                leaves[name] = torch.tensor(values, requires_grad=True)
-                start = start + parameter.numel()
-        return torch.func.functional_call(module, leaves, torch.tensor(points)), [*leaves.values()]
-
-
-def _unpickled(factory: str, proxies: Floats, parameters: Floats) -> TorchEncoder:
-    return encoder_class(factory)(proxies, parameters)
+def _unpickled(factory: str, arrays: Arrays) -> TorchEncoder:
+    return encoder_class(factory)(**arrays)
