@@ -53,5 +53,10 @@ METHODS = {
     "fedquit": "simulations.unlearning.fedquit:FedQuit",
     "sifu": "simulations.unlearning.sifu:Sifu",
     "fats": "simulations.unlearning.fats:Fats",
+    "sisa": "simulations.unlearning.sisa:Sisa",
+    "scrub": "simulations.unlearning.scrub:Scrub",
+    "ssd": "simulations.unlearning.ssd:Ssd",
+    "mode": "simulations.unlearning.mode:Mode",
     "downdate": "simulations.unlearning.downdate:Downdate",
+    "newton": "simulations.unlearning.newton:Newton",
 }

@@ -95,7 +95,10 @@ class Clients:
     ) -> Replies:
         """Send the weights, and any `more` numbers. The round's `number` seeds each client's draws."""
         message = self.message(weights, number) | more
-        answers = self.server.ask(step, dict.fromkeys(shards, message))
+        return self.replies(self.server.ask(step, dict.fromkeys(shards, message)), weights)
+
+    def replies(self, answers: dict[ShardId, Arrays], weights: Floats) -> Replies:
+        """The answers of clients that were sent those weights."""
         rows = np.array([answer["rows"] for answer in answers.values()])
         vectors = np.array([answer["vector"] for answer in answers.values()])
         vectors = vectors.reshape(len(answers), len(weights))  # also where nobody answered

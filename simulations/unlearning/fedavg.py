@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from itertools import compress
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from annotated_types import Le, Lt
@@ -168,11 +168,11 @@ class FedAvg(RoundsMethod):
             clients.trace(weights)
         return weights
 
-    def updates(self, clients: Clients, weights: Floats, number: int) -> Replies:
+    def updates(self, clients: Clients, weights: Floats, number: int, **more: Any) -> Replies:
         """Each drawn client's local model, less the one that it received. A round may draw nobody."""
         shards = clients.server.shards if clients.shards is None else clients.shards
         drawn = self.drawn(shards, clients.server.task.seed, number)
-        updates = clients.ask(TRAIN, drawn, weights, number)
+        updates = clients.ask(TRAIN, drawn, weights, number, **more)
         if not updates and self.fraction_train == 1:
             raise TrainingError(f"No shard can train: {self.why_silent}.")
         return updates

@@ -19,7 +19,7 @@ CALIBRATE = "calibrate"
 class FedEraser(Continue):
     """From the starting weights, add each remaining client's new direction at its stored update's length.
 
-    The first round's stored updates are added as they are. For each later stored round, the remaining clients
+    The first round's stored updates are added as they are. For each later stored round, its remaining clients
     train from the new model, and each new update gets the length of that client's stored one; some public
     code rescales the average instead. The calibrated updates replace the history, so that requests can follow
     each other.
@@ -50,7 +50,7 @@ class FedEraser(Continue):
                 old = updates.take(np.isin(updates.codes, new.codes))
                 updates = replace(new, vectors=rescaled(new.vectors, old.vectors))
             self.record(memory, number, weights, updates)  # for the next request
-            weights = weights + updates.mean
+            weights = updates.applied_to(weights)
         return weights
 
     def local_step(self, step: str, arrays: Arrays, client: Client) -> Floats:

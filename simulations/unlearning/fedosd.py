@@ -5,14 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from pateraser_fl import Change, Shard, Task
+from pateraser_fl import Change
 from pateraser_fl.arrays import Arrays, Floats
 from pateraser_fl.methods.method import PositiveCount
-from simulations.unlearning.clients import FORGET, Client, Clients, bounded, rescaled
+from simulations.unlearning.clients import FORGET, Client, Clients, rescaled
 from simulations.unlearning.learner import cross_entropy_slope
 from simulations.unlearning.recovery import Stepping
-
-GRADIENT = "gradient"
+from simulations.unlearning.two_sided import STAY, TwoSided
 
 
 def unlearning_slope(probabilities: Floats, targets: Floats) -> Floats:
@@ -28,7 +27,7 @@ def orthogonal(vectors: Floats, others: Floats) -> Floats:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FedOsd(Stepping):
+class FedOsd(Stepping, TwoSided):
     """Orthogonal steepest descent, then a recovery that cannot move back towards the original model.
 
     The server steps along the target's gradient, projected off the span of the others' and restored to its
@@ -52,46 +51,24 @@ class FedOsd(Stepping):
     patient_rate: float = 0.3
 
     def forget(self, clients: Clients, weights: Floats, change: Change) -> Floats:
-        shards = clients.server.shards
-        targets = change.erased + change.withdrawn
-        for _ in range(self.unlearning_rounds):
-            # One round for both: a shard with erased patients answers for them and for the rest.
-            message = clients.message(weights, 0)
-            answers = clients.server.ask(
-                GRADIENT, dict.fromkeys([*shards, *targets], message)
-            ).values()
-            leaving = [answer for answer in answers if FORGET in answer]
+        for number in self.further(self.unlearning_rounds):
+            staying, leaving = self.ask_both(clients, change, weights, number)
             if not leaving:
                 break
-            rows = [answer["rows"] for answer in leaving]
-            target = np.average([answer[FORGET] for answer in leaving], axis=0, weights=rows)
-            staying = [answer[GRADIENT] for answer in answers if GRADIENT in answer]
-            others = np.array(staying).reshape(-1, len(weights))
-            weights = weights - self.rate_for(change) * orthogonal(bounded(target), bounded(others))
+            weights = weights - self.rate_for(change) * orthogonal(leaving.mean, staying.vectors)
         return weights
 
     def recover(self, clients: Clients, weights: Floats, number: int) -> Floats:
         _, original = self.resume(clients.server)
         updates = self.updates(clients, weights, number)
-        projected = orthogonal(updates.vectors, (weights - original)[None])
-        weights = weights + replace(updates, vectors=projected).mean
+        away = clients.learner.without_buffers(weights - original)
+        projected = orthogonal(updates.vectors, away[None])
+        weights = replace(updates, vectors=projected).applied_to(weights)
         clients.trace(weights)
         return weights
 
-    def answer(self, step: str, arrays: Arrays, shard: Shard, task: Task) -> Arrays | None:
-        if step != GRADIENT:
-            return super().answer(step, arrays, shard, task)
-        answer = {}
-        staying = super().answer(GRADIENT, arrays, shard, task)
-        if staying:
-            answer[GRADIENT] = staying["vector"]
-        leaving = super().answer(FORGET, arrays, shard, task)
-        if leaving:
-            answer |= {FORGET: leaving["vector"], "rows": leaving["rows"]}
-        return answer
-
     def local_step(self, step: str, arrays: Arrays, client: Client) -> Floats:
-        if step not in (GRADIENT, FORGET):
+        if step not in (STAY, FORGET):
             return super().local_step(step, arrays, client)
         loss = unlearning_slope if step == FORGET else cross_entropy_slope
         return client.learner.gradient(arrays["weights"], client.points, client.targets, loss)

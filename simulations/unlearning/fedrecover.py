@@ -2,7 +2,8 @@
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -33,7 +34,8 @@ class FedRecover(Continue):
 
     B is the L-BFGS Hessian of that client's last exact pairs; a pair with yᵀs ≤ 0 is skipped, and a client
     without a pair really trains. An update is a local training, not one gradient. The published 20 and 5
-    exact rounds would be the whole of our training, so they are scaled down.
+    exact rounds would be the whole of our training, so they are scaled down. An estimate keeps the stored
+    buffers, such as BatchNorm's statistics, which the final exact rounds renew.
 
     Args:
         warm_up, period, final: clients really train in the first `warm_up` rounds, in one round in `period`,
@@ -67,8 +69,9 @@ class FedRecover(Continue):
             lambda: deque(maxlen=self.pairs)
         )
         for at, (number, stored_weights, stored) in enumerate(history):
-            shift = weights - stored_weights
-            vectors = stored.vectors.copy()
+            shift = clients.learner.without_buffers(weights - stored_weights)
+            updates = deepcopy(stored)
+            vectors = updates.vectors
             if shift.any():  # otherwise the stored updates are exact
                 in_the_middle = self.warm_up <= at < len(history) - self.final
                 exact = not in_the_middle or (at + 1) % self.period == 0
@@ -80,11 +83,11 @@ class FedRecover(Continue):
                 new = clients.ask(TRAIN, clients.among(stored.codes[asked]), weights, number)
                 answered = np.flatnonzero(np.isin(stored.codes, new.codes))
                 vectors[answered] = new.vectors
+                updates.buffers[answered] = new.buffers
                 for row in answered:
                     turn = stored.vectors[row] - vectors[row]
                     if turn @ shift > 0:
                         known[stored.codes[row]].append((shift, turn))
-            updates = replace(stored, vectors=vectors)
             self.record(memory, number, weights, updates)  # for the next request
-            weights = weights + updates.mean
+            weights = updates.applied_to(weights)
         return weights

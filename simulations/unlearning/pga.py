@@ -1,7 +1,7 @@
 """Method `pga` (Halimi et al. 2022): the target ascends its loss within a ball around the others' model."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from simulations.unlearning.history import store_round, take_rounds
 from simulations.unlearning.recovery import Stepping
 
 # As in the authors' code
-_MOMENTUM = 0.9
+MOMENTUM = 0.9
 _LONGEST_GRADIENT = 5.0
 _RANDOM_STARTS = 10
 
@@ -25,14 +25,16 @@ _WATCHED_ROWS = 256
 class Pga(Stepping):
     """Projected gradient ascent, from the last round's average without the leaving site.
 
-    The ball's squared radius is a third of the mean squared distance to random starting weights. As in the
-    paper, the ascent stops on accuracy; the authors' code stops on a distance that depends on the model. The
-    server holds the last local models, not the clients, so that several can leave at once. Erased patients
-    have no local model to take out, so for them the ascent starts at the global model.
+    The ball's squared radius is a third of the mean squared distance to random starting weights. The server
+    holds the last local models, not the clients, so that several can leave at once. Erased patients, and a
+    site that the last round did not draw, have none to take out, so their ascent starts at the global model.
 
     Args:
         unlearning_epochs: the most that the ascent takes.
-        stop: it ends once accuracy on the rows to forget is at most that multiple of 1 / classes.
+        stop: it ends once accuracy on the rows to forget is at most that multiple of 1 / classes, as in
+            the paper.
+        stop_distance: if above 0, it ends instead at that squared distance from the target's last local
+            model, or from its start if there is none. The authors' code has 2.2, which suits their network.
     """
 
     keeps_history = True
@@ -47,6 +49,7 @@ class Pga(Stepping):
     patient_rate: float = 0.1
     unlearning_epochs: Positive = 5.0
     stop: NotNegative = 0.6
+    stop_distance: NotNegative = 0.0
 
     def record(self, memory: Arrays, number: int, weights: Floats, updates: Replies) -> None:
         memory.clear()
@@ -54,13 +57,17 @@ class Pga(Stepping):
 
     def forget(self, clients: Clients, weights: Floats, change: Change) -> Floats:
         memory = clients.server.memory
-        for number, start, others in take_rounds(memory, client_codes(change.withdrawn)):
-            weights = start + others.mean
-            self.record(memory, number, start, others)
-        targets = change.erased + change.withdrawn
-        ascent = clients.ask(FORGET, targets, weights, rate=self.rate_for(change)).mean
-        if memory:  # so that the next request builds on this one, also without recovery
-            memory["0.weights"] = memory["0.weights"] + ascent
+        more: dict[str, Any] = {"rate": self.rate_for(change)}
+        last_round = take_rounds(memory, client_codes([]))
+        for _, start, updates in last_round:
+            leaving = np.isin(updates.codes, client_codes(change.withdrawn))
+            others = updates.take(~leaving)
+            weights = others.applied_to(start)
+            if self.stop_distance and leaving.any():
+                more["offset"] = others.mean - updates.take(leaving).mean
+        ascent = clients.ask(FORGET, change.erased + change.withdrawn, weights, **more).mean
+        for number, start, _ in last_round:  # so that the next request builds on this one
+            self.record(memory, number, start + ascent, others)
         return weights + ascent
 
     def local_step(self, step: str, arrays: Arrays, client: Client) -> Floats:
@@ -69,20 +76,25 @@ class Pga(Stepping):
         learner = client.learner
         centre = arrays["weights"]
         starts = np.array([learner.initial(client.random) for _ in range(_RANDOM_STARTS)])
-        radius = np.sqrt(np.square(starts - centre).sum(axis=1).mean() / 3)
+        gaps = learner.without_buffers(starts - centre)
+        radius = np.sqrt(np.square(gaps).sum(axis=1).mean() / 3)
         watched = client.points[:_WATCHED_ROWS]
         labels = client.targets[:_WATCHED_ROWS].argmax(axis=1)
         moved, velocity = np.zeros((2, len(centre)))
         for points, targets in client.batches(self.unlearning_epochs, self.batch_size):
             gradient = learner.gradient(centre + moved, points, targets)
-            velocity = _MOMENTUM * velocity + _within(gradient, _LONGEST_GRADIENT)
-            moved = _within(moved + arrays["rate"] * velocity, radius)
-            predicted = learner.logits(centre + moved, watched).argmax(axis=1)
-            accuracy = np.mean(predicted == labels)
-            if accuracy <= self.stop / learner.n_classes:
+            velocity = MOMENTUM * velocity + clipped(gradient)
+            moved = clipped(moved + arrays["rate"] * velocity, radius)
+            if self.stop_distance:
+                done = np.square(moved + arrays.get("offset", 0)).sum() > self.stop_distance
+            else:
+                predicted = learner.logits(centre + moved, watched).argmax(axis=1)
+                done = np.mean(predicted == labels) <= self.stop / learner.n_classes
+            if done:
                 break
         return moved
 
 
-def _within(vector: Floats, radius: float) -> Floats:
-    return vector * (radius / max(float(np.linalg.norm(vector)), radius))
+def clipped(vector: Floats, length: float = _LONGEST_GRADIENT) -> Floats:
+    """The vector, shortened to that length if it is longer."""
+    return vector * (length / max(float(np.linalg.norm(vector)), length))

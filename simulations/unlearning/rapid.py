@@ -1,13 +1,12 @@
 """Method `rapid` (Liu et al. 2022): retraining in fewer rounds, with a second-order local optimiser."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pateraser_fl.arrays import Floats
-from pateraser_fl.methods.method import Positive
+from pateraser_fl.methods.method import Positive, require_setting
 from simulations.unlearning.adam import Adam
 from simulations.unlearning.fedavg import FedAvg
-from simulations.unlearning.learner import Learner
+from simulations.unlearning.learner import Batches, Learner
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,12 +24,15 @@ class Rapid(FedAvg):
     rate: float = 0.003
     damping: Positive = 0.01
 
-    def descend(
-        self, start: Floats, learner: Learner, batches: Iterable[tuple[Floats, Floats]]
-    ) -> Floats:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_setting(self, "momentum", self.momentum == 0, "0, since rapid has Adam's own")
+
+    def descend(self, start: Floats, learner: Learner, batches: Batches) -> Floats:
         weights = start
         adam = Adam(self.rate, self.damping)
         for points, targets in batches:
             gradient, fisher = learner.gradient_and_fisher(weights, points, targets)
-            weights = weights - adam.step(gradient + self.decay * weights, fisher)
+            gradient += self.decay * learner.without_buffers(weights)
+            weights = learner.track(weights, points) - adam.step(gradient, fisher)
         return weights - start

@@ -24,7 +24,8 @@ class Sifu(Continue):
     average would move without it. The server rolls back to the last model at which the target's Ψ is within
     the `threshold`, adds noise, and recovers for a fixed number of rounds. Later requests roll back along the
     current model's ancestry. The published guarantee does not hold here: it needs a smoothness that a ReLU
-    network lacks, and our noise follows the seed.
+    network lacks, and our noise follows the seed. Ψ stays as it is in a round that does not draw the client,
+    and takes no account of momentum.
 
     Its memory holds those `models`, the clients' `codes`, and the (models, clients) `bounds`.
 
@@ -65,24 +66,24 @@ class Sifu(Continue):
         gaps = np.linalg.norm(updates.vectors - mean, axis=1)
         influence = shares * gaps / (1 - shares) if len(updates) > 1 else np.linalg.norm(mean)
         latest = bounds[-1].copy()
-        latest[at] = (1 - self.rate * self.decay) ** steps * latest[at] + influence
+        latest[at] = (1 - self.rate_in(number) * self.decay) ** steps * latest[at] + influence
         memory["codes"] = codes
         memory["bounds"] = np.vstack([bounds, latest])
-        memory["models"] = np.vstack([memory["models"], weights + mean])
+        memory["models"] = np.vstack([memory["models"], updates.applied_to(weights)])
 
     def forget(self, clients: Clients, weights: Floats, change: Change) -> Floats:
         memory = clients.server.memory
         codes = memory["codes"]
         bounds = memory["bounds"]
         leaving = np.isin(codes, client_codes(change.withdrawn))
-        if not leaving.any():  # it was always too small to train
+        if not leaving.any():  # it never trained
             return weights
         # Earlier targets count too: this rollback may pass the noise that covered them.
         bounds[:, 0] = bounds[:, leaving | (codes == _FORGOTTEN)].max(axis=1)
         last = np.flatnonzero(bounds[:, 0] <= self.threshold)[-1]
         seed = [clients.server.task.seed, self.draw, *map(int, codes[leaving])]
         noise = np.random.default_rng(seed).normal(0, self.sigma, len(weights))
-        weights = memory["models"][last] + noise
+        weights = memory["models"][last] + clients.learner.without_buffers(noise)
         covered = np.r_[0, bounds[last, 1:]]  # the noisy model holds nothing of those who have left
         bounds = np.vstack([bounds[: last + 1], covered])
         memory["codes"] = codes[~leaving]

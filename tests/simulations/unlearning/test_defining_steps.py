@@ -1,22 +1,24 @@
 """Each method's own step, against a calculation that shares only the learner's checked gradient with it."""
 
+from collections import Counter
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy.linalg import null_space
-from scipy.special import softmax
+from scipy.special import expit, log_softmax, rel_entr, softmax
 from scipy.stats import chisquare
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.preprocessing import normalize
 
-from pateraser_fl import load_method
-from pateraser_fl.learning.determinism import patient_keys
-from simulations.unlearning.clients import client_codes
+from pateraser_fl import ShardId, load_method
 from simulations.unlearning.fats import Fats
 from simulations.unlearning.fedosd import orthogonal, unlearning_slope
 from simulations.unlearning.fedrecover import hessian_product
-from tests.cohorts import digest, small_cohort, trained, without
+from tests.cohorts import digest, retrained_digest, small_cohort, trained, without
 
 COHORT = small_cohort(150, ("a", "b", "b", "c", "c", "c"), classes=3)
 RATE, DECAY = 0.2, 0.01
@@ -238,54 +240,162 @@ def test_sifu_rolls_back_to_the_last_model_under_its_threshold_along_its_ancestr
     assert np.std(hand.withdraw("c")[0] - models[earlier]) == pytest.approx(sigma, 0.25)
 
 
-def test_fats_draws_clients_and_rows_uniformly():
-    method, keys = (
-        Fats(rounds=100, sampled=10, steps=2, batch_size=3),
-        patient_keys(map(str, range(20)), 0),
-    )
-    assert chisquare(np.bincount(method.drawn_clients(np.arange(7), 0).ravel())).pvalue > 0.01
-    drawn = np.array([method.drawn_rows(keys, turn).ravel() for turn in range(500)])
-    assert chisquare(np.bincount(drawn.ravel())).pvalue > 0.01
-    assert {len(set(turn)) for turn in drawn} == {6}
+def test_pga_can_stop_at_a_squared_distance_from_the_targets_last_model():
+    def ascended(**options):
+        return ByHand("pga", recovery=0, site_rate=0.01, **options).withdraw()[0]
+
+    hand = ByHand("fedavg")
+    before = hand.path(hand.start, "abc", 3)[-1]
+    local = before + hand.update(before, "a")
+    second, third = (ascended(stop=0, unlearning_epochs=count) for count in (2, 3))
+    distance = np.square(second - local).sum()
+    close(ascended(stop_distance=distance * 0.9999), second)
+    close(ascended(stop_distance=distance * 1.0001), third)
 
 
-def test_fats_equals_a_training_on_the_remaining_rows_written_out():
-    method = Fats(rounds=4, sampled=2, steps=2, batch_size=4, hidden=5)
-    federation = trained(COHORT, method=method, shards_per_site=1, simulated=True)
-    first, task, retrained_rounds = federation.model, federation.settings.task(), set()
-    learner = method.learner_for(task)
+def test_fats_draws_clients_uniformly_and_with_replacement():
+    method, shards = Fats(sampled=3), [ShardId(site, 0) for site in "abcdefg"]
+    rounds = [method.drawn(shards, 0, number) for number in range(400)]
+    assert chisquare([*Counter(chain(*rounds)).values()]).pvalue > 0.01
+    assert np.mean([*map(len, rounds)]) == pytest.approx(7 * (1 - (6 / 7) ** 3), abs=0.1)
 
-    def from_scratch():
-        shards, weights = federation.shards, learner.initial(np.random.default_rng(0))
-        codes = client_codes(shards)
-        for number, drawn in enumerate(method.drawn_clients(codes, 0)):
-            models = []
-            for turn, code in enumerate(drawn, 2 * number):
-                rows, local = (
-                    federation.open_site(shards[[*codes].index(code)].site).shard(0).rows,
-                    weights,
-                )
-                for at in method.drawn_rows(rows.keys, turn):
-                    batch = first.standardise(rows.features[at]), np.eye(3)[rows.labels[at]]
-                    local = local - method.rate * (
-                        learner.gradient(local, *batch) + method.decay * local
-                    )
-                models.append(local)
-            weights = np.mean(models, axis=0)
+
+def test_fats_weighs_each_drawn_client_once_by_its_rows_and_resumes_at_its_first_round():
+    hand = ByHand("fats", sampled=2, steps=2, draw=0)
+    method, shards = hand.federation.settings.method, hand.federation.shards
+
+    def rounds(among):
+        return [[one.site for one in method.drawn(among, 0, number)] for number in range(4)]
+
+    def written_out(among):
+        weights = hand.start
+        for sites in rounds(among):
+            weights = hand.path(weights, sites, 1)[-1]
         return weights
 
-    for patient in COHORT.ids[:24]:
-        before, done = digest(federation), federation.erase(patient)
-        retrained_rounds.add(len(done.models) - 1)
-        assert (digest(federation) == before) == (len(done.models) == 1)
-        close(federation.model.encoder.weights, from_scratch())
-    assert 0 in retrained_rounds and len(retrained_rounds) > 2
+    assert {*map(len, rounds(shards))} == {1, 2}
+    close(hand.original, written_out(shards))
+    first, late = max(
+        ([one.site in sites for sites in rounds(shards)].index(True), one) for one in shards
+    )
+    models = hand.withdraw(late.site)
+    assert len(models) - 1 == 4 - first < 4
+    close(models[-1], written_out([one for one in shards if one != late]))
+
+
+def test_sisa_averages_a_fedavg_for_each_cluster_and_retrains_only_the_targets():
+    method = load_method("sisa", SETTINGS | {"clusters": 3})
+    federation, hand = trained(COHORT, method=method, shards_per_site=1), ByHand("fedavg")
+    server = SimpleNamespace(shards=federation.shards, task=federation.settings.task())
+    clusters = [[one.site for one in own] for _, own in sorted(method.groups(server).items())]
+    members = [hand.learner.encoder(hand.path(hand.start, sites, 4)[-1]) for sites in clusters]
+    assert len(members) == 2
+    close(
+        federation.model.transform(COHORT.features),
+        np.hstack([member.transform(hand.points) for member in members]),
+    )
+    close(
+        federation.model.encoder.probabilities(hand.points),
+        np.mean([member.probabilities(hand.points) for member in members], axis=0),
+    )
+    erased = []
+    for sites in clusters:
+        erased.append(COHORT.ids[COHORT.sites == sites[0]][0])
+        assert sorted(one.site for one in federation.erase(erased[-1]).contacted) == sites
+        assert digest(federation) == retrained_digest(without(COHORT, *erased), federation.settings)
+
+
+def test_scrub_distils_on_what_stays_and_then_ascends_the_divergence_on_what_leaves():
+    hand = ByHand("scrub", ascents=1, recovery=1, site_rate=0.5, distillation=0.3, temperature=2)
+
+    def gradient(weights, site, cross_entropy, divergence):
+        points, targets = hand.rows(site)
+        teacher = softmax(hand.learner.logits(hand.original, points) / 2, axis=1)
+
+        def loss(at):
+            logits = hand.learner.logits(at, points)
+            away = 2**2 * rel_entr(teacher, softmax(logits / 2, axis=1))
+            total = divergence * away - cross_entropy * targets * log_softmax(logits, axis=1)
+            return total.sum() / len(points)
+
+        steps = 1e-6 * np.eye(len(weights))
+        return np.array([loss(weights + step) - loss(weights - step) for step in steps]) / 2e-6
+
+    def distilled(weights):
+        models = dict.fromkeys("bc", weights)
+        for site in "bbcc":
+            step = gradient(models[site], site, 0.99, 0.3) + DECAY * models[site]
+            models[site] = models[site] - RATE * step
+        return hand.mean(models)
+
+    student = distilled(hand.original)
+    ascended = student + 0.5 * gradient(student, "a", 0, 1)
+    assert np.abs(ascended - student).max() > 1e-3
+    np.testing.assert_allclose(hand.withdraw(), [ascended, distilled(ascended)], atol=1e-8)
+
+
+def test_ssd_dampens_the_weights_whose_importance_stands_out_or_says_that_none_does():
+    hand = ByHand("ssd", selection=2, dampening=0.5)
+    importance = {
+        site: sum(COHORT.sites == site)
+        * hand.learner.gradient(hand.original, *hand.rows(site)) ** 2
+        for site in "abc"
+    }
+    own = importance.pop("a")
+    usual = hand.mean(importance)
+    expected, selected = hand.original.copy(), own > 2 * usual
+    expected[selected] *= 0.5 * usual[selected] / own[selected]
+    assert 0 < selected.mean() < 1
+    close(hand.withdraw(), [expected])
+    idle = ByHand("ssd", selection=1e12)
+    close(idle.withdraw(), [idle.original])
+    assert "No weight passed" in idle.federation.model.notes[0]
+
+
+def test_mode_mixes_in_a_fresh_model_whose_labels_the_target_then_trains_on():
+    hand = ByHand("mode", guidance_rounds=3, degradation_rounds=2, kept=0.8)
+    weights, fresh = hand.original, hand.learner.initial(np.random.default_rng([0, 1]))
+    leaving = COHORT.sites == "a"
+    for number in range(3):
+        if number < 2:
+            fresh = hand.path(fresh, "bc", 1)[-1]
+            weights = 0.8 * weights + 0.2 * fresh
+        labels = hand.learner.logits(fresh, hand.points[leaving]).argmax(axis=1)
+        hand.targets[leaving] = np.eye(3)[labels]
+        weights = hand.path(weights, "abc", 1)[-1]
+    close(hand.withdraw(), [weights])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_newton_trains_the_logistic_regression_of_unit_rows(classes):
+    cohort = small_cohort(150, classes=classes)
+    model = trained(cohort, method=load_method("newton", {"ridge": 0.01, "sigma": 1e-6})).model
+    points = model.standardise(cohort.features)
+    plain = OneVsRestClassifier(LogisticRegression(C=1 / 1.5, fit_intercept=False, tol=1e-9))
+    rows = normalize(np.c_[points, np.ones(150)])
+    expected = plain.fit(rows, cohort.labels).predict_proba(rows)
+    np.testing.assert_allclose(model.encoder.probabilities(points), expected, atol=1e-5)
+
+
+def test_newton_adds_the_inverse_hessian_times_the_erased_gradient_until_its_budget_is_passed():
+    method = load_method("newton", {"ridge": 0.01, "epsilon": 0.01})
+    federation = trained(COHORT, method=method, shards_per_site=1)
+    before = federation.model
+    rows = normalize(np.c_[before.standardise(COHORT.features), np.ones(150)])
+    (receipt,) = federation.erase(COHORT.ids[0]).receipts
+    for label, weights in enumerate(before.encoder.weights):
+        chances = expit(rows @ weights)
+        gradient = (chances[0] - (COHORT.labels[0] == label)) * rows[0] + 0.01 * weights
+        hessian = (rows.T * chances * (1 - chances))[:, 1:] @ rows[1:] + 0.01 * 149 * np.eye(5)
+        stepped = weights + np.linalg.solve(hessian, gradient)
+        np.testing.assert_allclose(federation.model.encoder.weights[label], stepped, atol=2e-5)
+    rest = without(COHORT, COHORT.ids[0])
+    assert digest(federation) != retrained_digest(rest, federation.settings)
+    assert "not certified" in " ".join(receipt.notes)
+
     federation.withdraw_site("c")
-    close(federation.model.encoder.weights, from_scratch())
-    federation.add_site(small_cohort(30, ["d"], 3, first_id=500))
-    federation.add_rows(small_cohort(30, ["a"], 3, first_id=600))
-    federation.run_pending()
-    close(federation.model.encoder.weights, from_scratch())
+    assert "above its budget" in federation.model.notes[0]
+    assert digest(federation) == retrained_digest(rest.take(rest.sites != "c"), federation.settings)
 
 
 def test_downdate_is_the_ridge_regression_on_the_remaining_rows():

@@ -1,7 +1,6 @@
 """What holds for all the methods: they handle every event, and no erased row stays at a site."""
 
 from dataclasses import replace
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from pateraser_fl import (
     UnsupportedError,
     load_method,
 )
+from pateraser_fl.data.images import array_cohort
 from pateraser_fl.learning.scaling import Scale
 from pateraser_fl.methods.registry import CATALOGUE, method_class
 from pateraser_fl.scoring import score
@@ -23,15 +23,17 @@ from tests.cohorts import digest, retrained_digest, small_cohort, trained, witho
 from tests.folders import found_in, make_folder, traces_of
 
 COHORT = small_cohort(160, ("a", "b", "c", "d"), classes=3)
-TORCH = "tests.simulations.unlearning.nets:small"
+TORCH = "tests.simulations.unlearning.nets:regularised"
 SITES_ONLY = ("federaser", "fedrecover", "sifu")
-NETWORKS = [name for name in METHODS if name != "downdate"]
+NETWORKS = [name for name in METHODS if name not in ("downdate", "newton")]
+EXACT = ("fedavg", "rapid", "fats", "sisa")
 
 
 def quick(name, **options):
     kind, few = (
         method_class(name),
-        {"rounds": 3, "recovery": 1, "added_rounds": 1, "steps": 2, "hidden": 8},
+        {"rounds": 3, "recovery": 1, "added_rounds": 1, "steps": 2, "hidden": 8}
+        | {"guidance_rounds": 2, "selection": 1.1},
     )
     return load_method(
         name, {key: value for key, value in (few | options).items() if hasattr(kind, key)}
@@ -84,26 +86,50 @@ def test_a_method_gets_through_a_life_of_requests(name):
     ).model
     if name == "downdate":
         assert federation.model.distance_to(retrained) < 1e-12
+    elif name == "newton":
+        assert federation.model.distance_to(retrained) < 0.05
     else:
-        assert (
-            (digest(federation) == retrained.sha256)
-            is (name in ("fedavg", "rapid", "fats"))
-            is not method.approximate
-        )
+        assert (digest(federation) == retrained.sha256) is (name in EXACT) is not method.approximate
 
 
+@pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize(
-    ("name", "learner"),
-    [(name, "linear") for name in NETWORKS if name != "not"]
-    + [pytest.param(name, TORCH, marks=pytest.mark.slow) for name in NETWORKS],
+    "learner", ["linear", *(pytest.param(one, marks=pytest.mark.slow) for one in ("cnn", TORCH))]
 )
-def test_a_method_forgets_a_site_with_another_learner(name, learner):
-    if learner == TORCH and not find_spec("torch"):
-        pytest.skip("needs the extra torch")
-    method = quick(name, learner=learner)
-    federation = trained(COHORT.take(COHORT.sites != "d"), method=method, shards_per_site=1)
-    before = digest(federation)
-    assert federation.withdraw_site("a").receipts and digest(federation) not in (None, before)
+def test_a_method_forgets_under_the_standard_training(name, learner):
+    """Some rounds draw nobody, some only the target and some all but the target. TORCH has BatchNorm."""
+    if learner != "linear":
+        pytest.importorskip("torch")
+    elif name == "not":
+        learner = "mlp"
+    standard = {"head": "softmax", "momentum": 0.9, "rate_decay": 0.9, "fraction_train": 0.4}
+    standard.pop({"rapid": "momentum", "fats": "fraction_train"}.get(name), None)
+    method = quick(name, learner=learner, rounds=6, draw=430, rate=0.02, filters=2, **standard)
+    cohort = COHORT
+    if learner == "cnn":
+        images = np.random.default_rng(0).normal(COHORT.labels, size=(8, 8, len(COHORT))).T
+        cohort = replace(array_cohort(images, COHORT.labels), ids=COHORT.ids, sites=COHORT.sites)
+    federation = trained(cohort, method=method, shards_per_site=1)
+    if name == "fedavg":
+        rounds = [[one.site for one in method.drawn(federation.shards, 0, at)] for at in range(6)]
+        assert [] in rounds and ["a"] in rounds and any("a" not in one for one in rounds if one)
+
+    seen = [digest(federation)]
+    erased = [] if name in SITES_ONLY else ["patient-0002"]
+    for request, target in [
+        (federation.withdraw_site, "a"),
+        *((federation.erase, patient) for patient in erased),
+        (federation.withdraw_site, "b"),
+    ]:
+        assert request(target).receipts and digest(federation) not in (None, *seen)
+        seen.append(digest(federation))
+    rest = without(cohort.take(np.isin(cohort.sites, ["c", "d"])), *erased)
+    assert (seen[-1] == retrained_digest(rest, federation.settings)) is (name in EXACT)
+    if learner == TORCH and name != "sisa":
+        learner = method.learner_for(federation.settings.task())
+        start = learner.buffers(learner.initial(np.random.default_rng(0)))
+        means, variances = federation.model.encoder.buffers[:12].reshape(2, 6)
+        assert (means != start[:6]).all() and (variances > 0).all()
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -116,7 +142,7 @@ def test_training_depends_on_the_draw_but_not_on_the_order_of_rows_or_the_unlear
     assert digest(federation) != digest(trained(COHORT, method=replace(method, draw=1)))
 
 
-@pytest.mark.parametrize("name", ["federaser", "fedrecover", "pga", "sifu", "fats", "downdate"])
+@pytest.mark.parametrize("name", ["federaser", "fedrecover", "pga", "sifu", "downdate"])
 def test_the_server_keeps_nothing_under_a_withdrawn_clients_name(name):
     federation = trained(COHORT, method=quick(name, recovery=0), shards_per_site=1)
 
@@ -161,7 +187,7 @@ def test_after_a_receipt_the_row_is_nowhere_in_the_folder(tmp_path, name):
     assert ("history" in " ".join(receipt.notes)) is (name in (*SITES_ONLY, "pga"))
 
 
-@pytest.mark.parametrize("name", ["fedavg", "rapid", "fats", "downdate"])
+@pytest.mark.parametrize("name", [*EXACT, "downdate", "newton"])
 def test_the_defaults_learn_a_useful_metric(name):
     federation = trained(
         small_cohort(3000), method=load_method(name), shards_per_site=1, test_share=0.3
@@ -206,7 +232,7 @@ def test_five_typos_do_not_spoil_a_column(name):
 def test_a_divergence_and_a_federation_of_tiny_sites_are_explained():
     with pytest.raises(TrainingError, match="diverged; lower"):
         trained(COHORT, method=quick("fedavg", rate=1e4))
-    for name in ("fedavg", "fats", "downdate"):
+    for name in ("fedavg", "fats", "sisa", "downdate", "newton"):
         with pytest.raises(TrainingError, match="needs 5 training patients"):
             trained(small_cohort(8), method=quick(name))
 
@@ -214,10 +240,12 @@ def test_a_divergence_and_a_federation_of_tiny_sites_are_explained():
 @pytest.mark.parametrize(
     ("name", "key", "value"),
     [
-        ("fedavg", "learner", "cnn"),
+        ("fedavg", "learner", "rnn"),
         ("puf", "recovery", -1),
         ("sifu", "delta", 1),
         ("fats", "epochs", 7),
+        ("fats", "fraction_train", 0.5),
+        ("rapid", "momentum", 0.9),
     ],
 )
 def test_a_bad_setting_is_refused_by_name(name, key, value):
