@@ -2,11 +2,11 @@
 
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from rich.table import Table
 
 from pateraser_fl.cli.csv_text import tidy_csv
 from pateraser_fl.cli.data_flags import FormatOptions
@@ -20,14 +20,18 @@ from pateraser_fl.data.reading import Encoded, encode_rows
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import listed, tidy
 from pateraser_fl.errors import InputError
+from pateraser_fl.federation.search.arms import Arms, carried_column, compare_arms, outcome_risks
 from pateraser_fl.federation.search.predict import Prediction
-from pateraser_fl.federation.search.similar import Difference, Match, Search
+from pateraser_fl.federation.search.similar import Match, Search
 from pateraser_fl.federation.stored import StoredFederation
 from pateraser_fl.findings import raise_stops, settled
-from pateraser_fl.prediction import wilson_interval
+from pateraser_fl.outcomes import chosen_horizon
 from pateraser_fl.storage.files import explained, make_file, staged
 
 _SHOWN_COLUMNS = 3
+_MATCHES = 10
+_COHORT = 200
+"""The default for `--by`: two even arms then have risks within 10 points."""
 
 
 def opt(args: Namespace) -> int:
@@ -47,59 +51,126 @@ def opt(args: Namespace) -> int:
 
 
 def similar(args: Namespace) -> int:
-    """The nearest patients to a stored one, or to new rows."""
+    """The nearest patients to a stored one, or to new rows; with `--by`, their arms."""
     if (args.patient is None) == (args.data is None):
         raise InputError("Give either a stored patient's id or new rows with --data.")
     check_out(args)
     with open_folder(args) as federation:
         schema = federation.settings.schema
+        horizon = chosen_horizon(schema, args.horizon)
+        by = None if args.by is None else carried_column(schema, args.by)
+        k = args.k or (_COHORT if by else _MATCHES)
         if args.data is None:
-            search = federation.similar(tidy(args.patient), args.k or 10)
+            search = federation.similar(tidy(args.patient), k)
             queries = [args.patient] * len(search.matches)
         else:
             rows = new_rows(args, federation)
-            search = federation.similar_to_rows(rows.features, args.k or 10)
+            search = federation.similar_to_rows(rows.features, k)
             queries = rows.ids.tolist()
     output = Output(args)
-    output.add(queries=[])
+    output.add(queries=[], by=by, horizon=horizon)
+    until = f" up to {schema.time} = {horizon:g}" if horizon else ""
     rows_of = Counter(queries)
     seen = Counter[str]()
     records = []
     for row, (query, matches) in enumerate(zip(queries, search.matches, strict=True), 1):
-        rates = _rates(matches, schema)
-        output.facts["queries"].append(
-            {"query": query, "matches": list(map(_match_json, matches)), "outcome_rate": rates}
-        )
-        cells = []
-        for rank, match in enumerate(matches, 1):
-            differences = _accounted(match.differences)
-            records.append(
-                {
-                    "query": query,
-                    "query_row": row,
-                    "rank": rank,
-                    **_match_json(match),
-                    "differences": differences,
-                }
-            )
-            cells.append((f"{match.distance:.3f}", *match.patient, match.outcome, differences))
+        found = list(map(_match_json, matches))
+        rates = outcome_risks(matches, schema, horizon)
+        facts = {"query": query, "matches": found, "outcome_rate": rates}
+        output.facts["queries"].append(facts)
         seen[query] += 1
         which = f", row {seen[query]} of {rows_of[query]}" if rows_of[query] > 1 else ""
-        titles = (
-            "distance",
-            "site",
-            "id",
-            schema.label,
-            "share of the squared distance (query → match)",
+        lines = [_match_line(rank, one, schema) for rank, one in enumerate(found, 1)]
+        output.add(
+            f"Nearest to {query}{which}", _match_table(lines[: _MATCHES if by else k], schema)
         )
-        output.add(f"Nearest to {query}{which}", table(titles, cells, right=titles[:1]))
         for rate in rates:
+            rate["rate"] = rate.pop("risk")
             output.add(
-                f"{schema.label} = {rate['outcome']} in {rate['events']:,} of these {rate['patients']:,}: "
-                f"{rate['rate']:.0%} (95% interval {span(rate)})."
+                f"{schema.label} = {rate['outcome']}{until} in {rate['events']:,} of the nearest "
+                f"{rate['patients']:,}: {rate['rate']:.0%} (95% interval {span(rate)})."
             )
+        if by and matches:
+            arms = compare_arms(matches, schema, by, horizon)
+            facts |= arms._asdict()
+            lines = _add_arms(output, arms, (by, schema.label, f"events{until}"))
+        records += [{"query": query, "query_row": row, **line} for line in lines]
         output.add("")
+    if horizon:
+        output.add("The percentages are Kaplan-Meier estimates, which allow for censoring.")
     return finish(output, search, records)
+
+
+def _match_json(match: Match) -> dict[str, Any]:
+    return {
+        **match.patient._asdict(),
+        "distance": match.distance,
+        "outcome": match.outcome,
+        "differences": list(map(asdict, match.differences)),
+        "time": match.time,
+        "carried": match.carried,
+    }
+
+
+def _match_line(rank: int, match: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """A match's JSON as one flat line. A prefix keeps the carried columns apart from the others."""
+    line = {"rank": rank, **match}
+    line |= {f"carried_{name}": text for name, text in line.pop("carried").items()}
+    if not schema.time:
+        del line["time"]
+    parts = [
+        f"{one['column']} {one['share']:.0%} ({_shown(one['query'])} → {_shown(one['match'])})"
+        for one in match["differences"][:_SHOWN_COLUMNS]
+    ]
+    return line | {"differences": ", ".join(parts) or "no difference"}
+
+
+def _match_table(lines: list[dict[str, Any]], schema: Schema) -> Table:
+    titles = {"site": "site", "id": "id", "outcome": schema.label}
+    if schema.time:
+        titles["time"] = schema.time
+    titles |= {f"carried_{name}": name for name in schema.carried}
+    titles["differences"] = "share of the squared distance (query → match)"
+    cells = [(f"{line['distance']:.3f}", *(_shown(line[key]) for key in titles)) for line in lines]
+    return table(("distance", *titles.values()), cells, right=["distance"])
+
+
+def _add_arms(output: Output, arms: Arms, titles: tuple[str, ...]) -> list[dict[str, Any]]:
+    """Show a comparison, and return its lines for `--out`."""
+    cells = [
+        (
+            _shown(arm["arm"]),
+            arm["outcome"],
+            f"{arm['events']:,}",
+            f"{arm['patients']:,}",
+            f"{arm['risk']:.1%}",
+            span(arm),
+        )
+        for arm in arms.arms
+    ]
+    titles += ("patients", "risk", "95% interval")
+    output.add("", "The arms that occur among them", table(titles, cells, right=titles[2:]))
+    if arms.balance:
+        names = [name for name in dict.fromkeys(arm["arm"] for arm in arms.arms) if name]
+        worst = [
+            (
+                one["feature"],
+                f"{one['standardised_difference']:.2f}",
+                *(_shown(one["means"].get(name), 4) for name in names),
+            )
+            for one in arms.balance[:_MATCHES]
+        ]
+        titles = ("feature", "standardised difference", *(f"mean in {name}" for name in names))
+        output.add(
+            "",
+            f"Balance: the worst {len(worst)} of {len(arms.balance)} features; under 0.1 is balanced",
+            table(titles, worst, right=titles[1:]),
+        )
+    output.add(*arms.notes)
+    balance = [dict(one) for one in arms.balance]
+    for one in balance:
+        one |= {f"mean_{name}": mean for name, mean in one.pop("means").items()}
+    return [*arms.arms, *balance, *({"note": note} for note in arms.notes)]
 
 
 def new_rows(args: Namespace, federation: StoredFederation) -> Encoded:
@@ -166,35 +237,12 @@ def reported_outcomes(schema: Schema) -> list[tuple[int, str]]:
     return [(at, schema.classes[at]) for at in schema.events]
 
 
-def _rates(matches: Sequence[Match], schema: Schema) -> list[dict[str, Any]]:
-    counts = Counter(match.outcome for match in matches)
-    rates = []
-    for _, name in reported_outcomes(schema) if matches else ():
-        low, high = map(float, wilson_interval(np.array(counts[name]), np.array(len(matches))))
-        share = {"rate": counts[name] / len(matches), "low": low, "high": high}
-        rates.append({"outcome": name, **share, "events": counts[name], "patients": len(matches)})
-    return rates
-
-
 def span(line: dict[str, Any]) -> str:
     """The interval of a record with `low` and `high`, in percent."""
     return f"{line['low']:.1%} to {line['high']:.1%}"
 
 
-def _match_json(match: Match) -> dict[str, Any]:
-    found = {"distance": match.distance, "outcome": match.outcome}
-    return {**match.patient._asdict(), **found, "differences": list(map(asdict, match.differences))}
-
-
-def _accounted(differences: tuple[Difference, ...]) -> str:
-    parts = [
-        f"{one.column} {one.share:.0%} ({_shown(one.query)} → {_shown(one.match)})"
-        for one in differences[:_SHOWN_COLUMNS]
-    ]
-    return ", ".join(parts) or "no difference"
-
-
-def _shown(value: float | str | None) -> str:
+def _shown(value: float | str | None, digits: int = 6) -> str:
     if value is None:
         return "missing"
-    return value if isinstance(value, str) else f"{value:g}"
+    return value if isinstance(value, str) else f"{value:.{digits}g}"
