@@ -18,7 +18,7 @@ from simulations.experiment.grid import run_grid
 from simulations.experiment.records import Models, Records
 from simulations.experiment.resume import FinishedTrials
 from simulations.experiment.trial import Trial, run_trial
-from simulations.options.commands import AuditOptions, CompareOptions
+from simulations.options.commands import USUAL_METHODS, AuditOptions, CompareOptions
 from simulations.options.inputs import Inputs, load_inputs
 from simulations.report.audit.output import AuditResult
 from simulations.report.comparison.document import comparison_report
@@ -26,7 +26,6 @@ from simulations.report.comparison.plots import PLOT_FILES
 from simulations.report.document import Report
 from simulations.report.render import notebook_html, plain_text, write_report
 from simulations.report.reproduce import repeated_verdict, reproducing_call, versions
-from simulations.report.tuning import tuning_section
 from simulations.scenarios.inputs import load_scenario_inputs
 from simulations.studies.comparison import comparison_trials
 from simulations.studies.entries import Entries
@@ -88,6 +87,8 @@ def run_comparison(
     scenario, options, inputs = load_scenario_inputs(given)
     if repeated:
         repeated.check_data(inputs)
+    if inputs.settings.schema.time and options.methods is USUAL_METHODS:
+        options = replace(options, methods={"exact": "exact", "curves": "curves"})
     trials = comparison_trials(options, inputs, scenario)
     inputs = inputs.with_cautions(*(trial.settings.method for trial in trials))
     warn(inputs.reading.findings)
@@ -146,21 +147,15 @@ class Comparison:
     @cached_property
     def report(self) -> Report:
         """The verdict, tables and plots, which `simulations.report.render` shows."""
-        report = comparison_report(self._entries, self.inputs, self._command, self._jobs)
-        if self._choices:
-            *sections, last = report.sections
-            report = replace(report, sections=[*sections, tuning_section(self._choices), last])
+        report = comparison_report(
+            self._entries, self.inputs, self._command, self._jobs, self._choices
+        )
         if self._repeated and self.differences is not None and report.verdict:
             verdict = repeated_verdict(report.verdict, self.differences, self._repeated.versions)
             report = replace(report, verdict=verdict)
         return report
 
-    def models(
-        self,
-        method: str | None = None,
-        seed: int | None = None,
-        **sweep: Any,
-    ) -> Models:
+    def models(self, method: str | None = None, seed: int | None = None, **sweep: Any) -> Models:
         """The `original`, `unlearned` and `retrained` model of the one run that the arguments leave.
 
         A run that was resumed from a folder is trained again.

@@ -6,14 +6,12 @@ early gives those very models. Seconds and bytes are shared evenly among its rou
 
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean
 
 import numpy as np
 
 from pateraser_fl import Cohort, InputError, Model, Round, Settings, TrainingError
-from pateraser_fl.arrays import Floats
-from pateraser_fl.scoring import auroc
-from simulations.experiment.measures import retrain
+from simulations.experiment.measures import cost_of, retrain
+from simulations.experiment.probe import Figures, class_scores, held_out_rows
 from simulations.experiment.records import Measures
 from simulations.unlearning.learner import ProxyEncoder
 
@@ -41,21 +39,15 @@ def fair_costs(
     if rounds < 1 or not isinstance(retraining.models[-1].encoder, ProxyEncoder):
         return {"needed_seconds": retraining.seconds, "needed_bytes": whole_bytes}
 
-    measures: Measures = {}
+    spent = cost_of(removals).bytes or 0
+    afforded = min(round(rounds * spent / max(whole_bytes, 1)), rounds)
+    scores = {"rounds": afforded} | _scores(retraining.models[afforded], present, settings)
+    measures: Measures = {f"same_cost_{name}": value for name, value in scores.items()}
     needed = needed_rounds(present, settings)
-    if needed is not None:
+    if needed:
         measures["needed_rounds"] = needed
         measures["needed_seconds"] = retraining.seconds * needed / rounds
         measures["needed_bytes"] = whole_bytes * needed / rounds
-
-    spent = fmean(removal.bytes_moved or 0 for removal in removals)
-    afforded = min(round(rounds * spent / max(whole_bytes, 1)), rounds)
-    scores = _held_out_scores([retraining.models[afforded], unlearned], present, settings)
-    measures["same_cost_rounds"] = afforded
-    if scores is not None:
-        same_cost, own = scores.tolist()
-        measures["same_cost_auroc"], measures["same_cost_accuracy"] = same_cost
-        measures["same_cost_lead"] = own[0] - same_cost[0]
     return measures
 
 
@@ -70,29 +62,16 @@ def needed_rounds(cohort: Cohort, settings: Settings) -> int | None:
         models = retrain(cohort, validating).round.models[1:]
     except (InputError, TrainingError):
         return None
-    scores = _held_out_scores(models, cohort, validating) if models else None
-    if scores is None:
+    scores = np.array([[*_scores(model, cohort, validating).values()] for model in models], float)
+    if not scores.size or np.isnan(scores).any():
         return None
-    enough = (scores >= scores[-1] - TOLERANCE).all(axis=1)
-    return 1 + int(enough.argmax())
+    return 1 + int((scores >= scores[-1] - TOLERANCE).all(axis=1).argmax())
 
 
-def _held_out_scores(models: Sequence[Model], cohort: Cohort, settings: Settings) -> Floats | None:
-    """(models, 2): the AUROC and accuracy of each network's own predictions. None without two classes."""
-    keys = settings.row_keys(cohort)
-    scored = settings.held_out(keys)
-    if settings.validation:
-        scored &= replace(settings, validation=False).trains_on(keys)
-    features = cohort.features[scored]
-    labels = cohort.labels[scored]
-    classes = np.unique(labels)
-
-    scores = []
-    for model in models:
-        if len(classes) < 2 or not isinstance(model.encoder, ProxyEncoder):
-            return None
-        chances = model.encoder.probabilities(model.standardise(features))
-        ranks = [np.unique(column, return_inverse=True)[1] for column in chances.T]
-        mean_auroc = fmean(auroc(ranks[label], labels == label) or 0 for label in classes)
-        scores.append([mean_auroc, np.mean(chances.argmax(axis=1) == labels)])
-    return np.array(scores)
+def _scores(model: Model, cohort: Cohort, settings: Settings) -> Figures:
+    """Those of a network's own predictions for the held-out rows; empty without either."""
+    scored = cohort.take(held_out_rows(settings, settings.row_keys(cohort)))
+    if not (len(scored) and isinstance(model.encoder, ProxyEncoder)):
+        return {}
+    chances = model.encoder.probabilities(model.standardise(scored.features))
+    return class_scores(chances, scored.labels)

@@ -8,15 +8,15 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from statistics import fmean, stdev
+from statistics import stdev
 from typing import Any
 
 import numpy as np
 
-from pateraser_fl import InputError, Model
-from simulations.experiment.intervals import difference
+from pateraser_fl import InputError, Model, Schema
+from simulations.experiment.intervals import difference, mean_of
 from simulations.experiment.measures import equal_up_to_rounding, trained_model
-from simulations.experiment.probe import Figures, Probe
+from simulations.experiment.probe import FEW_ROWS, Figures, Probe
 from simulations.experiment.records import Curves, Measures, Models, Record, Records
 
 SIDE_BY_SIDE = (
@@ -39,8 +39,6 @@ SIDE_BY_SIDE = (
     "distance",
 )
 """The measures that are taken on all three models, the most telling first."""
-FIELD_MEASURES = ("forget_accuracy", "retain_accuracy", "test_accuracy", "membership_auc", "plant")
-"""Those of the table that papers print. `mean_gap` is the mean size of their gaps."""
 CURVES = ("test_auroc", "test_accuracy", "forget_accuracy", "plant")
 """The measures that are followed through a method's rounds."""
 RETRAININGS = 5
@@ -48,8 +46,13 @@ RETRAININGS = 5
 _OTHER_SEED = 1_000_003
 """Far from the seeds of any comparison."""
 _OTHER_START = 1000
-_SEQUENCE_ROWS = 500
-"""Of each set, scored after each request of a sequence."""
+
+
+def field_measures(schema: Schema) -> dict[str, str]:
+    """Those of the table that papers print, by its titles. `mean_gap` is the mean size of their gaps."""
+    score = "auroc" if schema.time else "accuracy"
+    on_sets = {name.title(): f"{name}_{score}" for name in ("forget", "retain", "test")}
+    return on_sets | {"MIA": "membership_auc", "Plant": "plant"}
 
 
 @dataclass(frozen=True)
@@ -101,10 +104,11 @@ def measure_forgetting(
         others = list(_further_retrainings(probe, 0 if matches else retrainings))
         measures |= _side_by_side(probe, original, unlearned, retrained, others)
         if stages:
-            found.curves.update(_curves([probe.predictions(model) for model in stages], CURVES))
-            measures |= _recovery(found.curves["test_auroc"], measures)
+            steps = [probe.predictions(model, None, None, "forget", "test") for model in stages]
+            found.curves.update(_curves(steps, CURVES))
+            measures |= _recovery(found.curves.get("test_auroc", []), measures)
         if len(sequence) > 1:
-            steps = [probe.figures(model, _SEQUENCE_ROWS) for model in sequence.values()]
+            steps = [probe.figures(model, FEW_ROWS) for model in sequence.values()]
             found.by_request.update(_curves(steps, SIDE_BY_SIDE), request=list(sequence))
     start = original.distance_to(retrained)
     if len(probe.forget) and start:
@@ -118,12 +122,13 @@ def _further_retrainings(probe: Probe, count: int) -> Iterator[Model]:
     """From other starting weights and batches or, if the method has no such settings, another seed."""
     settings = replace(probe.settings, test_share=0, validation=False)
     method: Any = settings.method
-    starts = {name: getattr(method, name, None) for name in ("init", "draw")}
+    is_network = all(isinstance(getattr(method, name, None), int) for name in ("init", "draw"))
     for number in range(count):
         other = replace(settings, seed=settings.seed + _OTHER_SEED + number)
-        if all(isinstance(start, int) for start in starts.values()):
-            moved = {name: getattr(method, name) + _OTHER_START + number for name in starts}
-            other = replace(settings, method=replace(method, **moved))
+        if is_network:
+            step = _OTHER_START + number
+            moved = replace(method, init=method.init + step, draw=method.draw + step)
+            other = replace(settings, method=moved)
         model = trained_model(probe.remaining, other)
         if model is not None:
             yield model
@@ -158,11 +163,11 @@ def _side_by_side(
             f"{name}_unlearned": end.get(name),
             f"{name}_retrained": goal,
             f"{name}_gap": difference(end.get(name), goal),
-            f"{name}_reference": fmean(values) if values else None,
+            f"{name}_reference": mean_of(values),
             f"{name}_noise": stdev(values) if len(values) > 1 else None,
         }
-    gaps = [measures.get(f"{name}_gap") for name in FIELD_MEASURES]
-    measures["mean_gap"] = fmean(abs(gap) for gap in gaps if gap is not None)
+    gaps = [measures.get(f"{name}_gap") for name in field_measures(probe.settings.schema).values()]
+    measures["mean_gap"] = mean_of(gap and abs(gap) for gap in gaps)
     return measures
 
 
@@ -172,7 +177,7 @@ def _curves(steps: Sequence[Figures], names: Sequence[str]) -> Curves:
 
 def _recovery(aurocs: Sequence[float | None], measures: Mapping[str, Any]) -> Measures:
     """The first round whose held-out AUROC is at most one standard deviation below retraining's."""
-    if measures["test_auroc_retrained"] is None:
+    if not aurocs or measures.get("test_auroc_retrained") is None:
         return {}
     enough = measures["test_auroc_retrained"] - (measures["test_auroc_noise"] or 0)
     reached = [(score or 0) >= enough for score in aurocs]

@@ -25,7 +25,7 @@ from pateraser_fl import (
 from pateraser_fl.arrays import shapes_of
 from pateraser_fl.cli.shell import progress
 from simulations.experiment.intervals import Estimate, difference, estimate
-from simulations.experiment.shared_work import array_digest, once, training_key
+from simulations.experiment.shared_work import cohort_digest, once, training_key
 
 MOST_QUERIES = 4_000
 """Held-out rows scored at a checkpoint or at one site. The final scores have no such limit."""
@@ -90,35 +90,30 @@ class PairedScores:
         return auroc_estimate(self.learned, self.euclidean)
 
 
+class _Euclidean(Model):
+    """`Model.euclidean` without its d × d identity matrix, which for images would take gigabytes."""
+
+    transform = Model.standardise
+
+
 def score_federation(federation: Federation, max_queries: int | None = None) -> PairedScores | None:
     """Search at most `max_queries` held-out rows among all training rows. None without a model or either."""
     model = federation.model
-    queries = federation.held_out_rows()
+    queries = sample(federation.held_out_rows(), max_queries)
     if model is None or not len(queries):
         return None
     gallery = federation.training_rows()
     n_classes = len(federation.settings.schema.classes)
-    arrays = [
-        array for rows in (gallery, queries) for array in (rows.features, rows.labels, rows.keys)
-    ]
-    n_queries = len(queries.labels[:max_queries])
-    with progress("Scoring", 2 * n_queries) as advance:
+    with progress("Scoring", 2 * len(queries)) as advance:
 
         def score_once(metric: Model) -> Scores | None:
             return once(
-                lambda: ("scores", metric.sha256, array_digest(*arrays), max_queries),
-                lambda: score(
-                    metric,
-                    gallery,
-                    queries,
-                    n_classes,
-                    max_queries=max_queries,
-                    advance=advance,
-                ),
+                lambda: ("scores", metric.sha256, cohort_digest(gallery), cohort_digest(queries)),
+                lambda: score(metric, gallery, queries, n_classes, advance=advance),
             )
 
         learned = score_once(model)
-        euclidean = score_once(model.euclidean())
+        euclidean = score_once(_Euclidean(np.eye(0), model.centre, model.spread, model.clip))
     return PairedScores(learned, euclidean) if learned and euclidean else None
 
 

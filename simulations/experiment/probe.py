@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pateraser_fl import Cohort, Model, Rows, TrainingError
+from pateraser_fl import Cohort, Model, Rows, Settings, TrainingError, score
 from pateraser_fl.arrays import Bools, Floats, Ints, Keys
 from pateraser_fl.neighbours import nearest
 from pateraser_fl.scoring import auroc, voters_for
@@ -15,15 +15,15 @@ from simulations.cohorts.planted import Classifier
 from simulations.experiment.intervals import mean_of
 from simulations.experiment.measures import query_limit, sample
 from simulations.experiment.scheduler import Timeline
-from simulations.experiment.shared_work import array_digest, once
+from simulations.experiment.shared_work import array_digest, cohort_digest, once
 from simulations.unlearning.further import train_further
 from simulations.unlearning.learner import ProxyEncoder
 
 Figures: TypeAlias = dict[str, float | None]
 
 _NEIGHBOURS = 10
-_NEIGHBOUR_QUERIES = 500
-"""The overlap of 5,000 neighbours has a standard error of about one point."""
+FEW_ROWS = 500
+"""Of a set, for a measure that is costly or taken often. A share of them is good to about two points."""
 _PRIOR_VOTES = 0.5
 """For each class, so that a class without a vote has a finite loss."""
 _FEWEST_PEERS = 20
@@ -58,9 +58,7 @@ class Probe:
         self._keys = self.settings.row_keys(cohort)
 
         training = self.settings.trains_on(self._keys)
-        held_out = ~training
-        if self.settings.validation:  # the test patients are then neither trained on nor scored
-            held_out &= replace(self.settings, validation=False).trains_on(self._keys)
+        held_out = held_out_rows(self.settings, self._keys)
         left = at_first & ~stays
         matching = np.zeros_like(stays) if timeline.matching is None else timeline.matching
         retain = training & stays
@@ -76,12 +74,12 @@ class Probe:
         }
         by_key = np.argsort(self._keys, kind="stable")
         self._places = {name: by_key[chosen[by_key]] for name, chosen in sets.items()}
-        self._first_voters = training & at_first
+        self._first_voters = np.flatnonzero(training & at_first)
 
         self.remaining = cohort.take(retain)
-        self.forget = self._rows(sets["forget"])
-        self.retain = self._rows(retain)
-        self.test = self._rows(test)
+        self.forget = self._rows(self._places["forget"])
+        self.retain = self._rows(self._places["retain"])
+        self.test = self._rows(self._places["test"])
 
     def scored_cohort(self) -> Cohort:
         """The retained rows, with those of `test` that are scored."""
@@ -94,9 +92,10 @@ class Probe:
 
         def measure() -> Figures:
             figures = self.predictions(model, limit=limit)
-            figures["probe"] = self._probe(model, limit)
-            if isinstance(model.encoder, ProxyEncoder):
-                figures["relearning"] = self._relearning(model, limit)
+            if not self.settings.schema.time:
+                figures["probe"] = self._probe(model, limit)
+                if isinstance(model.encoder, ProxyEncoder):
+                    figures["relearning"] = self._relearning(model, limit)
             return figures
 
         return once(lambda: ("figures", model.sha256, self._digest, limit), measure)
@@ -108,37 +107,46 @@ class Probe:
         return self.figures(model) | self.predictions(model, self._rows(self._first_voters))
 
     def predictions(
-        self, model: Model, voters: Rows | None = None, limit: int | None = None
+        self, model: Model, voters: Rows | None = None, limit: int | None = None, *only: str
     ) -> Figures:
         """Accuracy and AUROC on each set of patients, membership, and the planted signal.
 
+        With a time to event, there is only the concordance, in the AUROC's place, and a canary.
+
         Args:
             voters: for a model without class probabilities; by default the retained rows.
+            *only: the names of the sets to score, if not all.
         """
         limit = limit or self._queries
-        classify = self._classifier(model, voters or self.retain)
-        sets = {name: places[:limit] for name, places in self._places.items() if len(places)}
+        voters = voters or self.retain
+        sets = {name: self._places[name][:limit] for name in only or self._places}
+        classify = self._classifier(model, voters)
+        figures: Figures = {}
+        if self._plant:
+            figures["plant"] = self._plant.strength(model, sample(self.test, limit), classify)
+        if self.settings.schema.time:
+            for name, places in sets.items():
+                scores = score(model, voters, self._rows(places), 2) if name != "peers" else None
+                figures[f"{name}_auroc"] = scores.auroc if scores else None
+            return {name: value for name, value in figures.items() if value is not None}
+
         # All sets in one search, so that one index is built.
         asked = np.unique(np.concatenate(list(sets.values())))
         answers = classify(self._cohort.features[asked], self._keys[asked])
-
-        figures: Figures = {}
         losses = {}
         for name, places in sets.items():
-            chances = answers[np.searchsorted(asked, places)]
+            chances = answers[asked.searchsorted(places)]
             labels = self._cohort.labels[places]
-            of_own_class = chances[np.arange(len(labels)), labels]
-            losses[name] = -np.log(of_own_class.clip(np.finfo(float).tiny))
-            if name != "peers":
-                figures[f"{name}_accuracy"] = _accuracy(chances, labels)
-                figures[f"{name}_auroc"] = _mean_auroc(chances, labels)
-
-        figures["membership"] = float((losses["forget"] < losses["retain"].mean()).mean())
-        candidates = np.concatenate([losses["forget"], losses["peers"]])
-        was_member = np.arange(len(candidates)) < len(losses["forget"])
-        figures["membership_auc"] = _auroc(-candidates, was_member)
-        if self._plant is not None:
-            figures["plant"] = self._plant.strength(model, sample(self.test, limit), classify)
+            losses[name] = -np.log(_of_own_class(chances, labels).clip(np.finfo(float).tiny))
+            if len(places) and name != "peers":
+                figures |= {
+                    f"{name}_{key}": one for key, one in class_scores(chances, labels).items()
+                }
+        if not only:
+            figures["membership"] = float((losses["forget"] < losses["retain"].mean()).mean())
+            candidates = np.concatenate([losses["forget"], losses["peers"]])
+            was_member = np.arange(len(candidates)) < len(losses["forget"])
+            figures["membership_auc"] = _auroc(-candidates, was_member)
         return figures
 
     def shared_neighbours(self, model: Model, other: Model) -> float:
@@ -150,7 +158,7 @@ class Probe:
 
     def _neighbours(self, model: Model) -> Ints:
         def search() -> Ints:
-            queries = self.test.features[: min(self._queries, _NEIGHBOUR_QUERIES)]
+            queries = self.test.features[: min(self._queries, FEW_ROWS)]
             gallery = model.transform(self.retain.features)
             return nearest(gallery, model.transform(queries), _NEIGHBOURS)[0]
 
@@ -183,13 +191,13 @@ class Probe:
         It reads the embedding, and so passes over whatever was done to an output layer.
         """
         voters = Rows.join([sample(self.forget, limit), sample(self.retain, limit)])
-        asked = sample(self.forget, min(limit, _NEIGHBOUR_QUERIES))
+        asked = sample(self.forget, min(limit, FEW_ROWS))
         chances = self._vote(model, voters)(asked.features, asked.keys)
-        return float(chances[np.arange(len(asked)), asked.labels].mean())
+        return float(_of_own_class(chances, asked.labels).mean())
 
     def _relearning(self, model: Model, limit: int) -> float:
         """The mean accuracy on the forgotten rows over some steps of training on a few of them."""
-        forget = sample(self.forget, limit)
+        forget = sample(self.forget, min(limit, FEW_ROWS))
         hint = sample(forget, _HINT_ROWS)
         lesson = Rows.join([hint, sample(self.retain, _LESSON_ROWS - len(hint))])
         total = 0.0
@@ -200,14 +208,31 @@ class Probe:
                 total += _accuracy(chances, forget.labels)
         return total / _RELEARNING_STEPS
 
-    def _rows(self, chosen: Bools) -> Rows:
-        return Rows.ordered(**self._cohort.arrays, keys=self._keys, among=np.flatnonzero(chosen))
+    def _rows(self, places: Ints) -> Rows:
+        return Rows.ordered(**self._cohort.arrays, keys=self._keys, among=places)
 
     @cached_property
     def _digest(self) -> tuple[object, ...]:
         """Equal for two probes that give every model the same figures."""
-        arrays = (self._cohort.features, self._cohort.labels, self._keys, *self._places.values())
-        return array_digest(*arrays), self._plant, self._queries
+        places = array_digest(self._keys, *self._places.values())
+        return cohort_digest(self._cohort), places, self._plant, self._queries
+
+
+def held_out_rows(settings: Settings, keys: Keys) -> Bools:
+    """Which are scored. Where a trial validates, the test patients are neither trained on nor scored."""
+    if settings.validation:
+        return settings.held_out(keys) & replace(settings, validation=False).trains_on(keys)
+    return settings.held_out(keys)
+
+
+def class_scores(chances: Floats, labels: Ints) -> Figures:
+    """The accuracy of (n, classes) probabilities, and the mean AUROC of each class against the rest."""
+    aurocs = (_auroc(column, labels == label) for label, column in enumerate(chances.T))
+    return {"accuracy": _accuracy(chances, labels), "auroc": mean_of(aurocs)}
+
+
+def _of_own_class(chances: Floats, labels: Ints) -> Floats:
+    return chances[np.arange(len(labels)), labels]
 
 
 def _accuracy(chances: Floats, labels: Ints) -> float:
@@ -216,7 +241,3 @@ def _accuracy(chances: Floats, labels: Ints) -> float:
 
 def _auroc(scores: Floats, positive: Bools) -> float | None:
     return auroc(np.unique(scores, return_inverse=True)[1], positive)
-
-
-def _mean_auroc(chances: Floats, labels: Ints) -> float | None:
-    return mean_of(_auroc(column, labels == label) for label, column in enumerate(chances.T))

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -12,9 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pateraser_fl import Method
 from pateraser_fl.methods.registry import method_options
-from pateraser_fl.settings_file import settings_to_dict
 from pateraser_fl.storage.files import staged
 from simulations.experiment.records import Record
 from simulations.experiment.shared_work import cohort_digest, parts_digest
@@ -40,9 +38,7 @@ class FinishedTrials:
         code = cache(_source_digest)
         self._paths = {
             trial: folder / _file_name(trial, rows(trial.cohort), code(_modules(trial)))
-            for trial in trials
-            if _is_traceable(trial.settings.method)
-            and all(map(is_in_a_file, trial.own_measures.values()))
+            for trial in filter(_is_traceable, trials)
         }
         self.found: dict[Trial, Record] = {}
         for trial, path in self._paths.items():
@@ -60,12 +56,12 @@ class FinishedTrials:
                 (scratch / path.name).write_text(text, encoding="utf-8")
 
 
-def _is_traceable(method: Method) -> bool:
+def _is_traceable(trial: Trial) -> bool:
     """Whether files and settings decide all that it does. A class of a notebook or a function can change."""
+    method = trial.settings.method
     values = method_options(method).values()
-    return is_in_a_file(type(method)) and all(
-        isinstance(value, Hashable) and not callable(value) for value in values
-    )
+    is_plain = all(isinstance(value, Hashable) and not callable(value) for value in values)
+    return is_plain and all(map(is_in_a_file, [type(method), *trial.own_measures.values()]))
 
 
 def is_in_a_file(code: Any) -> bool:
@@ -80,37 +76,23 @@ def is_in_a_file(code: Any) -> bool:
 def _modules(trial: Trial) -> frozenset[str]:
     """Those that define the method and the measures, and any that a setting names as `module:name`."""
     method = trial.settings.method
-    kinds = [base for base in type(method).__mro__ if issubclass(base, Method)]
-    named = [
-        value
-        for value in method_options(method).values()
-        if isinstance(value, str) and ":" in value
-    ]
-    defined = [one.__module__ for one in (*kinds, *trial.own_measures.values())]
-    return frozenset([*defined, *(value.partition(":")[0] for value in named)])
+    defined = [one.__module__ for one in (*type(method).__mro__, *trial.own_measures.values())]
+    values = method_options(method).values()
+    named = [value.split(":")[0] for value in values if isinstance(value, str) and ":" in value]
+    return frozenset(defined + named) - sys.stdlib_module_names
 
 
 def _file_name(trial: Trial, *digests: str) -> str:
-    settings = trial.settings
-    scenario = trial.scenario
-    parts = [
-        *digests,
-        _product_digest(),
-        np.__version__,
-        settings.method.version,
-        settings_to_dict(settings),
-        settings.simulated,
-        [measure.__qualname__ for measure in trial.measures],
-        {name: function.__qualname__ for name, function in trial.own_measures.items()},
-        trial.split,
-        trial.requests,
-        trial.batch,
-        trial.max_queries,
-        trial.retrainings,
-        trial.deletion,
-        scenario and [scenario.days, asdict(scenario.policy), *map(asdict, scenario.events)],
-    ]
-    return f"{parts_digest([json.dumps(parts, sort_keys=True, default=repr).encode()])[:24]}.json"
+    method = trial.settings.method
+    described = asdict(replace(trial, labels={}, cohort=None))  # type: ignore[arg-type]
+    parts = [*digests, _product_digest(), np.__version__, type(method), method.version, described]
+    text = json.dumps(parts, sort_keys=True, default=_stable_text)
+    return f"{parts_digest([text.encode()])[:24]}.json"
+
+
+def _stable_text(value: Any) -> str:
+    """A function's `repr` has its address."""
+    return f"{value.__module__}:{value.__qualname__}" if is_in_a_file(value) else repr(value)
 
 
 @cache

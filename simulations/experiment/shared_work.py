@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pateraser_fl import Cohort, Settings
+from pateraser_fl.learning.rows import RowArrays
 from pateraser_fl.methods.registry import is_researchers
 
 _Result = TypeVar("_Result")
@@ -61,10 +62,12 @@ def _reference(settings: Settings) -> Any:
     return None if is_researchers(settings.method) else getattr(settings.method, "reference", None)
 
 
-def cohort_digest(cohort: Cohort) -> str:
-    """A digest of the cohort's rows, ids and sites."""
-    texts = json.dumps([cohort.ids.tolist(), cohort.sites.tolist()]).encode()
-    return array_digest(cohort.features, cohort.labels, np.frombuffer(texts, np.uint8))
+def cohort_digest(rows: RowArrays) -> str:
+    """A digest of all their arrays."""
+    parts = rows.arrays.values()
+    texts = json.dumps([part.tolist() for part in parts if part.dtype == object]).encode()
+    numbers = [part for part in parts if part.dtype != object]
+    return array_digest(*numbers, np.frombuffer(texts, np.uint8))
 
 
 def array_digest(*arrays: np.ndarray) -> str:

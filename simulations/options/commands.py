@@ -36,7 +36,7 @@ from simulations.options.shared import (
 )
 
 RUNTIMES = ("in-process", "ray")
-_DEFAULT_METHODS = ("exact", "paper", "retrain", "average", "random")
+USUAL_METHODS = {name: name for name in ("exact", "paper", "retrain", "average", "random")}
 _SWEEP_ALIASES = {
     "erase_random": "erased",
     "training_share": "train_share",
@@ -53,8 +53,9 @@ class RunOptions(OutputOptions, ErasureOptions, MethodOptions):
         "where the clients run (in-process)", default=RUNTIMES[0], choices=RUNTIMES
     )
     predict: bool = switch(
-        "score risks from the vote of similar patients, beside pooled logistic regression and boosting"
+        "score the predicted risks, beside pooled logistic regression and boosting, or Cox regression"
     )
+    horizon: float | None = option("with a time: score the risks up to then", "TIME", float)
     leave_site_out: bool = switch("score each site's risks under a model and a gallery without it")
 
 
@@ -105,10 +106,10 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
     methods: Mapping[str, str | Method] = list_option(
         "names as for run's --method; NAME=METHOD names one in all output, --set and --sweep; "
         "all stands for exact, the federated unlearning methods and the controls "
-        f"({','.join(_DEFAULT_METHODS)})",
+        f"({','.join(USUAL_METHODS)}; with --time exact,curves)",
         "A,B",
         lambda text: [_named_method(item) for item in comma_list(text)],
-        {name: name for name in _DEFAULT_METHODS},
+        USUAL_METHODS,
         item=_named_method,
         gather=_gather_methods,
         aliases=["--method"],

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from simulations.report.document import Section, Table
+from simulations.report.document import Block, Table
 from simulations.report.formats import percent
 from simulations.studies.tuning import Choice
 
@@ -13,7 +13,7 @@ _HOW = (
 )
 
 
-def tuning_section(choices: Sequence[Choice]) -> Section:
+def tuning_blocks(choices: Sequence[Choice]) -> list[Block]:
     """A line for each run that was tuned."""
     rows = [
         (
@@ -30,4 +30,4 @@ def tuning_section(choices: Sequence[Choice]) -> Section:
     ]
     titles = ("Method", "Seed", "Settings", "Tried", "Gap with defaults", "Gap as chosen")
     caption = "Chosen settings, and the mean gap on validation patients (points)"
-    return Section("Tuning", [_HOW, Table(titles, rows, caption, text_columns=3)])
+    return [_HOW, Table(titles, rows, caption, text_columns=3)] if rows else []

@@ -1,8 +1,7 @@
 """A comparison's records, gathered over the seeds into entries: the lines of its tables and of its JSON."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from pateraser_fl import Settings
 from pateraser_fl.arrays import Floats
 from pateraser_fl.methods.registry import method_name, method_options
 from pateraser_fl.scoring import HEADLINE
-from simulations.experiment.forgetting import FIELD_MEASURES
+from simulations.experiment.forgetting import field_measures
 from simulations.experiment.intervals import Estimate, holm, p_value
 from simulations.experiment.records import Record, Records
 from simulations.experiment.trial import Trial
@@ -34,16 +33,6 @@ _EXPERIMENT_KEYS = ("erased", "batch", "train_share", "test_share", "sites", "sp
 """The sweeps that change the patients or the requests, so that their values are separate experiments."""
 
 
-class Exactness(StrEnum):
-    """In what sense erasure equalled retraining with every seed, from the strongest to the weakest."""
-
-    YES = "yes"
-    UP_TO_ROUNDING = "up to rounding"
-    GIVEN_PARTITION = "given partition"
-    GIVEN_NOISE = "given noise"
-    NO = "no"
-
-
 @dataclass(frozen=True, eq=False)
 class Entry(Records):
     """One method at one point of the sweeps, with a record for each seed.
@@ -64,8 +53,14 @@ class Entry(Records):
 
     def name(self, *without: str) -> str:
         """The method with its swept values, leaving out those keys."""
-        values = _spelt({key: value for key, value in self.point.items() if key not in without})
+        values = _spelt(self.point, self.point.keys() - without)
         return f"{self.method} ({values})" if values else self.method
+
+    def named(self, text: str) -> str:
+        """A title or a key as the user reads it: with a time to event, the AUROC is a concordance."""
+        if not self.settings.schema.time:
+            return text
+        return text.replace("AUROC", "Concordance").replace("auroc", "concordance")
 
     @property
     def line_name(self) -> str:
@@ -100,20 +95,13 @@ class Entry(Records):
         return "partly failed" if self.finished else "failed"
 
     @property
-    def exactness(self) -> Exactness | None:
-        """None if no training patient was erased."""
-        exact = self.always("equals_retrain")
-        if exact is None:
+    def exactness(self) -> str | None:
+        """The strongest sense in which erasure always equalled retraining. None if nobody was erased."""
+        if self.always("equals_retrain") is None:
             return None
-        if exact:
-            return Exactness.YES
-        if self.always("equals_retrain_up_to_rounding"):
-            return Exactness.UP_TO_ROUNDING
-        if not self.always("equals_retrain_given_partition"):
-            return Exactness.NO
-        return (
-            Exactness.GIVEN_NOISE if self.settings.method.has_budget else Exactness.GIVEN_PARTITION
-        )
+        given = "given noise" if self.settings.method.has_budget else "given partition"
+        senses = zip(_CHECKS, ("yes", "up to rounding", given), strict=False)
+        return next((sense for check, sense in senses if self.always(check)), "no")
 
     @property
     def speed_up(self) -> float | None:
@@ -126,18 +114,16 @@ class Entry(Records):
         """The paired difference from the first method."""
         return self.minus(self.baseline, measure) if self.baseline else None
 
-    def mean_curve(self, measure: str, by_request: bool = False) -> Floats:
-        """The measure in each round of the last request, or after each request.
+    def mean_curve(self, measure: str, step: str = "round") -> Floats:
+        """The measure after each "round" of the last request, or after each "request".
 
         A seed with fewer of them keeps its last value.
         """
-        curves = [(run.by_request if by_request else run.curves).get(measure) for run in self]
+        curves = [(run.curves if step == "round" else run.by_request).get(measure) for run in self]
         whole = [np.array(curve) for curve in curves if curve and None not in curve]
-        if not whole:
-            return np.empty(0)
-        rounds = max(map(len, whole))
+        rounds = max(map(len, whole), default=0)
         padded = [np.pad(curve, (0, rounds - len(curve)), "edge") for curve in whole]
-        return np.mean(padded, axis=0)
+        return np.mean(padded or [[]], axis=0)
 
     def summary(self) -> dict[str, dict[str, Any]]:
         """Each number's mean and interval, and each score's paired difference from the first method."""
@@ -147,7 +133,7 @@ class Entry(Records):
                 found[name] = self.estimate(name)
         for score in HEADLINE:
             found[f"after_{score}_minus_first"] = self.against_baseline(f"after_{score}")
-        return {name: asdict(estimate) for name, estimate in found.items() if estimate}
+        return {self.named(name): asdict(one) for name, one in found.items() if one}
 
     def json(self) -> dict[str, Any]:
         """Its item of the `results` in the JSON."""
@@ -162,18 +148,28 @@ class Entry(Records):
             "status": self.status,
             "verdict": self.verdict,
             "evidence": {name: judge(self, name) for name in EVIDENCE},
-            "p_values": self.p_values,
+            "p_values": self._renamed(self.p_values),
             **{name: self.always(name) for name in _CHECKS},
-            "inconclusive": inconclusive_measures(self),
+            "inconclusive": list(map(self.named, inconclusive_measures(self))),
             "privacy": method.guarantee(self.settings.schema, simulated=self.settings.simulated),
             "speed_up": self.speed_up,
             "summary": self.summary(),
             "notes": list(dict.fromkeys(note for record in self for note in record.notes)),
             "runs": [
-                _run_json(record) | {"by_round": record.curves, "by_request": record.by_request}
+                self.run_json(record)
+                | {"by_round": self._renamed(record.curves)}
+                | {"by_request": self._renamed(record.by_request)}
                 for record in self
             ],
         }
+
+    def run_json(self, record: Record) -> dict[str, Any]:
+        """One seed's measures."""
+        outcome = {"seed": record["seed"], "status": record.status, "error": record.error}
+        return outcome | self._renamed(record.measures)
+
+    def _renamed(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {self.named(name): value for name, value in values.items()}
 
 
 class Entries:
@@ -188,11 +184,7 @@ class Entries:
         experiments: the entries that share their patients and requests, by the swept values of those.
     """
 
-    def __init__(
-        self,
-        trials: Sequence[Trial],
-        records: Records,
-    ) -> None:
+    def __init__(self, trials: Sequence[Trial], records: Records) -> None:
         self.records = records
         self.trials = trials
         self.methods = records.distinct("method")
@@ -200,23 +192,14 @@ class Entries:
         points = sorted(records.values("sweep"), key=len, reverse=True)
         self.keys = list(dict.fromkeys(key for point in points for key in point))
         self.entries: list[Entry] = []
+        self.experiments: dict[str, list[Entry]] = {}
         for trial in trials[:: len(self.seeds)]:
             method = trial.labels["method"]
             point = trial.labels["sweep"]
             own = records.where(method=method, sweep=point).records
-            entry = Entry(
-                own,
-                method,
-                point,
-                trial.settings,
-                self._baseline(point),
-            )
+            entry = Entry(own, method, point, trial.settings, self._baseline(point))
             self.entries.append(entry)
-
-        self.experiments: dict[str, list[Entry]] = {}
-        for entry in self.entries:
-            shared = {key: value for key, value in entry.point.items() if key in _EXPERIMENT_KEYS}
-            self.experiments.setdefault(_spelt(shared), []).append(entry)
+            self.experiments.setdefault(_spelt(point, _EXPERIMENT_KEYS), []).append(entry)
         for entries in self.experiments.values():
             _test_gaps(entries)
 
@@ -236,7 +219,9 @@ class Entries:
     def run_rows(self) -> list[dict[str, Any]]:
         """The lines of results.csv."""
         return [
-            self._labels(entry) | _run_json(record) for entry in self.entries for record in entry
+            self._labels(entry) | entry.run_json(record)
+            for entry in self.entries
+            for record in entry
         ]
 
     def summary_rows(self) -> list[dict[str, Any]]:
@@ -257,7 +242,7 @@ def _test_gaps(entries: Sequence[Entry]) -> None:
     """Fill in the `p_values` of one experiment's entries."""
     tests = {}
     for entry in entries:
-        for name in FIELD_MEASURES:
+        for name in field_measures(entry.settings.schema).values():
             value = p_value(entry.values(f"{name}_gap"))
             if value is not None:
                 tests[entry, name] = value
@@ -265,14 +250,5 @@ def _test_gaps(entries: Sequence[Entry]) -> None:
         entry.p_values[name] = corrected
 
 
-def _spelt(point: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}={value}" for key, value in point.items())
-
-
-def _run_json(record: Record) -> dict[str, Any]:
-    return {
-        "seed": record["seed"],
-        "status": record.status,
-        "error": record.error,
-        **record.measures,
-    }
+def _spelt(point: Mapping[str, Any], keys: Collection[str]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in point.items() if key in keys)

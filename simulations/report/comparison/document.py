@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from simulations.attacks.membership import STAGES
+from simulations.experiment.forgetting import CURVES
 from simulations.experiment.schema_changes import schema_remark
 from simulations.experiment.verdicts import EVIDENCE, UTILITY, Judgement, judge
 from simulations.options.inputs import Inputs
@@ -23,11 +24,14 @@ from simulations.report.formats import (
     counted,
     duration,
     listing,
+    percent,
     plus_minus,
 )
 from simulations.report.reproduce import method_text, reproduce_section, settings_rows
+from simulations.report.tuning import tuning_blocks
 from simulations.scenarios.ledger import BAD_DATA_STAGES
-from simulations.studies.entries import Entries, Entry, Exactness
+from simulations.studies.entries import Entries, Entry
+from simulations.studies.tuning import Choice
 
 _RETRIEVAL = (
     "These score the search for similar patients, by the neighbours' vote. They say nothing about "
@@ -47,14 +51,10 @@ _COSTS = (
     "trace-normalised matrices MMᵀ or, with an encoder, the relative distance between the models' arrays. "
     "Erasure is exact if the model has the bits of a fresh run on the remaining patients, with every seed."
 )
-_SHORT_TITLES = {
-    "plant": "Planted",
-    "relearning": "Relearning",
-    "probe": "Probe",
-    "membership_auc": "Membership",
-    "forget_accuracy": "Forgotten",
-    "matching_accuracy": "Matching",
-}
+_NEEDS_CLASSES = (
+    "The outcome is a time to event, so the score is Harrell's concordance. Accuracy, recall, membership, "
+    "the probe and relearning need classes, and are unchecked."
+)
 _REQUESTS = {
     "requests": "Filed",
     "requests_on_time": "On time",
@@ -73,25 +73,29 @@ _OVERRULED = {
 """The line of the shared settings that each sweep makes untrue."""
 
 
-def comparison_report(comparison: Entries, inputs: Inputs, command: str, jobs: int) -> Report:
+def comparison_report(
+    comparison: Entries, inputs: Inputs, command: str, jobs: int, choices: Sequence[Choice]
+) -> Report:
     """All that a comparison has to say.
 
     Args:
         command: what the page gives for repeating it.
         jobs: how many runs went on at once.
+        choices: those of `--tune`.
     """
-    sections = [
-        Section("Verdicts", list(field_tables(comparison))),
-        Section("Forgetting", list(_forgetting(comparison))),
-        Section("Cost", list(_costs(comparison))),
-        Section("Retrieval scores", list(_scores(comparison))),
-        Section("Privacy", list(_audit(comparison))),
-        Section("Failures and notes", _remarks(comparison)),
-        reproduce_section(command, _settings(comparison, inputs)),
-    ]
+    blocks = {
+        "Verdicts": field_tables(comparison),
+        "Forgetting": _forgetting(comparison),
+        "Cost": _costs(comparison),
+        "Retrieval scores": _scores(comparison),
+        "Privacy": _audit(comparison),
+        "Failures and notes": _remarks(comparison),
+        "Tuning": tuning_blocks(choices),
+    }
+    sections = [Section(title, list(filter(None, own))) for title, own in blocks.items()]
     return Report(
         "Unlearning methods compared",
-        sections,
+        [*sections, reproduce_section(command, _settings(comparison, inputs))],
         _verdict(comparison),
         subtitle=f"{_what_ran(comparison, inputs)} {_how_it_ran(comparison, inputs, jobs)}",
         warnings=inputs.reading.warnings,
@@ -100,7 +104,7 @@ def comparison_report(comparison: Entries, inputs: Inputs, command: str, jobs: i
 
 def _what_ran(comparison: Entries, inputs: Inputs) -> str:
     trial = comparison.trials[0]
-    parts = [counted(len(inputs.cohort), "row")]
+    parts = [counted(len(inputs.cohort), "image" if inputs.settings.schema.shape else "row")]
     if "sites" not in comparison.keys:
         parts.append(counted(len(set(inputs.cohort.sites)), "site"))
     if trial.scenario is not None:
@@ -137,7 +141,7 @@ def _verdict(comparison: Entries) -> Verdict:
         return Verdict(f"Every method {' or '.join(sorted(statuses))}.", tone="bad")
 
     judged = [entry for entry in comparison.entries if entry.exactness]
-    inexact = {entry.method: None for entry in judged if entry.exactness is not Exactness.YES}
+    inexact = {entry.method: None for entry in judged if entry.exactness != "yes"}
     exact = {entry.method: None for entry in judged if entry.method not in inexact}
     named = {
         verdict: [entry.name() for entry in comparison.entries if entry.verdict is verdict]
@@ -149,6 +153,8 @@ def _verdict(comparison: Entries) -> Verdict:
     details = []
     if named[Judgement.INCONCLUSIVE] and not comparison.trials[0].deletion.plant:
         details.append("To tell original from retrained, forget more patients or add --plant.")
+    if comparison.trials[0].settings.schema.time:
+        details.append(_NEEDS_CLASSES)
     if judged:
         details.append(
             f"Erasure equalled retraining, bit for bit, for {listing(list(exact)) or 'no method'}."
@@ -172,33 +178,30 @@ def _verdict(comparison: Entries) -> Verdict:
     )
 
 
-def _table(
-    comparison: Entries,
-    caption: str,
-    cells: Callable[[Entry], Mapping[str, str]],
-) -> Table:
-    """A line for each entry, from its cells by column. One without results says why, once."""
-    titles = list(cells(comparison.entries[0]))
+def _table(comparison: Entries, caption: str, cells: Callable[[Entry], Mapping[str, str]]) -> Block:
+    """A line for each entry, from its cells by column. One without results says why, once.
+
+    A column that no entry defines is left out, and so is a table without columns.
+    """
+    first = comparison.entries[0]
+    found = {entry: cells(entry) for entry in comparison.entries}
+    titles = [
+        title for title in found[first] if any(own[title] != UNDEFINED for own in found.values())
+    ]
     rows = []
-    for entry in comparison.entries:
-        values = list(cells(entry).values())
+    for entry, own in found.items():
+        values = [own[title] for title in titles]
         if not entry.finished:
             values = [entry.status, *("–" for _ in titles[1:])]
         swept = [str(entry.point.get(key, "any")) for key in comparison.keys]
         rows.append([entry.method + entry.shortfall, *swept, *values])
-    return Table(
-        ["Method", *comparison.keys, *titles],
-        rows,
-        caption,
-        text_columns=1 + len(comparison.keys),
-    )
+    leading = ["Method", *comparison.keys]
+    table = Table([*leading, *map(first.named, titles)], rows, first.named(caption), len(leading))
+    return table if titles else ""
 
 
 def _estimates(
-    pattern: str,
-    titles: Mapping[str, str],
-    entry: Entry,
-    signed: bool = False,
+    pattern: str, titles: Mapping[str, str], entry: Entry, signed: bool = False
 ) -> dict[str, str]:
     """The measures that the pattern names when it is filled with each key of `titles`."""
     return {
@@ -207,16 +210,19 @@ def _estimates(
     }
 
 
+def _stages(comparison: Entries, caption: str, pattern: str, stages: Sequence[str]) -> Block:
+    titles = {stage: stage.title() for stage in stages}
+    return _table(comparison, caption, partial(_estimates, pattern, titles))
+
+
 def _scores(comparison: Entries) -> Iterator[Block]:
-    if not (comparison.having("before_recall_at_1") or comparison.having("after_recall_at_1")):
+    if not any(comparison.records.values("queries")):
         return
 
     def gains(entry: Entry) -> dict[str, str]:
         cells = _estimates("after_{}_gain", SCORE_TITLES, entry, signed=True)
-        if len(comparison.methods) > 1:
-            lead = entry.against_baseline("after_auroc")
-            cells[f"AUROC − {comparison.methods[0]}"] = plus_minus(lead, signed=True)
-        return cells
+        lead = plus_minus(entry.against_baseline("after_auroc"), signed=True)
+        return cells | {f"AUROC − {comparison.methods[0]}": lead}
 
     yield _RETRIEVAL
     when = ""
@@ -245,45 +251,52 @@ def _forgetting(comparison: Entries) -> Iterator[Block]:
     }
     if titles:
         headline = next(name for name in ("plant", "matching_accuracy", *titles) if name in titles)
-        evidence = [name for name in EVIDENCE if name in titles]
-        yield _table(comparison, "What each measure says", partial(_readings, evidence))
+        yield _table(comparison, "What each measure says", _readings)
         yield in_full.pop(headline)
         if any(entry.verdict is Judgement.HARMED for entry in comparison.entries):
             yield from (in_full.pop(name) for name in UTILITY if name in in_full)
         yield HOW_TO_READ
         yield from plots.forgetting_plots(comparison, titles, headline)
+        yield _rounds(comparison, titles)
         yield Folded("The other measures, side by side", list(in_full.values()))
 
-    stages = {stage: stage.title() for stage in BAD_DATA_STAGES}
     for event in trial.scenario.events if trial.scenario else ():
-        pattern = f"event{event.number}_auroc_{{}}"
-        if event.fault and comparison.having(pattern.format("clean")):
+        if event.fault:
             fault = event.fault.replace("-", " ")
             caption = f"AUROC (%) around the {fault} of days {event.day:g} to {event.until:g}"
-            yield _table(comparison, caption, partial(_estimates, pattern, stages))
+            yield _stages(comparison, caption, f"event{event.number}_auroc_{{}}", BAD_DATA_STAGES)
 
     own = [name for record in comparison.records for name in record.own]
-    if own:
-        yield _table(
-            comparison,
-            "Your measures",
-            lambda entry: {name: amount(entry.estimate(name), "{:.4g}".format) for name in own},
-        )
+    yield _table(
+        comparison,
+        "Your measures",
+        lambda entry: {name: amount(entry.estimate(name), "{:.4g}".format) for name in own},
+    )
 
 
-def _readings(measures: Sequence[str], entry: Entry) -> dict[str, str]:
-    return {_SHORT_TITLES[name]: judge(entry, name) or UNDEFINED for name in measures}
+def _readings(entry: Entry) -> dict[str, str]:
+    return {name.replace("_", " "): judge(entry, name) or UNDEFINED for name in EVIDENCE}
+
+
+def _rounds(comparison: Entries, titles: Mapping[str, str]) -> Block:
+    """The networks after the last request's unlearning step, which is round 0, and each round since."""
+    names = [name for name in CURVES if name in titles]
+    rows = []
+    for entry in comparison.entries:
+        rounds = list(zip(*map(entry.mean_curve, names), strict=False))
+        if len(rounds) > 1:
+            rows += [[entry.name(), str(at), *map(percent, one)] for at, one in enumerate(rounds)]
+    caption = "Round by round (%). Round 0 follows the unlearning step"
+    table = Table(["Method", "Round", *(titles[name] for name in names)], rows, caption)
+    return Folded("Round by round", [table]) if rows else ""
 
 
 def _costs(comparison: Entries) -> Iterator[Block]:
     if comparison.having("equals_retrain"):
         yield _table(comparison, "Time for a round of requests, and distance to retraining", _times)
         yield _table(comparison, "Traffic for it, bytes kept, and rounds to recover", _traffic)
-        if comparison.having("same_cost_rounds"):
-            caption = "A retraining stopped at the same bytes: its held-out scores (%)"
-            yield _table(comparison, caption, _same_cost)
         yield Folded("What the columns mean", [_COSTS])
-    elif comparison.having("train_seconds"):
+    else:
         yield _table(comparison, "Cost of training; no training patient was erased", _training)
     if comparison.having("requests_on_time"):
         yield _table(
@@ -310,7 +323,7 @@ def _times(entry: Entry) -> dict[str, str]:
         "Speed-up": f"{entry.speed_up:.1f}×" if entry.speed_up else UNDEFINED,
         "Clients": f"{_count(entry.mean('clients_contacted'))} of {_count(entry.mean('clients'))}",
         "Distance": amount(entry.estimate("distance_to_retrain"), "{:.2g}".format),
-        "Exact?": str(entry.exactness or UNDEFINED),
+        "Exact?": entry.exactness or UNDEFINED,
     }
 
 
@@ -327,27 +340,15 @@ def _traffic(entry: Entry) -> dict[str, str]:
     }
 
 
-def _same_cost(entry: Entry) -> dict[str, str]:
-    return {
-        "Rounds": _count(entry.mean("same_cost_rounds")),
-        "Needed": _count(entry.mean("needed_rounds")),
-        **_estimates("same_cost_{}", {"accuracy": "Accuracy", "auroc": "AUROC"}, entry),
-        "Method's lead in AUROC": plus_minus(entry.estimate("same_cost_lead"), signed=True),
-    }
-
-
 def _count(value: float | None) -> str:
     return UNDEFINED if value is None else f"{value:,.1f}".removesuffix(".0")
 
 
 def _audit(comparison: Entries) -> Iterator[Block]:
-    if any(comparison.having(f"audit_{name}") for name in AUDIT_TITLES):
-        yield _table(comparison, "Did it forget, and what did erasing reveal? (%)", _audited)
-    stages = {stage: stage.title() for stage in STAGES}
+    yield _table(comparison, "Did it forget, and what did erasing reveal? (%)", _audited)
     for group, name in NAMES.items():
-        if comparison.having(f"audit_{group}_original"):
-            cells = partial(_estimates, f"audit_{group}_{{}}", stages)
-            yield _table(comparison, f"The audit's membership AUC on {name} (%)", cells)
+        caption = f"The audit's membership AUC on {name} (%)"
+        yield _stages(comparison, caption, f"audit_{group}_{{}}", STAGES)
 
 
 def _audited(entry: Entry) -> dict[str, str]:
@@ -373,9 +374,9 @@ def _remarks(comparison: Entries) -> list[Block]:
             wording = re.sub(r"\d[\d,.]*", "", text)
             alike.setdefault((record["method"], kind, wording), []).append(text)
     rows = [(method, kind, str(len(texts)), texts[0]) for (method, kind, _), texts in alike.items()]
-    if not rows:
-        return []
-    return [Table(("Method", "Kind", "Times", "The first time"), rows, text_columns=4)]
+    return (
+        [Table(("Method", "Kind", "Times", "The first time"), rows, text_columns=4)] if rows else []
+    )
 
 
 def _settings(comparison: Entries, inputs: Inputs) -> list[tuple[str, str]]:
