@@ -1,21 +1,23 @@
 """The federation as a scikit-learn classifier."""
 
 import warnings
+from collections import Counter
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from pateraser_fl.arrays import Floats
 from pateraser_fl.estimator import PatEraser
-from pateraser_fl.prediction import Risks, predict_risks
+from pateraser_fl.prediction import Risks, predict_risks, unlike_stored
+from pateraser_fl.scoring import auroc
 
 
 class PatEraserClassifier(ClassifierMixin, PatEraser):
-    """Risks from the vote of similar patients. An erased patient leaves both the metric and the vote.
+    """Risks from the trend and the similar patients. An erased patient leaves those, and the metric.
 
-    It takes the arguments of `PatEraser`, and has its attributes and methods, but `score` is the accuracy.
+    It takes the arguments of `PatEraser`, and has its attributes and methods, but its own `score`.
 
     Attributes:
         classes_: the values of y, sorted. Like the schema, they are fixed by `fit`.
@@ -29,7 +31,15 @@ class PatEraserClassifier(ClassifierMixin, PatEraser):
         (3, 2)
     """
 
-    def fit(self, X: Any, y: Any, patient_ids: Any = None, sites: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        patient_ids: Any = None,
+        sites: Any = None,
+        time: Any = None,
+        carry: Any = None,
+    ) -> Self:
         """Train every shard. The arguments are those of `PatEraser.fit`."""
         if y is not None and np.asarray(y).ndim == 2:
             y = column_or_1d(y, warn=True)
@@ -45,26 +55,38 @@ class PatEraserClassifier(ClassifierMixin, PatEraser):
         self._class_numbers = numbers[by_value]
         return self
 
-    def predict_proba(self, X: Any) -> Floats:
-        """(n, classes) the chance of each of `classes_`."""
-        return self._risks(X).probabilities
+    def predict_proba(self, X: Any, horizon: float | None = None) -> Floats:
+        """(n, classes) the chance of each of `classes_`; with a time, of the event by `horizon`, or none."""
+        return self._risks(X, horizon).probabilities[:, self._class_numbers]
 
-    def predict_interval(self, X: Any) -> tuple[Floats, Floats]:
-        """(n, classes) both ends of a 95% interval of each class's share among similar patients."""
-        return self._risks(X).interval
+    def predict_interval(self, X: Any, horizon: float | None = None) -> tuple[Floats, Floats]:
+        """(n, classes) both ends of a 95% interval of those chances."""
+        low, high = self._risks(X, horizon).interval
+        return low[:, self._class_numbers], high[:, self._class_numbers]
 
     def predict(self, X: Any) -> Any:
         """(n,) the likeliest class."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
-    def _risks(self, X: Any) -> Risks:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, time: Any = None) -> float:
+        """The accuracy; with a time, the concordance of the predicted risks."""
+        check_is_fitted(self)
+        if not self.schema_.time:
+            return float(super().score(X, y, sample_weight))
+        rows = self._scored_rows(X, y, time)
+        risks = predict_risks(self.model_, self._gallery, rows.features, self.schema_)
+        found = auroc(risks.probabilities[:, 1], rows.labels == 1, rows.times)
+        return np.nan if found is None else found
+
+    def _risks(self, X: Any, horizon: float | None) -> Risks:
         model = self.model_
         features = self._features(X)
+        risks = predict_risks(model, self._gallery, features, self.schema_, horizon)
+        risks.require_follow_up()
         # scikit-learn needs an answer for each row.
-        if not self.schema_.have_values(features).all():
-            warnings.warn(
-                "A row without any value gets the risk of a typical patient.", stacklevel=3
-            )
-        risks = predict_risks(model, self._gallery, features, len(self.schema_.classes))
-        return Risks(risks.votes[:, self._class_numbers], risks.class_rows[self._class_numbers])
+        reasons = Counter(filter(None, unlike_stored(model, self._gallery, features, self.schema_)))
+        if reasons:
+            rows = "; ".join(f"{count:,} {reason}" for reason, count in reasons.items())
+            warnings.warn(f"The risks of some rows are guesses: {rows}.", stacklevel=3)
+        return risks

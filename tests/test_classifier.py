@@ -9,7 +9,8 @@ import pytest
 from scipy.stats import binomtest
 
 from pateraser_fl import PatEraserClassifier, classifier, load_model
-from pateraser_fl.prediction import enough_voters, predict_risks, wilson_interval
+from pateraser_fl.outcomes import wilson_interval
+from pateraser_fl.prediction.risks import enough_voters, predict_risks
 from tests.cohorts import small_cohort, trained
 
 COHORT = small_cohort(600)
@@ -44,7 +45,7 @@ def test_the_voters_are_the_nearest_rows_and_all_that_tie_with_them(tied):
     )
     federation, queries = trained(cohort), cohort.features[:30]
     model, gallery = federation.model, federation.training_rows()
-    risks = predict_risks(model, gallery, queries, 3)
+    risks = predict_risks(model, gallery, queries, cohort.schema)
     wanted = enough_voters(np.bincount(gallery.labels))
     for query, votes in zip(model.transform(queries), risks.votes, strict=True):
         distances = np.linalg.norm(model.transform(gallery.features) - query, axis=1)

@@ -1,24 +1,27 @@
 """Clinical validation: whether the predicted risks are right, and whether they hold at a new site."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pateraser_fl import Cohort, Federation, Model, Rows, TrainingError
-from pateraser_fl.arrays import Bools, Floats, Ints, Keys
+from pateraser_fl import Cohort, Federation, Model, Rows, Schema, TrainingError
+from pateraser_fl.arrays import Bools, Floats
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.federation.strategy import aggregate
+from pateraser_fl.learning.rows import concatenated
+from pateraser_fl.outcomes import Share, chosen_horizon, kaplan_meier
 from pateraser_fl.prediction import predict_risks
 from pateraser_fl.scoring import FEWEST_EVENTS, auroc, auroc_replicates
 from pateraser_fl.storage.records import UpdateTable
 from simulations.experiment.intervals import mean_of
 from simulations.experiment.measures import count_events, query_limit, sample, trained_model
-from simulations.experiment.reference_models import REFERENCES, penalty
+from simulations.experiment.reference_models import penalty, reference_risks
 
 _BINS = 10
 _ROWS_A_BIN = 30
 """A calibration plot shows tenths of the rows, or fewer parts where those would be too small."""
+_CLEAR_RATIO = 1.1
+"""Risks are too low or too high where the whole interval of the observed events is this far off."""
 _FLATTEST_SLOPE = 0.8
 """Below it or above its inverse, the odds of a patient one logit from the average are a fifth off or more."""
 _ENOUGH_EVENTS = 100
@@ -27,15 +30,18 @@ _ENOUGH_EVENTS = 100
 
 @dataclass(frozen=True)
 class RiskScores:
-    """How good predicted risks are.
+    """How good predicted risks are; with a time, those by the horizon.
 
     With more than two classes, AUROC and slope are means of each against the rest, and the bins pool all.
 
     Attributes:
+        auroc: with a time, Harrell's concordance over all follow-up.
         brier: the mean squared error of the risk; with more classes, summed over them.
         calibration_slope: see the function of that name.
-        class_queries, class_expected: each class's rows, as observed and as predicted.
-        bins: the rows in order of risk, in equal parts: each part's mean risk, events and size.
+        class_queries, class_expected: each class's rows, and the sum of its risks.
+        class_observed: each class's share, by Kaplan-Meier.
+        bins: the rows in order of risk, in equal parts: each part's mean risk, size and observed `Share`.
+        top: the same of the fiftieth with the highest risks.
     """
 
     auroc: float | None
@@ -43,7 +49,9 @@ class RiskScores:
     calibration_slope: float | None
     class_queries: list[int]
     class_expected: list[float]
-    bins: list[tuple[float, int, int]]
+    class_observed: list[Share]
+    bins: list[tuple[float, ...]]
+    top: tuple[float, ...]
     auroc_replicates: tuple[float | None, ...]
 
     @property
@@ -51,21 +59,34 @@ class RiskScores:
         """The rows that were scored."""
         return sum(self.class_queries)
 
-    @property
-    def is_miscalibrated(self) -> bool:
-        """Whether the calibration slope is far from 1, on enough events to tell."""
-        if self.calibration_slope is None or count_events(self.class_queries) < _ENOUGH_EVENTS:
-            return False
-        return not _FLATTEST_SLOPE <= self.calibration_slope <= 1 / _FLATTEST_SLOPE
+    def miscalibration(self, schema: Schema) -> str | None:
+        """A sentence on how the risks are clearly wrong, if they are: in their level, or else their slope."""
+        for label in schema.events:
+            expected = self.class_expected[label]
+            observed, low, high = np.multiply(self.class_observed[label], self.queries)
+            if not low / _CLEAR_RATIO <= expected <= high * _CLEAR_RATIO:
+                return (
+                    f"The predicted risks are too {'low' if expected < observed else 'high'}: "
+                    f"{observed:,.0f} events ({schema.label} = {schema.classes[label]}) were observed and "
+                    f"{expected:,.0f} expected."
+                )
+        slope = self.calibration_slope
+        if slope is None or count_events(self.class_queries) < _ENOUGH_EVENTS:
+            return None
+        if _FLATTEST_SLOPE <= slope <= 1 / _FLATTEST_SLOPE:
+            return None
+        fault = "extreme" if slope < 1 else "timid"
+        return f"The predicted risks are too {fault}: their calibration slope is {slope:.2f}."
 
 
 @dataclass(frozen=True)
 class PredictionResult:
-    """The vote of similar patients and the pooled references, on the same held-out rows."""
+    """The federation's risks and the pooled references, on the same held-out rows."""
 
     vote: RiskScores
     median_voters: int
     references: dict[str, RiskScores]
+    horizon: float | None
 
 
 @dataclass(frozen=True)
@@ -74,39 +95,46 @@ class LeftOutSites:
 
     sites: dict[str, RiskScores | None]
     overall: RiskScores | None
+    horizon: float | None
 
 
-def score_predictions(federation: Federation, max_queries: int | None) -> PredictionResult | None:
+def held_out_risks(
+    model: Model, voters: Rows, queries: Rows, schema: Schema, horizon: float | None = None
+) -> Floats:
+    """The (q, c) risks of those rows."""
+    return predict_risks(model, voters, queries.features, schema, horizon).probabilities
+
+
+def score_predictions(
+    federation: Federation,
+    max_queries: int | None,
+    horizon: float | None = None,
+    held_out: Rows | None = None,
+) -> PredictionResult | None:
     """Score the risks of at most that many held-out rows. None without any, or with one class to vote."""
-    gallery = federation.training_rows()
-    queries = sample(federation.held_out_rows(), max_queries)
-    if not len(queries) or len(np.unique(gallery.labels)) < 2:
+    voters = federation.training_rows()
+    queries = sample(held_out or federation.held_out_rows(), max_queries)
+    if not len(queries) or len(np.unique(voters.labels)) < 2:
         return None
-    task = federation.coordinator.task
+    schema = federation.settings.schema
+    model = federation.require_model()
     with progress("Predicting", len(queries)) as advance:
-        risks = predict_risks(
-            federation.require_model(),
-            gallery,
-            queries.features,
-            task.n_classes,
-            advance,
+        risks = predict_risks(model, voters, queries.features, schema, horizon, advance)
+    risks.require_follow_up()
+    with progress("Fitting the references", 1):
+        fitted = reference_risks(
+            voters, queries.features, federation.coordinator.task, risks.horizon
         )
-    events = federation.settings.schema.events
-    references = {}
-    with progress("Fitting the references", len(REFERENCES)) as advance:
-        for name, fit in REFERENCES.items():
-            fitted = fit(gallery, queries.features, task)
-            references[name] = risk_scores(fitted, queries.labels, queries.keys, events)
-            advance(1)
     return PredictionResult(
-        vote=risk_scores(risks.probabilities, queries.labels, queries.keys, events),
+        vote=risk_scores(risks.probabilities, queries, schema, horizon),
         median_voters=int(np.median(risks.votes.sum(axis=1))),
-        references=references,
+        references={name: risk_scores(fitted[name], queries, schema, horizon) for name in fitted},
+        horizon=risks.horizon,
     )
 
 
 def leave_sites_out(
-    federation: Federation, present: Cohort, max_queries: int | None
+    federation: Federation, present: Cohort, max_queries: int | None, horizon: float | None = None
 ) -> LeftOutSites:
     """Score each site's risks under the model and the voters of the other sites.
 
@@ -116,59 +144,68 @@ def leave_sites_out(
     """
     training = federation.training_rows()
     everyone = Rows.join([training, federation.held_out_rows()])
-    n_classes = federation.coordinator.task.n_classes
+    schema = federation.settings.schema
+    horizon = chosen_horizon(schema, horizon)
     sites: dict[str, RiskScores | None] = dict.fromkeys(federation.sites)
-    events = federation.settings.schema.events
+    risks = []
     scored = []
     with progress("Leaving out each site", len(sites)) as advance:
         for site in sites:
-            gallery = training.take(training.sites != site)
+            voters = training.take(training.sites != site)
             queries = everyone.take(everyone.sites == site)
-            unshared = queries.take(~gallery.holds(queries.keys))
-            queries = sample(unshared, query_limit(max_queries))
-            model = (
-                _model_without(federation, present, site) if len(queries) and len(gallery) else None
-            )
-            if model:
-                risks = predict_risks(model, gallery, queries.features, n_classes).probabilities
-                scored.append((risks, queries.labels, queries.keys))
-                sites[site] = risk_scores(*scored[-1], events)
+            queries = sample(queries.take(~voters.holds(queries.keys)), query_limit(max_queries))
+            if queries and voters and (model := _model_without(federation, present, site)):
+                risks.append(held_out_risks(model, voters, queries, schema, horizon))
+                scored.append(queries)
+                sites[site] = risk_scores(risks[-1], queries, schema, horizon)
             advance(1)
     if not scored:
-        return LeftOutSites(sites, None)
-    risks, labels, keys = map(np.concatenate, zip(*scored, strict=True))
-    return LeftOutSites(sites, risk_scores(risks, labels, keys, events))
+        return LeftOutSites(sites, None, horizon)
+    overall = risk_scores(np.vstack(risks), Rows(**concatenated(scored)), schema, horizon)
+    return LeftOutSites(sites, overall, horizon)
 
 
-def risk_scores(risks: Floats, labels: Ints, keys: Keys, events: Sequence[int]) -> RiskScores:
-    """Score the (q, c) risks of rows with those labels and patients' keys, for the schema's `events`."""
-    outcomes = labels[:, None] == np.arange(risks.shape[1])
-    classes = list(events)
-    aurocs = []
-    slopes = []
-    for label in classes:
-        _, ranks = np.unique(risks[:, label], return_inverse=True)
-        aurocs.append(auroc(ranks, outcomes[:, label]))
-        slopes.append(calibration_slope(risks[:, label], outcomes[:, label]))
+def risk_scores(
+    risks: Floats, queries: Rows, schema: Schema, horizon: float | None = None
+) -> RiskScores:
+    """Score the (q, c) risks of those rows, for the schema's `events`."""
+    horizon = chosen_horizon(schema, horizon)
+    times = queries.times
+    classes = list(schema.events)
+    outcomes = queries.labels[:, None] == np.arange(risks.shape[1])
+    observed = [kaplan_meier(own, times, horizon) for own in outcomes.T]
+    aurocs = [auroc(risks[:, label], outcomes[:, label], times) for label in classes]
+    weights = np.ones(len(queries))
+    if times is not None and horizon:
+        risk, low, high = observed[1]
+        observed[0] = Share(1 - risk, 1 - high, 1 - low)
+        weights = _censoring_weights(outcomes[:, 1], times, horizon)
+        outcomes[:, 1] &= times <= horizon
+    slopes = [calibration_slope(risks[:, label], outcomes[:, label], weights) for label in classes]
     predicted = risks[:, classes].ravel()
-    observed = outcomes[:, classes].ravel()
-    n_bins = np.clip(len(labels) // _ROWS_A_BIN, 1, _BINS)
-    bins = np.array_split(np.argsort(predicted, kind="stable"), n_bins)
+    events = outcomes[:, classes].ravel()
+
+    def summary(rows: np.ndarray) -> tuple[float, ...]:
+        share = kaplan_meier(events[rows], None if times is None else times[rows], horizon)
+        return float(predicted[rows].mean()), len(rows), *share
+
+    order = np.argsort(predicted, kind="stable")
+    n_bins = np.clip(len(queries) // _ROWS_A_BIN, 1, _BINS)
     return RiskScores(
         auroc=mean_of(aurocs),
-        brier=float(np.square(predicted - observed).sum() / len(labels)),
+        brier=float(np.square(predicted - events) @ weights.repeat(len(classes)) / len(queries)),
         calibration_slope=mean_of(slopes),
-        class_queries=outcomes.sum(axis=0).tolist(),
+        class_queries=np.bincount(queries.labels, minlength=len(observed)).tolist(),
         class_expected=risks.sum(axis=0).tolist(),
-        bins=[
-            (float(predicted[rows].mean()), int(observed[rows].sum()), len(rows)) for rows in bins
-        ],
-        auroc_replicates=auroc_replicates(risks, labels, keys),
+        class_observed=observed,
+        bins=list(map(summary, np.array_split(order, n_bins))),
+        top=summary(order[-len(queries) // 50 :]),
+        auroc_replicates=auroc_replicates(risks, queries),
     )
 
 
-def calibration_slope(risk: Floats, outcome: Bools) -> float | None:
-    """The slope of a logistic regression of the outcome on the risk's log odds.
+def calibration_slope(risk: Floats, outcome: Bools, weights: Floats) -> float | None:
+    """The slope of a weighted logistic regression of the outcome on the risk's log odds.
 
     Below 1 the risks are too extreme, above 1 too timid. None with too few events, or if the risks part the
     classes, where it would be infinite.
@@ -178,14 +215,22 @@ def calibration_slope(risk: Floats, outcome: Bools) -> float | None:
 
     log_odds = logit(risk.clip(1e-9, 1 - 1e-9))
     cases = log_odds[outcome]
-    controls = log_odds[~outcome]
+    controls = log_odds[~outcome & (weights > 0)]
     if min(len(cases), len(controls)) < FEWEST_EVENTS:
         return None
     if cases.min() >= controls.max() or controls.min() >= cases.max():
         return None
     model = LogisticRegression(**penalty(1e9), tol=1e-8, max_iter=1000)
-    model.fit(log_odds[:, None], outcome)
-    return float(model.coef_[0, 0])
+    return float(model.fit(log_odds[:, None], outcome, weights).coef_[0, 0])
+
+
+def _censoring_weights(events: Bools, times: Floats, horizon: float) -> Floats:
+    """0 for a row that was censored before the horizon; otherwise 1 / its chance of not having been."""
+    lost = ~events & (times < horizon)
+    order = np.lexsort((lost, times))
+    weights = np.empty(len(times))
+    weights[order] = 1 / np.cumprod(1 - lost[order] / np.arange(len(times), 0, -1)).clip(1e-300)
+    return weights * ~lost
 
 
 def _model_without(federation: Federation, present: Cohort, site: str) -> Model | None:

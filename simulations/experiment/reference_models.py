@@ -1,10 +1,10 @@
-"""What a consortium would fit if it could pool its rows: scikit-learn's logistic regression and boosting.
+"""What a consortium would fit if it could pool its rows: logistic regression, boosting or Cox regression.
 
-Each chooses its regularisation by the log loss on training patients that it sets aside, and is then fitted
+Each chooses its regularisation by the likelihood of training patients that it sets aside, and is then fitted
 to all training rows.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -36,21 +36,59 @@ def penalty(inverse: float) -> dict[str, float]:
     return {"C": inverse}
 
 
-def logistic(training: Rows, queries: Floats, task: Task) -> Floats:
-    """(q, c) probabilities from logistic regression, with its L2 penalty chosen.
+def reference_risks(
+    training: Rows, queries: Floats, task: Task, horizon: float | None
+) -> dict[str, Floats]:
+    """By name, the (q, c) probabilities of each reference that suits the outcome."""
+    if horizon:
+        return {"cox": cox(training, queries, task, horizon)}
+    return {fit.__name__: fit(training, queries, task) for fit in (logistic, boosting)}
 
-    The columns are scaled robustly and clipped, and each that has missing values gets an indicator.
+
+def cox(training: Rows, queries: Floats, task: Task, horizon: float) -> Floats:
+    """(q, 2) the chances of no event and of one by the horizon, from ridge Cox regression.
+
+    The penalty is chosen by the cross-validated partial likelihood, for which times are cut to percentiles.
     """
+    from scipy.optimize import minimize
+    from statsmodels.duration.hazard_regression import PHReg
+
+    def fitted(model: Any, inverse: float, start: Floats) -> Floats:
+        def loss(slopes: Floats) -> tuple[float, Floats]:
+            pull = slopes / inverse
+            return slopes @ pull / 2 - model.loglike(slopes), pull - model.score(slopes)
+
+        return np.asarray(minimize(loss, start, jac=True, method="L-BFGS-B").x)
+
+    rows, asked = _linear_inputs(training, queries, task)
+    events = training.labels
+    times = np.asarray(training.times)
+    earlier = np.sort(times).searchsorted(times)
+    coarse = 1 + earlier * 100 // len(times)
+    everyone = PHReg(coarse, rows, events)
+    losses = np.zeros(len(_INVERSE_PENALTIES))
+    start = np.zeros(rows.shape[1])
+    for aside in _folds(training):
+        model = PHReg(coarse[~aside], rows[~aside], events[~aside])
+        slopes = start
+        for at, inverse in enumerate(_INVERSE_PENALTIES):
+            slopes = fitted(model, inverse, slopes)
+            losses[at] += model.loglike(slopes) - everyone.loglike(slopes)
+    best = _INVERSE_PENALTIES[losses.argmin()]
+    slopes = fitted(PHReg(times, rows, events), best, fitted(everyone, best, start))
+
+    # Breslow's baseline
+    at_risk = np.exp(rows @ slopes)[np.argsort(times)][::-1].cumsum()[::-1]
+    baseline = (events / at_risk[earlier])[times <= horizon].sum()
+    spared = np.exp(-baseline * np.exp(asked @ slopes))
+    return np.column_stack([spared, 1 - spared])
+
+
+def logistic(training: Rows, queries: Floats, task: Task) -> Floats:
+    """(q, c) probabilities from logistic regression, with its L2 penalty chosen."""
     from sklearn.linear_model import LogisticRegression
 
-    _, centre, spread = local_scaling(training.features, task.binary)
-    has_gaps = np.isnan(training.features).any(axis=0)
-
-    def inputs(features: Floats) -> Floats:
-        indicators = np.isnan(features[:, has_gaps])
-        return np.hstack([standardise(features, centre, spread), indicators])
-
-    rows = inputs(training.features)
+    rows, asked = _linear_inputs(training, queries, task)
     losses = np.zeros(len(_INVERSE_PENALTIES))
     for aside in _folds(training):
         model = LogisticRegression(max_iter=1000, warm_start=True)
@@ -60,7 +98,7 @@ def logistic(training: Rows, queries: Floats, task: Task) -> Floats:
         ]
     best = _INVERSE_PENALTIES[losses.argmin()] if losses.any() else 1.0
     model = LogisticRegression(**penalty(best), max_iter=1000)
-    return _probabilities(model.fit(rows, training.labels), inputs(queries), task)
+    return _probabilities(model.fit(rows, training.labels), asked, task)
 
 
 def boosting(training: Rows, queries: Floats, task: Task) -> Floats:
@@ -99,10 +137,14 @@ def boosting(training: Rows, queries: Floats, task: Task) -> Floats:
     return _probabilities(model.fit(rows, training.labels), queries[:, used], task)
 
 
-REFERENCES: dict[str, Callable[[Rows, Floats, Task], Floats]] = {
-    "logistic": logistic,
-    "boosting": boosting,
-}
+def _linear_inputs(training: Rows, queries: Floats, task: Task) -> list[Floats]:
+    """Both with their columns scaled robustly and clipped, and an indicator for each that has gaps."""
+    _, centre, spread = local_scaling(training.features, task.binary)
+    has_gaps = np.isnan(training.features).any(axis=0)
+    return [
+        np.hstack([standardise(features, centre, spread), np.isnan(features[:, has_gaps])])
+        for features in (training.features, queries)
+    ]
 
 
 def _folds(training: Rows) -> Iterator[Bools]:

@@ -28,7 +28,6 @@ from simulations.experiment.clinical import score_predictions
 from simulations.experiment.intervals import Estimate, estimate, paired_difference
 from simulations.experiment.measures import score_federation
 from simulations.experiment.records import Measures, Records
-from simulations.experiment.reference_models import REFERENCES
 from simulations.experiment.trial import RunningTrial, Trial, paired_scores
 from simulations.studies.published import RECALL, SHARDS, TEST_SHARE
 
@@ -348,7 +347,7 @@ GROUPS = {
         Check(title, replace(case, method=Curves()), case) for title, case in _CURVED.items()
     ],
     "prediction": [
-        Check(title, replace(case, method=Curves(), predict=True), tuple(REFERENCES))
+        Check(title, replace(case, method=Curves(), predict=True), ("logistic", "boosting"))
         for title, case in _CLINICAL.items()
     ],
 }

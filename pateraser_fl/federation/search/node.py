@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from flwr.app import ConfigRecord
 
 from pateraser_fl.federation.messages import (
@@ -17,13 +16,12 @@ from pateraser_fl.federation.search.found import Found
 from pateraser_fl.federation.site import Site
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
-from pateraser_fl.prediction import N_RADII, Voters
+from pateraser_fl.prediction.voters import Voters
 from pateraser_fl.storage.stores import HELD_OUT, UNASSIGNED
 
 # The types of message
 OPTED_IN = "query.opted_in"
 SIMILAR = "query.similar"
-CLASS_ROWS = "query.class_rows"
 VOTERS = "query.voters"
 
 # The names of their records
@@ -51,35 +49,18 @@ def _similar(site: Site, header: Header, content: Any) -> Records:
     return Found.among(rows, model, queries, k).records()
 
 
-def _class_rows(site: Site, header: Header, content: Any) -> Records:
-    """The site's training rows by class."""
-    counts = np.bincount(_voting_rows(site).labels, minlength=site.task.n_classes)
-    return {COUNTS: pack({COUNTS: counts})}
-
-
 def _voters(site: Site, header: Header, content: Any) -> Records:
-    """The site's rows around each query: by radius or, once the radii are chosen, by class."""
-    rows = _voting_rows(site)
-    n_classes = site.task.n_classes
-    model = Model.from_arrays(unpack(content[MODEL]))
-    arrays = unpack(content[QUERIES])
-    queries = arrays["rows"]
-    radii = arrays.get("radii")
-    k = content[SEARCH]["k"]
-    if not len(rows):
-        counts = np.zeros((len(queries), N_RADII if radii is None else n_classes), np.int64)
-    elif radii is None:
-        counts = Voters(model, rows, n_classes).count_by_radius(queries, k)
-    else:
-        counts = Voters(model, rows, n_classes).count_by_class(queries, radii.astype(np.int64), k)
-    return {COUNTS: pack({COUNTS: counts})}
-
-
-def _voting_rows(site: Site) -> Rows:
+    """The counts of the site's training rows that a prediction asks for."""
     _require_consent(site)
-    # So that no erasure falls between reading the rows and the requests.
+    asked = content[SEARCH]
+    if asked["question"] not in Voters.QUESTIONS:
+        raise RefusalError("it does not know that question")
     with site.store.transaction():
-        return site.training_rows()
+        rows = site.training_rows()
+    model = Model.from_arrays(unpack(content[MODEL]))
+    voters = Voters(model, rows, site.settings.schema, asked["horizon"])
+    counts = voters.answer(asked["question"], asked["shape"], **unpack(content[QUERIES]))
+    return {COUNTS: pack({COUNTS: counts})}
 
 
 def _require_consent(site: Site) -> None:
@@ -90,7 +71,6 @@ def _require_consent(site: Site) -> None:
 HANDLERS = {
     OPTED_IN: _opted_in,
     SIMILAR: _similar,
-    CLASS_ROWS: _class_rows,
     VOTERS: _voters,
 }
 """The `ClientApp`'s handler for each type of message."""

@@ -13,12 +13,14 @@ from pateraser_fl.errors import TrainingError
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.messages import MODEL, BadReplyError, pack, unpack
 from pateraser_fl.federation.search.consent import ConsentingSites, checked_rows
-from pateraser_fl.federation.search.node import CLASS_ROWS, COUNTS, QUERIES, SEARCH, VOTERS
+from pateraser_fl.federation.search.node import COUNTS, QUERIES, SEARCH, VOTERS
 from pateraser_fl.learning.shard import ShardId
-from pateraser_fl.prediction import N_RADII, Risks, chosen_radii, enough_voters
+from pateraser_fl.outcomes import chosen_horizon
+from pateraser_fl.prediction.risks import Risks, counted_risks
+from pateraser_fl.prediction.unlike import counted_unlike
 
-_COUNTS_A_ROUND = 2**24
-"""The replies of one round then take 130 MB."""
+_ANSWERS_A_ROUND = 2**15
+"""Queries times sites. The replies of one round then take 100 MB."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,53 +28,60 @@ class Prediction(Risks):
     """`probabilities`, their `interval` and the `votes` behind them, each (rows, classes).
 
     Attributes:
+        reasons: for each row, why its probabilities are NaN; or "".
         searched, not_opted_in: the sites that got the rows, and those that did not.
         failed: the reason, for each site's node that gave no valid reply. It was not asked again.
     """
 
+    reasons: list[str]
     searched: tuple[str, ...]
     not_opted_in: tuple[str, ...]
     failed: Mapping[ShardId, str]
 
 
-def predict_rows(federation: Federation, rows: ArrayLike) -> Prediction:
-    """The risks of (q, d) encoded rows, from the vote of similar patients at the sites that have opted in."""
+def predict_rows(
+    federation: Federation, rows: ArrayLike, horizon: float | None = None
+) -> Prediction:
+    """The risks of (q, d) encoded rows, from the patients at the sites that have opted in."""
     model = federation.require_model()
+    schema = federation.settings.schema
     queries = checked_rows(federation, rows)
+    horizon = chosen_horizon(schema, horizon)
     sites = ConsentingSites(federation)
-    n_classes = federation.coordinator.task.n_classes
-    class_rows = _total(sites, CLASS_ROWS, (n_classes,))
-    if not class_rows.any():
-        raise TrainingError("The sites that have opted in hold no patient; opt in further sites.")
-    voters = enough_voters(class_rows)
-    asked = {MODEL: pack(model.to_arrays()), SEARCH: ConfigRecord({"k": voters})}
-    votes = np.zeros((len(queries), n_classes), np.int64)
-    step = max(1, _COUNTS_A_ROUND // (len(sites.opted_in) * N_RADII))
-    for start in range(0, len(queries), step):
-        # One round finds each query's radius, and the next counts the classes within it.
-        block = queries[start : start + step]
-        asked[QUERIES] = pack({"rows": block})
-        counts = _total(sites, VOTERS, (len(block), N_RADII), **asked)
-        asked[QUERIES] = pack({"rows": block, "radii": chosen_radii(counts, voters)})
-        votes[start : start + step] = _total(sites, VOTERS, (len(block), n_classes), **asked)
-    votes[~federation.settings.schema.have_values(queries)] = 0  # nobody is similar to an empty row
-    return Prediction(votes, class_rows, sites.opted_in, sites.not_opted_in, sites.failed)
+
+    def ask(question: str, shape: tuple[int, ...], **arrays: Any) -> Ints:
+        asked = ConfigRecord({"question": question, "shape": list(shape), "horizon": horizon or 0})
+        records = {MODEL: pack(model.to_arrays()), SEARCH: asked, QUERIES: pack(arrays)}
+        return _total(sites, shape, records)
+
+    step = _ANSWERS_A_ROUND // (len(sites.opted_in) or 1) + 1
+    risks = counted_risks(ask, model, queries, schema, horizon, step=step)
+    risks.require_follow_up()
+    reasons = counted_unlike(ask, model, queries, schema, risks.stored.sum(), step)
+    withheld = reasons != ""
+    risks.probabilities[withheld] = np.nan
+    risks.counts[withheld] = 0
+    return Prediction(
+        **vars(risks),
+        reasons=reasons.tolist(),
+        searched=sites.opted_in,
+        not_opted_in=sites.not_opted_in,
+        failed=sites.failed,
+    )
 
 
-def _total(
-    sites: ConsentingSites, message_type: str, shape: tuple[int, ...], **records: Any
-) -> Ints:
+def _total(sites: ConsentingSites, shape: tuple[int, ...], records: dict[str, Any]) -> Ints:
     """The sum of the sites' counts. A site's first node answers for all its shards."""
 
     def read(reply: Message) -> Ints:
         counts = unpack(reply.content.get(COUNTS), {COUNTS: shape})[COUNTS]
-        if not (counts == counts.clip(0, 2**40).round()).all():
+        if not (counts == counts.clip(0, 2**50).round()).all():
             raise BadReplyError("its counts are not whole numbers from 0 up")
         return counts.astype(np.int64)
 
     first_shards = [ShardId(name, 0) for name in sites.opted_in]
     answering = [shard for shard in first_shards if shard not in sites.failed]
-    answers = sites.ask(answering, message_type, read, **records)
+    answers = sites.ask(answering, VOTERS, read, **records)
     if not answers:
         shard, reason = next(iter(sites.failed.items()))
         raise TrainingError(f"No site answered; shard {shard} failed because {reason}.")

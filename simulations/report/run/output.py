@@ -11,9 +11,8 @@ from pateraser_fl.cli.shell import json_text
 from pateraser_fl.cli.understood import understood_json
 from pateraser_fl.methods.registry import method_name, method_options
 from pateraser_fl.scoring import HEADLINE, Scores
-from simulations.experiment.clinical import RiskScores
-from simulations.experiment.measures import PairedScores, auroc_estimate, cost_of
-from simulations.experiment.result import Checks, TrialResult
+from simulations.experiment.measures import PairedScores, cost_of
+from simulations.experiment.result import TrialResult
 from simulations.experiment.site_results import SiteResult
 from simulations.experiment.verdicts import inconclusive_measures
 from simulations.options.commands import RunOptions
@@ -22,6 +21,7 @@ from simulations.options.shared import JsonOptions
 from simulations.report.document import Code, Report, Section, Table
 from simulations.report.output import show
 from simulations.report.render import write_report
+from simulations.report.run.clinical import clinical_json
 from simulations.report.run.events import describe
 from simulations.report.run.verdict import problems
 from simulations.scenarios.ledger import Ledger
@@ -120,7 +120,8 @@ def run_json(inputs: Inputs, trial: TrialResult) -> Json:
             }
             for stop in trial.checkpoints
         ],
-        **_checks_json(trial.checks),
+        "site_checks": trial.checks.sites.to_json(),
+        **clinical_json(trial),
         **_bad_data_json(ledger),
         **_scenario_json(ledger),
         "problems": problems(trial),
@@ -174,50 +175,6 @@ def _bad_data_json(ledger: Ledger) -> Json:
             {**event, "detected": any(log.detected_by()), **checks},
         )
     return results
-
-
-def _checks_json(checks: Checks) -> Json:
-    results: Json = {"site_checks": checks.sites.to_json()}
-    if checks.prediction:
-        results["prediction"] = {
-            **_risks_json(checks.prediction.vote),
-            "median_voters": checks.prediction.median_voters,
-            "references": {
-                name: _risks_json(risks) for name, risks in checks.prediction.references.items()
-            },
-        }
-    if checks.left_out:
-        results["leave_site_out"] = {
-            **_risks_json(checks.left_out.overall),
-            "sites": [
-                {"name": name, **_risks_json(risks)}
-                for name, risks in checks.left_out.sites.items()
-            ],
-        }
-    return results
-
-
-def _risks_json(risks: RiskScores | None) -> Json:
-    if risks is None:
-        return dict.fromkeys(("auroc", "auroc_interval", "brier", "calibration_slope")) | {
-            "queries": 0
-        }
-    auroc = auroc_estimate(risks)
-    return {
-        **_attributes(
-            risks,
-            "auroc",
-            "brier",
-            "calibration_slope",
-            "queries",
-            "class_queries",
-            "class_expected",
-        ),
-        "auroc_interval": [auroc.low, auroc.high] if auroc and auroc.low is not None else None,
-        "calibration": [
-            {"risk": risk, "events": events, "rows": rows} for risk, events, rows in risks.bins
-        ],
-    }
 
 
 def _scores_json(scores: PairedScores | None) -> Json:

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pateraser_fl.methods.registry import method_name
-from pateraser_fl.prediction import wilson_interval
-from simulations.experiment.clinical import PredictionResult
 from simulations.experiment.result import TrialResult
 from simulations.report.formats import SCORE_TITLES
 from simulations.report.plots import (
@@ -129,29 +127,6 @@ def contact_plot(trial: TrialResult) -> "Figure":
         axes.set_ylabel("Client, by the size of its site")
     _time_axis(axes, trial.ledger)
     return add_legend(figure, columns=5)
-
-
-def calibration_plot(prediction: PredictionResult) -> "Figure":
-    """Observed against predicted risk, for the vote and for the references."""
-    figure, (axes,) = new_figure(4.4)
-    risk, events, rows = np.array(prediction.vote.bins).T
-    low, high = wilson_interval(events, rows)
-    axes.plot(
-        100 * risk,
-        100 * events / rows,
-        "o-",
-        linewidth=2,
-        zorder=3,
-        label="Similar patients",
-    )
-    axes.vlines(100 * risk, 100 * low, 100 * high, color=BLUE)
-    for name, reference in prediction.references.items():
-        risk, events, rows = np.array(reference.bins).T
-        axes.plot(100 * risk, 100 * events / rows, ".-", linewidth=1, label=name.title())
-    limits = (0, min(100, max(*axes.get_xlim(), *axes.get_ylim())))
-    axes.plot(limits, limits, "--", color=INK, linewidth=1, label="Ideal")
-    axes.set(xlim=limits, ylim=limits, xlabel="Predicted risk (%)", ylabel="Observed (%)")
-    return add_legend(figure)
 
 
 def _time_axis(axes: "Axes", ledger: Ledger) -> None:

@@ -72,12 +72,8 @@ def problems(trial: TrialResult) -> list[str]:
     if trial.why_nothing_learned or _against_euclidean(trial) is Side.BELOW:
         lines.append(_learning(trial))
     prediction = trial.checks.prediction
-    if prediction and prediction.vote.is_miscalibrated:
-        slope = prediction.vote.calibration_slope or 0
-        lines.append(
-            f"The predicted risks are too {'extreme' if slope < 1 else 'timid'}: their calibration slope is "
-            f"{slope:.2f}.",
-        )
+    if prediction and (fault := prediction.vote.miscalibration(trial.settings.schema)):
+        lines.append(fault)
     deliveries = ledger.of_kind("bad-data")
     missed = sum(not log.detected_by() for log in deliveries)
     if missed:

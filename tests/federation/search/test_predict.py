@@ -15,23 +15,28 @@ from pateraser_fl.federation.messages import Header, pack, unpack
 from pateraser_fl.federation.search import node, predict
 from pateraser_fl.federation.search.predict import predict_rows
 from pateraser_fl.prediction import predict_risks
-from tests.cohorts import small_cohort, trained
+from tests.cohorts import small_cohort, trained, with_follow_up
 from tests.federation.search.test_similar_patients import opted_in
 
 COHORT = small_cohort(900, sites=("east", "north", "south"))
 QUERIES = small_cohort(7, seed=9).features
 
 
-def pooled_votes(federation, sites=("east", "north", "south")):
+def assert_equals_pooled(found, federation, horizon=None):
     rows = federation.training_rows()
-    return predict_risks(federation.model, rows.take(np.isin(rows.sites, sites)), QUERIES, 2).votes
+    rows = rows.take(np.isin(rows.sites, found.searched))
+    pooled = predict_risks(federation.model, rows, QUERIES, federation.settings.schema, horizon)
+    np.testing.assert_array_equal(found.counts, pooled.counts)
+    np.testing.assert_array_equal(found.probabilities, pooled.probabilities)
 
 
-@pytest.mark.parametrize("counts_a_round", [2**24, 3000])
-def test_it_equals_the_vote_over_pooled_rows(counts_a_round, monkeypatch):
-    monkeypatch.setattr(predict, "_COUNTS_A_ROUND", counts_a_round)
-    federation = opted_in(COHORT)
-    np.testing.assert_array_equal(predict_rows(federation, QUERIES).votes, pooled_votes(federation))
+@pytest.mark.parametrize(("answers", "horizon"), [(2**15, None), (9, None), (9, 3.0)])
+def test_it_equals_the_risks_from_pooled_rows(answers, horizon, monkeypatch):
+    monkeypatch.setattr(predict, "_ANSWERS_A_ROUND", answers)
+    federation = opted_in(with_follow_up(COHORT) if horizon else COHORT)
+    found = predict_rows(federation, QUERIES, horizon)
+    assert len(found.searched) == 3
+    assert_equals_pooled(found, federation, horizon)
 
 
 def test_only_sites_that_opted_in_are_sent_the_rows_and_they_answer_with_counts(monkeypatch):
@@ -46,7 +51,7 @@ def test_only_sites_that_opted_in_are_sent_the_rows_and_they_answer_with_counts(
     )
     found = predict_rows(federation, QUERIES)
     assert (found.searched, found.not_opted_in) == (("east", "south"), ("north",))
-    np.testing.assert_array_equal(found.votes, pooled_votes(federation, found.searched))
+    assert_equals_pooled(found, federation)
     asked = [one for one in replies if one[1].metadata.message_type != node.OPTED_IN]
     assert {own.shard.site for own, _, _ in asked} == {"east", "south"}
     for *_, records in asked:
@@ -66,7 +71,7 @@ def test_a_patient_stops_voting_once_their_erasure_is_filed():
     federation = opted_in(COHORT)
     federation.file_erasure(*COHORT.ids[:10])
     assert (
-        predict_rows(federation, QUERIES).class_rows.tolist()
+        predict_rows(federation, QUERIES).stored[0].tolist()
         == np.bincount(COHORT.labels[10:]).tolist()
     )
 

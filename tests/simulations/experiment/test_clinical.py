@@ -6,19 +6,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from pateraser_fl import load_method
+from pateraser_fl import Rows, load_method
 from pateraser_fl.prediction import predict_risks
 from simulations.experiment.clinical import leave_sites_out, risk_scores
 from simulations.experiment.measures import auroc_estimate
-from simulations.experiment.reference_models import boosting, logistic
+from simulations.experiment.reference_models import boosting, cox, logistic
 from simulations.run import main
-from tests.cohorts import small_cohort, trained
+from tests.cohorts import small_cohort, trained, with_follow_up
 from tests.federation.test_site_checks import spoiled
 
 COHORT = small_cohort(900, sites=("east", "north", "south")).with_observed_scale()
+TIMED = with_follow_up(COHORT).with_observed_scale()
 
 
 @pytest.fixture(autouse=True)
@@ -27,11 +28,13 @@ def few_trees(monkeypatch):
     monkeypatch.setattr("simulations.experiment.reference_models._ENOUGH_ROWS", 100)
 
 
-def scores_of(log_odds, labels):
+def scores_of(log_odds, labels, times=None, horizon=None):
     risk = expit(log_odds)
-    return risk_scores(
-        np.column_stack([1 - risk, risk]), labels, np.arange(len(labels), dtype=np.uint64), [1]
-    )
+    text = np.zeros(len(labels), object)
+    keys = np.arange(len(labels), dtype=np.uint64)
+    rows = Rows(risk[:, None], labels, text, text, keys, times=times)
+    schema = COHORT.schema if times is None else TIMED.schema
+    return risk_scores(np.column_stack([1 - risk, risk]), rows, schema, horizon)
 
 
 def drawn(n, seed):
@@ -46,6 +49,50 @@ def test_risks_twice_too_extreme_have_a_slope_of_a_half():
     assert found.calibration_slope == pytest.approx(0.5, abs=0.02)
     assert found.auroc == pytest.approx(roc_auc_score(labels, truth))
     assert found.brier == pytest.approx(brier_score_loss(labels, expit(2 * truth)))
+
+
+@pytest.mark.parametrize(
+    ("distort", "words"),
+    [
+        (lambda odds: odds, None),
+        (lambda odds: logit(expit(odds) / 2.5), "too low"),
+        (lambda odds: odds + 1, "too high"),
+        (lambda odds: 2 * odds, "too extreme"),
+        (lambda odds: odds / 2, "too timid"),
+    ],
+)
+def test_wrong_risks_are_named_by_their_fault(distort, words):
+    truth, labels = drawn(2000, 0)
+    fault = scores_of(distort(truth), labels).miscalibration(COHORT.schema)
+    assert fault is None if words is None else words in fault
+    if words == "too low":
+        assert f"{labels.sum():,} events" in fault
+
+
+def test_true_risks_are_calibrated_although_half_the_patients_are_censored():
+    random = np.random.default_rng(0)
+    rates = np.exp(random.normal(size=8000)) / 10
+    ends, losses = random.exponential(1 / rates), random.uniform(0, 8, len(rates))
+    risk = 1 - np.exp(-5 * rates)
+    found = scores_of(logit(risk), (ends < losses) * 1, np.minimum(ends, losses), 5.0)
+    assert found.miscalibration(TIMED.schema) is None
+    assert found.class_observed[1].risk == pytest.approx(risk.mean(), abs=0.015)
+    assert found.calibration_slope == pytest.approx(1, abs=0.1)
+    assert found.brier == pytest.approx(brier_score_loss(ends <= 5, risk), abs=0.01)
+
+
+@pytest.mark.slow
+def test_the_cox_reference_with_a_slight_penalty_gives_the_librarys_plain_risks(monkeypatch):
+    from statsmodels.duration.hazard_regression import PHReg
+
+    monkeypatch.setattr("simulations.experiment.reference_models._INVERSE_PENALTIES", (1e6,))
+    federation = trained(TIMED)
+    rows, task = federation.training_rows(), federation.coordinator.task
+    rows = replace(rows, features=np.nan_to_num(task.standardise(rows.features)).clip(-1.5, 1.5))
+    plain = PHReg(rows.times, rows.features, rows.labels).fit()
+    hazard = plain.predict(rows.features, np.full(len(rows), 3.0), pred_type="cumhaz")
+    expected = 1 - np.exp(-hazard.predicted_values)
+    assert cox(rows, rows.features, task, 3.0)[:, 1] == pytest.approx(expected, abs=0.01)
 
 
 def test_the_interval_of_a_difference_is_as_wide_as_the_difference_varies():
@@ -85,8 +132,10 @@ def test_a_site_left_out_is_scored_as_by_a_federation_that_never_had_it(method):
         trained(COHORT.take(COHORT.sites != "east"), method=method),
         COHORT.take(COHORT.sites == "east"),
     )
-    risks = predict_risks(others.model, others.training_rows(), own.features, 2).probabilities[:, 1]
-    assert found.sites["east"].brier == pytest.approx(brier_score_loss(own.labels, risks))
+    risks = predict_risks(others.model, others.training_rows(), own.features, COHORT.schema)
+    assert found.sites["east"].brier == pytest.approx(
+        brier_score_loss(own.labels, risks.probabilities[:, 1])
+    )
     assert found.overall.queries == len(COHORT)
 
 

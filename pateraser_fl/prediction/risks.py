@@ -1,0 +1,162 @@
+"""A patient's risk: a smooth curve on the learned score, corrected by the most similar patients.
+
+Each site counts its rows within a public ladder of radii. The smallest radius that holds enough rows over all
+sites is chosen, and each site then counts the outcomes within it, and how many the curve expects there.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pateraser_fl.arrays import Floats, Ints
+from pateraser_fl.data.schema import Schema
+from pateraser_fl.errors import InputError, TrainingError
+from pateraser_fl.learning.model import Model
+from pateraser_fl.learning.rows import Rows
+from pateraser_fl.outcomes import (
+    accumulated,
+    chosen_horizon,
+    period_outcomes,
+    wilson_interval,
+)
+from pateraser_fl.prediction.curve import Ask, bin_edges, fit_curve
+from pateraser_fl.prediction.voters import LADDER, Voters, cell_shape
+
+_FEWEST_VOTERS = 50
+"""With fewer, chance moves a share by more than seven points."""
+_QUERIES_A_BLOCK = 2**13
+"""The counts by radius of so many queries take 25 MB."""
+_UNIT = 2**24
+"""Expected outcomes are counted in so many parts of one, so that their sum is the same in any order."""
+_STIFFNESS = np.array([100.0, 20.0, 2.0, 0.2])
+"""How firmly the curve may hold at a patient, as the precision of its log odds."""
+_PRIOR = np.array([0.5, 0.4, 0.09, 0.01])
+"""How often each is expected."""
+
+
+@dataclass(frozen=True, eq=False)
+class Risks:
+    """For q patients and c classes, the chance of each class; with a time, of the event by the horizon.
+
+    Attributes:
+        probabilities: (q, c).
+        counts: (q, periods, c) the similar rows, by their last period of follow-up and their class.
+        stored: (periods, c) the same of all rows that could vote.
+        doubt: the variance that learning the score adds to a risk, as 1 / the rows that would give it.
+    """
+
+    probabilities: Floats
+    counts: Ints
+    stored: Ints
+    doubt: float
+    horizon: float | None
+
+    @property
+    def votes(self) -> Ints:
+        """(q, c) how many of the similar rows have each class."""
+        return self.counts.sum(axis=1)
+
+    @property
+    def interval(self) -> tuple[Floats, Floats]:
+        """(q, c) the ends of a 95% interval: Wilson's for the uncensored voters, widened by `doubt`."""
+        known = self.counts.sum(axis=(1, 2)) - self.counts[:, :-1, 0].sum(axis=1)
+        size = (known / (1 + known * self.doubt))[:, None]
+        return wilson_interval(self.probabilities * size, size)
+
+    def require_follow_up(self) -> None:
+        """Raise `InputError` if no row was followed up to the horizon."""
+        if self.horizon and not self.stored[-1].any():
+            raise InputError(
+                f"No patient was followed up to the horizon of {self.horizon:g}; give an earlier one."
+            )
+
+
+def enough_voters(class_rows: Ints) -> int:
+    """2√(N / (4p(1 − p))) for N rows and the rarest class's share p; at least 50, and at most N/8.
+
+    A rarer outcome needs more voters for the same precision, and more than N/8 are no longer similar.
+    """
+    total = int(class_rows.sum())
+    rarest = min(class_rows[class_rows > 0].min() / total, 0.5)
+    wanted = round(math.sqrt(total / (rarest * (1 - rarest))))
+    wanted = max(wanted, _FEWEST_VOTERS)
+    return max(1, min(wanted, total // 8))
+
+
+def predict_risks(
+    model: Model,
+    voters: Rows,
+    queries: Floats,
+    schema: Schema,
+    horizon: float | None = None,
+    advance: Callable[[int], None] | None = None,
+) -> Risks:
+    """The risks from rows at hand. Counts add up, so they equal those from sites that hold the rows.
+
+    Args:
+        queries: (q, d) encoded rows.
+        horizon: see `chosen_horizon`.
+        advance: called with the number of queries done, after each block.
+    """
+    horizon = chosen_horizon(schema, horizon)
+    ask = Voters(model, voters, schema, horizon).answer
+    return counted_risks(ask, model, queries, schema, horizon, advance)
+
+
+def counted_risks(
+    ask: Ask,
+    model: Model,
+    queries: Floats,
+    schema: Schema,
+    horizon: float | None,
+    advance: Callable[[int], None] | None = None,
+    step: int = _QUERIES_A_BLOCK,
+) -> Risks:
+    """`predict_risks` from whoever answers, for `step` queries at a time."""
+    n_periods, n_classes = cell_shape(schema)
+    curve = fit_curve(ask, model, (n_periods, n_classes))
+    if not curve.counts.any():
+        raise TrainingError("The sites that have opted in hold no patient; opt in further sites.")
+    enough = enough_voters(curve.counts.sum(axis=0))
+    scores = {
+        "directions": curve.directions,
+        "edges": bin_edges(curve.middles),
+        "expected": np.ceil(_UNIT * curve.expected).repeat(n_classes, axis=2),
+    }
+    tallies = np.zeros((len(queries), n_periods + 1, n_classes), np.int64)
+    for start in range(0, len(queries), step):
+        block = queries[start : start + step]
+        within = ask("by_radius", (len(block), len(LADDER)), queries=block, enough=enough)
+        radii = (within[:, :-1] < enough).sum(axis=1)
+        shape = (len(block), tallies[0].size)
+        found = ask("within_radius", shape, queries=block, radii=radii, **scores)
+        tallies[start : start + step].flat = found
+        if advance:
+            advance(len(block))
+    counts = tallies[:, :-1]
+    hazards = curve.hazards(model.transform(queries))
+    hazards *= _correction(period_outcomes(counts).sum(axis=1), tallies[:, -1] + 1)[:, None]
+    hazards /= hazards.sum(axis=2, keepdims=True)
+    doubt = len(model.centre) / curve.counts.sum()
+    return Risks(accumulated(hazards), counts, curve.counts, doubt, horizon)
+
+
+def _correction(observed: Ints, expected: Ints) -> Floats:
+    """(q, c) the factor on each class's odds, from the voters' (q, c) outcomes and the curve's for them.
+
+    The curve counts as further voters. How many is settled by Bayes' rule: voters who differ from it by no
+    more than chance move it little, and those who contradict it overrule it.
+    """
+    from scipy.special import gammaln, softmax
+
+    shares = expected / expected.sum(axis=1, keepdims=True)
+    variance = (shares * (1 - shares)).sum(axis=1, keepdims=True) / 2
+    weight = _STIFFNESS[:, None, None] / variance
+    prior = weight * shares
+    total = weight + observed.sum(axis=1, keepdims=True)
+    likelihood = (gammaln(prior + observed) - gammaln(prior)).sum(axis=2, keepdims=True)
+    likelihood -= gammaln(total) - gammaln(weight)
+    posterior = softmax(likelihood + np.log(_PRIOR)[:, None, None], axis=0)
+    return np.asarray((posterior * (prior + observed) / total).sum(axis=0) / shares)
