@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -17,11 +18,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pateraser_fl.arrays import Floats, Texts
-from pateraser_fl.data.in_memory import as_texts, is_raw, memory_cohort, raw_features
+from pateraser_fl.data.in_memory import as_texts, memory_cohort, outcome_table
 from pateraser_fl.data.infer.names import names_id
 from pateraser_fl.data.options import ReadOptions
-from pateraser_fl.data.reading import FilePath
+from pateraser_fl.data.reading import FilePath, transform_ready
 from pateraser_fl.data.schema import Schema
+from pateraser_fl.data.spelling import fold, folded
 from pateraser_fl.errors import InputError, TrainingError, suggest
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.patients import Patient, PatientRef
@@ -100,7 +102,15 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.random_state = random_state
         self.options = options
 
-    def fit(self, X: Any, y: Any, patient_ids: Any = None, sites: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        patient_ids: Any = None,
+        sites: Any = None,
+        time: Any = None,
+        carry: Any = None,
+    ) -> Self:
         """Train every shard.
 
         Args:
@@ -111,20 +121,27 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 "017". The default is each row's position from 0, whatever a DataFrame's index says;
                 `erase` then needs `row_numbers=True`.
             sites: (n,) each row's hospital. The default is one site.
+            time: (n,) times to the event or to censoring, or the name of that column of X. y then says
+                which it was: 1 or 0, True or False, "dead" or "alive".
+            carry: names of columns of X, or a DataFrame of columns, to store but keep out of the distance.
+                Like the time, they may be absent from a later X.
         """
         self.__dict__.pop("_federation", None)  # a failed fit must not leave the old model in use
         if y is None:
             raise InputError("PatEraser requires y to be passed, but the target y is None.")
         settings = self._settings()
+        options = replace(self.options or ReadOptions(), shared_ids=settings.shared_ids)
+        outcomes, schema = outcome_table(X, y, time, carry, self.schema, options)
+        self._beside = folded([schema.time, *schema.carried])
         is_table = isinstance(X, pd.DataFrame)
-        self._raw = is_raw(X) or self.options is not None or (is_table and self.schema is not None)
+        self._raw = self.options is not None or (is_table and self.schema is not None)
         rows = self._validated(X, reset=True)
-        cohort, positions, messages = memory_cohort(
-            rows, self._names, y, patient_ids, sites, self.schema, self._options, is_table
+        cohort, positions, findings = memory_cohort(
+            rows, self._names, outcomes, patient_ids, sites, schema, options, is_table
         )
         _require_sites("n_shards", settings.shards, cohort.sites)
         _require_sites("mask_levels", settings.mask_levels, cohort.sites)
-        _warn(messages)
+        _warn(findings)
 
         settings = replace(settings, schema=cohort.schema.with_ranges(self.ranges or {}))
         chosen = settings.with_sites(cohort)
@@ -138,8 +155,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         settings = federation.settings
         keys = settings.row_keys(cohort)
         order = np.argsort(keys, kind="stable")
-        cohort = cohort.take(order)
-        self._gallery = Rows(cohort.features, cohort.labels, cohort.ids, cohort.sites, keys[order])
+        self._gallery = Rows(**cohort.take(order).arrays, keys=keys[order])
         self._positions = positions[order]
         # An array may be a shuffled part of the user's table, as in cross-validation.
         self._ids_are_clear = patient_ids is not None or (
@@ -217,19 +233,15 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         named = (gallery.ids if return_ids else self._positions)[found]
         return (distances, named) if return_distance else named
 
-    def score(self, X: Any, y: Any) -> float:
-        """The AUROC of the vote of each row's nearest training rows; NaN if y has only one class."""
-        model = self.model_
-        rows = self._validated(X, reset=False)
-        cohort, _, _ = memory_cohort(
-            rows, self._names, y, None, None, self.schema_, self._options, False
+    def score(self, X: Any, y: Any, time: Any = None) -> float:
+        """The AUROC of the vote of each row's nearest training rows, or with times its concordance.
+
+        It is NaN if y has only one class. `time` is as in `fit`; by default it is X's column of that name.
+        """
+        scores = score(
+            self.model_, self._gallery, self._scored_rows(X, y, time), len(self.schema_.classes)
         )
-        strangers = np.zeros(len(cohort), np.uint64)
-        queries = Rows(cohort.features, cohort.labels, cohort.ids, cohort.sites, strangers)
-        scores = score(model, self._gallery, queries, len(self.schema_.classes))
-        if scores is None or scores.auroc is None:
-            return np.nan
-        return scores.auroc
+        return np.nan if scores is None or scores.auroc is None else scores.auroc
 
     def shards_of(self, ids: Any, *, row_numbers: bool = False) -> list[ShardId]:
         """A dry run: the shards that `erase(ids)` would retrain. Nothing changes."""
@@ -289,29 +301,16 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     @property
     def _names(self) -> list[str]:
-        return list(
-            getattr(
-                self,
-                "feature_names_in_",
-                (f"x{at}" for at in range(self.n_features_in_)),
-            )
-        )
-
-    @property
-    def _options(self) -> ReadOptions:
-        return replace(self.options or ReadOptions(), shared_ids=bool(self.shared_ids))
+        unnamed = [f"x{at}" for at in range(self.n_features_in_)]
+        return list(getattr(self, "feature_names_in_", unnamed))
 
     def _settings(self) -> Settings:
         """The parameters, checked, with a schema still to come."""
         each: Any = self.n_shards
         by_site: Any = {}
-        if isinstance(each, Mapping):
+        if not isinstance(each, Integral | None):
             by_site = each
             each = None
-        if not (isinstance(each, Integral | None) and _all_values_are(Integral, by_site)):
-            raise InputError(
-                f"n_shards must be a whole number, a dict of them or None, got {self.n_shards!r}."
-            )
         method = self.method
         if isinstance(method, str):
             method = load_method(method, self.method_params)
@@ -321,9 +320,6 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             )
         if not isinstance(self.schema, Schema | None):
             raise InputError(f"schema must be a Schema or None, got {type(self.schema).__name__}.")
-        levels: Any = {} if self.mask_levels is None else self.mask_levels
-        if not _all_values_are(Real, levels):
-            raise InputError(f"mask_levels must be a dict of numbers or None, got {levels!r}.")
         seed: Any = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -331,26 +327,40 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             Schema("", (), ()),
             method,
             seed=int(seed),
-            shards=_by_site("n_shards", by_site, int),
+            shards=_by_site("n_shards", by_site, Integral, int),
             shards_per_site=None if each is None else int(each),
             shared_ids=bool(self.shared_ids),
-            mask_levels=_by_site("mask_levels", levels, float),
+            mask_levels=_by_site("mask_levels", self.mask_levels or {}, Real, float),
         )
 
     def _validated(self, X: Any, reset: bool) -> Any:
-        if not (self._raw or is_raw(X)):
+        """X without the time and the carried columns: as numbers, or as a DataFrame that is to be read."""
+        is_raw = self._raw
+        if isinstance(X, pd.DataFrame):
+            X = X.loc[:, [fold(str(name)) not in self._beside for name in X]]
+            is_raw |= not all(map(is_numeric_dtype, X.dtypes))
+            self._raw |= is_raw and reset
+        if not is_raw:
             return validate_data(
                 self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
             )
-        return pd.DataFrame(validate_data(self, X, reset=reset, skip_check_array=True))
+        rows = pd.DataFrame(validate_data(self, X, reset=reset, skip_check_array=True))
+        return rows.set_axis(self._names, axis=1).reset_index(drop=True)
+
+    def _scored_rows(self, X: Any, y: Any, time: Any) -> Rows:
+        """Rows with their outcomes, as strangers to all who are stored."""
+        options = replace(self.options or ReadOptions(), carry=())
+        outcomes, schema = outcome_table(
+            X, y, time, None, replace(self.schema_, carried=()), options
+        )
+        rows = self._validated(X, reset=False)
+        cohort, _, _ = memory_cohort(
+            rows, self._names, outcomes, None, None, schema, options, False
+        )
+        return Rows(**cohort.arrays, keys=np.zeros(len(cohort), np.uint64))
 
     def _features(self, X: Any) -> Floats:
-        rows: Floats | pd.DataFrame = self._validated(X, reset=False)
-        if not isinstance(rows, pd.DataFrame):
-            return rows
-        features, messages = raw_features(rows, self._names, self.schema_, self._options)
-        _warn(messages)
-        return features
+        return transform_ready(self._validated(X, reset=False), self.schema_, self.options)
 
     def _patients(self, ids: Any, row_numbers: bool) -> list[PatientRef]:
         check_is_fitted(self)
@@ -371,13 +381,13 @@ def _patient(given: Any) -> PatientRef:
     return as_texts([given], "ids")[0]
 
 
-def _all_values_are(kind: type, given: Any) -> bool:
-    return isinstance(given, Mapping) and all(isinstance(value, kind) for value in given.values())
-
-
-def _by_site(parameter: str, given: Any, kind: type) -> dict[str, Any]:
-    sites = as_texts(given, parameter)
-    return dict(zip(sites, map(kind, given.values()), strict=True))
+def _by_site(parameter: str, given: Any, kind: type, plain: type) -> dict[str, Any]:
+    """A dict of numbers of that `kind`, with its keys as text and its values of the `plain` type."""
+    if not (
+        isinstance(given, Mapping) and all(isinstance(value, kind) for value in given.values())
+    ):
+        raise InputError(f"{parameter} must be a {plain.__name__} for each site, got {given!r}.")
+    return dict(zip(as_texts(given, parameter), map(plain, given.values()), strict=True))
 
 
 def _require_sites(parameter: str, named: Iterable[str], sites: Texts) -> None:

@@ -168,7 +168,7 @@ def test_blas_has_one_thread_inside_the_pin_and_its_own_number_after():
 
 def test_trusted_settings_come_back_whole_without_the_validator(monkeypatch):
     name = SCHEMA.columns[0].name
-    rules = SiteRules({"old": name}, {name: ("0",)}, {name: {"low": "1"}}, {name: (2.0, 1.0)})
+    rules = SiteRules({"old": name}, {name: ("0",)}, {name: {"low": "1"}}, {name: {"plus": 1.0}})
     schema = replace(
         SCHEMA.with_ranges({name: (0, 9)}), sites={"a": rules}, file=FileFormat(("x",), ";")
     )

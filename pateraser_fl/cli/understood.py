@@ -71,6 +71,8 @@ def print_understood(reading: Reading, console: Console) -> None:
             f"Carried, and kept out of the distance: {listed(schema.carried, _MOST_LINES)}"
         )
     console.print()
+    if schema.shape:
+        return
 
     rows = []
     for column in facts["columns"][:_MOST_LINES]:

@@ -30,13 +30,11 @@ MAX_CELLS = 500_000_000
 def encode(
     table_set: TableSet,
     schema: Schema,
-    rule_sites: Texts,
     at_set_up: dict[str, ParsedColumn] | None = None,
 ) -> Floats:
     """(n, d) features in the order of `schema.feature_names`; NaN is missing.
 
     Args:
-        rule_sites: (n,) the name by which the schema's rules know each row's site.
         at_set_up: the columns that inference has just parsed. Each is dropped once used, to free its memory.
     """
     names = [column.name for column in schema.columns]
@@ -57,20 +55,17 @@ def encode(
     features = np.zeros((rows, width))
     saved = at_set_up is None
     for column, span in schema.spans:
-        if at_set_up:
-            parsed = at_set_up.pop(column.name)
-        else:
-            parsed = ParsedColumn(table_set, column.name, kept=column.categories)
-        block = features[:, span]
-        if column.kind == "category":
-            values = _category_positions(parsed, column, saved)
-            named = np.flatnonzero(values >= 0)
-            block[named, values[named].astype(int)] = 1
-            block[np.isnan(values)] = np.nan
+        parsed = (
+            at_set_up.pop(column.name)
+            if at_set_up
+            else ParsedColumn(table_set, column.name, kept=column.categories)
+        )
+        if column.categories:
+            features[:, span] = _indicators(parsed, column, saved)
         else:
             values = _marks(parsed, column.mark) if column.mark else _numbers(parsed, column, saved)
-            convert_units(values, column.name, schema, rule_sites)
-            block[:, 0] = values
+            convert_units(values, column.name, schema, table_set.sites)
+            features[:, span.start] = values
     return features
 
 
@@ -85,7 +80,7 @@ def read_carried(table_set: TableSet, schema: Schema) -> Texts | None:
         texts = parsed.texts.copy()
         for value, number in enumerate(parsed.with_decimals_settled()):
             text = texts[value].removesuffix(" 00:00:00")  # a workbook's day has a midnight
-            is_code = re.match(r"0\d|\d+$", text) or parsed.bound[value] or value in parsed.units
+            is_code = re.match(r"0\d|\d+$", text) or parsed.bound[value] or parsed.units[value]
             texts[value] = text if is_code or np.isnan(number) else f"{number + 0.0:.15g}"
         texts[parsed.missing] = ""
         carried[:, at] = texts[parsed.codes]
@@ -95,51 +90,52 @@ def read_carried(table_set: TableSet, schema: Schema) -> Texts | None:
 def _check_present(table_set: TableSet, schema: Schema, names: Sequence[str]) -> None:
     for table in table_set.tables:
         absent = [name for name in names if not table.get(name)]
-        if absent:
-            unused = [name for key, name in table.names.items() if key not in folded(schema.names)]
-            others = f" (it also has {listed(unused)})" if unused else ""
-            text = (
-                f"{table.source} has no column {listed(absent, 12)}{others}; if it has another name "
-                "there, rename it in the file or in the schema."
-            )
-            marks = tuple(name + ABSENT for name in absent)
-            if folded(marks) <= folded(schema.as_is):
-                text = (
-                    f"{table.source} has no column {listed(absent, 12)}, which counts as missing."
-                )
-                table_set.findings.append(settled(text))
-            else:
-                answer = Answer("if it was not recorded, and counts as missing", "as_is", marks)
-                table_set.findings.append(stop(text, answer))
+        if not absent:
+            continue
+        text = f"{table.source} has no column {listed(absent, 12)}"
+        marks = tuple(name + ABSENT for name in absent)
+        if folded(marks) <= folded(schema.as_is):
+            table_set.findings.append(settled(f"{text}, which counts as missing."))
+            continue
+        unused = [name for key, name in table.names.items() if key not in folded(schema.names)]
+        if unused:
+            text += f" (it also has {listed(unused)})"
+        text += "; if it has another name there, rename it in the file or in the schema."
+        table_set.findings.append(
+            stop(text, Answer("if it was not recorded, and counts as missing", "as_is", marks))
+        )
 
 
-def _category_positions(parsed: ParsedColumn, column: Column, saved: bool) -> Floats:
-    """(n,) each row's position among the categories: -1 for "other", NaN for missing."""
-    position = {value_key(name): at for at, name in enumerate(column.categories)}
-    found = np.array([position.get(value_key(text), -1) for text in parsed.texts], float)
+def _indicators(parsed: ParsedColumn, column: Column, saved: bool) -> Floats:
+    """(n, categories) 1 at each row's category. "Other" is 0 in all, and a missing cell NaN."""
+    named = parsed.keys[:, None] == np.array(list(map(value_key, column.categories)), object)
+    known = named.any(axis=1) & ~parsed.missing
     # A dash is a value only as a category, whatever the other rows hold.
-    found[parsed.missing | ((found < 0) & np.isin(parsed.texts, list(DASHES)))] = np.nan
-    strangers = (found < 0) & (parsed.texts != "other")
-    if saved and strangers.any() and len(position) < FEW_VALUES:
-        common = strangers & (parsed.counts >= max(FEW_VALUES, 0.2 * len(parsed.codes)))
-        if common.any() or not (found >= 0).any():
-            text = (
-                f"{parsed.first(common if common.any() else strangers)} is not among the schema's "
-                f"categories ({listed(column.categories)}); if it is another name for one, recode it."
-            )
-            parsed.report(stop(text, if_meant(column.name, 'if it counts as "other"')))
-    return found[parsed.codes]
+    missing = parsed.missing | (~known & np.isin(parsed.texts, list(DASHES)))
+    strangers = ~(known | missing) & (parsed.texts != "other")
+    if saved and len(column.categories) < FEW_VALUES:
+        if known.any():
+            strangers &= parsed.counts >= max(FEW_VALUES, 0.2 * len(parsed.codes))
+        problem = (
+            f"is not among the schema's categories ({listed(column.categories)}); if it is another "
+            "name for one, recode it"
+        )
+        parsed.refuse(
+            strangers,
+            problem,
+            if_meant(column.name, 'if it counts as "other"'),
+            may_be_missing=False,
+        )
+    return np.where(missing[:, None], np.nan, named)[parsed.codes]
 
 
 def _marks(parsed: ParsedColumn, mark: str) -> Floats:
     """(n,) 1 where the mark is, and 0 where the cell is blank or says no."""
-    keys = np.array(list(map(value_key, parsed.texts)), object)
-    says_yes = value_key(mark) in YES
-    marked = np.isin(keys, list(YES) if says_yes else [value_key(mark)])
-    odd = ~(marked | parsed.missing | (np.isin(keys, list(NO)) & (value_key(mark) not in NO)))
-    if odd.any():
-        text = f"{parsed.first(odd)} is neither {shown(mark)} nor blank, as the schema has it; recode it."
-        parsed.report(stop(text))
+    key = value_key(mark)
+    marked = np.isin(parsed.keys, list(YES) if key in YES else [key])
+    says_no = np.isin(parsed.keys, list(NO)) & (key not in NO)
+    problem = f"is neither {shown(mark)} nor blank, as the schema has it; recode it"
+    parsed.refuse(~(marked | parsed.missing | says_no), problem)
     tables = parsed.table_set.tables
     present = np.repeat([bool(table.get(parsed.name)) for table in tables], list(map(len, tables)))
     return np.where(present, marked[parsed.codes], np.nan)
@@ -151,7 +147,5 @@ def _numbers(parsed: ParsedColumn, column: Column, saved: bool) -> Floats:
     numbers = parsed.numbers(*otherwise)
     if column.kind == "binary":
         odd = ~np.isnan(numbers) & ~np.isin(numbers, (0, 1))
-        if odd.any():
-            text = f"{parsed.first(odd)} is neither 0 nor 1, as the schema has it; recode it."
-            parsed.report(stop(text, parsed.if_missing(odd)))
+        parsed.refuse(odd, "is neither 0 nor 1, as the schema has it; recode it")
     return numbers[parsed.codes]

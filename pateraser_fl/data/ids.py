@@ -116,17 +116,16 @@ def lookalike_stops(ids: Iterable[str], answer: Answer) -> list[Finding]:
     return [stop(text, answer)]
 
 
-def table_ids(table: RawTable, column: str, findings: list[Finding]) -> Texts:
-    """(n,) the ids in a column that the table has. Stops for those that cannot serve join `findings`."""
-    cells = table.columns[fold(column)]
+def id_stops(table: RawTable, column: str) -> list[Finding]:
+    """The stops for ids that cannot serve, in a column that the table has."""
+    cells = table.cells(column)
     ids = text_array(map(clean_id, cells.texts))
+    found = []
 
     def refuse(wrong: Iterable[object], problem: str, *answers: Answer) -> None:
         rows = np.fromiter(wrong, bool)[cells.codes]
         if rows.any():
-            findings.append(
-                stop(f"{table.where(int(rows.argmax()), column)}: {problem}.", *answers)
-            )
+            found.append(stop(f"{table.where(int(rows.argmax()), column)}: {problem}.", *answers))
 
     refuse(
         (text.casefold() in MISSING for text in ids),
@@ -150,7 +149,7 @@ def table_ids(table: RawTable, column: str, findings: list[Finding]) -> Texts:
             "the id has letters outside ASCII, and the file does not say how it encodes them",
             *readings,
         )
-    return ids[cells.codes]
+    return found
 
 
 def _rounded(ids: Texts, values: NDArray[Any]) -> Iterable[object]:

@@ -3,14 +3,13 @@
 import math
 import re
 import unicodedata
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pateraser_fl.arrays import Bools, Floats
+from pateraser_fl.arrays import Bools, Floats, Texts, repeated
 from pateraser_fl.data.spelling import lower, true_zero, unguarded
 
 MISSING = frozenset(
@@ -28,8 +27,6 @@ MISSING = frozenset(
         "null",
         "(null)",
         "\\n",
-    }
-    | {
         "#n/a",
         "#na",
         "#nv",
@@ -57,8 +54,6 @@ NO_NUMBER = frozenset(
         "not done",
         "not measured",
         "not recorded",
-    }
-    | {
         "not available",
         "not applicable",
         "pending",
@@ -77,7 +72,7 @@ NO = frozenset({"0", "no", "n", "false", "-", "neg", "negative"})
 """The two answers to a question such as whether the patient died."""
 
 _BLANK = MISSING | DASHES | NO_NUMBER
-_TRUTH = {"true": 1.0, "false": 0.0}
+_TRUTH = {"true": "1", "false": "0"}
 _SIGNS = str.maketrans({"−": "-", "–": "-", "’": "'"})
 _OR_MORE = re.compile(r" (or|and) (older|over|above|more)$")
 _RAISED = re.compile("[⁰¹²³⁴-⁹]+")
@@ -107,32 +102,26 @@ def cell_text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ParsedNumbers:
+class ParsedNumbers(NamedTuple):
     """Each distinct value of a column, read both ways. NaN where a way does not fit.
 
     Attributes:
         point, comma: the number if the decimal mark is a point, or a comma.
         bound: written as a limit, such as "> 89".
-        units: position -> the unit written with the number.
-        words: position -> the lower-case text, for each value that is not a plain number.
+        units: written with the number, or "".
+        words: the lower-case text of each value that is not a plain number; None for the others.
     """
 
     point: Floats
     comma: Floats
     bound: Bools
-    units: dict[int, str]
-    words: dict[int, str]
+    units: Texts
+    words: Texts
 
     @property
     def either(self) -> Floats:
         """The reading with a point where that fits, and else the one with a comma."""
         return np.where(np.isnan(self.point), self.comma, self.point)
-
-    @property
-    def ambiguous(self) -> Bools:
-        """Such as 1,234: a number either way, but not the same one."""
-        return (self.point < self.comma) | (self.point > self.comma)
 
     @property
     def decimal_marks(self) -> set[str]:
@@ -143,29 +132,20 @@ class ParsedNumbers:
         return {mark for mark, proof in proofs.items() if proof.any()}
 
 
-class _Number(NamedTuple):
-    """One value of `ParsedNumbers`."""
-
-    point: float = math.nan
-    comma: float = math.nan
-    bound: bool = False
-    unit: str = ""
-
-
 def parse(values: NDArray[Any]) -> ParsedNumbers:
     """Read a column's distinct values, which are text, or numbers from a typed source."""
-    bound = np.zeros(len(values), dtype=bool)
+    bound = np.zeros(len(values), bool)
+    units = repeated("", len(values))
+    words = np.full(len(values), None)
     if values.dtype != object:
         numbers = values.astype(np.float64)
-        infinite = {int(at): str(numbers[at]) for at in np.flatnonzero(~np.isfinite(numbers))}
-        numbers[list(infinite)] = np.nan
+        infinite = ~np.isfinite(numbers)
+        words[infinite] = numbers[infinite].astype(str)
+        numbers[infinite] = np.nan
         numbers[np.isclose(numbers, _SAS_ZERO, rtol=1e-3, atol=0)] = 0
-        return ParsedNumbers(numbers, numbers, bound, {}, infinite)
+        return ParsedNumbers(numbers, numbers, bound, units, words)
 
-    points = []
-    commas = []
-    units = {}
-    words = {}
+    points, commas = np.empty((2, len(values)))
     for at, text in enumerate(values):
         try:
             point = float(text)
@@ -181,29 +161,25 @@ def parse(values: NDArray[Any]) -> ParsedNumbers:
             comma = math.nan if "." in text else point
         else:
             words[at] = lower(text)
-            point, comma, bound[at], unit = _read(words[at])
-            if unit:
-                units[at] = unit
-        points.append(point)
-        commas.append(comma)
-    return ParsedNumbers(np.array(points), np.array(commas), bound, units, words)
+            point, comma, bound[at], units[at] = _read(words[at])
+        points[at] = point
+        commas[at] = comma
+    return ParsedNumbers(points, commas, bound, units, words)
 
 
-def _read(text: str) -> _Number:
-    """A lower-case text in any form that people write."""
+def _read(text: str) -> tuple[float, float, bool, str]:
+    """The point, comma, bound and unit of a lower-case text in any form that people write."""
     text = _OR_MORE.sub("+", true_zero(unguarded(text)))
-    if text in _TRUTH:
-        return _Number(_TRUTH[text], _TRUTH[text])
+    text = _TRUTH.get(text, text)
     if not text.isascii():
         text = _RAISED.sub(r"^\g<0>", text)  # or 10⁵ would become 105
         text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
     if text.count(".") == 2:  # "1.99."
         text = text.removesuffix(".")
     form = _NUMBER.fullmatch(text.removeprefix("'")) if len(text) < 60 else None
-    if form is None:
-        return _Number()
-    if sum(map(bool, (form["sign"] == "-", form["open"], form["after"]))) > 1:  # two signs
-        return _Number()
+    # Nothing has two signs.
+    if not form or sum(map(bool, (form["sign"] == "-", form["open"], form["after"]))) > 1:
+        return math.nan, math.nan, False, ""
     sign = "-" if form["open"] or "-" in (form["sign"], form["after"]) else ""
     digits = form["digits"]
     power = form["power"] or ""
@@ -225,7 +201,7 @@ def _read(text: str) -> _Number:
         point = math.nan
     bound = bool(form["bound"]) or form["after"] == "+"
     unit = form["money"] or form["unit"] or ""
-    return _Number(point, comma, bound, unit.strip())
+    return point, comma, bound, unit.strip()
 
 
 def number_of(text: str) -> float:
@@ -238,8 +214,7 @@ def number_of(text: str) -> float:
 
 def is_number(text: str) -> bool:
     """Whether a text is a number under either decimal mark, perhaps with a limit or a unit."""
-    point, comma, _, _ = _read(lower(text))
-    return not (math.isnan(point) and math.isnan(comma))
+    return not all(map(math.isnan, _read(lower(text))[:2]))
 
 
 def is_placeholder(text: str) -> bool:

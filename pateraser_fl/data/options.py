@@ -1,6 +1,7 @@
 """The user's options for reading a table, and their check against a saved schema."""
 
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from pateraser_fl.data.file_format import FileFormat
 from pateraser_fl.data.schema import Schema
@@ -61,20 +62,22 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for option in fields(self):
             if option.default == ():
-                items = getattr(self, option.name)
-                if items is None:
-                    items = []
-                elif isinstance(items, str):
-                    items = [items]
-                object.__setattr__(self, option.name, tuple(map(str, items)))
-        self.file_format(None)  # checks the separator, decimal mark and encoding
+                object.__setattr__(self, option.name, _as_tuple(getattr(self, option.name)))
+        self.file_format(FileFormat())  # checks the separator, decimal mark and encoding
         if self.site_name is not None and not self.site_name.strip():
             raise InputError("The site's name is empty; give a name.")
         if len(folded(self.columns)) < len(self.columns):
             raise InputError("--columns has a name twice; give each column a name of its own.")
-        self._check_one_role_each()
+        first_role: dict[str, str] = {}
+        for role in ("label", "id", "site", "time", "carry", "features", "drop"):
+            for name in _as_tuple(getattr(self, role)):
+                first = first_role.setdefault(fold(name), role)
+                if first != role and not (role == "drop" and first in ("id", "site")):
+                    raise InputError(
+                        f"Column {name!r} is in both --{first} and --{role}; take it out of one."
+                    )
 
-    def file_format(self, schema: Schema | None) -> FileFormat:
+    def file_format(self, saved: FileFormat) -> FileFormat:
         """How this file is written. These options outrank the schema's, since files differ."""
         given = FileFormat(
             self.columns,
@@ -85,10 +88,14 @@ class ReadOptions:
             self.skip_rows,
         )
         changes = {key: value for key, value in vars(given).items() if value or value == 0}
-        return replace(schema.file if schema else FileFormat(), **changes)
+        return replace(saved, **changes)
 
     def schema_to_read_by(self, saved: Schema | None) -> Schema:
         """The saved schema with these options' answers; or what they declare, before any inference."""
+        if saved:
+            self._check_against(saved)
+        elif not self.label:
+            raise InputError("No label column was named; give --label COLUMN, or saved settings.")
         schema = saved or Schema(
             label=str(self.label),
             classes=(),
@@ -96,7 +103,7 @@ class ReadOptions:
             id_column=self.id,
             site_column=self.site,
             positive=self.positive,
-            file=self.file_format(None),
+            file=self.file_format(FileFormat()),
             time=self.time,
             carried=tuple(dict.fromkeys(self.carry)),
         )
@@ -107,10 +114,10 @@ class ReadOptions:
             row_numbers=schema.row_numbers or self.row_numbers,
         )
 
-    def check_against(self, schema: Schema) -> None:
+    def _check_against(self, schema: Schema) -> None:
         """Refuse an option that would read the table otherwise than `schema` does."""
         used = folded(column.name for column in schema.columns)
-        coded = folded(column.name for column in schema.columns if column.kind == "category")
+        coded = folded(column.name for column in schema.columns if column.categories)
         agrees = {
             "label": folded([self.label]) <= folded([schema.label]),
             "id": folded([self.id]) <= folded([schema.id_column]),
@@ -129,22 +136,8 @@ class ReadOptions:
                     f"--{flag} contradicts the saved schema; leave the flag out, or edit the [schema] table."
                 )
 
-    def _check_one_role_each(self) -> None:
-        named_by_flag = {
-            "--label": [self.label],
-            "--id": [self.id],
-            "--site": [self.site],
-            "--time": [self.time],
-            "--carry": self.carry,
-            "--features": self.features,
-            "--drop": self.drop,
-        }
-        first_flag: dict[str, str] = {}
-        for flag, names in named_by_flag.items():
-            for name in filter(None, names):
-                first = first_flag.setdefault(fold(name), flag)
-                harmless = flag == "--drop" and first in ("--id", "--site")
-                if first != flag and not harmless:
-                    raise InputError(
-                        f"Column {name!r} is in both {first} and {flag}; take it out of one."
-                    )
+
+def _as_tuple(given: Any) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    return (given,) if isinstance(given, str) else tuple(map(str, given))

@@ -9,43 +9,23 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pateraser_fl.arrays import Floats, Texts, repeated
+from pateraser_fl.arrays import Bools, Floats, Texts, repeated
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort, RowCounts
 from pateraser_fl.data.features import encode, read_carried
 from pateraser_fl.data.frames import pd
-from pateraser_fl.data.ids import clean_id, lookalike_stops, table_ids
+from pateraser_fl.data.ids import clean_id, id_stops, lookalike_stops
 from pateraser_fl.data.images import read_npz
-from pateraser_fl.data.infer.checks import (
-    class_stops,
-    code_stops,
-    long_table_stops,
-    split_row_stops,
-    value_stops,
-)
-from pateraser_fl.data.infer.columns import (
-    check_named,
-    choose_columns,
-    other_columns,
-    possible_ids,
-    without_leaks,
-)
+from pateraser_fl.data.infer import checks
+from pateraser_fl.data.infer.columns import check_named, other_columns, possible_ids, with_columns
 from pateraser_fl.data.infer.kinds import LeftOut
 from pateraser_fl.data.labels import read_labels
 from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.parsed import TableSet, if_meant, unanswered
 from pateraser_fl.data.readers.files import read_table, site_names, stem
-from pateraser_fl.data.readers.layout import ExpectedNames
 from pateraser_fl.data.schema import Schema
-from pateraser_fl.data.sites import (
-    assign_sites,
-    check_site_name,
-    patient_numbers,
-    shared_id_stops,
-    site_texts,
-    unused_rule_findings,
-)
+from pateraser_fl.data.sites import assign_sites, patient_numbers, rows_at, shared_id_stops
 from pateraser_fl.data.spelling import fold, folded, listed, shown
-from pateraser_fl.data.table import Cells, RawTable, frame_table, text_array
+from pateraser_fl.data.table import RawTable, frame_table, text_array
 from pateraser_fl.data.times import read_times
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.findings import Answer, Finding, raise_stops, stop
@@ -147,24 +127,15 @@ def read_cohort(
         raise InputError("--data names the same file twice; name each once.")
     if any(path.suffix.lower() == ".npz" for path in files):
         return Reading(*read_npz(files, options or ReadOptions(), schema))
-    options = _checked(options, schema)
-    tables = [_read_file(path, options, schema) for path in files]
-
+    options = options or ReadOptions()
+    schema = options.schema_to_read_by(schema)
+    tables = [read_table(path, schema, options) for path in files]
     if len(files) == 1:
-        return _read(
-            tables,
-            [options.site_name or ONLY_SITE],
-            options,
-            schema,
-            alias=stem(files[0]),
-        )
-    site_column = schema.site_column if schema else options.site
-    if options.site_name or site_column:
-        names = [options.site_name or stem(path) for path in files]
-        return _read(tables, names, options, schema)
-    by_site = dict(zip(site_names(files), tables, strict=True))
-    names = sorted(by_site, key=fold)
-    return _read([by_site[name] for name in names], names, options, schema)
+        return _read({tables[0]: ONLY_SITE}, options, schema, stem(files[0]))
+    if options.site_name or schema.site_column:
+        return _read(dict(zip(tables, map(stem, files), strict=True)), options, schema)
+    by_site = sorted(zip(tables, site_names(files), strict=True), key=lambda pair: fold(pair[1]))
+    return _read(dict(by_site), options, schema)
 
 
 def frame_cohort(
@@ -179,8 +150,8 @@ def frame_cohort(
         >>> frame_cohort(load_breast_cancer(as_frame=True).frame, ReadOptions(label="target")).cohort
         Cohort(569 rows, 30 columns)
     """
-    options = _checked(options, schema)
-    return _read([frame_table(frame)], [options.site_name or ONLY_SITE], options, schema)
+    options = options or ReadOptions()
+    return _read({frame_table(frame): ONLY_SITE}, options, options.schema_to_read_by(schema))
 
 
 def encode_rows(
@@ -188,28 +159,21 @@ def encode_rows(
     schema: Schema,
     options: ReadOptions | None = None,
 ) -> Encoded:
-    """Encode every row of a DataFrame or a file, in order. Label, id and site columns may be absent."""
-    options = _checked(options, schema)
+    """Encode every row of a DataFrame or a file, in order. It needs only the features' columns."""
+    options = options or ReadOptions()
+    schema = options.schema_to_read_by(schema)
     if isinstance(rows, str | PathLike):
-        table = _read_file(Path(rows), options, schema)
+        table = read_table(Path(rows), schema, options)
         alias = stem(Path(rows))
     else:
         table = frame_table(rows)
         alias = None
-    schema = options.schema_to_read_by(schema)
-    table, _, rule_sites = assign_sites(table, options.site_name or ONLY_SITE, schema, alias)
-    table_set = TableSet([table], schema.missing, options.file_format(schema).decimal)
-    table_set.findings += unused_rule_findings(schema, rule_sites)
-    features = encode(table_set, schema, rule_sites)
+    table_set, _ = assign_sites({table: ONLY_SITE}, schema, options, alias)
+    features = encode(table_set, schema)
     for column, span in schema.spans:
         if column.kind == "number":
-            table_set.findings += code_stops(column.name, features[:, span.start])
-    id_cells = table.get(schema.id_column) if schema.id_column else None
-    ids = (
-        text_array(map(clean_id, id_cells.texts))[id_cells.codes]
-        if id_cells
-        else _row_numbers(table)
-    )
+            table_set.findings += checks.code_stops(column.name, features[:, span.start])
+    ids = _ids(table_set.tables[0], schema)
     return Encoded(features, ids, raise_stops(unanswered(table_set.findings, schema.as_is)))
 
 
@@ -235,161 +199,130 @@ def transform_ready(rows: Any, schema: Schema, options: ReadOptions | None = Non
     return features
 
 
-def _checked(options: ReadOptions | None, schema: Schema | None) -> ReadOptions:
-    options = options or ReadOptions()
-    if schema is not None:
-        options.check_against(schema)
-    elif options.label is None:
-        raise InputError("No label column was named; give --label COLUMN, or saved settings.")
-    return options
-
-
-def _read_file(path: Path, options: ReadOptions, saved: Schema | None) -> RawTable:
-    """The file's table, found with the help of every name that the options and the schema give."""
-    form = options.file_format(saved)
-    schema = options.schema_to_read_by(saved)
-    names = [*schema.names, *options.features, *options.drop, *form.header]
-    values = {fold(column.name): column.categories for column in schema.columns}
-    if schema.positive or schema.classes:
-        values[fold(schema.label)] = schema.positive + schema.negative or schema.classes
-    for rules in schema.sites.values():
-        names += rules.rename
-        for name, codes in rules.recode.items():
-            values[fold(name)] = (*values.get(fold(name), ()), *codes)
-    expected = ExpectedNames(
-        names=folded(names),
-        header=form.header,
-        skip_rows=form.skip_rows,
-        values=values,
-        missing=schema.missing,
-        id=schema.id_column and fold(schema.id_column),
-    )
-    return read_table(path, expected, form)
-
-
-def _read(
-    tables: list[RawTable],
-    names: list[str],
+def read_outcomes(
+    table_set: TableSet,
+    schema: Schema,
     options: ReadOptions,
-    saved: Schema | None,
-    alias: str | None = None,
-) -> Reading:
-    """The cohort in the tables. `names` holds each one's site, which a site column overrules."""
-    schema = options.schema_to_read_by(saved)
+    ids: Texts,
+    sites: Texts,
+    classes: tuple[str, ...] = (),
+) -> tuple[Cohort, Bools]:
+    """The rows that have an outcome, as a cohort without features, and (n,) which rows those are.
 
-    # Sites.
-    placed = [
-        assign_sites(table, name, schema, alias) for table, name in zip(tables, names, strict=True)
-    ]
-    tables = [part.table for part in placed]
-    for table in tables:
-        _require_column(table, "label", schema.label)
-        _require_column(table, "time", schema.time)
-        _require_column(table, "id", schema.id_column)
-        if not options.site_name:
-            _require_column(table, "site", schema.site_column)
-    rule_sites = np.concatenate([part.rule_sites for part in placed])
-    sites = np.concatenate([part.sites for part in placed])
-    if options.site_name:
-        check_site_name(placed, options.site_name)
-        sites = repeated(options.site_name, len(sites))
-    elif len(tables) > 1:
-        sites = site_texts(Cells.of(sites))
-    if saved is None:
-        check_named(tables, options)
-
-    # Labels. Only the rows that have one go on.
-    all_rows = TableSet(tables, schema.missing, options.file_format(saved).decimal)
-    found = all_rows.findings
-    found += unused_rule_findings(schema, rule_sites)
-    schema, labels = read_labels(all_rows, schema, fold(schema.label) in folded(options.categories))
+    Args:
+        ids, sites: (n,) of all the rows.
+        classes: as in `read_labels`.
+    """
+    as_categories = bool(classes) or fold(schema.label) in folded(options.categories)
+    schema, labels = read_labels(table_set, schema, as_categories, classes)
     keep = labels >= 0
     times = None
     if schema.time and keep.any():
-        times = read_times(all_rows.take(keep), schema, labels[keep], rule_sites[keep])
-        keep[keep] = ~np.isnan(times)
-        times = times[~np.isnan(times)]
+        times = np.full(len(keep), np.nan)
+        times[keep] = read_times(table_set.take(keep), schema, labels[keep])
+        keep = ~np.isnan(times)
     if not keep.any():
-        raise_stops(found)
+        raise_stops(table_set.findings)
         raise InputError(f"Column {schema.time!r} holds no time in any row; choose another.")
-    used = [column.name for column in schema.columns] or options.features
-    if not used:
-        others = other_columns(tables, schema)
-        used = [name for key, name in others.items() if key not in folded(options.drop)]
-    found += split_row_stops(all_rows, keep, used)
-    labelled = all_rows.take(keep)
-    labels = labels[keep]
-    sites = sites[keep]
-    rule_sites = rule_sites[keep]
+    carried = read_carried(table_set, schema)
+    cohort = Cohort(
+        schema, np.empty((len(keep), 0)), labels, ids, sites, times=times, carried=carried
+    ).take(keep)
+    groups = [slice(None)] if options.shared_ids else cohort.positions_by_site().values()
+    different = if_meant(schema.id_column or "patient_ids", "if they are different patients")
+    table_set.findings += [
+        one for at in groups for one in lookalike_stops(cohort.ids[at], different)
+    ][:1]
+    return cohort, keep
+
+
+def _read(
+    tables: dict[RawTable, str], options: ReadOptions, schema: Schema, alias: str | None = None
+) -> Reading:
+    """The cohort in the tables. The arguments are those of `assign_sites`."""
+    at_set_up = not schema.columns
+    all_rows, sites = assign_sites(tables, schema, options, alias)
+    found = all_rows.findings
+    roles = {"label": schema.label, "time": schema.time, "id": schema.id_column}
+    if options.site_name:
+        elsewhere = ~rows_at(sites, options.site_name)
+        if elsewhere.any():
+            raise InputError(
+                f"{all_rows.where(elsewhere)} is from site {shown(sites[elsewhere][0])}, not "
+                f"{shown(options.site_name)}; give only that site's rows, or name no site."
+            )
+        sites = repeated(options.site_name, len(sites))
+    else:
+        roles["site"] = schema.site_column
+    for table in all_rows.tables:
+        _require_columns(table, roles)
+    if at_set_up:
+        check_named(all_rows, options)
 
     # Patients.
-    if schema.id_column is not None:
-        column = schema.id_column
-        ids = np.concatenate([table_ids(table, column, found) for table in labelled.tables])
-        if schema.site_column and saved is None and not options.shared_ids:
-            found += shared_id_stops(ids, sites, column)
-    elif options.shared_ids and len(tables) > 1:
-        raise InputError(
-            "Row numbers are not the same patient in different files; --shared-ids needs --id."
-        )
-    elif options.site_name or schema.site_column:  # a site may span files
-        ids = _row_numbers(all_rows)[keep]
-    else:
-        ids = np.concatenate(list(map(_row_numbers, tables)))[keep]
+    ids = np.concatenate([_ids(table, schema) for table in all_rows.tables])
+    if schema.id_column is None:
+        if options.shared_ids and len(tables) > 1:
+            raise InputError(
+                "Row numbers are not the same patient in different files; --shared-ids needs --id."
+            )
+        if options.site_name or schema.site_column:  # a site may span files
+            ids = _row_numbers(len(ids))
+    cohort, keep = read_outcomes(all_rows, schema, options, ids, sites)
+    labelled = all_rows.take(keep)
+    if schema.id_column:
+        for table in labelled.tables:
+            found += id_stops(table, schema.id_column)
+        if schema.site_column and at_set_up and not options.shared_ids:
+            found += shared_id_stops(cohort.ids, cohort.sites, schema.id_column)
 
     # Features. Set-up asks what a saved schema has answered already.
-    cohort = Cohort(
-        schema,
-        np.empty((len(labels), 0)),
-        labels,
-        ids,
-        sites,
-        times=times,
-        carried=read_carried(labelled, schema),
-    )
-    if schema.id_column is not None:
-        groups = [slice(None)] if options.shared_ids else cohort.positions_by_site().values()
-        different = if_meant(schema.id_column, "if they are different patients")
-        found += [one for at in groups for one in lookalike_stops(ids[at], different)][:1]
-    if saved is None:
-        patients = patient_numbers(ids, sites, options.shared_ids)
-        found += class_stops(cohort, patients)
-        schema, left_out, parsed = choose_columns(labelled, schema, options, patients)
-        features = encode(labelled, schema, rule_sites, parsed)
-        cohort = replace(cohort, schema=schema, features=features)
-        cohort = without_leaks(cohort, options.features, left_out, found)
-        found += long_table_stops(cohort, patients)
+    others = other_columns(all_rows, schema)
+    undropped = [name for key, name in others.items() if key not in folded(options.drop)]
+    used = [column.name for column in schema.columns] or options.features or undropped
+    found += checks.split_row_stops(all_rows, keep, used)
+    if at_set_up:
+        patients = patient_numbers(cohort.ids, cohort.sites, options.shared_ids)
+        found += checks.class_stops(cohort, patients)
+        cohort, left_out = with_columns(cohort, labelled, options, patients)
+        found += checks.long_table_stops(cohort, patients)
     else:
-        left_out = dict.fromkeys(other_columns(tables, schema).values(), LeftOut.NOT_IN_SCHEMA)
-        cohort = replace(cohort, features=encode(labelled, schema, rule_sites))
-    findings = raise_stops(unanswered(found + value_stops(cohort), schema.as_is))
+        left_out = dict.fromkeys(others.values(), LeftOut.NOT_IN_SCHEMA)
+        cohort = replace(cohort, features=encode(labelled, schema))
+    findings = raise_stops(unanswered(found + checks.value_stops(cohort), schema.as_is))
 
-    like_ids = []
+    like_ids: tuple[str, ...] = ()
     if schema.id_column is None and not schema.row_numbers:
-        like_ids = possible_ids(labelled, cohort.schema, ids)
+        like_ids = possible_ids(labelled, cohort.schema, cohort.ids)
         cohort = replace(cohort, schema=replace(cohort.schema, row_numbers=not like_ids))
     return Reading(
-        cohort if saved else cohort.with_observed_scale(),
-        rows_read=len(all_rows),
-        findings=findings,
+        cohort.with_observed_scale() if at_set_up else cohort,
+        len(all_rows),
+        findings,
         left_out={name: reason.value for name, reason in left_out.items()},
         files={table.source: table.form for table in tables if table.form},
-        possible_ids=tuple(like_ids),
+        possible_ids=like_ids,
     )
 
 
-def _row_numbers(rows: RawTable | TableSet) -> Texts:
-    return text_array(map(str, range(1, len(rows) + 1)))
+def _ids(table: RawTable, schema: Schema) -> Texts:
+    cells = table.get(schema.id_column)
+    return (
+        text_array(map(clean_id, cells.texts))[cells.codes] if cells else _row_numbers(len(table))
+    )
 
 
-def _require_column(table: RawTable, role: str, name: str | None) -> None:
-    if name is None:
-        return
-    if table.get(name) is None:
-        hint = suggest(name, table.names.values())
-        raise InputError(f"{table.source} has no {role} column {shown(name)}; {hint}")
-    if fold(name) in table.doubled:
-        raise InputError(
-            f"{table.source} has several columns named {shown(name)} (letter case does not count); "
-            f"rename all but the {role} column."
-        )
+def _row_numbers(count: int) -> Texts:
+    return text_array(map(str, range(1, count + 1)))
+
+
+def _require_columns(table: RawTable, roles: Mapping[str, str | None]) -> None:
+    for role, name in roles.items():
+        if name and not table.get(name):
+            hint = suggest(name, table.names.values())
+            raise InputError(f"{table.source} has no {role} column {shown(name)}; {hint}")
+        if name and fold(name) in table.doubled:
+            raise InputError(
+                f"{table.source} has several columns named {shown(name)} (letter case does not count); "
+                f"rename all but the {role} column."
+            )

@@ -1,20 +1,24 @@
 """The schema: a table's columns, classes and coarse scale. It is public, and fixed at set-up."""
 
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from annotated_types import Gt, Lt
 
 from pateraser_fl.arrays import Bools, Floats
 from pateraser_fl.data.file_format import FileFormat
-from pateraser_fl.data.schema_table import ColumnKind, checked_table
-from pateraser_fl.data.spelling import fold
+from pateraser_fl.data.numbers import is_blank, is_number
+from pateraser_fl.data.spelling import fold, value_key
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.learning.scaling import BINARY_SPREAD, Scale
 from pateraser_fl.learning.survival import BASELINE_POINTS
+from pateraser_fl.validation import Name, key_error, validate
 
 MAX_FEATURES = 20_000
 """Encoded columns. Most methods have a lower limit of their own, `max_columns`."""
@@ -30,32 +34,30 @@ class Column:
         kind: a "number", a "binary" 0 or 1, or a "category".
         categories: each becomes a 0/1 feature. Any other value is "other": 0 in all of them.
         range: public low and high bounds of a number. Never inferred.
-        centre: in the scale; a tuple for a category, with the share of each.
+        centre: in the scale; for a column of categories, the share of each.
         spread: of a number in the scale.
         mark: of a binary column that is either ticked or blank, the text that is 1. A blank is then 0.
     """
 
-    name: str
-    kind: ColumnKind = "number"
-    categories: tuple[str, ...] = ()
+    name: Name
+    kind: Literal["number", "binary", "category"] = "number"
+    categories: tuple[Name, ...] = ()
     range: tuple[float, float] | None = None
-    centre: float | tuple[float, ...] | None = None
-    spread: float | None = None
-    mark: str | None = None
+    centre: float | dict[str, float] | None = field(default=None, hash=False)
+    spread: Annotated[float, Gt(0)] | None = None
+    mark: Name | None = None
 
     @property
     def feature_names(self) -> tuple[str, ...]:
         """Its encoded columns."""
-        if self.kind == "category":
-            return tuple(f"{self.name}={category}" for category in self.categories)
-        return (self.name,)
+        return tuple(f"{self.name}={category}" for category in self.categories) or (self.name,)
 
     @property
     def scale(self) -> list[tuple[float, float]]:
         """The centre and spread of each of its features; NaN where unknown."""
         spread = (self.spread or math.nan) if self.kind == "number" else BINARY_SPREAD
-        if isinstance(self.centre, tuple):
-            return [(centre, spread) for centre in self.centre]
+        if isinstance(self.centre, dict):
+            return [(share, spread) for share in _in_order(self.centre, self.categories)]
         centre = math.nan if self.centre is None else self.centre
         return [(centre, spread)] * len(self.feature_names)
 
@@ -68,13 +70,13 @@ class SiteRules:
         rename: the site's name for a column -> the schema's.
         missing: column -> further values that mean "missing" at this site.
         recode: column -> {the site's value: the schema's}.
-        units: column -> (times, plus); the schema's value is the site's × times + plus.
+        units: column -> {times, plus}; the schema's value is the site's × times + plus.
     """
 
-    rename: Mapping[str, str] = field(default_factory=dict)
-    missing: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    recode: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    units: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    rename: dict[str, Name] = field(default_factory=dict)
+    missing: dict[str, tuple[Name, ...]] = field(default_factory=dict)
+    recode: dict[str, dict[str, Name]] = field(default_factory=dict)
+    units: dict[str, dict[Literal["times", "plus"], float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -106,26 +108,26 @@ class Schema:
         row_numbers: row numbers serve as ids, since the user said so or no column could be ids.
     """
 
-    label: str
-    classes: tuple[str, ...]
+    label: Name
+    classes: tuple[Name, ...]
     columns: tuple[Column, ...]
-    id_column: str | None = None
-    site_column: str | None = None
-    positive: tuple[str, ...] = ()
-    missing: tuple[str, ...] = ()
-    sites: Mapping[str, SiteRules] = field(default_factory=dict, hash=False)
+    id_column: Name | None = None
+    site_column: Name | None = None
+    positive: tuple[Name, ...] = ()
+    missing: tuple[Name, ...] = ()
+    sites: dict[str, SiteRules] = field(default_factory=dict, hash=False)
     file: FileFormat = field(default_factory=FileFormat)
-    not_missing: tuple[str, ...] = ()
+    not_missing: tuple[Name, ...] = ()
     inferred: bool = field(default=False, compare=False)
-    shares: tuple[float, ...] = ()
-    event: str | None = None
-    negative: tuple[str, ...] = ()
-    as_is: tuple[str, ...] = ()
+    shares: dict[str, Annotated[float, Gt(0), Lt(1)]] = field(default_factory=dict, hash=False)
+    event: Name | None = None
+    negative: tuple[Name, ...] = ()
+    as_is: tuple[Name, ...] = ()
     row_numbers: bool = field(default=False, compare=False)
-    time: str | None = None
+    time: Name | None = None
     baseline: tuple[tuple[float, float], ...] = ()
-    carried: tuple[str, ...] = ()
-    shape: tuple[int, ...] = ()
+    carried: tuple[Name, ...] = ()
+    shape: tuple[Annotated[int, Gt(0)], ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.classes) > MAX_CLASSES:
@@ -133,7 +135,7 @@ class Schema:
                 f"The label {self.label!r} has {len(self.classes)} classes and the limit is {MAX_CLASSES}; "
                 "group them, or make two with --positive."
             )
-        if len(self.feature_names) > MAX_FEATURES:
+        if len(self.feature_names) > MAX_FEATURES and not self.shape:
             raise InputError(
                 f"The table has {len(self.feature_names)} encoded columns and the limit is {MAX_FEATURES}; "
                 "choose fewer with --features or --drop."
@@ -161,10 +163,11 @@ class Schema:
         """
         names = list(map(str, names))
         flags = set(binary)
-        unknown = sorted(flags.difference(names))
-        if unknown:
-            hint = suggest(unknown[0], names)
-            raise InputError(f"There is no column {unknown[0]!r} to declare as 0/1; {hint}")
+        if not flags.issubset(names):
+            name = min(flags.difference(names))
+            raise InputError(
+                f"There is no column {name!r} to declare as 0/1; {suggest(name, names)}"
+            )
         columns = tuple(Column(name, "binary" if name in flags else "number") for name in names)
         return cls(label, tuple(map(str, classes)), columns).with_ranges(ranges or {})
 
@@ -197,13 +200,11 @@ class Schema:
     @property
     def spans(self) -> list[tuple[Column, slice]]:
         """Each column, with the positions of its encoded columns."""
-        spans = []
-        start = 0
-        for column in self.columns:
-            stop = start + len(column.feature_names)
-            spans.append((column, slice(start, stop)))
-            start = stop
-        return spans
+        ends = accumulate((len(column.feature_names) for column in self.columns), initial=0)
+        return [
+            (column, slice(*span))
+            for column, span in zip(self.columns, pairwise(ends), strict=True)
+        ]
 
     @property
     def binary(self) -> Bools:
@@ -228,10 +229,10 @@ class Schema:
         """The columns' centres and spreads and the classes' shares; NaN where set-up has yet to infer one."""
         pairs = np.array([pair for column in self.columns for pair in column.scale], np.float64)
         centre, spread = np.ascontiguousarray(pairs.reshape(-1, 2).T)
-        shares = self.shares or [math.nan] * len(self.classes)
+        shares = _in_order(self.shares, self.classes)
         unknown = np.full((BASELINE_POINTS if self.time else 0, 2), math.nan)
         times, hazard = np.array(self.baseline or unknown, np.float64).T.copy()
-        return Scale(centre, spread, np.array(shares, np.float64), times, hazard)
+        return Scale(centre, spread, np.array(shares), times, hazard)
 
     def with_scale(self, scale: Scale, *, overwrite: bool = False) -> "Schema":
         """A copy that takes from `scale` what it lacks itself, or with `overwrite` all that `scale` knows.
@@ -239,19 +240,19 @@ class Schema:
         Without `overwrite`, a number with a range takes the range's middle and a quarter of its width
         instead, unless `scale` has a spread under a third of that: so wide a range would drown the column.
         """
-        if overwrite:
-            first = scale
-            second = self.scale
-        else:
+        ranked = [scale, self.scale]
+        if not overwrite:
             low, high = self.ranges
             quarter = high / 4 - low / 4
             by_range = ~(self.binary | np.isnan(quarter) | (scale.spread < quarter / 3))
-            first = self.scale
-            second = scale._replace(
-                centre=np.where(by_range, low / 2 + high / 2, scale.centre),
-                spread=np.where(by_range, quarter, scale.spread),
-            )
-        merged = Scale(*map(_filled_from, first, second))
+            centre = np.where(by_range, low / 2 + high / 2, scale.centre)
+            ranked = [
+                self.scale,
+                scale._replace(centre=centre, spread=np.where(by_range, quarter, scale.spread)),
+            ]
+        merged = Scale(
+            *(np.where(np.isnan(own), other, own) for own, other in zip(*ranked, strict=True))
+        )
         columns = []
         for column, span in self.spans:
             centres = merged.centre[span].tolist()
@@ -259,68 +260,57 @@ class Schema:
             if not np.isnan([*centres, spread]).any():
                 column = replace(
                     column,
-                    centre=tuple(centres) if column.kind == "category" else centres[0],
+                    centre=dict(zip(column.categories, centres, strict=False)) or centres[0],
                     spread=spread if column.kind == "number" else None,
                 )
             columns.append(column)
-        shares = () if np.isnan(merged.shares).any() else tuple(merged.shares.tolist())
+        shares = dict(zip(self.classes, merged.shares.tolist(), strict=True))
         baseline = tuple(zip(merged.times.tolist(), merged.hazard.tolist(), strict=True))
-        if np.isnan(baseline).any():
-            baseline = ()
-        return replace(self, columns=tuple(columns), shares=shares, baseline=baseline)
+        return replace(
+            self,
+            columns=tuple(columns),
+            shares={} if np.isnan(merged.shares).any() else shares,
+            baseline=() if np.isnan(baseline).any() else baseline,
+        )
 
     def with_ranges(self, ranges: Mapping[str, Sequence[float]]) -> "Schema":
         """A copy in which the named columns have these public (low, high) bounds.
 
         A column whose bounds change loses its scale, which set-up then fills in by `with_scale`.
         """
-        columns = list(self.columns)
-        position = {fold(column.name): at for at, column in enumerate(columns)}
+        columns = {column.name: column for column in self.columns}
+        by_key = {fold(name): column for name, column in columns.items()}
         for name, (low, high) in ranges.items():
-            at = position.get(fold(name))
-            if at is None:
-                hint = suggest(name, (column.name for column in columns))
-                raise InputError(f"There is no feature {name!r} to give a range; {hint}")
-            if not (math.isfinite(low) and math.isfinite(high) and low < high):
+            column = by_key.get(fold(name))
+            if column is None:
+                raise InputError(
+                    f"There is no feature {name!r} to give a range; {suggest(name, columns)}"
+                )
+            if not -math.inf < low < high < math.inf:
                 raise InputError(
                     f"The range of {name!r} is {low:g}:{high:g}; give a finite LOW below HIGH."
                 )
-            column = columns[at]
             bounds = (float(low), float(high))
             if column.kind == "number":
                 if column.range != bounds:
-                    columns[at] = Column(column.name, range=bounds)
-            elif column.kind == "category" or bounds != (0, 1):
+                    columns[column.name] = Column(column.name, range=bounds)
+            elif column.categories or bounds != (0, 1):
                 raise InputError(
                     f"Column {name!r} is of kind {column.kind!r}; leave its range out."
                 )
-        return replace(self, columns=tuple(columns))
+        return replace(self, columns=tuple(columns.values()))
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values for TOML or JSON, without the keys that are at their defaults."""
-        table = {
-            "label": self.label,
-            "classes": self.classes,
-            "shares": dict(zip(self.classes, self.shares, strict=False)),
-            "event": self.event,
-            "time": self.time,
-            "baseline": tuple(map(list, self.baseline)),
-            "carried": self.carried,
-            "shape": self.shape,
-            "positive": self.positive,
-            "negative": self.negative,
-            "id": self.id_column,
-            "site": self.site_column,
-            "missing": self.missing,
-            "not_missing": self.not_missing,
-            "as_is": self.as_is,
-            "row_numbers": self.row_numbers or None,
-            "inferred": self.inferred or None,
-            "file": _without_empty(asdict(self.file)),
-            "columns": list(map(_column_table, self.columns)),
-            "sites": {site: _site_table(rules) for site, rules in self.sites.items()},
-        }
-        return _without_empty(table)
+        """Plain values for TOML or JSON, without the keys that are empty or off."""
+
+        def table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {
+                key.removesuffix("_column"): value
+                for key, value in pairs
+                if value not in (None, (), {}) and value is not False
+            }
+
+        return dict(json.loads(json.dumps(asdict(self, dict_factory=table))))
 
     @classmethod
     def from_dict(cls, table: Mapping[str, Any], trusted: bool = False) -> "Schema":
@@ -329,84 +319,160 @@ class Schema:
         Args:
             trusted: skip the check, for a table that no person can have edited.
         """
+        keys = {
+            f"{key}_column" if key in ("id", "site") else key: value
+            for key, value in _with_tuples(table).items()
+        }
         if not trusted:
-            table = checked_table(table)
-        keys = _with_tuples(table)
-        schema = cls(
-            id_column=keys.pop("id", None),
-            site_column=keys.pop("site", None),
-            columns=tuple(map(_column, keys.pop("columns"))),
-            shares=_in_order(keys.pop("shares", {}), keys["classes"]),
-            baseline=tuple(map(tuple, keys.pop("baseline", ()))),
-            file=FileFormat(**_with_tuples(keys.pop("file", {}))),
-            **keys,
-        )
-        sites = {site: _site_rules(rules, schema) for site, rules in keys.get("sites", {}).items()}
-        return replace(schema, sites=sites)
+            return _checked(validate(cls, keys, "schema"))
+        keys["columns"] = tuple(Column(**column) for column in keys["columns"])
+        keys["sites"] = {site: SiteRules(**rules) for site, rules in keys.get("sites", {}).items()}
+        keys["file"] = FileFormat(**keys.get("file", {}))
+        return cls(**keys)
 
 
-def _filled_from(values: Floats, fallback: Floats) -> Floats:
-    return np.where(np.isnan(values), fallback, values)
+def _in_order(shares: Mapping[str, float], names: Sequence[str]) -> list[float]:
+    """The shares in the order of the names. If someone has added a name, set-up takes them all anew."""
+    is_whole = shares.keys() >= set(names)
+    return [shares[name] if is_whole else math.nan for name in names]
 
 
-def _column_table(column: Column) -> dict[str, Any]:
-    table = asdict(column)
-    if isinstance(column.centre, tuple):
-        table["centre"] = dict(zip(column.categories, column.centre, strict=True))
-    return _without_empty(table)
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_tuples(part) for key, part in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
 
 
-def _column(table: Mapping[str, Any]) -> Column:
-    keys = _with_tuples(table)
-    if isinstance(keys.get("centre"), dict):
-        keys["centre"] = _in_order(keys["centre"], keys["categories"]) or None
-    return Column(**keys)
+def _checked(schema: Schema) -> Schema:
+    """Check a table that a person may have edited, by the rules between keys that types cannot state."""
+    classes = schema.classes
+    _require(
+        len(set(classes)) == len(classes) >= 2, "classes", "needs two classes or more, each once."
+    )
+    _require(schema.columns, "columns", "needs one [[schema.columns]] table for each feature.")
+    _require(schema.event in (None, *classes), "event", "must be one of schema.classes.")
+    _require(
+        not schema.positive or len(classes) == 2,
+        "positive",
+        "needs exactly two names in schema.classes, the negative one first.",
+    )
+    _require(
+        not schema.time or schema.events == (1,),
+        "time",
+        "needs exactly two names in schema.classes: censoring, and then the event.",
+    )
+    rising = (np.diff([(0, 0), *schema.baseline], axis=0) >= 0).all()
+    _require(
+        rising and len(schema.baseline) in (0, BASELINE_POINTS if schema.time else 0),
+        "baseline",
+        f"needs schema.time, and {BASELINE_POINTS} pairs [time, cumulative hazard] that rise from 0.",
+    )
+    width = len(schema.feature_names)
+    _require(
+        not schema.shape or (len(schema.shape) == 3 and math.prod(schema.shape) == width),
+        "shape",
+        f"must be [channels, height, width], whose product is the {width} columns.",
+    )
 
-
-def _site_table(rules: SiteRules) -> dict[str, Any]:
-    table = {
-        "rename": dict(rules.rename),
-        "missing": {name: list(values) for name, values in rules.missing.items()},
-        "recode": {name: dict(codes) for name, codes in rules.recode.items()},
-        "units": {
-            name: {"times": times, "plus": plus} for name, (times, plus) in rules.units.items()
-        },
+    _require_distinct((column.name for column in schema.columns), "columns")
+    roles: dict[str, str] = {fold(column.name): column.kind for column in schema.columns}
+    named = {
+        "label": [schema.label],
+        "id": [schema.id_column],
+        "site": [schema.site_column],
+        "time": [schema.time],
+        "carried": schema.carried,
     }
-    return _without_empty(table)
+    for role, names in named.items():
+        for name in filter(None, names):
+            problem = f"names {name!r}, which is also a feature or has another role; keep one."
+            _require(fold(name) not in roles, role, problem)
+            roles[fold(name)] = role
+    for column in schema.columns:
+        _check_column(column, f"columns[{column.name}]")
+    _require_distinct(schema.sites, "sites")
+    for site, rules in schema.sites.items():
+        _check_site(rules, f"sites.{site}", roles, schema)
+    return schema
 
 
-def _site_rules(table: Mapping[str, Any], schema: Schema) -> SiteRules:
-    """The rules, with the columns' names spelt as the schema spells them."""
-    spelling = {fold(name): name for name in schema.names}
-
-    def spelt(name: str) -> str:
-        return spelling.get(fold(name), name)
-
-    return SiteRules(
-        {old: spelt(new) for old, new in table.get("rename", {}).items()},
-        {spelt(name): tuple(values) for name, values in table.get("missing", {}).items()},
-        {spelt(name): codes for name, codes in table.get("recode", {}).items()},
-        {
-            spelt(name): (unit["times"], unit["plus"])
-            for name, unit in table.get("units", {}).items()
-        },
+def _check_column(column: Column, key: str) -> None:
+    is_category = column.kind == "category"
+    _require(column.categories or not is_category, f"{key}.categories", "must list the categories.")
+    _require_distinct(column.categories, f"{key}.categories")
+    kinds = {"categories": "category", "mark": "binary", "range": "number", "spread": "number"}
+    for name, kind in kinds.items():
+        problem = f'is only for kind "{kind}"; remove it.'
+        _require(column.kind == kind or not getattr(column, name), f"{key}.{name}", problem)
+    low, high = column.range or (0, 1)
+    _require(low < high, f"{key}.range", "must have LOW below HIGH.")
+    _require(
+        column.centre is None or isinstance(column.centre, dict) == is_category,
+        f"{key}.centre",
+        "must be one number, or a table with one for each category.",
+    )
+    outside = any(share < 0 or share > 1 for share, _ in column.scale)
+    _require(
+        column.kind == "number" or not outside, f"{key}.centre", "must be a share from 0 to 1."
     )
 
 
-def _in_order(shares: Mapping[str, float], names: Sequence[str]) -> tuple[float, ...]:
-    """The shares in the order of the names. If someone has added a name, set-up takes them all anew."""
-    if not shares.keys() >= set(names):
-        return ()
-    return tuple(shares[name] for name in names)
+def _check_site(rules: SiteRules, key: str, roles: Mapping[str, str], schema: Schema) -> None:
+    """`roles` gives each column's kind or role, by its folded name."""
+
+    def role_of(name: str, place: str) -> str:
+        _require(
+            fold(name) in roles,
+            place,
+            f"names {name!r}, which is no column; {suggest(name, schema.names)}",
+        )
+        return roles[fold(name)]
+
+    for old, new in rules.rename.items():
+        role_of(new, f"{key}.rename.{old}")
+    _require_distinct(rules.rename, f"{key}.rename")
+    _require_distinct(rules.rename.values(), f"{key}.rename")
+    for name in rules.missing:
+        role_of(name, f"{key}.missing.{name}")
+    for name, unit in rules.units.items():
+        place = f"{key}.units.{name}"
+        problem = 'is only for the time and for columns of kind "number"; use recode for others.'
+        _require(role_of(name, place) in ("number", "time"), place, problem)
+        _require(unit.get("times") != 0, f"{place}.times", "must not be 0.")
+
+    # A misspelt target of a recode would turn into "other" or a missing cell.
+    targets = {fold(column.name): (*column.categories, "other") for column in schema.columns}
+    for name, codes in rules.recode.items():
+        place = f"{key}.recode.{name}"
+        role = role_of(name, place)
+        _require(
+            role not in ("id", "site"),
+            place,
+            "cannot recode ids or sites; change them in the file.",
+        )
+        _require_distinct(codes, place)
+        known = targets.get(fold(name), schema.classes)
+        for old, new in codes.items():
+            if is_blank(new) or role == "carried" or (role == "label" and schema.positive):
+                continue
+            if role in ("category", "label"):
+                problem = f"cannot be {new!r}; {suggest(new, known)}"
+                _require(value_key(new) in map(value_key, known), f"{place}.{old}", problem)
+            else:
+                _require(is_number(new), f"{place}.{old}", f"must be a number, got {new!r}.")
 
 
-def _without_empty(table: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: list(value) if isinstance(value, tuple) else value
-        for key, value in table.items()
-        if value not in (None, (), {})
-    }
+def _require(holds: object, key: str, problem: str) -> None:
+    if not holds:
+        raise key_error(f"schema.{key}", problem)
 
 
-def _with_tuples(table: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in table.items()}
+def _require_distinct(names: Iterable[str], key: str) -> None:
+    seen = set()
+    for name in names:
+        _require(
+            fold(name) not in seen,
+            key,
+            f"has {name!r} twice (letter case does not count); remove one.",
+        )
+        seen.add(fold(name))

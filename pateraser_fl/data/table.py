@@ -1,7 +1,7 @@
 """A table before its cells are interpreted: named columns, with each distinct cell stored once."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from pateraser_fl.arrays import Bools, Ints, Texts
 from pateraser_fl.data.frames import pd
-from pateraser_fl.data.numbers import cell_text
-from pateraser_fl.data.spelling import fold, listed, lower, shown, tidy
+from pateraser_fl.data.numbers import MISSING, cell_text, parse
+from pateraser_fl.data.spelling import fold, lower, shown, tidy
 from pateraser_fl.errors import InputError
 from pateraser_fl.findings import Finding, settled
 
@@ -37,21 +37,6 @@ class Cells:
         codes, values = pd.factorize(column, use_na_sentinel=column.dtype == object)
         return cls(codes.astype(np.int32), np.asarray(values))
 
-    @classmethod
-    def filled(cls, text: str, rows: int) -> "Cells":
-        """One text in every row."""
-        return cls(np.zeros(rows, np.int32), text_array([text]))
-
-    @classmethod
-    def join(cls, parts: Sequence["Cells"]) -> "Cells":
-        """The rows of text columns, one after another."""
-        merged = cls.of(np.concatenate([part.texts for part in parts]))
-        starts = np.cumsum([0, *(len(part.values) for part in parts)])
-        codes = [
-            merged.codes[part.codes + start] for part, start in zip(parts, starts, strict=False)
-        ]
-        return cls(np.concatenate(codes), merged.values)
-
     @cached_property
     def texts(self) -> Texts:
         """The distinct values as text."""
@@ -62,9 +47,9 @@ class Cells:
         )
 
     @property
-    def empty(self) -> bool:
-        """Whether every cell is blank."""
-        return len(self.values) < 20 and not any(map(tidy, self.texts))
+    def rows(self) -> Texts:
+        """(n,) each row's text."""
+        return self.texts[self.codes]
 
     def text(self, row: int) -> str:
         """One row's tidy text."""
@@ -79,8 +64,7 @@ class Cells:
 
     def overlaid(self, other: "Cells", rows: Bools) -> "Cells":
         """A copy that holds `other`'s cells in `rows`."""
-        both = Cells.join([self, other])
-        return both.take(np.arange(len(rows)) + len(rows) * rows)
+        return Cells.of(np.where(rows, other.rows, self.rows))
 
 
 class Declared(NamedTuple):
@@ -124,43 +108,59 @@ class RawTable:
     findings: list[Finding] = field(default_factory=list)
 
     @classmethod
-    def of(
-        cls, source: str, header: Sequence[str], cells: Sequence[Cells], lines: Ints
-    ) -> "RawTable":
+    def of(cls, source: str, named: Iterable[tuple[str, Cells]], lines: Ints) -> "RawTable":
         """The table of those columns, without empty unnamed ones and exact repeats."""
         names = {}
         columns: dict[str, Cells] = {}
         unnamed = set()
         doubled = set()
-        renamed = []
-        for number, (name, column) in enumerate(zip(header, cells, strict=True), 1):
+        findings = []
+        for number, (name, column) in enumerate(named, 1):
             if _UNNAMED.fullmatch(lower(name)):
-                if column.empty:
+                if not any(map(tidy, column.texts)):
                     continue
                 name = f"column {number}"
                 unnamed.add(name)
             first = columns.get(fold(name))
             if first is not None:
-                if np.array_equal(first.texts[first.codes], column.texts[column.codes]):
+                if np.array_equal(first.rows, column.rows):
                     continue
                 doubled.add(fold(name))
                 name = unused_name(tidy(name), columns)
-                renamed.append(name)
+                findings.append(
+                    settled(
+                        f"{source} repeats a column's name; the repeat is called {shown(name)}."
+                    )
+                )
             names[fold(name)] = tidy(name)
             columns[fold(name)] = column
-        table = cls(source, names, columns, lines, unnamed=unnamed, doubled=doubled)
-        if renamed:
-            table.findings.append(
-                settled(f"{source} repeats column names; the repeats are called {listed(renamed)}.")
-            )
-        return table
+        return cls(
+            source, names, columns, lines, unnamed=unnamed, doubled=doubled, findings=findings
+        )
 
     def __len__(self) -> int:
         return len(self.lines)
 
-    def get(self, name: str) -> Cells | None:
+    def get(self, name: str | None) -> Cells | None:
         """The column of that name, however it is spelt."""
-        return self.columns.get(fold(name))
+        return self.columns.get(fold(name or ""))
+
+    def cells(self, name: str | None, otherwise: str = "") -> Cells:
+        """The same, or else a column of the text `otherwise`."""
+        return self.get(name) or Cells(np.zeros(len(self), np.int32), text_array([otherwise]))
+
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        """Those that its columns of numbers prove."""
+        marks = set()
+        for cells in self.columns.values():
+            numbers = parse(cells.values)
+            words = [
+                word for word in numbers.words[np.isnan(numbers.either)] if word not in MISSING
+            ]
+            if len(words) <= 0.05 * len(cells.values):
+                marks |= numbers.decimal_marks
+        return marks
 
     def take(self, rows: Bools) -> "RawTable":
         """The rows of a mask."""
@@ -194,13 +194,15 @@ def frame_table(frame: "pd.DataFrame", source: str = "The DataFrame") -> RawTabl
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     if levels:
         frame = frame.reset_index(levels)
-    cells = [series_cells(series) for _, series in frame.items()]
-    header = list(map(str, frame.columns))
-    table = RawTable.of(source, header, cells, np.arange(len(frame)) + 1)
-    types = dict(zip(map(fold, header), frame.dtypes, strict=True))
+    columns = [(str(name), series) for name, series in frame.items()]
+    table = RawTable.of(
+        source,
+        [(name, series_cells(series)) for name, series in columns],
+        np.arange(len(frame)) + 1,
+    )
     declared = Declared(
-        categories={key for key in types if isinstance(types[key], pd.CategoricalDtype)},
-        dates={key for key in types if types[key].kind == "M"},
+        categories={fold(name) for name, series in columns if series.dtype == "category"},
+        dates={fold(name) for name, series in columns if series.dtype.kind == "M"},
     )
     return replace(table, declared=declared)
 

@@ -16,14 +16,11 @@ _OTHER_UNIT = 6
 """Events that come so many times later or sooner than elsewhere may be counted in another unit."""
 
 
-def read_times(table_set: TableSet, schema: Schema, labels: Ints, sites: Texts) -> Floats:
-    """(n,) the time of each of the labelled rows; NaN where it has none.
+def read_times(table_set: TableSet, schema: Schema, labels: Ints) -> Floats:
+    """(n,) the time of each of the rows, whose `labels` are 1 for an event; NaN where it has none.
 
     Such a row is left out only once the user has named a marker for the column: times are often missing
     for the censored alone, and the rest would then overstate every risk.
-
-    Args:
-        labels, sites: (n,) 1 for an event; and the name by which the schema's rules know each row's site.
     """
     name = str(schema.time)
     parsed = ParsedColumn(table_set, name, is_label=True)
@@ -36,22 +33,20 @@ def read_times(table_set: TableSet, schema: Schema, labels: Ints, sites: Texts) 
 
     numbers = parsed.numbers(with_stand_ins=False)
     negative = numbers < 0
-    if negative.any():
-        text = f"{parsed.first(negative)} is a negative time; correct it."
-        parsed.report(stop(text, parsed.if_missing(negative)))
+    parsed.refuse(negative, "is a negative time; correct it")
     numbers[negative] = np.nan
     times = numbers[parsed.codes] + 0.0  # -0.0 becomes 0.0
     table_set.findings += code_stops(name, times)
-    convert_units(times, name, schema, sites)
+    convert_units(times, name, schema, table_set.sites)
     if (times < 0).any():
         parsed.report(stop(f"A site's units make the time {shown(name)} negative; correct them."))
-    table_set.findings += _unit_stops(times[labels == 1], sites[labels == 1], schema)
+    table_set.findings += _unit_stops(np.where(labels, times, np.nan), table_set.sites, schema)
 
-    lacking = np.flatnonzero(np.isnan(times) & ~(negative | parsed.words)[parsed.codes])
-    if len(lacking):
+    lacking = np.isnan(times) & ~(negative | parsed.words)[parsed.codes]
+    if lacking.any():
         rows = (
-            f"{len(lacking):,} of {len(times):,} rows, {labels[lacking].sum():,} of them events, "
-            f"have no time (first: {table_set.where(lacking[0], name)})"
+            f"{lacking.sum():,} of {len(times):,} rows, {labels[lacking].sum():,} of them events, "
+            f"have no time (first: {table_set.where(lacking, name)})"
         )
         if fold(name) in folded(split_marker(entry)[0] for entry in table_set.missing):
             parsed.report(settled(f"{rows}, and are left out."))
@@ -71,10 +66,9 @@ def _unit_stops(times: Floats, sites: Texts, schema: Schema) -> list[Finding]:
     far = medians[(medians > _OTHER_UNIT * usual) | (medians < usual / _OTHER_UNIT)]
     if far.empty or not usual:
         return []
-    name = str(schema.time)
     text = (
-        f"The events at {listed(list(far.index), 3)} come at a median {shown(name)} of "
+        f"The events at {listed(list(far.index), 3)} come at a median {schema.time!r} of "
         f"{far.iloc[0]:.3g}, and elsewhere at {usual:.3g}; if that is another unit, convert it in "
         "the file or in the schema."
     )
-    return [stop(text, if_meant(name, "if the patients differ so"))]
+    return [stop(text, if_meant(str(schema.time), "if the patients differ so"))]

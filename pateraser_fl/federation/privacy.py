@@ -38,7 +38,7 @@ def public_settings(settings: Settings) -> Settings:
         raise InputError(INFERRED_SCHEMA)
     # The method finds its own scale from noisy sums. One in the schema may stem from a run on the patients.
     columns = tuple(replace(column, centre=None, spread=None) for column in schema.columns)
-    return replace(settings, schema=replace(schema, columns=columns, shares=()), mask_levels={})
+    return replace(settings, schema=replace(schema, columns=columns, shares={}), mask_levels={})
 
 
 def require_first_account(settings: Settings, state: CoordinatorState, site: str) -> None:

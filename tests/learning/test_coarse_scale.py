@@ -96,7 +96,10 @@ def test_the_scale_survives_its_table():
     schema = Schema.from_dict(table)
     assert listed(schema.scale) == [[73.45, 0.25, 0.75], [11.3, 0.5, 0.5], [0.75, 0.25]]
     assert schema.to_dict() == table
-    assert Schema.from_dict(table | {"classes": ["yes", "no"]}).shares == (0.25, 0.75)
+    assert Schema.from_dict(table | {"classes": ["yes", "no"]}).scale.shares.tolist() == [
+        0.25,
+        0.75,
+    ]
     assert not Schema.from_dict(table | {"classes": ["no", "yes", "unknown"]}).scale.is_complete
 
 

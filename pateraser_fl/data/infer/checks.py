@@ -36,13 +36,11 @@ def value_stops(cohort: Cohort) -> list[Finding]:
     sites = Cells.of(cohort.sites)
     found = []
     for column, values in zip(cohort.schema.columns, cohort.column_values(), strict=True):
-        codes = code_stops(column.name, values) if column.kind == "number" else []
-        if codes:
-            found += codes
-        elif column.kind == "category" or len(pd.unique(values)) <= FEW_VALUES:
-            found += _coding_stops(column.name, values, sites)
-        else:
-            found += _scale_stops(column.name, values, sites)
+        stops = code_stops(column.name, values) if column.kind == "number" else []
+        if len(sites.values) > 1 and not stops:
+            is_coded = column.categories or len(pd.unique(values)) <= FEW_VALUES
+            stops = (_coding_stops if is_coded else _scale_stops)(column.name, values, sites)
+        found += stops
     return found
 
 
@@ -127,7 +125,7 @@ def long_table_stops(cohort: Cohort, patients: Ints) -> list[Finding]:
     for column, values in zip(
         cohort.schema.columns, cohort.take(sample).column_values(), strict=True
     ):
-        if column.kind == "category":  # missing is a test too: sodium is written Na
+        if column.categories:  # missing is a test too: sodium is written Na
             values = np.nan_to_num(values, nan=-2)
         changes = abs(np.diff(values)) > 0
         if not repeated or changes[same_patient].mean() > 0.1:
@@ -144,7 +142,7 @@ def long_table_stops(cohort: Cohort, patients: Ints) -> list[Finding]:
         own_scales = explained and medians.max() > 1.5 * medians.min()
         named = names.RESULT.search(names.words(result.name))
         signs = sum(map(bool, (repeated, own_scales, named)))
-        needed = 2 if test.kind == "category" else 3  # numbers may count visits, not name tests
+        needed = 2 if test.categories else 3  # numbers may count visits, not name tests
         if signs >= needed:
             return [_pivot_stop(result.name, shown(test.name))]
     # The column that names the test may have been left out, for its many values.
@@ -162,24 +160,17 @@ def _pivot_stop(result: str, test: str) -> Finding:
 
 def _scale_stops(name: str, values: Floats, sites: Cells) -> list[Finding]:
     """Name the sites whose values are apart from the typical site's, at twice or half its median."""
-    if len(sites.values) < 2:
+    by_site = pd.Series(values).dropna().groupby(pd.Series(sites.codes))
+    summaries = []
+    for code, own in by_site:
+        if len(own) >= _MIN_ROWS:
+            # The middle half of a large site, and nearly all of a small one, which chance moves further.
+            tail = max(0.25 - len(own) ** -0.5, 0.05)
+            summaries.append((*np.quantile(own, [0.5, tail, 1 - tail]), len(own), code))
+    if not summaries:
         return []
-    groups = pd.Series(values).dropna().groupby(pd.Series(sites.codes))
-    by_site = {code: own for code, own in groups if len(own) >= _MIN_ROWS}
-    if len(by_site) < 2:
-        return []
-    order = sorted(by_site, key=lambda code: by_site[code].median())
-    counts = np.array([len(by_site[code]) for code in order])
-    # The middle half of a large site, and nearly all of a small one, which chance moves further.
-    tails = np.maximum(0.25 - counts**-0.5, 0.05)
-    low, median, high = np.transpose(
-        [
-            np.quantile(by_site[code], [tail, 0.5, 1 - tail])
-            for code, tail in zip(order, tails, strict=True)
-        ]
-    )
-    rows_so_far = counts.cumsum()
-    typical = rows_so_far.searchsorted(rows_so_far[-1] / 2)
+    median, low, high, counts, codes = map(np.array, zip(*sorted(summaries), strict=True))
+    typical = counts.cumsum().searchsorted(counts.sum() / 2)
 
     apart = (low > high[typical]) | (high < low[typical])
     size = abs(median)
@@ -187,7 +178,7 @@ def _scale_stops(name: str, values: Floats, sites: Cells) -> list[Finding]:
     far = apart & twofold
     if not far.any():
         return []
-    site_names = sites.values[order]
+    site_names = sites.values[codes]
     text = (
         f"Column {shown(name)} is on another scale at {listed(list(site_names[far]), 3)} (median "
         f"{median[far][0]:.3g}) than at {shown(site_names[typical])} ({median[typical]:.3g}); if "
@@ -201,8 +192,6 @@ def _scale_stops(name: str, values: Floats, sites: Cells) -> list[Finding]:
 
 def _coding_stops(name: str, values: Floats, sites: Cells) -> list[Finding]:
     """Name the sites with many rows at values that no other site has, and none at the others' common ones."""
-    if len(sites.values) < 2:
-        return []
     seen = ~np.isnan(values)
     codes, distinct = pd.factorize(values[seen])
     own = np.zeros((len(sites.values), len(distinct)), int)

@@ -1,26 +1,19 @@
 """Numbers that are no amounts: record numbers, dates and codes.
 
-Clear signs decide a column's kind and never depend on the order of rows. Weaker ones give a `Doubt`.
+Clear signs decide a column's kind and never depend on the order of rows. Weaker ones give a stop.
 """
 
 import re
-from enum import StrEnum
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints
 from pateraser_fl.data.infer import names
-from pateraser_fl.data.parsed import ParsedColumn
+from pateraser_fl.data.parsed import ParsedColumn, if_coded, if_meant, if_unwanted
+from pateraser_fl.findings import Answer, Finding, stop
 
 _MANY = 40
 """More different values than a list of grades, doses or wards has."""
-
-
-class Doubt(StrEnum):
-    """What a column's numbers may be instead of amounts. The text continues "The numbers in COLUMN"."""
-
-    SERIAL = "may be record numbers or dates, not amounts"
-    CODED = "may be codes, not amounts"
 
 
 def are_dates(parsed: ParsedColumn) -> bool:
@@ -34,9 +27,8 @@ def are_dates(parsed: ParsedColumn) -> bool:
         months = set(values // 100 % 100)
         days = set(values % 100)
         return months <= set(range(1, 13)) and days <= set(range(1, 32))
-    if not names.EVENT.search(name) or names.names_amount(parsed.name):
-        return False
-    return low >= 25569 and high <= 55153  # 1970 to 2050
+    is_named = names.EVENT.search(name) and not names.names_amount(parsed.name)
+    return bool(is_named and low >= 25569 and high <= 55153)  # 1970 to 2050
 
 
 def are_ids(parsed: ParsedColumn) -> bool:
@@ -84,33 +76,46 @@ def are_codes(parsed: ParsedColumn) -> bool:
     return unequal or widths[padded].min() >= 5
 
 
-def find_doubt(parsed: ParsedColumn, patients: Ints) -> Doubt | None:
-    """A weaker sign that the numbers are no amounts. `patients` holds a number for each row's patient."""
-    if names.names_amount(parsed.name):
-        return None
-    _, padded = _padding(parsed)
-    if parsed.rows(padded) > 1:
-        return Doubt.CODED
+def doubt_stops(parsed: ParsedColumn, patients: Ints, lacks_ids: bool) -> list[Finding]:
+    """A stop for weaker signs that the numbers are no amounts. `patients` numbers each row's patient."""
+    column = parsed.name
     values = parsed.distinct
-    if len(values) < 3 or values[-1] <= _MANY:
-        return None
-    name = names.words(parsed.name)
-    if names.MAYBE_CODE.search(name) or names.CODE.search(name):
-        return Doubt.CODED
-
+    _, padded = _padding(parsed)
+    is_coded = parsed.rows(padded) > 1
+    if names.names_amount(column) or not (is_coded or (len(values) > 2 and values[-1] > _MANY)):
+        return []
+    name = names.words(column)
     seen = parsed.numeric[parsed.codes]
     ranks = np.searchsorted(values, parsed.provisional[parsed.codes[seen]])
     sharers = patients_by_value(ranks, patients[seen], len(values))
     common = sharers >= 5
     few_cover_most = 2 * sharers[common].sum() >= sharers.sum() and common.sum() <= 2 * _MANY
-    if few_cover_most and _are_scattered(values[common]):
-        return Doubt.CODED
-    if len(values) <= _MANY or not _are_whole(values):
-        return None
+
+    answers = [if_unwanted(column), if_meant(column, "if they are amounts")]
+    if (
+        is_coded
+        or names.MAYBE_CODE.search(name)
+        or (few_cover_most and _are_scattered(values[common]))
+    ):
+        return [
+            stop(
+                f"The numbers in {column!r} may be codes, not amounts.", if_coded(column), *answers
+            )
+        ]
     numbered = values[-1] >= 1000 and names.NUMBERED.search(name)
-    if numbered or _are_serial(values, ranks, sharers.sum()):
-        return Doubt.SERIAL
-    return None
+    if (
+        len(values) > _MANY
+        and _are_whole(values)
+        and (numbered or _are_serial(values, ranks, sharers.sum()))
+    ):
+        if lacks_ids:
+            answers.append(Answer("if they are the patients' ids", "id", column))
+        return [
+            stop(
+                f"The numbers in {column!r} may be record numbers or dates, not amounts.", *answers
+            )
+        ]
+    return []
 
 
 def patients_by_value(values: Ints, patients: Ints, n_values: int) -> Ints:

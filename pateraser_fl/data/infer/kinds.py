@@ -5,14 +5,12 @@ from enum import StrEnum
 
 import numpy as np
 
-from pateraser_fl.arrays import Ints
+from pateraser_fl.arrays import Bools, Ints
 from pateraser_fl.data.infer import codes
 from pateraser_fl.data.infer.names import PERSONAL_NAME, names_patients, words
-from pateraser_fl.data.numbers import is_placeholder
 from pateraser_fl.data.parsed import FEW_VALUES, FEWEST_GRADES, ParsedColumn, if_coded, if_unwanted
 from pateraser_fl.data.schema import Column
 from pateraser_fl.data.spelling import by_name, fold
-from pateraser_fl.findings import stop
 
 MAX_CATEGORIES = 40
 """Each category is an encoded column, and updates grow with the square of those. The rest are "other"."""
@@ -71,8 +69,6 @@ def infer_column(
         return LeftOut.EMPTY
     if as_categories:
         return _categories(parsed, patients, asked=True)
-    key = fold(parsed.name)
-    declared = [table.declared for table in parsed.table_set.tables]
     if not asked:
         if holds_dates(parsed):
             return LeftOut.DATES
@@ -82,8 +78,10 @@ def infer_column(
     if mark:
         return Column(parsed.name, "binary", mark=mark)
     binary = np.isin(parsed.distinct, (0, 1)).all()
-    is_nominal = any(key in own.categories for own in declared) and not binary
-    if is_nominal or not _are_numbers(parsed):
+    is_nominal = any(
+        fold(parsed.name) in table.declared.categories for table in parsed.table_set.tables
+    )
+    if (is_nominal and not binary) or not _are_numbers(parsed):
         return _categories(parsed, patients, asked)
     coded = codes.are_codes(parsed)
     if not asked:
@@ -134,11 +132,9 @@ def holds_dates(parsed: ParsedColumn) -> bool:
     """Whether a file declares the column as dates, or most of its values are written as dates are."""
     if any(fold(parsed.name) in table.declared.dates for table in parsed.table_set.tables):
         return True
-    if not (parsed.units or parsed.words.any()):
+    if not (any(parsed.units) or parsed.words.any()):
         return False
-    texts = sorted(
-        {text.casefold() for text in parsed.texts[~parsed.missing] if not is_placeholder(text)}
-    )
+    texts = sorted(_lower_case(parsed, ~parsed.missing))
     sample = texts[:: len(texts) // 500 + 1]
     dates = list(filter(_DATE.fullmatch, sample))
     return len(texts) > 1 and len(dates) >= 0.8 * len(sample)
@@ -183,41 +179,46 @@ def _are_numbers(parsed: ParsedColumn) -> bool:
     if not (parsed.numeric & ~parsed.bound).any():
         return False
     few = len(parsed.distinct) <= FEW_VALUES
-    if few and len(parsed.units) > 1:
-        units = {parsed.units.get(at) for at in np.flatnonzero(parsed.numeric).tolist()}
-        if len(units) > 1:  # "1 month", "2 years"
-            return False
+    if few and len(set(parsed.units[parsed.numeric])) > 1 and np.count_nonzero(parsed.units) > 1:
+        return False  # "1 month", "2 years"
     if not parsed.words.any():
         return True
 
     # Few numbers beside common words are categories, unless one word marks the gaps in a scale.
     word_rows = parsed.rows(parsed.words)
     number_rows = parsed.rows(parsed.numeric)
-    texts = {text.casefold() for text in parsed.texts[parsed.words] if not is_placeholder(text)}
+    texts = _lower_case(parsed, parsed.words)
     odd = parsed.words & ~parsed.stand_ins
     scale_with_gaps = len(parsed.distinct) >= FEWEST_GRADES and len(texts) == 1 and not odd.any()
     common = word_rows >= min(max(0.05 * number_rows, 2), MIN_PATIENTS)
     if few and texts and common and not scale_with_gaps:
         if len(texts) <= 2 and len(parsed.distinct) > 1 and not any(map(_is_grade, texts)):
-            text = f"{parsed.first(parsed.words)} would make categories of the column's numbers."
-            parsed.report(stop(text, parsed.if_missing(parsed.words), if_coded(parsed.name)))
+            parsed.refuse(
+                parsed.words, "would make categories of the column's numbers", if_coded(parsed.name)
+            )
         return False
     if not odd.any():
         return True
 
     # The other words are codes such as E11.9, slips, or a sign that the column is text.
-    texts = {text.casefold() for text in parsed.texts[odd]}
+    texts = _lower_case(parsed, odd)
     coded = len(list(filter(_CODE.fullmatch, texts)))
     if word_rows > number_rows or coded >= max(1 if few else 3, 0.8 * len(texts)):
         return False
     if len(texts) <= FEW_VALUES or word_rows <= 0.05 * number_rows:
         return True
-    text = (
-        f"{parsed.first(odd)} is one of {word_rows:,} cells that are no numbers, among "
-        f"{number_rows:,} that are; if the column is meant as numbers, correct them."
+    problem = (
+        f"is one of {word_rows:,} cells that are no numbers, among {number_rows:,} that are; if the "
+        "column is meant as numbers, correct them"
     )
-    parsed.report(stop(text, if_unwanted(parsed.name), if_coded(parsed.name)))
+    parsed.refuse(
+        odd, problem, if_unwanted(parsed.name), if_coded(parsed.name), may_be_missing=False
+    )
     return False
+
+
+def _lower_case(parsed: ParsedColumn, values: Bools) -> set[str]:
+    return set(map(str.casefold, parsed.texts[values & ~parsed.placeholders]))
 
 
 def _is_grade(text: str) -> bool:

@@ -20,7 +20,9 @@ _AMOUNT = re.compile(
 NUMBERED = re.compile(
     r"(?<!copy )\b(no|nr|num|number|n[°º]|n[uú]m[eé]ro)$|^(n[°º]|n[uú]m[eé]ro) |(nummer|#|号)$"
 )
-MAYBE_CODE = re.compile(r"^(dx|icd\w*|\w*diag\w*|snomed|zip|plz)$|(code|kod|c[oó]digo|codice)$")
+MAYBE_CODE = re.compile(
+    r"^(dx|icd\w*|\w*diag\w*|snomed|zip|plz)$|(code|kod|c[oó]digo|codice)$|\b(icd|cpt|drg)$"
+)
 CODE = re.compile(r"\b(code|icd|cpt|drg)$")
 DATE = re.compile(r"\b(date|dob|datum|timestamp|datetime|birthdate)\b")
 EVENT = re.compile(r"\b(admitted|admission|discharged?|born|birth|visit|dt|at|on)$")
@@ -47,11 +49,9 @@ BAD_OUTCOME = re.compile(
     r"\b(dead|died|death|deceased|expired|fatal|event|relaps|recur|progress|fail|tot\b|verstorben"
     r"|d[ée]c[éèe]d?[ée]?s?\b|mort|muert|fallecid|overleden)"
 )
-NO_OUTCOME = re.compile(
-    r"\b(alive|living|surv|cens|cnsr|free\b|no[tn]?\b|without|lebend|überlebt|vivant|viv[oa])(?!.*event$)"
-    r"|^(no[tn]?|without) "
-)
-INDICATOR = re.compile(rf"^(e|d|delta|fstat)$|status|{BAD_OUTCOME.pattern}|{NO_OUTCOME.pattern}")
+SPARED = re.compile(r"\b(alive|living|surv|cens|cnsr|lebend|überlebt|vivant|viv[oa])(?!.*event$)")
+NEGATED = re.compile(r"\b(no[tn]?|without|free)\b")
+INDICATOR = re.compile(rf"^(e|d|delta|fstat)$|status|{BAD_OUTCOME.pattern}|{SPARED.pattern}")
 
 
 def words(name: str) -> str:
@@ -64,6 +64,11 @@ def names_amount(name: str) -> bool:
     """Such as "total charges". Costs and counts of cells can have the same digits as record numbers."""
     own = words(name)
     return bool(_AMOUNT.search(own)) and not NUMBERED.search(own)
+
+
+def names_time(name: str) -> bool:
+    """Such as "T", "futime" or "OS_MONTHS"."""
+    return bool(FOLLOW_UP.search(words(name)) or TIME.search(words(name)))
 
 
 def names_counter(name: str) -> bool:

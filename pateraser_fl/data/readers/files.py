@@ -5,38 +5,54 @@ of cells, among which the header has to be found, it ends in `build_table`.
 """
 
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from pateraser_fl.data.file_format import FileFormat
+from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.readers.delimited import read_delimited
 from pateraser_fl.data.readers.layout import ExpectedNames
 from pateraser_fl.data.readers.statistical import program_of, read_statistical
 from pateraser_fl.data.readers.text import OLD_OFFICE, ZIP, read_bytes, require_within_limit
 from pateraser_fl.data.readers.workbook import read_workbook
-from pateraser_fl.data.spelling import folded, tidy
+from pateraser_fl.data.schema import Schema
+from pateraser_fl.data.spelling import fold, folded, tidy
 from pateraser_fl.data.table import RawTable, frame_table
 from pateraser_fl.errors import InputError
 
 
-def read_table(path: Path, expected: ExpectedNames, form: FileFormat) -> RawTable:
+def read_table(path: Path, schema: Schema, options: ReadOptions) -> RawTable:
     """The table in a file, which may be compressed.
 
-    Args:
-        expected: the names and values by which its header, separator, sheet and labels are recognised.
-        form: what the user has said about how it is written.
+    Its header, separator, sheet and value labels are recognised by what the schema and the options name.
     """
+    form = options.file_format(schema.file)
+    names = [*schema.names, *options.features, *options.drop, *form.header]
+    values = {fold(column.name): column.categories for column in schema.columns}
+    if schema.positive or schema.classes:
+        values[fold(schema.label)] = schema.positive + schema.negative or schema.classes
+    for rules in schema.sites.values():
+        names += rules.rename
+        for name, codes in rules.recode.items():
+            values[fold(name)] = (*values.get(fold(name), ()), *codes)
+    expected = ExpectedNames(
+        folded(names),
+        form.header,
+        form.skip_rows,
+        values,
+        schema.missing,
+        fold(schema.id_column or ""),
+    )
+
     content = read_bytes(path)
     source = str(path)
     program = program_of(content)
     if content.startswith((ZIP, OLD_OFFICE)):
         _require_extra(f"{source} is a workbook", "excel", "python_calamine", "openpyxl")
         return read_workbook(content, source, expected, form.sheet)
-    if content.startswith(b"PAR1\x15") or (
-        content.startswith(b"PAR1") and content.endswith(b"PAR1")
-    ):
+    if re.match(rb"PAR1(\x15|(?s:.*)PAR1\Z)", content):
         table = _read_parquet(content, source)
     elif program:
         _require_extra(f"{source} is a {program} file", "stats", "pyreadstat")

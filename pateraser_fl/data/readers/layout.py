@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from itertools import (
     chain,
     count,
@@ -38,21 +37,13 @@ MAX_COLUMNS = 50_000
 """Above the limit of features, since a user may choose a few from a very wide export."""
 _HEAD_CELLS = 100_000
 """Keeps the search for the header quick in a very wide table."""
+_TITLE = "above the header"
+_FOOTER = "of totals or notes below the table"
 _SUMMARY = re.compile(
     r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|mean|median|average|合计|合計):?"
 )
-_RULE = re.compile(r"[-=+|: ]*[-=]{3}[-=+|: ]*|```\w*")
+_RULE = re.compile(r"[-=+|: ]*---[-=+|: ]*")
 """The line that Markdown and database shells draw under a header."""
-
-
-class _Skipped(StrEnum):
-    """Why a line is no patient. The text continues "3 lines"."""
-
-    TITLE = "above the header"
-    SUBHEADER = "of units or names under the header"
-    COMMENT = "of comments"
-    REPEATED_HEADER = "repeating the header"
-    FOOTER = "of totals or notes below the table"
 
 
 @dataclass(frozen=True)
@@ -73,7 +64,7 @@ class ExpectedNames:
     skip_rows: int | None = None
     values: Mapping[str, Sequence[str]] = field(default_factory=dict)
     missing: Sequence[str] = ()
-    id: str | None = None
+    id: str = ""
 
     def found_in(self, cells: Sequence[str]) -> int:
         """How many of the expected names a row holds."""
@@ -109,10 +100,10 @@ def build_table(
         raise InputError(
             f"{source} has {len(header)} columns and the limit is {MAX_COLUMNS}; export fewer."
         )
-    if body and _is_rule(body[0][1]):
+    if body and _RULE.fullmatch("".join(body[0][1])):
         del body[0]
     subheaders = _count_subheaders(body, commented=header[0].startswith("#"))
-    sheet.skip(_Skipped.SUBHEADER, body[:subheaders])
+    sheet.skip("of units or names under the header", body[:subheaders])
     if subheaders:
         header = _joined_names(header, body[0][1], expected) or header
 
@@ -120,13 +111,17 @@ def build_table(
     columns = _columns(data_rows, len(header))
     if not sheet.lines:
         raise InputError(f"{source} has a header but no rows; export it again.")
-    table = RawTable.of(source, header, columns, np.array(sheet.lines, np.int64))
+    table = RawTable.of(source, zip(header, columns, strict=True), np.array(sheet.lines, np.int64))
 
     end = len(table)
     while end > 1 and _is_summary(table, end - 1):
         end -= 1
-    sheet.skipped[_Skipped.FOOTER] += sheet.lines[end:]
-    table.findings.extend(map(settled, sheet.all_notes()))
+    sheet.skipped[_FOOTER] += sheet.lines[end:]
+    for reason, lines in sheet.skipped.items():
+        if lines:
+            many = f"{len(lines)} {unit}s" if len(lines) > 1 else f"1 {unit}"
+            sheet.notes.append(f"{source}: skipped {many} {reason}, from {unit} {min(lines)}.")
+    table.findings.extend(map(settled, sheet.notes))
     return table.take(np.arange(len(table)) < end)
 
 
@@ -153,20 +148,11 @@ class _Sheet:
         self.unit = unit
         self.expected = expected
         self.lines: list[int] = []
-        self.skipped: dict[_Skipped, list[int]] = defaultdict(list)
+        self.skipped: dict[str, list[int]] = defaultdict(list)
         self.notes: list[str] = []
 
-    def skip(self, reason: _Skipped, rows: list[Row]) -> None:
+    def skip(self, reason: str, rows: list[Row]) -> None:
         self.skipped[reason] += [line for line, _ in rows]
-
-    def all_notes(self) -> Iterator[str]:
-        yield from self.notes
-        for reason, lines in self.skipped.items():
-            if len(lines) == 1:
-                yield f"{self.source}: skipped 1 {self.unit} {reason}, at {self.unit} {lines[0]}."
-            elif lines:
-                many = f"{len(lines)} {self.unit}s {reason}"
-                yield f"{self.source}: skipped {many}, from {self.unit} {min(lines)}."
 
     def below_skipped(self, rows: Iterator[Row], skip_rows: int) -> Iterator[Row]:
         """The rows below `skip_rows`. That may have been saved for another file, so no header may be lost."""
@@ -205,7 +191,7 @@ class _Sheet:
                     f"{self.source}, {self.unit} {line}, has {len(cells)} cells but --columns names "
                     f"{len(given)}; give one name for each column."
                 )
-            self.skip(_Skipped.TITLE, head[:start])
+            self.skip(_TITLE, head[:start])
             return given, head[start:]
 
         start = 0 if starts_at_top else _header_position(head, found, sizes)
@@ -220,7 +206,7 @@ class _Sheet:
             self.notes.append(
                 f"{self.source} has a header of its own, which is used instead of the names given."
             )
-        self.skip(_Skipped.TITLE, head[:start])
+        self.skip(_TITLE, head[:start])
         line_above, above = head[start - 1]
         is_complete = len(folded(header) - {""}) == len(header)
         if line_above == line - 1 and not is_complete:
@@ -248,14 +234,9 @@ class _Sheet:
         short_rows: list[tuple[int, int]] = []
 
         def ragged(line: int, size: int) -> InputError:
-            hint = (
-                "put quotes around a cell that holds the separator"
-                if size > width
-                else "complete it"
-            )
             return InputError(
                 f"{self.source}, {self.unit} {line}, has {size} cells where the header has {width}; "
-                f"{hint}, or remove the {self.unit}."
+                f"complete it, put quotes around a cell that holds the separator, or remove the {self.unit}."
             )
 
         for line, cells in rows:
@@ -274,14 +255,14 @@ class _Sheet:
                 if not all(text[0].startswith("#") for _, text in lone_texts):
                     first_line, first_text = lone_texts[0]
                     raise ragged(first_line, len(first_text))
-                self.skip(_Skipped.COMMENT, lone_texts)
+                self.skip("of comments", lone_texts)
                 lone_texts.clear()
             if cells == header:
-                self.skipped[_Skipped.REPEATED_HEADER].append(line)
+                self.skipped["repeating the header"].append(line)
             else:
                 self.lines.append(line)
                 yield cells
-        self.skip(_Skipped.FOOTER, lone_texts)
+        self.skip(_FOOTER, lone_texts)
 
         # Some programs leave out the empty cells at a row's end. A lone short row has lost a cell instead.
         if not short_rows:
@@ -347,10 +328,6 @@ def _has_number(cells: list[str]) -> bool:
     return any(map(is_number, cells))
 
 
-def _is_rule(cells: list[str]) -> bool:
-    return "---" in cells[-1] + cells[0] and bool(_RULE.fullmatch("".join(cells)))
-
-
 def _has_one_cell_more(header: list[str], body: list[Row]) -> bool:
     """As where R's write.table leaves the row names without a cell in the header."""
     widths = {len(cells) for _, cells in body}
@@ -378,9 +355,7 @@ def _count_subheaders(body: list[Row], commented: bool) -> int:
 
     rows = [cells for _, cells in body]
     top = list(takewhile(lambda cells: is_no_data(cells) or not _has_number(cells), rows))
-    if not top:
-        return 0
-    below = list(filter(_has_number, rows[len(top) :]))
+    below = list(filter(_has_number, rows[len(top) :])) if top else []
     if len(below) < 2:
         return 0
     columns = []
