@@ -1,5 +1,6 @@
 """Hosts and ports."""
 
+import os
 import re
 import socket
 from contextlib import ExitStack
@@ -47,7 +48,7 @@ def require_free(port: int) -> None:
         socket.create_server((LOOPBACK, port)).close()
     except OSError as error:
         raise InputError(
-            f"Cannot use port {port} ({error.strerror.partition(' (')[0] if error.strerror else error}); "
+            f"Cannot use port {port} ({os.strerror(error.errno or 0)}); "
             "stop what holds it, perhaps this very coordinator."
         ) from None
 

@@ -1,4 +1,4 @@
-"""The two apps that `flwr run` starts, as `[tool.flwr.app]` names them."""
+"""The two apps of a deployment, which `PROJECT_FILE` names to Flower."""
 
 import os
 from collections.abc import Iterator
@@ -10,14 +10,19 @@ from pateraser_fl.deployment.checks import catch_up
 from pateraser_fl.deployment.coordinator import CoordinatorFolder
 from pateraser_fl.deployment.hospital import HospitalFolder
 from pateraser_fl.deployment.notice import Notice
-from pateraser_fl.deployment.scale import scale_answer, with_agreed_scale
+from pateraser_fl.deployment.scale import SCALE_QUERIES, telling_scale, with_agreed_scale
 from pateraser_fl.deployment.superlink import FOLDER_VARIABLE
 from pateraser_fl.errors import InputError, TrainingError, suggest
 from pateraser_fl.federation.coordinator import Coordinator
 from pateraser_fl.federation.link import Link
 from pateraser_fl.federation.messages import Cause, RefusalError
-from pateraser_fl.federation.runtimes.scale_messages import hospital_app, telling_scale
-from pateraser_fl.federation.runtimes.supernodes import Config, SuperNodes, server_app
+from pateraser_fl.federation.runtimes.supernodes import (
+    Config,
+    Grid,
+    hospital_app,
+    link_by_name,
+    server_app,
+)
 from pateraser_fl.federation.site import Site
 from pateraser_fl.learning.scaling import Scale
 from pateraser_fl.storage.records import Receipt
@@ -28,7 +33,7 @@ _ACTIONS = ("train", *_REQUESTS, "check", "run", "resume")
 """`check` compares the stores with the coordinator's, `run` completes what is pending, `resume` does both."""
 
 
-def coordinate(config: Config, nodes: SuperNodes) -> None:
+def coordinate(config: Config, grid: Grid) -> None:
     """File what the run's configuration asks for, then hold one round for all that is pending."""
     if FOLDER_VARIABLE not in os.environ:
         raise InputError(
@@ -47,7 +52,7 @@ def coordinate(config: Config, nodes: SuperNodes) -> None:
         upgrading = action != "check" and (folder.needs_upgrade or coordinator.settings.lacks_scale)
         if checking or upgrading or coordinator.settings.method.has_rounds:
             needed = set(state.shards)
-        link = nodes.link(state.shards, needed, wait, timeout)
+        link = link_by_name(grid, state.shards, needed, wait, timeout)
         if upgrading:
             coordinator = folder.upgrade(with_agreed_scale(coordinator.settings, state, link))
             state = coordinator.state
@@ -134,4 +139,4 @@ def _file(folder: CoordinatorFolder, action: Any, shard: Any, ticket: Any) -> No
 
 
 server = server_app(coordinate)
-client = hospital_app(open_node, follow, scale_answer)
+client = hospital_app(open_node, follow, SCALE_QUERIES)

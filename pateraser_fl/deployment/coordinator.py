@@ -13,7 +13,7 @@ import tomli_w
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import fold, listed
 from pateraser_fl.deployment.addresses import LOOPBACK, Address
-from pateraser_fl.deployment.certificates import new_certificates, registered_form
+from pateraser_fl.deployment.certificates import new_certificate, registered_form
 from pateraser_fl.deployment.checks import StoreChecks
 from pateraser_fl.deployment.folders import CONNECTION, Folder, new_folder, write_private
 from pateraser_fl.deployment.invitation import (
@@ -91,12 +91,12 @@ class CoordinatorFolder(Folder):
         return self.address.port != self.superlink.port
 
     def write_invitation(self) -> None:
-        """Bring the files for others up to date, with new certificates if there are none."""
+        """Bring the files for others up to date, with a new certificate if there is none."""
         if not all(path.exists() for path in (self.authority, self.certificate, self.key)):
-            new = new_certificates(self.address.host)
-            write_private(self.authority, new.authority)
-            write_private(self.certificate, new.certificate)
-            write_private(self.key, new.key)
+            certificate, key = new_certificate(self.address.host)
+            write_private(self.authority, certificate)
+            write_private(self.certificate, certificate)
+            write_private(self.key, key)
         settings = self.settings()
         invitation = Invitation(self.address, self.authority.read_text(encoding="ascii"), settings)
         write_private(self.path / INVITATION, invitation.text())

@@ -25,23 +25,22 @@ class RoundLimits:
         return {"wait": self.wait, "timeout": self.timeout, "leave-out": self.leave_out}
 
 
-def flower_app() -> dict[str, Any]:
-    """The `[tool.flwr.app]` of the project's pyproject.toml, which an installed package does not have."""
-    apps = "pateraser_fl.deployment.apps"
-    return {
-        "publisher": "pateraser",
-        "fab-include": ["/pyproject.toml"],
-        "components": {"serverapp": f"{apps}:server", "clientapp": f"{apps}:client"},
-        "config": {"action": "resume", "shard": "", "ticket": "", **RoundLimits().config()},
-    }
+DEFAULT_CONFIG = {"action": "resume", "shard": "", "ticket": "", **RoundLimits().config()}
+PROJECT_FILE = f"""\
+[project]
+name = "pateraser-fl"
+version = "1.0.0"
+description = "PatEraser-FL"
+license = ""
 
+[tool.flwr.app]
+publisher = "pateraser"
+fab-include = ["/pyproject.toml"]
 
-def project_file() -> str:
-    """A pyproject.toml for that app alone."""
-    project = {
-        "name": "pateraser-fl",
-        "version": "1.0.0",
-        "description": "PatEraser-FL",
-        "license": "",
-    }
-    return tomli_w.dumps({"project": project, "tool": {"flwr": {"app": flower_app()}}})
+[tool.flwr.app.components]
+serverapp = "pateraser_fl.deployment.apps:server"
+clientapp = "pateraser_fl.deployment.apps:client"
+
+[tool.flwr.app.config]
+{tomli_w.dumps(DEFAULT_CONFIG)}"""
+"""A pyproject.toml for that app alone, since an installed package has none."""

@@ -276,7 +276,7 @@ def _lacks(store: SiteStore) -> tuple[str, ...]:
 def _with_mask_level(settings: Settings, site: str, patients: int) -> Settings:
     if site in settings.mask_levels or not settings.method.uses_scale:
         return settings
-    level = default_mask_level(patients / settings.n_shards(site), settings.schema.scale.shares)
+    level = default_mask_level(patients / settings.n_shards(site), settings.schema.scale.sides)
     return replace(settings, mask_levels={site: level})
 
 

@@ -96,9 +96,9 @@ def flwr_run(folder: CoordinatorFolder, action: str, limits: RoundLimits) -> Non
         "--run-config",
         config,
     ]
-    # It may queue behind another run, and then agree on a scale, check and train. Nobody knows how many
+    # It may queue behind another run, and then ask twice for a scale, check and train. Nobody knows how many
     # rounds a method holds.
-    seconds = 4 * (limits.wait + limits.timeout) + START_SECONDS
+    seconds = 5 * (limits.wait + limits.timeout) + START_SECONDS
     unbounded = action != "check" and folder.settings().method.has_rounds
     with running("The run", command, folder.environment(), folder.log("runs")) as run:
         run.wait(None if unbounded else seconds)

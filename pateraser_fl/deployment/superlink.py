@@ -11,7 +11,7 @@ import tomli_w
 
 from pateraser_fl.deployment.addresses import accepts_connections, require_free
 from pateraser_fl.deployment.coordinator import CoordinatorFolder
-from pateraser_fl.deployment.flower_app import project_file
+from pateraser_fl.deployment.flower_app import PROJECT_FILE
 from pateraser_fl.deployment.folders import write_private
 from pateraser_fl.deployment.processes import POLL_SECONDS, Process, guarded, running
 from pateraser_fl.deployment.proxy import NGINX_FILE, proxy_command, proxy_configuration
@@ -58,7 +58,7 @@ def running_superlink(folder: CoordinatorFolder, *, proxy: bool = True) -> Itera
                 running("The SuperLink", command, environment, folder.log("superlink"))
             )
         ]
-        started[0].wait_until(control_api(folder).answers, START_SECONDS)
+        started[0].wait_until(lambda: online_nodes(folder) is not None, START_SECONDS)
         register_nodes(folder)
         if nginx:
             started.append(
@@ -78,24 +78,17 @@ def watch(processes: list[Process]) -> NoReturn:
 
 def register_nodes(folder: CoordinatorFolder) -> None:
     """Make the running SuperLink accept exactly the admitted nodes, each under its shard's name."""
-    api = control_api(folder)
-    wanted = {(str(shard), key) for shard, key in folder.admitted().items()}
-    known = {(node.name, node.public_key): node for node in api.nodes()}
-    for stale in known.keys() - wanted:
-        api.unregister(known[stale])
-    for name, key in sorted(wanted - known.keys()):
-        api.register(name, key)
+    control_api(folder).accept_only({(str(shard), key) for shard, key in folder.admitted().items()})
 
 
 def online_nodes(folder: CoordinatorFolder) -> set[str] | None:
     """The names of the nodes that are connected; None if the SuperLink is not running."""
-    api = control_api(folder)
-    return {node.name for node in api.nodes() if node.online} if api.answers() else None
+    return control_api(folder).online()
 
 
 def _write_configuration(folder: CoordinatorFolder) -> None:
     """What `flwr` and nginx read. It is written at each start, so the folder may be moved."""
-    write_private(folder.path / "app" / "pyproject.toml", project_file())
+    write_private(folder.path / "app" / "pyproject.toml", PROJECT_FILE)
     if not (folder.path / _TOKEN).exists():
         write_private(folder.path / _TOKEN, secrets.token_hex(32))
     write_private(folder.flower_home / "credentials.yaml", control_api(folder).credentials())

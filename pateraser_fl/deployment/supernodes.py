@@ -12,7 +12,7 @@ import httpx
 import tomli_w
 
 from pateraser_fl.deployment.addresses import LOOPBACK, Address, free_ports
-from pateraser_fl.deployment.flower_app import project_file
+from pateraser_fl.deployment.flower_app import PROJECT_FILE
 from pateraser_fl.deployment.folders import write_private
 from pateraser_fl.deployment.hospital import PUBLIC_KEYS, HospitalFolder, key_file
 from pateraser_fl.deployment.processes import Process, guarded, stop
@@ -99,7 +99,7 @@ class Node:
         config = folder.flower_home / f"node-{number}.toml"
         write_private(config, tomli_w.dumps({"folder": str(folder.path), "shard": number}))
         project = folder.flower_home / "pyproject.toml"
-        write_private(project, project_file())
+        write_private(project, PROJECT_FILE)
         command = [
             *guarded("supernode", project),
             *("--superlink", str(folder.address)),

@@ -8,9 +8,8 @@ import pytest
 from pateraser_fl import InProcessRuntime, TrainingError
 from pateraser_fl.deployment import apps, runs, superlink
 from pateraser_fl.deployment.coordinator import CoordinatorFolder
-from pateraser_fl.deployment.flower_app import flower_app
+from pateraser_fl.deployment.flower_app import DEFAULT_CONFIG
 from pateraser_fl.federation.runtimes.in_process import InProcessGrid
-from pateraser_fl.federation.runtimes.supernodes import SuperNodes
 
 
 class StandIn:
@@ -30,7 +29,7 @@ class StandIn:
         """Have the coordinator's commands use it."""
         monkeypatch.setenv(superlink.FOLDER_VARIABLE, str(self.consortium.folder))
         monkeypatch.setattr(runs, "flwr_run", self._flwr_run)
-        api = SimpleNamespace(answers=lambda: self.running, nodes=self._nodes)
+        api = SimpleNamespace(online=self._online, accept_only=lambda wanted: None)
         monkeypatch.setattr(superlink, "control_api", lambda folder: api)
         return self
 
@@ -49,12 +48,15 @@ class StandIn:
         self.runtime.offline = self.mute
         grid = InProcessGrid(client, shards, self.runtime)
         grid.get_nodes = lambda: online
-        apps.coordinate(flower_app()["config"] | config, SuperNodes(grid))
+        apps.coordinate(DEFAULT_CONFIG | config, grid)
 
     def messages(self):
         """The shard and type of each message since the last call."""
         log, self.runtime.log = self.runtime.log, []
         return [(str(one.shard), one.message.metadata.message_type) for one in log]
+
+    def _online(self):
+        return {one.name for one in self._nodes() if one.online} if self.running else None
 
     def _admitted(self):
         return CoordinatorFolder(self.consortium.folder).admitted()

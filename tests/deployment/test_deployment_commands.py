@@ -20,7 +20,7 @@ from pateraser_fl import (
 from pateraser_fl.cli import coordinator_commands
 from pateraser_fl.deployment import proxy
 from pateraser_fl.deployment.addresses import Address, free_ports
-from pateraser_fl.deployment.flower_app import flower_app
+from pateraser_fl.deployment.flower_app import PROJECT_FILE
 from pateraser_fl.deployment.proxy import proxy_configuration
 from pateraser_fl.deployment.superlink import FOLDER_VARIABLE
 from tests.cohorts import small_cohort
@@ -276,11 +276,13 @@ def test_the_proxy_listens_publicly_only_for_a_public_address():
     )
 
 
-def test_the_app_of_an_installed_package_is_the_projects():
-    assert (
-        tomllib.loads((PROJECT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]
-        == flower_app()
+def test_the_projects_app_has_the_keys_of_a_deployments():
+    ours, deployed = (
+        tomllib.loads(text)["tool"]["flwr"]["app"]
+        for text in ((PROJECT / "pyproject.toml").read_text(), PROJECT_FILE)
     )
+    assert ours["config"].items() > deployed["config"].items()
+    assert ours["fab-include"] == deployed["fab-include"]
 
 
 @pytest.mark.filterwarnings("ignore:GitWildMatchPattern")

@@ -2,8 +2,8 @@
 
 import pytest
 
+from pateraser_fl.deployment import apps
 from pateraser_fl.deployment.coordinator import CoordinatorFolder
-from pateraser_fl.federation.runtimes.supernodes import SuperNodes
 from tests.deployment.consortium import refused, succeeded
 
 METHOD = ("--method", "tests.federation.test_many_rounds:Counting")
@@ -18,13 +18,13 @@ def rows_and_sites(consortium):
 def test_a_round_waits_for_every_node_and_its_receipt_has_the_caveats(
     consortium, link, monkeypatch
 ):
-    awaited, connect = [], SuperNodes.link
+    awaited, connect = [], apps.link_by_name
 
-    def watched(self, shards, needed, *limits):
+    def watched(grid, shards, needed, *limits):
         awaited.append(len(needed))
-        return connect(self, shards, needed, *limits)
+        return connect(grid, shards, needed, *limits)
 
-    monkeypatch.setattr(SuperNodes, "link", watched)
+    monkeypatch.setattr(apps, "link_by_name", watched)
     request = consortium.file_erasure("south", "patient-0001")["request"]
     assert "The method is approximate" in succeeded(consortium.coordinator("erase", request)).out
     assert (awaited, rows_and_sites(consortium)[0]) == ([3], 199)

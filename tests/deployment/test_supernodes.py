@@ -20,7 +20,7 @@ import pytest
 
 from pateraser_fl.children import descendants, is_alive, kill, scratch_home
 from pateraser_fl.deployment.addresses import free_ports
-from pateraser_fl.deployment.flower_app import project_file
+from pateraser_fl.deployment.flower_app import PROJECT_FILE
 from pateraser_fl.deployment.hospital import HospitalFolder
 from pateraser_fl.deployment.proxy import find_nginx
 from pateraser_fl.offline import SWITCHES
@@ -200,9 +200,9 @@ def story(tmp_path_factory):
         (other := root / "other").mkdir()
         (other / "other.py").write_text(OTHER_APP.format(mark=root / "ran"))
         (other / "pyproject.toml").write_text(
-            project_file()
-            .replace("pateraser_fl.deployment.apps", "other")
-            .replace("/pyproject.toml", "*.py")
+            PROJECT_FILE.replace("pateraser_fl.deployment.apps", "other").replace(
+                "/pyproject.toml", "*.py"
+            )
         )
         seen.other_log = flwr_run(consortium, "wait=0", other)
 

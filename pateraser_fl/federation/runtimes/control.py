@@ -22,16 +22,6 @@ class ControlError(PatEraserError):
 
 
 @dataclass(frozen=True)
-class RegisteredNode:
-    """A SuperNode whose key the SuperLink accepts."""
-
-    id: int
-    name: str
-    public_key: bytes
-    online: bool
-
-
-@dataclass(frozen=True)
 class ControlApi:
     """What `flwr supernode list`, `register` and `unregister` do, without a new process for each node."""
 
@@ -51,35 +41,25 @@ class ControlApi:
             }
         )
 
-    def nodes(self) -> list[RegisteredNode]:
-        """The nodes that are registered."""
-        data = self._post("list-nodes", control_pb2.ListNodesRequest())
-        reply = control_pb2.ListNodesResponse.FromString(data)
-        return [
-            RegisteredNode(
-                node.node_id, node.name, node.public_key, node.status == NodeStatus.ONLINE
-            )
-            for node in reply.nodes_info
-            if node.status != NodeStatus.UNREGISTERED
-        ]
-
-    def answers(self) -> bool:
-        """Whether the SuperLink is up."""
+    def online(self) -> set[str] | None:
+        """The names of the nodes that are connected; None if the SuperLink does not answer."""
         try:
-            self.nodes()
+            return {node.name for node in self._nodes() if node.status == NodeStatus.ONLINE}
         except ControlError:
-            return False
-        return True
+            return None
 
-    def register(self, name: str, public_key: bytes) -> None:
-        """Let the node with that key connect, under that name."""
-        self._post(
-            "register-node", control_pb2.RegisterNodeRequest(name=name, public_key=public_key)
-        )
+    def accept_only(self, wanted: set[tuple[str, bytes]]) -> None:
+        """Let exactly the nodes with those names and public keys connect."""
+        known = {(node.name, node.public_key): node.node_id for node in self._nodes()}
+        for stale in known.keys() - wanted:
+            self._post("unregister-node", control_pb2.UnregisterNodeRequest(node_id=known[stale]))
+        for name, key in sorted(wanted - known.keys()):
+            self._post("register-node", control_pb2.RegisterNodeRequest(name=name, public_key=key))
 
-    def unregister(self, node: RegisteredNode) -> None:
-        """Refuse that node from now on."""
-        self._post("unregister-node", control_pb2.UnregisterNodeRequest(node_id=node.id))
+    def _nodes(self) -> list[Any]:
+        data = self._post("list-nodes", control_pb2.ListNodesRequest())
+        nodes = control_pb2.ListNodesResponse.FromString(data).nodes_info
+        return [node for node in nodes if node.status != NodeStatus.UNREGISTERED]
 
     def _post(self, call: str, request: Any) -> bytes:
         try:

@@ -3,21 +3,21 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
-from dataclasses import replace
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 
 from flwr.app import Context, Message, RecordDict
-from flwr.clientapp import ClientApp
-from flwr.serverapp import Grid, ServerApp
+from flwr.serverapp import Grid
 
 from pateraser_fl.errors import InputError, TrainingError
 from pateraser_fl.federation.client import client_app
 from pateraser_fl.federation.link import Link
-from pateraser_fl.federation.messages import IDENTIFY, Header
+from pateraser_fl.federation.messages import IDENTIFY
 from pateraser_fl.federation.runtimes.flower_internals import run_id_restored
+from pateraser_fl.federation.runtimes.supernodes import Config, server_app
 from pateraser_fl.federation.site import Site, SiteOpener
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.methods.registry import is_researchers
@@ -29,6 +29,62 @@ def require_ray() -> None:
     """Raise `InputError` unless Ray is installed."""
     if find_spec("ray") is None:
         raise InputError('Ray is not installed; in the project\'s folder, run pip install ".[ray]"')
+
+
+def open_simulated_node(context: Context) -> tuple[Site, int]:
+    """What `client_app` needs on a node of a `GridRuntime`."""
+    from pateraser_fl.federation.runtimes.ray_stores import lent_site
+
+    return lent_site(context.run_id, context.node_id)
+
+
+@dataclass(eq=False)
+class GridRuntime:
+    """The nodes of a simulation that Flower has started, as `flwr run` does. Each shard takes one.
+
+    Args:
+        grid: the one that the `ServerApp` was given.
+        timeout: how many seconds the start, and each round, may take.
+        engine: the thread in which Flower runs them.
+    """
+
+    grid: Grid
+    timeout: float = 3600.0
+    engine: threading.Thread = field(default_factory=threading.main_thread)
+    _lent: ExitStack = field(default_factory=ExitStack)
+
+    def count_nodes(self) -> int:
+        """How many nodes there are. Flower starts the `ServerApp` first, then registers them, then Ray."""
+        import ray
+
+        _wait_until(ray.is_initialized, self.timeout, self.engine)
+        return len(list(self.grid.get_node_ids()))
+
+    def connect(self, open_site: SiteOpener, shards: Sequence[ShardId]) -> Link:
+        """Lend the stores to Ray, and wait until each node has answered."""
+        from pateraser_fl.federation.runtimes.ray_stores import lent_to_ray
+
+        grid = self.grid
+        _wait_until(lambda: self.count_nodes() >= len(shards), self.timeout, self.engine)
+        by_node = dict(zip(grid.get_node_ids(), shards, strict=False))
+        self._lent.enter_context(lent_to_ray(open_site, by_node, grid.run.run_id))
+        unanswered = set(
+            grid.push_messages([Message(RecordDict(), node, IDENTIFY) for node in by_node])
+        )
+
+        def all_answered() -> bool:
+            for reply in grid.pull_messages(unanswered):
+                if reply.has_error():
+                    raise TrainingError(f"A Ray worker cannot run the client: {reply.error.reason}")
+                unanswered.discard(reply.metadata.reply_to_message_id)
+            return not unanswered
+
+        _wait_until(all_answered, self.timeout, self.engine)
+        return Link(grid, dict(zip(shards, by_node, strict=True)), self.timeout)
+
+    def close(self) -> None:
+        """Take the rows back from Ray."""
+        self._lent.close()
 
 
 class RayRuntime:
@@ -54,23 +110,46 @@ class RayRuntime:
 
     def connect(self, open_site: SiteOpener, shards: Sequence[ShardId]) -> Link:
         """Flower fixes the number of nodes at the start, so a change of sites starts the engine anew."""
+        from flwr.simulation import run_simulation
+
         from pateraser_fl.federation.runtimes.ray_session import ray_session
-        from pateraser_fl.federation.runtimes.ray_stores import lent_to_ray
 
         if open_site.stores.on_disk:
             raise InputError("Ray runs federations that are held in memory; leave out the stores.")
         self.close()
+
+        # Flower's engine runs in a thread, with a `ServerApp` that only lends its grid.
+        grid: Future[Grid] = Future()
+        stopping = threading.Event()
+
+        def lend_grid(config: Config, given: Grid) -> None:
+            grid.set_result(given)
+            stopping.wait()
+
+        def stop() -> None:
+            stopping.set()
+            if engine.is_alive():
+                # Longer only if a shard is still training; Ray's end stops that.
+                engine.join(timeout=10)
+
+        tracebacks = is_researchers(open_site.settings.method)
+        client = client_app(open_simulated_node, tracebacks=tracebacks)
+        engine = threading.Thread(
+            target=run_simulation,
+            args=(server_app(lend_grid), client, len(shards)),
+            kwargs={"backend_config": {"client_resources": {"num_cpus": 1, "num_gpus": 0}}},
+            daemon=True,
+        )
         with ExitStack() as stack:
             flower_log = logging.getLogger("flwr")
             stack.callback(flower_log.setLevel, flower_log.level)
             flower_log.setLevel(logging.ERROR)
             stack.enter_context(run_id_restored())
-            engine = _Engine(self.timeout)
-            stack.enter_context(ray_session(before_shutdown=engine.stop))
-            stores = stack.enter_context(lent_to_ray(open_site.stores))
-            link = engine.start(
-                _client(replace(open_site, stores=stores), list(shards)), len(shards)
-            )
+            stack.enter_context(ray_session(before_shutdown=stop))
+            engine.start()
+            _wait_until(grid.done, self.timeout, engine)
+            nodes = stack.enter_context(closing(GridRuntime(grid.result(), self.timeout, engine)))
+            link = nodes.connect(open_site, shards)
             self._started = stack.pop_all()
         # Unless closed, Flower's threads would keep Python from exiting, and `atexit` runs only after them.
         threading._register_atexit(self.close)  # type: ignore[attr-defined]
@@ -81,75 +160,13 @@ class RayRuntime:
         self._started.close()
 
 
-def _client(open_site: SiteOpener, shards: list[ShardId]) -> ClientApp:
-    def open_node(context: Context) -> tuple[Site, int]:
-        shard = shards[int(context.node_config["partition-id"])]
-        return open_site(shard.site), shard.number
-
-    return client_app(open_node, tracebacks=is_researchers(open_site.settings.method))
-
-
-class _Engine:
-    """`run_simulation` in a thread, with a `ServerApp` that lends its grid to the caller until `stop`."""
-
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
-        self._deadline = time.monotonic() + timeout
-        self._grid: Future[Grid] = Future()
-        self._ended: Future[None] = Future()
-        self._stopping = threading.Event()
-        self._thread: threading.Thread | None = None
-
-    def start(self, client: ClientApp, n_nodes: int) -> Link:
-        self._thread = threading.Thread(target=self._simulate, args=(client, n_nodes), daemon=True)
-        self._thread.start()
-        while not self._grid.done() or len(list(self._grid.result().get_node_ids())) < n_nodes:
-            self._pause()
-        return Link(self._grid.result(), self._identify(self._grid.result()), self._timeout)
-
-    def stop(self) -> None:
-        self._stopping.set()
-        if self._thread is not None:
-            # Longer only if a shard is still training; Ray's end stops that.
-            self._thread.join(timeout=10)
-
-    def _simulate(self, client: ClientApp, n_nodes: int) -> None:
-        from flwr.simulation import run_simulation
-
-        server = ServerApp()
-
-        @server.main()
-        def lend_grid(grid: Grid, context: Context) -> None:
-            self._grid.set_result(grid)
-            self._stopping.wait()
-
-        try:
-            one_core = {"num_cpus": 1, "num_gpus": 0}
-            run_simulation(
-                server, client, n_nodes, backend_config={"client_resources": {**one_core}}
-            )
-        except Exception as error:
-            self._ended.set_exception(error)
-
-    def _identify(self, grid: Grid) -> dict[ShardId, int]:
-        """Node ids are random, so each node is asked which shard it is."""
-        questions = [Message(RecordDict(), node, IDENTIFY) for node in grid.get_node_ids()]
-        unanswered = set(grid.push_messages(questions))
-        nodes = {}
-        while unanswered:
-            self._pause()
-            for reply in grid.pull_messages(unanswered):
-                if reply.has_error():
-                    raise TrainingError(f"A Ray worker cannot run the client: {reply.error.reason}")
-                unanswered.discard(reply.metadata.reply_to_message_id)
-                nodes[Header.of(reply).shard] = reply.metadata.src_node_id
-        return dict(sorted(nodes.items()))
-
-    def _pause(self) -> None:
-        if self._ended.done():
+def _wait_until(ready: Callable[[], bool], seconds: float, engine: threading.Thread) -> None:
+    deadline = time.monotonic() + seconds
+    while not ready():
+        if not engine.is_alive():
             raise TrainingError("Flower's simulation engine stopped; see its log above.")
-        if time.monotonic() > self._deadline:
+        if time.monotonic() > deadline:
             raise TrainingError(
-                f"Ray gave no workers in {self._timeout:g} s; check that it has free CPUs."
+                f"Ray gave no workers in {seconds:g} s; check that it has free CPUs."
             )
         time.sleep(_POLL_SECONDS)

@@ -117,8 +117,8 @@ def start_actors(files: Sequence[SiteFile], timeout: float) -> list[SiteActor]:
 def pooled_scale(actors: list[SiteActor], schema: Schema) -> Scale:
     """The scale of all the actors' files, from a summary of each."""
     answers = _in_turns(actor.start("summarise", actor.file, schema) for actor in actors)
-    summaries, class_counts = zip(*answers, strict=True)
-    return coarse_scale(summaries, np.sum(class_counts, axis=0), schema.binary)
+    summaries, outcome_counts = zip(*answers, strict=True)
+    return coarse_scale(summaries, np.sum(outcome_counts, axis=0), schema.binary)
 
 
 def _in_turns(calls: Iterable[Callable[[], Any]]) -> Iterator[Any]:

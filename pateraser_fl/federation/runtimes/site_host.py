@@ -60,6 +60,7 @@ class LoadedSite:
     shards: int
     mask_level: float | None
     patients: int
+    class_patients: list[int]
     reading: Reading
     checksum: int
 
@@ -72,10 +73,9 @@ class SiteHost:
         self._copies: dict[str, tuple[Site, ClientApp, dict[int, RecordDict]]] = {}
 
     def summarise(self, file: SiteFile, schema: Schema) -> tuple[Summary, Floats]:
-        """The file's part in a scale: a summary of its columns, and the count of each class."""
+        """The file's part in a scale: a summary of its columns, and its `outcome_counts`."""
         cohort = file.read(schema).cohort
-        class_counts = np.bincount(cohort.labels, minlength=len(schema.classes)).astype(np.float64)
-        return site_summary(cohort.features, schema.binary), class_counts
+        return site_summary(cohort.features, schema.binary), cohort.outcome_counts()
 
     def load(
         self,
@@ -99,8 +99,10 @@ class SiteHost:
             raise NeedsOneTableError(f"{file.path} holds several sites ({listed(names, 3)})")
         keys = rows.table["keys"]
         checksum = 0
-        for array in (cohort.features, cohort.labels, keys):
-            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+        for array in (cohort.features, cohort.labels, keys, cohort.times, cohort.carried):
+            if array is not None:
+                data = str(array.tolist()).encode() if array.dtype == object else array.ravel().data
+                checksum = zlib.crc32(data, checksum)
         if earlier and earlier.checksum != checksum:
             raise InputError(
                 f"{file.path} has changed since it was first read; put it back as it was."
@@ -117,7 +119,13 @@ class SiteHost:
         patients = 1 + np.count_nonzero(np.diff(np.sort(keys)))
         level = settings.mask_levels.get(name)
         return LoadedSite(
-            name, site.n_shards, level, int(patients), reading.without_rows(), checksum
+            name,
+            site.n_shards,
+            level,
+            int(patients),
+            cohort.class_patients(),
+            reading.without_rows(),
+            checksum,
         )
 
     def deliver(self, copy: str, shard: int, sent: bytes) -> tuple[bytes, bool]:
