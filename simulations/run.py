@@ -10,7 +10,7 @@ from pateraser_fl.cli.shell import stdout_kept_clean, warn
 from pateraser_fl.federation.runtimes.site_host import NeedsOneTableError
 from simulations.cohorts.datasets import GENERATED
 from simulations.experiment.result import TrialResult
-from simulations.experiment.trial import Trial, forgetting, play_trial
+from simulations.experiment.trial import Trial, forgetting, harm, play_trial
 from simulations.options.commands import RunOptions
 from simulations.options.inputs import Inputs, random_patients
 from simulations.report.output import show
@@ -70,7 +70,7 @@ def _play(options: RunOptions) -> tuple[RunOptions, Inputs, list[TrialResult]]:
     results = [play_trial(trial, runtime, detailed=bool(scenario or options.out))]
     if _is_demonstration(options, inputs):
         paper = replace(inputs.requested, method=load_method("paper"))
-        results.append(play_trial(replace(trial, settings=paper), InProcessRuntime()))
+        results.append(play_trial(replace(trial, settings=paper, measures=()), InProcessRuntime()))
     return options, inputs, results
 
 
@@ -86,7 +86,7 @@ def _trial(options: RunOptions, inputs: Inputs, scenario: Scenario | None) -> Tr
     return replace(
         trial,
         settings=settings,
-        measures=[forgetting] if judged else [],
+        measures=[harm, forgetting] if judged else [harm],
         requests=requests,
         predict=options.predict,
         leave_site_out=options.leave_site_out,

@@ -67,6 +67,10 @@ class Cohort(RowArrays):
             else:
                 yield block[:, 0].copy()
 
+    def class_patients(self) -> list[int]:
+        """Of one site's rows, how many patients have a row of each class."""
+        return [len(set(self.ids[self.labels == at])) for at in range(len(self.schema.classes))]
+
     def observed_scale(self) -> Scale:
         """The coarse scale that these rows give, whatever their order and whatever the schema declares."""
         binary = self.schema.binary

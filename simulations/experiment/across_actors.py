@@ -4,12 +4,13 @@ A function that takes a `Site` runs in that site's actor. One that takes `SiteAc
 given to `SiteActors.in_a_worker`, and only its result reaches the command.
 """
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pateraser_fl import Cohort, Model, RayFederation, Rows, Settings
-from pateraser_fl.arrays import Floats, Keys
+from pateraser_fl.arrays import Bools, Floats, Keys
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.data.cohort import RowCounts
 from pateraser_fl.federation.patients import Patient, PatientRef
@@ -26,7 +27,6 @@ from simulations.experiment.measures import (
     timed_training,
     trained_model,
 )
-from simulations.experiment.site_results import pooled_model
 from simulations.options.inputs import random_patients
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ _FEWEST_NEIGHBOURS = 10
 """Precision@10 reads that many, however few vote."""
 _QUANTILES = 200
 _MOST_POOLED_ROWS = 2_000_000
-"""The pooled reference needs all rows in one worker, so a larger federation goes without it."""
+"""The harm, the gains and the pooled reference need all rows in one worker; a larger run goes without."""
 
 
 class ActorEvaluator(Evaluator):
@@ -71,9 +71,9 @@ class ActorEvaluator(Evaluator):
         )
         return sum(sizes)
 
-    def _site_sizes(self) -> list[tuple[str, int, RowCounts]]:
+    def _site_sizes(self) -> list[tuple[str, int, list[int], RowCounts]]:
         return [
-            (name, site.patients, site.reading.counts)
+            (name, site.patients, site.class_patients, site.reading.counts)
             for name, site in self.federation.loaded.items()
         ]
 
@@ -93,10 +93,10 @@ class ActorEvaluator(Evaluator):
             site, lambda own: trained_model(_present(own), own.settings)
         )
 
-    def _train_pooled(self) -> Model | None:
+    def on_all_rows(self, function: Callable[[Cohort, Bools], Any]) -> Any:
         if sum(counts.rows for *_, counts in self._site_sizes()) > _MOST_POOLED_ROWS:
             return None
-        return self.federation.actors.in_a_worker(_pooled, self.settings)
+        return self.federation.actors.in_a_worker(_on_all_rows, self.settings, function)
 
 
 def _paired_scores(
@@ -150,9 +150,17 @@ def _patient_keys(site: Site) -> Keys:
     return np.unique(np.concatenate([site.current_rows(slot).keys for slot in site.slots]))
 
 
-def _pooled(actors: "SiteActors", settings: Settings) -> Model | None:
-    """The model of all sites' rows in one place."""
-    return pooled_model(Cohort.join(list(actors.each(_present))), settings)
+def _on_all_rows(
+    actors: "SiteActors", settings: Settings, function: Callable[[Cohort, Bools], Any]
+) -> Any:
+    """The erased rows are gone from the actors, so each reads its file again."""
+    parts = [
+        actors.at(name, lambda _, file: file.read(settings.schema).cohort, actor.file)
+        for name, actor in actors.by_site.items()
+    ]
+    cohort = Cohort.join(parts)
+    remaining = np.concatenate(list(actors.each(_patient_keys)))
+    return function(cohort, np.isin(settings.row_keys(cohort), remaining))
 
 
 def _present(site: Site) -> Cohort:

@@ -1,20 +1,25 @@
 """All that the trial loop measures on a federation whose rows are in this process."""
 
 from collections import Counter
+from collections.abc import Callable
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from pateraser_fl import Federation, InProcessRuntime, Model, Round, TrainingError, check_sites
+from pateraser_fl.arrays import Bools
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.data.cohort import Cohort, RowCounts
 from pateraser_fl.data.spelling import listed
+from pateraser_fl.outcomes import chosen_horizon
 from simulations.experiment import measures
 from simulations.experiment.result import Checkpoint, Checks, SiteSummary
 from simulations.experiment.scheduler import Timeline, present_cohort
 from simulations.experiment.shared_work import once, shares_training, training_key
-from simulations.experiment.site_results import pooled_model, score_sites
+from simulations.experiment.site_results import score_sites
+
+_Result = TypeVar("_Result")
 
 
 class Evaluator:
@@ -24,6 +29,7 @@ class Evaluator:
         federation: untrained, with the patients who are present at the timeline's start.
         cohort: the whole input at those sites, without any planted signal or fault.
         max_queries: score at most that many held-out rows.
+        horizon: of the risks, with a time; by default the schema's.
     """
 
     def __init__(
@@ -32,12 +38,14 @@ class Evaluator:
         timeline: Timeline,
         cohort: Cohort,
         max_queries: int | None,
+        horizon: float | None = None,
     ) -> None:
         self.federation = federation
         self.settings = federation.settings
         self.timeline = timeline
         self.cohort = cohort
         self.max_queries = max_queries
+        self.horizon = chosen_horizon(self.settings.schema, horizon)
         self._rows_by_site = timeline.cohort.positions_by_site()
 
     def present(self) -> Cohort:
@@ -95,8 +103,9 @@ class Evaluator:
                 self.federation,
                 self._present_sites(),
                 self._train_alone,
-                self._train_pooled,
+                self.on_all_rows,
                 self.max_queries,
+                self.horizon,
             )
         return checks
 
@@ -117,12 +126,13 @@ class Evaluator:
                 patients=patients,
                 rows=counts.rows,
                 class_rows=counts.classes.tolist(),
+                class_patients=class_patients,
                 missing_share=float(counts.missing.mean() / counts.rows),
                 shards=0 if self.settings.method.pools_sites else self.settings.shards[site],
                 silent_shards=silent[site],
                 voteless_shards=voteless[site],
             )
-            for site, patients, counts in sorted(self._site_sizes())
+            for site, patients, class_patients, counts in sorted(self._site_sizes())
         ]
 
     def _idle_shards(self) -> Counter[str]:
@@ -173,11 +183,12 @@ class Evaluator:
     def _bytes_at_clients(self) -> int:
         return measures.size_of(self._memories().values())
 
-    def _site_sizes(self) -> list[tuple[str, int, RowCounts]]:
-        """Each site's name, number of patients and counts of rows."""
+    def _site_sizes(self) -> list[tuple[str, int, list[int], RowCounts]]:
+        """Each site's name, its patients in all and by class, and its counts of rows."""
+        sites = (self.cohort.take(rows) for rows in self.cohort.positions_by_site().values())
         return [
-            (site, len(set(self.cohort.ids[rows])), RowCounts.of(self.cohort.take(rows)))
-            for site, rows in self.cohort.positions_by_site().items()
+            (rows.sites[0], len(set(rows.ids)), rows.class_patients(), RowCounts.of(rows))
+            for rows in sites
         ]
 
     def _present_sites(self) -> list[str]:
@@ -192,5 +203,10 @@ class Evaluator:
         rows = rows[self.timeline.present[rows]]
         return measures.trained_model(self.timeline.cohort.take(rows), self.settings)
 
-    def _train_pooled(self) -> Model | None:
-        return pooled_model(self.present(), self.settings)
+    def on_all_rows(self, function: Callable[[Cohort, Bools], _Result]) -> _Result | None:
+        """A function of all who ever took part, but for bad data, and of which of their rows remain."""
+        timeline = self.timeline
+        if timeline.spoiled.any():
+            genuine = ~timeline.spoiled
+            return function(timeline.cohort.take(genuine), timeline.present[genuine])
+        return function(timeline.cohort, timeline.present)

@@ -29,8 +29,6 @@ def estimate(
     Args:
         bounds: the range that the values can have, at which the interval is cut off.
     """
-    from scipy.special import stdtrit
-
     known = [value for value in values if value is not None]
     if not known:
         return None
@@ -38,10 +36,17 @@ def estimate(
     n = len(known)
     if n == 1:
         return Estimate(mean, None, None, 1)
-    margin = float(stdtrit(n - 1, 0.975)) * stdev(known) / math.sqrt(n)
+    margin = t_quantile(n) * stdev(known) / math.sqrt(n)
     lowest = min(bounds[0], *known)
     highest = max(bounds[1], *known)
     return Estimate(mean, max(mean - margin, lowest), min(mean + margin, highest), n)
+
+
+def t_quantile(n: int, level: float = 0.05) -> float:
+    """How many standard errors the mean of n values strays by, in either direction, with that chance."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(n - 1, 1 - level / 2))
 
 
 def mean_of(values: Iterable[float | None]) -> float | None:

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from pateraser_fl import check_delivery, check_sites
+from pateraser_fl import Model, check_delivery, check_sites
+from pateraser_fl.cli.shell import progress
 from simulations.experiment.evaluator import Evaluator
+from simulations.experiment.harm import Harm, measure_harm
 from simulations.experiment.measures import MOST_QUERIES, PairedScores, query_limit
 from simulations.experiment.result import Checkpoint, Training, TrialResult
 from simulations.experiment.scheduler import Scheduler
@@ -13,13 +15,14 @@ from simulations.scenarios.timeline import Step
 
 
 def play(
-    evaluator: Evaluator, *, detailed: bool = False, score_before: bool = False
+    evaluator: Evaluator, *, detailed: bool = False, score_before: bool = False, harm: bool = True
 ) -> TrialResult:
     """Play the evaluator's timeline on its untrained federation.
 
     Args:
         detailed: also measure what a report shows: the checkpoints, and each site's results.
         score_before: also score the first model.
+        harm: also measure what the erasures did to the risks of future patients.
     """
     timeline = evaluator.timeline
     stops = timeline.checkpoint_days[1:] if detailed else [timeline.ledger.days]
@@ -49,8 +52,28 @@ def play(
         model=evaluator.federation.model,
         scores=_final_scores(evaluator, checkpoints),
         checks=evaluator.check(detailed=detailed),
+        horizon=evaluator.horizon,
+        harm=_harm(evaluator, training.model) if harm else None,
         retraining=checkpoints[-1].retraining if detailed else evaluator.retrain_at_end(),
     )
+
+
+def _harm(evaluator: Evaluator, first: Model) -> Harm | None:
+    """A planted signal makes the leavers unlike any patient, so their loss is then not judged."""
+    timeline = evaluator.timeline
+    model = evaluator.federation.model
+    if model is None or timeline.plant or not timeline.ledger.removals:
+        return None
+    measure = partial(
+        measure_harm,
+        settings=evaluator.settings,
+        before=None if timeline.ledger.of_kind("new-patients", "join") else first,
+        after=model,
+        limit=query_limit(evaluator.max_queries),
+        horizon=evaluator.horizon,
+    )
+    with progress("Measuring the harm", 1):
+        return evaluator.on_all_rows(measure)
 
 
 def _final_scores(evaluator: Evaluator, checkpoints: list[Checkpoint]) -> PairedScores | None:

@@ -15,10 +15,16 @@ Curves: TypeAlias = dict[str, list[float | None]]
 """Figures by name, one for each round of unlearning or each request."""
 
 _RANGES = {
-    r".*(seconds|bytes|rounds).*|.*_contacted|distance_(?!closed).*": (0.0, math.inf),
+    r".*(seconds|bytes|rounds).*|.*_contacted|distance_(?!closed).*|harm_(?!clear).*": (
+        0.0,
+        math.inf,
+    ),
     r".*_(gain|lead)|(?!mean_).*_gap": (-1.0, 1.0),
     r"(before|after|audit|same_cost|event\d+)_.*|mean_gap|recovered|(equals|matches)_retrain.*"
-    r"|same_schema|.*_(original|untouched|unlearned|retrained|reference|noise)": (0.0, 1.0),
+    r"|same_schema|harm_clear|.*_(original|untouched|unlearned|retrained|reference|noise)": (
+        0.0,
+        1.0,
+    ),
 }
 """The values that a measure can have, by the first pattern that its name matches."""
 

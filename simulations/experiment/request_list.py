@@ -14,7 +14,7 @@ from pateraser_fl.data.spelling import fold
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.federation.patients import Patient, PatientRef
 from simulations.cohorts.conditions import matching_rows
-from simulations.cohorts.planted import Plant, PlantKind, planted
+from simulations.cohorts.planted import Plant, planted
 from simulations.cohorts.untrained import Untrained
 from simulations.scenarios.ledger import Ledger
 from simulations.scenarios.scenario import Event
@@ -36,7 +36,7 @@ class Deletion:
 
     where: tuple[str, ...] = ()
     sites: tuple[str, ...] = ()
-    plant: PlantKind | None = None
+    plant: str | None = None
 
     def __bool__(self) -> bool:
         return bool(self.where or self.sites or self.plant)
@@ -54,6 +54,7 @@ class RequestTimeline:
     Attributes:
         cohort, settings: with the columns of the `plant`, if there is one.
         matching: the rows that meet the deletion's conditions, held-out ones included.
+        spoiled: no row, since only a scenario has bad data.
         present: the cohort's rows that should be in the federation, as of the last of `start`'s stops.
     """
 
@@ -71,6 +72,7 @@ class RequestTimeline:
         self.cohort = cohort
         self.settings = settings
         self.present = np.ones(len(cohort), bool)
+        self.spoiled = ~self.present
         self._present_on: dict[float, Bools] = {}
         self._steps = deque[Step]()
         for start in range(0, len(requests), batch):

@@ -9,12 +9,15 @@ import numpy as np
 from pateraser_fl import Model, Round, Settings
 from pateraser_fl.federation.site_checks import SiteChecks
 from pateraser_fl.methods.exact.method import DROWNED, UNCLEAR
+from pateraser_fl.scoring import score_name
 from simulations.experiment import measures
 from simulations.experiment.clinical import LeftOutSites, PredictionResult
 from simulations.experiment.forgetting import Forgetting
+from simulations.experiment.harm import Harm
+from simulations.experiment.intervals import Estimate
 from simulations.experiment.measures import Cost, PairedScores, Retraining, Side, cost_of, side_of
 from simulations.experiment.records import Measures
-from simulations.experiment.site_results import SiteResult
+from simulations.experiment.site_results import Gain, SiteResult, mean_gain
 from simulations.scenarios.ledger import Ledger
 
 _CHANCE = 0.5
@@ -25,6 +28,7 @@ class SiteSummary:
     """A site as the input has it, held-out patients included.
 
     Attributes:
+        class_patients: those who have a row of each class.
         silent_shards: those with too few patients to send an update.
         voteless_shards: those that sent an update, but count too few patients of some class to vote.
     """
@@ -33,6 +37,7 @@ class SiteSummary:
     patients: int
     rows: int
     class_rows: list[int]
+    class_patients: list[int]
     missing_share: float
     shards: int
     silent_shards: int
@@ -102,6 +107,8 @@ class TrialResult:
         ledger: what the requests, or the scenario's events, caused.
         checkpoints: only in a detailed run.
         model, scores: at the end; None if too few patients remain.
+        horizon: with a time, that of the risks.
+        harm: None where no training patient left, or it could not be measured.
         retraining: from scratch, on the patients who are present at the end.
         fair_costs: only in a comparison.
     """
@@ -114,6 +121,8 @@ class TrialResult:
     model: Model | None
     scores: PairedScores | None
     checks: Checks
+    horizon: float | None
+    harm: Harm | None
     retraining: Retraining
     forgetting: Forgetting = field(default_factory=Forgetting)
     fair_costs: Measures = field(default_factory=dict)
@@ -123,6 +132,16 @@ class TrialResult:
         """How many ever took part."""
         rounds = [self.training.round, *(logged.round for logged in self.ledger.rounds)]
         return len({shard for outcome in rounds for shard in outcome.contacted})
+
+    @property
+    def largest_first(self) -> list[SiteSummary]:
+        """The sites by their number of patients."""
+        return sorted(self.sites, key=lambda site: -site.patients)
+
+    @property
+    def by_horizon(self) -> str:
+        """What follows "events" in a sentence; empty without a time."""
+        return f" by {self.settings.schema.time} = {self.horizon:g}" if self.horizon else ""
 
     @property
     def equals_retrain(self) -> bool:
@@ -156,22 +175,22 @@ class TrialResult:
         }
 
     def costs(self) -> dict[str, Cost]:
-        """The median cost of an answered `erasure` round, a `withdrawal` and a `retraining`, if any."""
+        """The median cost of an answered erasure round, a withdrawal and a retraining, by their titles."""
         erasures = [logged.round for logged in self.ledger.erasures]
         retrainings = [stop.retraining.round for stop in self.checkpoints]
         rounds = {
-            "erasure": [
+            "An erasure round": [
                 outcome for outcome in erasures if outcome.contacted and not outcome.failed
             ],
-            "withdrawal": self.ledger.withdrawals,
-            "retraining": retrainings or [self.retraining.round],
+            "A withdrawal": self.ledger.withdrawals,
+            "Retraining": retrainings or [self.retraining.round],
         }
         return {name: cost_of(own, median) for name, own in rounds.items() if own}
 
     @property
     def largest_class_recall(self) -> float | None:
         """The Recall@1 of always guessing the class with the most rows."""
-        if self.scores is None:
+        if self.scores is None or self.settings.schema.time:
             return None
         largest = int(np.sum([site.class_rows for site in self.sites], axis=0).argmax())
         return self.scores.learned.class_queries[largest] / self.scores.learned.queries
@@ -183,7 +202,8 @@ class TrialResult:
             return ""
         auroc = measures.auroc_estimate(self.scores.learned)
         if auroc and auroc.margin is not None and side_of(auroc, _CHANCE) is not Side.ABOVE:
-            return f"the AUROC is {100 * auroc.mean:.2f} ± {100 * auroc.margin:.2f}%, and chance gives 50%"
+            name = score_name(self.settings.schema)
+            return f"the {name} is {100 * auroc.mean:.2f} ± {100 * auroc.margin:.2f}%, and chance gives 50%"
         if auroc and auroc.mean < 1 and self.scores.learned == self.scores.euclidean:
             return "the metric scores exactly as Euclidean distance does"
         if side_of(self.scores.gain) is not Side.ABOVE:
@@ -193,9 +213,19 @@ class TrialResult:
                 return "the masks of such small shards hide how the classes differ"
         return ""
 
-    def joining_verdict(self, site: SiteResult) -> str:
-        """Whether the site "gains" or "loses" by joining, or that is "unclear"."""
-        side = side_of(site.gain)
+    @cached_property
+    def site_gains(self) -> dict[str, Gain]:
+        """Those of the sites that have one."""
+        return {site.name: site.gain for site in self.checks.site_results if site.gain}
+
+    @property
+    def mean_gain(self) -> Estimate | None:
+        """Over those sites."""
+        return mean_gain(list(self.site_gains.values()))
+
+    def joining_verdict(self, gain: Gain) -> str:
+        """Whether a site "gains" or "loses" by joining, or that is "unclear"."""
+        side = side_of(gain.interval(len(self.site_gains)))
         if side is Side.ABOVE and not self.why_nothing_learned:
             return "gains"
         return "loses" if side is Side.BELOW else "unclear"

@@ -1,135 +1,204 @@
-"""What each site gains by joining: four metrics, each scored by that site's node on its own patients."""
+"""What each site gains by joining: the federation's risks for its patients, against its own alone."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from pateraser_fl import Cohort, Federation, Model, Scores
-from pateraser_fl.arrays import repeated
+from pateraser_fl import Cohort, Federation, Model, Rows, Scores
+from pateraser_fl.arrays import Bools, Floats, repeated
 from pateraser_fl.cli.shell import progress
+from pateraser_fl.prediction import predict_risks
+from pateraser_fl.scoring import JACKKNIFE_GROUPS
 from pateraser_fl.settings import POOLED, Settings
-from simulations.experiment.intervals import Estimate, estimate
-from simulations.experiment.measures import auroc_estimate, query_limit, trained_model
+from simulations.experiment.held_out import Ranking, rarest_event, split_rows
+from simulations.experiment.intervals import Estimate, t_quantile
+from simulations.experiment.measures import auroc_estimate, query_limit, sample, trained_model
 
-METRICS = ("federated", "alone", "pooled", "euclidean")
-"""Trained through the federation; on the site's patients only; on all rows in one place; and not at all."""
+_HIGHEST_SHARE = 0.2
+"""Of a site's patients, those with the highest risks: whom it might watch more closely."""
+
+
+@dataclass(frozen=True)
+class Gain:
+    """A site's held-out rows, ranked by the federation's metric and voters, and by its own of both.
+
+    Attributes:
+        federated, alone: the AUROC of the risks; with a time, their concordance.
+        error: the standard error of their difference; None with too few events.
+        events: of the rarest outcome that is reported; with a time, those seen by the horizon.
+        found_federated, found_alone: those events among the fifth of the rows with the highest risks.
+    """
+
+    federated: float
+    alone: float
+    error: float | None
+    rows: int
+    events: int
+    found_federated: int
+    found_alone: int
+
+    @property
+    def mean(self) -> float:
+        """Federated less alone."""
+        return self.federated - self.alone
+
+    def interval(self, sites: int) -> Estimate:
+        """With 95% confidence that those of so many sites all hold, by Bonferroni's correction.
+
+        An error from a few events is itself uncertain, so they limit the degrees of freedom.
+        """
+        if self.error is None:
+            return Estimate(self.mean, None, None, 1)
+        groups = max(2, min(self.events, self.rows - self.events, JACKKNIFE_GROUPS))
+        margin = t_quantile(groups, 0.05 / sites) * self.error
+        return Estimate(self.mean, max(self.mean - margin, -1), min(self.mean + margin, 1), groups)
 
 
 @dataclass(frozen=True)
 class SiteResult:
-    """A site's scores under each of `METRICS`. None where there is no such model, or no query."""
+    """One site's gain, and its search among its own patients.
+
+    Attributes:
+        scores: under the metric trained through the federation, `alone`, on all rows in one place, and not
+            at all. None where there is no such model, or no query.
+        gain: None unless it can train alone, and has held-out patients of two outcomes.
+    """
 
     name: str
     scores: dict[str, Scores | None]
-
-    @property
-    def class_queries(self) -> tuple[int, ...]:
-        """Its held-out rows by class."""
-        federated = self.scores["federated"]
-        return federated.class_queries if federated else ()
-
-    @property
-    def queries(self) -> int:
-        """Its held-out rows."""
-        return sum(self.class_queries)
-
-    @cached_property
-    def gain(self) -> Estimate | None:
-        """The federated metric's AUROC, less that of the site's own."""
-        federated = self.scores["federated"]
-        alone = self.scores["alone"]
-        return auroc_estimate(federated, alone) if federated and alone else None
+    gain: Gain | None
 
 
 def score_sites(
     federation: Federation,
     sites: Sequence[str],
     train_alone: Callable[[str], Model | None],
-    train_pooled: Callable[[], Model | None],
+    on_all_rows: Callable[[Callable[[Cohort, Bools], Any]], Any],
     max_queries: int | None,
+    horizon: float | None,
 ) -> list[SiteResult]:
-    """Flower `evaluate` rounds at those sites, for the federation's model and its three references.
+    """Empty where there is no model, no held-out patient, or only one site.
 
-    Empty where there is no model, no held-out patient, or only one site.
+    A site's search among its own patients is a Flower `evaluate` round.
 
     Args:
-        train_alone, train_pooled: give the model of one site's patients, and of all in one place.
+        train_alone, on_all_rows: the `Evaluator`'s.
     """
     settings = federation.settings
     model = federation.model
     refused = "evaluate" in settings.method.refuses and not settings.simulated
     if model is None or refused or not settings.test_share or len(sites) < 2:
         return []
+    limit = query_limit(max_queries)
 
     def evaluate(metric: Model | None, where: Sequence[str]) -> dict[str, Scores | None]:
-        return federation.evaluate_sites(metric, where, query_limit(max_queries)) if metric else {}
+        return federation.evaluate_sites(metric, where, limit) if metric else {}
 
+    own_models = {}
     with progress("Scoring each site", len(sites)) as advance:
         scores = {
             "federated": evaluate(model, sites),
             "alone": {},
-            "pooled": evaluate(train_pooled(), sites),
+            "pooled": evaluate(on_all_rows(partial(_pooled_model, settings)), sites),
             "euclidean": evaluate(model.euclidean(), sites),
         }
         for site in sites:
-            if scores["federated"].get(site):
-                scores["alone"] |= evaluate(train_alone(site), [site])
+            own = train_alone(site) if scores["federated"].get(site) else None
+            if own:
+                own_models[site] = own
+                scores["alone"] |= evaluate(own, [site])
             advance(1)
+        gains = on_all_rows(partial(_gains, settings, model, own_models, limit, horizon)) or {}
     return [
-        SiteResult(site, {metric: scores[metric].get(site) for metric in METRICS}) for site in sites
+        SiteResult(site, {metric: scores[metric].get(site) for metric in scores}, gains.get(site))
+        for site in sites
     ]
 
 
-def mean_gain(results: Sequence[SiteResult]) -> Estimate | None:
-    """The sites' mean gain, weighted by held-out rows, with an interval from how much the sites disagree."""
-    known = [(site.gain.mean, site.queries) for site in results if site.gain]
-    if not known:
+def _gains(
+    settings: Settings,
+    model: Model,
+    own_models: Mapping[str, Model],
+    limit: int,
+    horizon: float | None,
+    cohort: Cohort,
+    present: Bools,
+) -> dict[str, Gain | None]:
+    if not own_models:
+        return {}
+    schema = settings.schema
+    voters, held_out = split_rows(cohort, present, settings)
+    asked = [sample(held_out.take(held_out.sites == site), limit) for site in own_models]
+    queries = Rows.join(asked)
+    federated = predict_risks(model, voters, queries.features, schema, horizon).probabilities
+    label = rarest_event(voters.labels, schema)
+    gains = {}
+    for (site, own), rows in zip(own_models.items(), asked, strict=True):
+        own_voters = voters.take(voters.sites == site)
+        alone = predict_risks(own, own_voters, rows.features, schema, horizon).probabilities
+        gains[site] = gain_of(
+            federated[queries.sites == site], alone, rows, settings, label, horizon
+        )
+    return gains
+
+
+def gain_of(
+    federated: Floats,
+    alone: Floats,
+    rows: Rows,
+    settings: Settings,
+    label: int,
+    horizon: float | None = None,
+) -> Gain | None:
+    """The gain of the first (q, c) risks over the second, counting the class `label` as the event."""
+    first, second = (Ranking.of(risks, rows, settings.schema) for risks in (federated, alone))
+    if first.auroc is None or second.auroc is None:
         return None
-    gains, weights = np.array(known).T
-    mean = np.average(gains, weights=weights)
-    linearised = mean + weights / weights.mean() * (gains - mean)  # the weighted mean is a ratio
-    return estimate(linearised.tolist())
+    is_event = rows.labels == label
+    if rows.times is not None:
+        is_event &= rows.times <= horizon
+    events = int(is_event.sum())
 
-
-def mean_aurocs(results: Sequence[SiteResult]) -> tuple[dict[str, float], int]:
-    """By metric, the sites' mean AUROC, weighted by held-out rows; and of how many sites that is.
-
-    Only the sites that have an AUROC under every metric count, so that the means compare. A metric that no
-    site has is left out.
-    """
-    metrics = [metric for metric in METRICS if any(site.scores[metric] for site in results)]
-    values = []
-    weights = []
-    for site in results:
-        row = [scores.auroc for scores in site.scores.values() if scores]
-        if row and len(row) == len(metrics) and None not in row:
-            values.append(row)
-            weights.append(site.queries)
-    if not values:
-        return {}, 0
-    means = np.average(np.array(values, float), axis=0, weights=weights)
-    return dict(zip(metrics, means, strict=True)), len(values)
-
-
-def pooled_model(present: Cohort, settings: Settings) -> Model | None:
-    """The same training patients at one site: in one shard, unless the method lays out its own shards."""
-    keys = settings.row_keys(present)
-    training = settings.trains_on(keys)
-    together = replace(
-        present.take(training),
-        ids=keys[training]
-        .astype(str)
-        .astype(object),  # two hospitals' patient 17 stay two patients
-        sites=repeated(POOLED, int(training.sum())),
+    # Two rankings can agree on every one of a few events by luck, which the jackknife takes for certainty.
+    error = None
+    jackknife = auroc_estimate(first, second)
+    if jackknife and jackknife.margin is not None:
+        luck = 0.5 / max(1, min(events, len(rows) - events))
+        error = math.hypot(jackknife.margin / t_quantile(jackknife.n), luck)
+    highest = round(_HIGHEST_SHARE * len(rows))
+    found = (
+        int(is_event[np.argsort(-risks[:, label], kind="stable")[:highest]].sum())
+        for risks in (federated, alone)
     )
+    return Gain(first.auroc, second.auroc, error, len(rows), events, *found)
+
+
+def mean_gain(gains: Sequence[Gain]) -> Estimate | None:
+    """The mean, weighted by held-out rows, with a 95% interval.
+
+    Where a site has too few events for an error, its gain stands in: on average, that is no smaller.
+    """
+    if not gains:
+        return None
+    weights = np.array([gain.rows for gain in gains]) / sum(gain.rows for gain in gains)
+    mean = float(weights @ [gain.mean for gain in gains])
+    errors = weights * [gain.error or gain.mean for gain in gains]
+    margin = t_quantile(JACKKNIFE_GROUPS) * math.hypot(*errors)
+    return Estimate(mean, mean - margin, mean + margin, len(gains))
+
+
+def _pooled_model(settings: Settings, cohort: Cohort, present: Bools) -> Model | None:
+    """The same training patients at one site: in one shard, unless the method lays out its own shards."""
+    rows, _ = split_rows(cohort, present, settings)
+    # Two hospitals' patient 17 stay two patients.
+    ids = rows.keys.astype(str).astype(object)
+    together = replace(rows, ids=ids, sites=repeated(POOLED, len(rows)))
     shards = 1 if settings.method.partitions_by_hash else max(settings.shards.values())
     pooled = replace(
-        settings,
-        shards={POOLED: shards},
-        mask_levels={},
-        test_share=0.0,
-        validation=False,
+        settings, shards={POOLED: shards}, mask_levels={}, test_share=0.0, validation=False
     )
-    return trained_model(together, pooled)
+    return trained_model(Cohort.of_rows(cohort.schema, together), pooled)

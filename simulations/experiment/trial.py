@@ -55,6 +55,7 @@ class Trial:
         own_measures: a researcher's functions of the three models, for the measure `forgetting`.
         retrainings: how many further ones a verdict on forgetting rests on.
         predict, leave_site_out: whether to score predicted risks, as the flags of those names do.
+        horizon: of the risks, with a time; by default the schema's.
     """
 
     labels: Mapping[str, Any]
@@ -70,6 +71,7 @@ class Trial:
     own_measures: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     predict: bool = False
     leave_site_out: bool = False
+    horizon: float | None = None
     retrainings: int = RETRAININGS
 
     def dealt_cohort(self) -> Cohort:
@@ -84,8 +86,8 @@ def play_trial(
 ) -> TrialResult:
     """Train, play the trial's requests or scenario, and compare with retraining.
 
-    The first model is scored if `scores` is among the trial's measures, and what was forgotten is measured
-    if `forgetting` is.
+    The first model is scored if `scores` is among the trial's measures, and `forgetting` and `harm` are
+    measured if they are.
 
     Args:
         runtime: where the clients run; by default in this process, on one core. It is closed at the end.
@@ -111,7 +113,12 @@ def play_trial(
     with closing(runtime or InProcessRuntime(workers=1)) as clients:
         evaluator = _TrialEvaluator(trial, _federation(timeline, clients), timeline, cohort)
         evaluator.follows_requests = compared
-        result = play(evaluator, detailed=detailed, score_before=scores in trial.measures)
+        result = play(
+            evaluator,
+            detailed=detailed,
+            score_before=scores in trial.measures,
+            harm=harm in trial.measures,
+        )
     if forgetting in trial.measures:
         probe = Probe(timeline, at_first, trial.max_queries)
         with progress("Measuring what was forgotten", 1):
@@ -146,7 +153,7 @@ class _TrialEvaluator(Evaluator):
     def __init__(
         self, trial: Trial, federation: Federation, timeline: Timeline, cohort: Cohort
     ) -> None:
-        super().__init__(federation, timeline, cohort, trial.max_queries)
+        super().__init__(federation, timeline, cohort, trial.max_queries, trial.horizon)
         self.trial = trial
         self.sequence: dict[int, Model] = {}
 
@@ -169,9 +176,11 @@ class _TrialEvaluator(Evaluator):
             self.trial.cohort, self.timeline.remaining, self.settings
         )
         if self.trial.predict and self.federation.model:
-            checks.prediction = score_predictions(self.federation, self.max_queries)
+            checks.prediction = score_predictions(self.federation, self.max_queries, self.horizon)
         if self.trial.leave_site_out and self.federation.model:
-            checks.left_out = leave_sites_out(self.federation, self.present(), self.max_queries)
+            checks.left_out = leave_sites_out(
+                self.federation, self.present(), self.max_queries, self.horizon
+            )
         return checks
 
 
@@ -324,6 +333,23 @@ def forgetting(running: RunningTrial) -> Measures:
         for name in HEADLINE
         for stage in BAD_DATA_STAGES
         for log in result.ledger.of_kind("bad-data")
+    }
+
+
+def harm(running: RunningTrial) -> Measures:
+    """The held-out events, those expected before and after, and whether the risks clearly shifted."""
+    found = running.result().harm
+    if found is None:
+        return {}
+    overall = found.overall[0]
+    return {
+        "harm_left": found.left,
+        "harm_observed": overall.observed,
+        "harm_expected_before": overall.expected_before,
+        "harm_expected_after": overall.expected_after,
+        "harm_clear": bool(found.clear_shifts),
+        "harm_subgroups": len(found.subgroups),
+        "harm_worst_subgroup": found.subgroups[0].group if found.subgroups else None,
     }
 
 

@@ -259,8 +259,10 @@ class ErasureOptions(InputOptions):
         aliases=["--measure"],
         group="erasure",
     )
+    horizon: float | None = _erasure("with a time: score the risks up to then", "TIME", float)
     scenario: str | None = option(
-        "play a timeline instead: a TOML file, or year-of-requests, site-withdraws, outage, bad-data",
+        "play a timeline instead: a TOML file, or year-of-requests, site-withdraws, outage, bad-data, "
+        "selective-withdrawal",
         "FILE_OR_NAME",
         group="erasure",
     )

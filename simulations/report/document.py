@@ -7,8 +7,8 @@ Example:
     >>> report = Report("One run", [Section("Scores", [scores, "In percent."])])
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 if TYPE_CHECKING:
@@ -80,13 +80,16 @@ class Section:
     detail: bool = False
 
 
+Tone: TypeAlias = Literal["good", "warn", "bad", "plain"]
+
+
 @dataclass(frozen=True)
 class Verdict:
     """The answer of a report: one sentence, and further ones that support or qualify it."""
 
     headline: str
     details: Sequence[str] = ()
-    tone: Literal["good", "warn", "bad", "plain"] = "plain"
+    tone: Tone = "plain"
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,8 @@ class Report:
         verdict: it heads the page, and closes the terminal's output.
         warnings: about the data. The page has them first, since every figure depends on them. A command
             prints them on standard error itself.
+        answers: by question, for a reader who reads nothing else. With the verdict they head every medium,
+            and the page folds all the rest.
     """
 
     title: str
@@ -104,6 +109,7 @@ class Report:
     verdict: Verdict | None = None
     subtitle: str = ""
     warnings: Sequence[str] = ()
+    answers: Mapping[str, Verdict] = field(default_factory=dict)
 
     def blocks(self) -> Iterator[Block]:
         """Every block in order, the folded ones included."""

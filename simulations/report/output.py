@@ -6,8 +6,7 @@ from typing import Any
 
 from pateraser_fl import Reading
 from pateraser_fl.cli.csv_text import tidy_csv
-from pateraser_fl.cli.shell import console, json_text, say, warn
-from pateraser_fl.cli.understood import print_understood
+from pateraser_fl.cli.shell import json_text, say, warn
 from simulations.experiment.records import Records
 from simulations.options.shared import JsonOptions, OutputOptions
 from simulations.report.document import Report
@@ -17,13 +16,11 @@ from simulations.report.render import print_report, write_report
 def show(
     options: JsonOptions, report: Report, json: Mapping[str, Any], table: Reading | None = None
 ) -> None:
-    """Print what the options ask for. The report follows how a user's own `table` was read."""
+    """Print what the options ask for. The report says how a user's own `table` was read."""
     if options.json:
         sys.stdout.write(json_text(json))
         return
-    if table is not None:
-        print_understood(table, console())
-    print_report(report)
+    print_report(report, table=table)
     if isinstance(options, OutputOptions) and options.out:
         say(f"\nReport: {options.out / 'report.html'}")
 

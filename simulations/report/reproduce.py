@@ -64,11 +64,12 @@ def settings_rows(settings: Settings) -> list[tuple[str, str]]:
     """The settings as names and values."""
     counts = sorted(set(settings.shards.values())) or [0]
     schema = settings.schema
+    columns = ", ".join(column.name for column in schema.columns)
     among = "training patients" if settings.validation else "patients"
     return [
         ("Method", method_text(settings.method)),
         ("Label", f"{schema.label} ({', '.join(schema.classes)})"),
-        ("Columns", ", ".join(column.name for column in schema.columns)),
+        ("Columns", f"images of shape {schema.shape}" if schema.shape else columns),
         ("Seed", str(settings.seed)),
         ("Shards per site", f"{counts[0]}" if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"),
         ("Held out", f"{settings.test_share:.0%} of the {among}"),
@@ -82,15 +83,15 @@ def method_text(method: Method) -> str:
     return ", ".join([method_name(method), *options])
 
 
-def reproduce_section(command: str, rows: Sequence[tuple[str, str]] = (), *more: Block) -> Section:
-    """The command from `reproducing_command`, a table of settings with the versions, and `more` blocks."""
+def reproduce_section(command: str, rows: Sequence[tuple[str, str]]) -> Section:
+    """The command from `reproducing_command`, and a table of settings with the versions."""
     blocks: list[Block] = [Code(command)]
     if _ID_FILE in command:
         blocks.append(
             f"This page names no patient: put the erased ids in {_ID_FILE}, one a line, in order."
         )
     table = Table(("Setting", "Value"), [*rows, ("Versions", versions())], text_columns=2)
-    return Section("Reproduce this", [*blocks, table, *more], detail=True)
+    return Section("Reproduce this", [*blocks, table], detail=True)
 
 
 def repeated_verdict(

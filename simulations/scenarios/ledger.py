@@ -132,6 +132,14 @@ class Ledger:
         return [log for log in self.events.values() if log.event.kind in kinds]
 
     @property
+    def waves(self) -> list[EventLog]:
+        """The events with over a tenth of all erasures, and five or more, in a quarter of the time."""
+        logs = self.of_kind("erase")
+        fewest = max(5, sum(log.patients for log in logs) // 10 + 1)
+        brief = [log for log in logs if log.event.until - log.event.day <= self.days / 4]
+        return [log for log in brief if log.patients >= fewest]
+
+    @property
     def erasures(self) -> list[LoggedRound]:
         """The rounds that completed an erasure request."""
         return [

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, TypeAlias
 
@@ -15,7 +14,7 @@ MOST_CHECKPOINTS = 12
 """Each checkpoint costs a training from scratch."""
 
 EventKind: TypeAlias = Literal["erase", "new-patients", "join", "withdraw", "offline", "bad-data"]
-Aim: TypeAlias = Literal["uniform", "anchors", "outliers"]
+Aim: TypeAlias = Literal["uniform", "anchors", "outliers", "events"]
 Fault: TypeAlias = Literal["flipped-labels", "wrong-units", "outliers"]
 Day: TypeAlias = Annotated[float, Ge(0), Le(36_500)]  # a century; more is taken for a mistake
 
@@ -96,25 +95,18 @@ class Scenario:
     folder: Path = Path()
 
     def checkpoint_days(self) -> list[float]:
-        """The first and last day; the days of the large changes and the days before; then the widest gaps."""
+        """The first and last day; as far as there is room, each large change's, the day before, and more."""
         changes = set()
         for event in self.events:
             is_sudden = event.day == event.until and not event.ids
             if is_sudden or event.kind in ("offline", "bad-data"):
                 changes |= {event.day, event.until}
+        eves = {day - 1 for day in changes if day > 1}
+        even = set(np.linspace(0, self.days, self.checkpoints).round().clip(max=self.days).tolist())
         days = {0.0, self.days}
-        for wanted in (changes, {day - 1 for day in changes if day > 1}):
+        for wanted in (changes, eves, even):
             new = sorted(wanted - days)
             room = min(len(new), self.checkpoints - len(days))
-            for part in range(room):  # the middle one of each equal part
-                middle = (2 * part + 1) * len(new) // (2 * room)
-                days.add(new[middle])
-
-        parts = dict.fromkeys(pairwise(sorted(days)), 1)
-        for _ in range(self.checkpoints - len(days)):
-            widest = max(parts, key=lambda gap: (gap[1] - gap[0]) / parts[gap])
-            parts[widest] += 1
-        for (start, end), count in parts.items():
-            between = np.linspace(start, end, count + 1)[1:-1]
-            days.update(between.round().tolist())
-        return sorted(day for day in days if day <= self.days)
+            # The middle one of each equal part.
+            days.update(new[(2 * part + 1) * len(new) // (2 * room)] for part in range(room))
+        return sorted(days)

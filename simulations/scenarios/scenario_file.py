@@ -21,7 +21,7 @@ from simulations.scenarios.scenario import (
     Scenario,
 )
 
-BUILT_IN = ("year-of-requests", "site-withdraws", "outage", "bad-data")
+BUILT_IN = ("year-of-requests", "site-withdraws", "outage", "bad-data", "selective-withdrawal")
 BUILT_IN_FOLDER = Path(__file__).parent / "builtin"
 
 _COMMON_KEYS = ("kind", "day", "site", "site_rank")

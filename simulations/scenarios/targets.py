@@ -15,6 +15,7 @@ from pateraser_fl.learning.determinism import draw
 from simulations.baselines.anchored import Anchored
 from simulations.cohorts.conditions import matching_rows
 from simulations.cohorts.untrained import Untrained
+from simulations.experiment.held_out import rarest_event
 from simulations.scenarios.faults import outlier_order, spoiled
 from simulations.scenarios.scenario import Event
 
@@ -32,6 +33,7 @@ class EventTargets:
         cohort: with the faults of any bad data.
         arrived, erased, at_member: whether each row has reached its site, whether its patient has asked for
             erasure, and whether its site is in the federation.
+        spoiled: the rows of the patients who come as bad data.
         reserved: the rows of listed and of spoiled patients, whom no other event picks at random.
         events: those given, each with its site's own name.
         named: by event number, the patients whom it lists or delivers.
@@ -54,7 +56,7 @@ class EventTargets:
         self.training = settings.trains_on(self.keys)
         self.by_site = cohort.positions_by_site()
         self.arrived, self.at_member = np.ones((2, len(cohort)), bool)
-        self.erased, self.reserved = np.zeros((2, len(cohort)), bool)
+        self.erased, self.spoiled, self.reserved = np.zeros((3, len(cohort)), bool)
         self.named: dict[int, Ints] = {}
 
         sizes = {site: len(self.patients(rows)) for site, rows in self.by_site.items()}
@@ -111,8 +113,10 @@ class EventTargets:
         return [self.patient(row) for row in present]
 
     def matching(self, event: Event) -> Bools:
-        """The rows at the event's site that meet its conditions."""
+        """The rows at the event's site that meet its conditions, and have the event if it aims at those."""
         rows = self._at_sites(self._sites_of(event))
+        if event.aim == "events":
+            rows &= self.cohort.labels == rarest_event(self.cohort.labels, self.cohort.schema)
         for condition in event.where:
             try:
                 rows &= matching_rows(self.cohort, condition)
@@ -172,6 +176,7 @@ class EventTargets:
         rows = self.rows_of(patients)
         self.arrived[rows] = False
         if is_bad:
+            self.spoiled[rows] = True
             self.reserved[rows] = True
             rows = rows[eligible[rows]]
             self.cohort = spoiled(

@@ -51,6 +51,7 @@ class ScenarioTimeline:
 
     Attributes:
         cohort: those rows with the faults of any bad data, and under validation without the test patients.
+        spoiled: the rows of the patients who come as bad data.
         settings: with the scale, shards and mask levels of the unspoiled rows.
     """
 
@@ -68,6 +69,7 @@ class ScenarioTimeline:
         self._targets = EventTargets(scenario.events, cohort, self.settings)
         self._anchors: Anchors | None = None
         self.cohort = self._targets.cohort
+        self.spoiled = self._targets.spoiled
         self.ledger = Ledger(self._targets.events, scenario.days, scenario)
         self.checkpoint_days = scenario.checkpoint_days()
         self._due: list[tuple[float, int, _Script]] = []

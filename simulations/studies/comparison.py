@@ -1,12 +1,14 @@
 """The trials of a comparison: each method, at each combination of the swept values, with each seed."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
-from itertools import product
-from typing import Any, NamedTuple
+from itertools import chain, product
+from typing import Any
 
 from pateraser_fl import Cohort, Federation, Method, Settings
+from pateraser_fl.cli.shell import at_least
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.federation.patients import PatientRef
 from pateraser_fl.methods.registry import load_method, method_class, method_name, method_options
@@ -19,6 +21,7 @@ from simulations.experiment.trial import (
     costs,
     exactness,
     forgetting,
+    harm,
     privacy,
     requests,
     scores,
@@ -33,33 +36,26 @@ _USUAL_ERASURES = 10
 """Where none are asked for: enough for a mean cost of a round."""
 
 
-class _Values(NamedTuple):
-    """The values that a sweep may have."""
+def _share(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise ArgumentTypeError(f"must be a share above 0 and below 1, got {text!r}")
 
-    read: Callable[[str], Any]
-    described: str
-    allows: Callable[[Any], bool]
 
-
-_COUNT = _Values(int, "a whole number from 1 up", lambda count: count >= 1)
-_SHARE = _Values(float, "a share above 0 and below 1", lambda share: 0 < share < 1)
-_SWEEPS = {
-    "shards": _COUNT,
-    "erased": _Values(int, "a whole number from 0 up", lambda count: count >= 0),
-    "batch": _COUNT,
-    "train_share": _SHARE,
-    "test_share": _SHARE,
-    "sites": _COUNT,
-    "split": _Values(str, "a rule for --split", bool),
+_SWEEPS: dict[str, Callable[[str], Any]] = {
+    "shards": at_least(1),
+    "erased": at_least(0),
+    "batch": at_least(1),
+    "train_share": _share,
+    "test_share": _share,
+    "sites": at_least(1),
+    "split": str,
 }
 """What can be swept besides a method's settings."""
 
 
-def common_trial(
-    options: ErasureOptions,
-    inputs: Inputs,
-    scenario: Scenario | None,
-) -> Trial:
+def common_trial(options: ErasureOptions, inputs: Inputs, scenario: Scenario | None) -> Trial:
     """The trial of the flags that a run and a comparison share. It has no listed patients or measures yet."""
     assert inputs.as_read is not None
     return Trial(
@@ -72,13 +68,12 @@ def common_trial(
         max_queries=options.max_queries,
         deletion=Deletion(options.erase_where, options.withdraw, options.plant),
         own_measures=options.measures,
+        horizon=options.horizon,
     )
 
 
 def comparison_trials(
-    options: CompareOptions,
-    inputs: Inputs,
-    scenario: Scenario | None,
+    options: CompareOptions, inputs: Inputs, scenario: Scenario | None
 ) -> list[Trial]:
     """Every trial, labelled by `method`, `sweep` and `seed`. Whatever is wrong is refused here."""
     if {"train_share", "test_share"} <= options.sweep.keys():
@@ -90,7 +85,7 @@ def comparison_trials(
             "A scenario has its own requests, so erased cannot be swept; edit its events."
         )
 
-    measures = [scores, costs, exactness, forgetting, requests]
+    measures = [scores, costs, exactness, forgetting, harm, requests]
     if options.audit:
         measures.append(privacy)
     settings = inputs.requested
@@ -105,10 +100,10 @@ def comparison_trials(
     return _with_requests(trials, options)
 
 
-def named_settings(options: CompareOptions, name: str) -> list[str]:
-    """The settings that `--set` or a sweep names for the method of that name, or for every method."""
-    keys = [key.rpartition(".") for key in (*options.method_settings, *options.sweep)]
-    return [setting.replace("-", "_") for method, _, setting in keys if method in ("", name)]
+def settings_named(keys: Iterable[str], name: str) -> dict[str, str]:
+    """The setting that each `KEY`, or `METHOD.KEY` for the method of that name, stands for."""
+    parts = {key: key.rpartition(".") for key in keys}
+    return {key: own.replace("-", "_") for key, (to, _, own) in parts.items() if to in ("", name)}
 
 
 def plain_value(value: Any) -> Any:
@@ -119,9 +114,7 @@ def plain_value(value: Any) -> Any:
 
 
 def _variants(
-    options: CompareOptions,
-    settings: Settings,
-    scenario: Scenario | None,
+    options: CompareOptions, settings: Settings, scenario: Scenario | None
 ) -> Iterator[tuple[str, Method, dict[str, Any]]]:
     """Each method with its name, at each combination of the swept values that apply to it."""
     classes = {
@@ -134,26 +127,32 @@ def _variants(
     # METHOD.KEY outranks KEY.
     set_keys = sorted(options.method_settings, key=lambda key: "." in key)
     swept_keys = [key for key in options.sweep if key not in _SWEEPS]
-    for key in set_keys:
-        _check_key(key, known)
-    for key in swept_keys:
-        _check_key(key, known, also=list(_SWEEPS))
+    applying = {
+        name: {
+            key: setting
+            for key, setting in settings_named(set_keys + swept_keys, name).items()
+            if setting in known[name]
+        }
+        for name in known
+    }
+    for key in set_keys + swept_keys:
+        if not any(key in own for own in applying.values()):
+            raise _unknown_setting(key, known, _SWEEPS if key in swept_keys else ())
 
     for name, given in options.methods.items():
+        own = applying[name]
         fixed = _saved_settings(given, settings, scenario) if isinstance(given, str) else {}
-        for key, setting in _settings_named(set_keys, name, known).items():
-            fixed[setting] = options.method_settings[key]
-        swept = _settings_named(swept_keys, name, known)
-        keys = [key for key in options.sweep if key in _SWEEPS or key in swept]
+        fixed |= {own[key]: options.method_settings[key] for key in set_keys if key in own}
+        keys = [key for key in options.sweep if key in _SWEEPS or key in own]
         if classes[name].pools_sites and "shards" in keys:
             keys.remove("shards")
         seen = []
         for values in product(*(options.sweep[key] for key in keys)):
             chosen = dict(zip(keys, values, strict=True))
-            varied = {setting: chosen[key] for key, setting in swept.items()}
+            varied = {own[key]: chosen[key] for key in swept_keys if key in own}
             method = load_method(given, fixed | varied)
             point = {
-                key: plain_value(getattr(method, swept[key])) if key in swept else _read(key, value)
+                key: _read(key, value) if key in _SWEEPS else plain_value(getattr(method, own[key]))
                 for key, value in chosen.items()
             }
             if point not in seen:
@@ -161,62 +160,30 @@ def _variants(
                 yield name, method, point
 
 
-def _saved_settings(
-    name: str,
-    settings: Settings,
-    scenario: Scenario | None,
-) -> dict[str, Any]:
+def _saved_settings(name: str, settings: Settings, scenario: Scenario | None) -> dict[str, Any]:
     """The settings that a settings file or the scenario gives the method of that name."""
-    saved = method_options(settings.method) if name == method_name(settings.method) else {}
+    saved = dict(method_options(settings.method)) if name == method_name(settings.method) else {}
     table = scenario.table.get("settings", {}) if scenario else {}
     if table.get("method", "exact") == name:
-        return {**saved, **table.get("set", {})}
-    return dict(saved)
+        saved |= table.get("set", {})
+    return saved
 
 
-def _settings_named(
-    keys: Sequence[str],
-    name: str,
-    known: Mapping[str, Sequence[str]],
-) -> dict[str, str]:
-    """The setting of method `name` for each `KEY` or `METHOD.KEY` that names one."""
-    named = {}
-    for key in keys:
-        method, _, setting = key.rpartition(".")
-        setting = setting.replace("-", "_")
-        if method in ("", name) and setting in known[name]:
-            named[key] = setting
-    return named
-
-
-def _check_key(
-    key: str,
-    known: Mapping[str, Sequence[str]],
-    also: Sequence[str] = (),
-) -> None:
-    if any(_settings_named([key], name, known) for name in known):
-        return
+def _unknown_setting(key: str, known: Mapping[str, list[str]], also: Iterable[str]) -> InputError:
     method, _, own = key.rpartition(".")
     if not method:
-        every = [
-            *also,
-            *(setting for settings in known.values() for setting in settings),
-        ]
-        raise InputError(
-            f"None of the compared methods has a setting {own!r}; {suggest(own, every)}"
-        )
+        hint = suggest(own, chain(also, *known.values()))
+        return InputError(f"None of the compared methods has a setting {own!r}; {hint}")
     if method not in known:
-        raise InputError(f"{key!r} is for a method that is not compared; {suggest(method, known)}")
-    raise InputError(f"Method {method} has no setting {own!r}; {suggest(own, known[method])}")
+        return InputError(f"{key!r} is for a method that is not compared; {suggest(method, known)}")
+    return InputError(f"Method {method} has no setting {own!r}; {suggest(own, known[method])}")
 
 
 def _read(key: str, text: str) -> Any:
-    values = _SWEEPS[key]
-    with suppress(ValueError):
-        value = values.read(text)
-        if values.allows(value):
-            return value
-    raise InputError(f"Each value of {key} must be {values.described}, got {text!r}.")
+    try:
+        return _SWEEPS[key](text)
+    except ArgumentTypeError as error:
+        raise InputError(f"Each value of {key} {error}.") from None
 
 
 def _swept(trial: Trial, point: Mapping[str, Any]) -> Trial:
@@ -232,20 +199,12 @@ def _swept(trial: Trial, point: Mapping[str, Any]) -> Trial:
     if "sites" in point or "split" in point:
         if split is None:
             raise InputError("Only simulated sites can be swept; add --sites N.")
-        sites = point.get("sites", split.sites)
-        rule = point.get("split", str(split))
-        split = Split.parse(sites, rule)
+        split = Split.parse(point.get("sites", split.sites), point.get("split", str(split)))
         settings = replace(settings, shards={})
     if "batch" in point and scenario is not None:
         scenario = replace(scenario, policy=replace(scenario.policy, batch=point["batch"]))
     batch = point.get("batch", trial.batch)
-    return replace(
-        trial,
-        settings=settings,
-        split=split,
-        scenario=scenario,
-        batch=batch,
-    )
+    return replace(trial, settings=settings, split=split, scenario=scenario, batch=batch)
 
 
 def _with_requests(trials: Sequence[Trial], options: CompareOptions) -> list[Trial]:
@@ -258,11 +217,7 @@ def _with_requests(trials: Sequence[Trial], options: CompareOptions) -> list[Tri
     counts = {trial: trial.labels["sweep"].get("erased", usual) for trial in trials}
     splits: dict[object, list[Trial]] = {}
     for trial in trials:
-        split = (
-            trial.settings.seed,
-            trial.split,
-            trial.settings.test_share,
-        )
+        split = (trial.settings.seed, trial.split, trial.settings.test_share)
         splits.setdefault(split, []).append(trial)
 
     patients: dict[Trial, list[PatientRef]] = {}
@@ -274,12 +229,7 @@ def _with_requests(trials: Sequence[Trial], options: CompareOptions) -> list[Tri
             check_scenario(first.scenario, cohort, settings)
             continue
         present = _present(cohort, settings, listed)
-        chosen = random_patients(
-            cohort,
-            settings,
-            max(counts.values()),
-            listed,
-        )
+        chosen = random_patients(cohort, settings, max(counts.values()), listed)
         for trial in alike:
             patients[trial] = present + chosen[: counts[trial]]
         # The fewest may leave nothing to plant in, and the most nobody to train on.
@@ -292,11 +242,7 @@ def _with_requests(trials: Sequence[Trial], options: CompareOptions) -> list[Tri
     return [replace(trial, requests=patients.get(trial, ())) for trial in trials]
 
 
-def _present(
-    cohort: Cohort,
-    settings: Settings,
-    listed: Sequence[PatientRef],
-) -> list[PatientRef]:
+def _present(cohort: Cohort, settings: Settings, listed: Sequence[PatientRef]) -> list[PatientRef]:
     """Refuse a wrong id, and leave out the test patients if the trial validates and so never holds them."""
     if not listed:
         return []
@@ -304,8 +250,4 @@ def _present(
     federation.locate(*listed, distinct=True)
     if not settings.validation:
         return list(listed)
-    return [
-        one
-        for one in listed
-        if all(HELD_OUT not in slots for slots in federation.locate(one).values())
-    ]
+    return [one for one in listed if HELD_OUT not in chain(*federation.locate(one).values())]

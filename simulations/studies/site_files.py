@@ -58,7 +58,9 @@ def run_site_files(options: RunOptions) -> tuple[Inputs, TrialResult]:
             requests,
             options.batch or 1,
         )
-        evaluator = ActorEvaluator(federation, timeline, inputs.cohort, options.max_queries)
+        evaluator = ActorEvaluator(
+            federation, timeline, inputs.cohort, options.max_queries, options.horizon
+        )
         trial = play(evaluator, detailed=options.out is not None)
         if options.out and trial.model and column_curves(trial.model):
             values = federation.actors.in_a_worker(column_quantiles, inputs.reading.counts.rows)

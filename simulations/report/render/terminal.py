@@ -7,18 +7,29 @@ from rich import box
 from rich.cells import cell_len
 from rich.console import Console
 
+from pateraser_fl import Reading
 from pateraser_fl.cli.shell import console, printable
-from simulations.report.document import Bullets, Code, Report, Table
+from pateraser_fl.cli.understood import print_understood
+from simulations.report.document import Bullets, Code, Report, Table, Verdict
 
 _TONES = {"good": "bold green", "warn": "bold yellow", "bad": "bold red", "plain": "bold"}
 _GAP = 3
 """The characters that rich puts between two columns."""
 
 
-def print_report(report: Report, terminal: Console | None = None) -> None:
-    """Print the report, by default on standard output. `terminal` must read no markup."""
+def print_report(
+    report: Report, terminal: Console | None = None, table: Reading | None = None
+) -> None:
+    """Print the report, with how a user's own `table` was read. `terminal` must read no markup."""
     terminal = terminal or console()
     terminal.soft_wrap = not terminal.is_terminal  # a pipe gets a paragraph as one line
+    if report.verdict and report.answers:
+        _print_verdict(report.verdict, terminal)
+        for question, answer in report.answers.items():
+            _print_verdict(answer, terminal, f"\n{question} ")
+        terminal.print()
+    if table is not None:
+        print_understood(table, terminal)
     if report.subtitle:
         terminal.print(report.subtitle, end="\n\n")
     for section in report.sections:
@@ -35,9 +46,7 @@ def print_report(report: Report, terminal: Console | None = None) -> None:
         if not isinstance(blocks[-1], Table):
             terminal.print()
     if report.verdict:
-        terminal.print(report.verdict.headline, style=_TONES[report.verdict.tone])
-        for detail in filter(None, report.verdict.details):
-            terminal.print(detail)
+        _print_verdict(report.verdict, terminal)
 
 
 def plain_text(report: Report) -> str:
@@ -48,6 +57,12 @@ def plain_text(report: Report) -> str:
     )
     print_report(report, plain)
     return printable(text.getvalue().rstrip())
+
+
+def _print_verdict(verdict: Verdict, terminal: Console, question: str = "") -> None:
+    terminal.print(question + verdict.headline, style=_TONES[verdict.tone])
+    for detail in filter(None, verdict.details):
+        terminal.print(detail)
 
 
 def _print_block(block: str | Table | Code | Bullets, terminal: Console) -> None:

@@ -8,12 +8,13 @@ import numpy as np
 from pateraser_fl import Schema
 from pateraser_fl.scoring import score_name
 from simulations.experiment.clinical import PredictionResult, RiskScores
+from simulations.experiment.harm import FEWEST_DESCRIBED
 from simulations.experiment.measures import auroc_estimate
 from simulations.experiment.result import TrialResult
 from simulations.report.document import Block, Plot, Table
 from simulations.report.formats import UNDEFINED, counted, plus_minus
 from simulations.report.plots import BLUE, INK, add_legend, new_figure
-from simulations.report.run.sites import FEWEST_DESCRIBED, shortened
+from simulations.report.run.sites import shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 from functools import partial
 
-import tomli_w
-
 from pateraser_fl.methods.registry import method_name
+from pateraser_fl.scoring import score_name
 from simulations.experiment.result import TrialResult
 from simulations.options.inputs import Inputs
-from simulations.report.document import Block, Code, Folded, Plot, Report, Section, Table
+from simulations.report.document import Block, Code, Plot, Report, Section, Table
 from simulations.report.forgetting import forgetting_blocks
 from simulations.report.formats import SCORE_TITLES, byte_size, counted, duration, percent
 from simulations.report.reproduce import reproduce_section, settings_rows
 from simulations.report.run import clinical, events, plots, sites
-from simulations.report.run.verdict import verdict
+from simulations.report.run.harm import harm_blocks
+from simulations.report.run.verdict import equality, notes, summary
 from simulations.report.run.weights import weight_blocks
 
-_COST_TITLES = {
-    "erasure": "An erasure round",
-    "withdrawal": "A withdrawal",
-    "retraining": "Retraining",
-}
+_WHY_EXACT = (
+    "Method exact is the default because a shard's update depends on its own patients alone, so erasing one "
+    "gives the model that never saw them. Method paper is PatEraser as published: its partition and scaler "
+    "remember erased patients."
+)
 
 
 def run_report(
@@ -38,29 +38,32 @@ def run_report(
     """
     trial = trials[0]
     sections = [
+        Section("Who left, and what it did to the risks", harm_blocks(trial)),
+        Section("What each site gains by joining", sites.gain_blocks(trial)),
         Section("The sites", sites.site_blocks(trial)),
         Section("What happened", events.event_blocks(trial)),
-        Section("Bad data", events.bad_data_blocks(trial.ledger)),
+        Section("Bad data", events.bad_data_blocks(trial)),
         Section("Scores", _score_blocks(trials)),
-        Section("Does a site gain by joining?", sites.gain_blocks(trial)),
         Section("Predicted risks", clinical.prediction_blocks(trial)),
         Section("Leaving each site out", clinical.left_out_blocks(trial)),
         Section("Forgetting", forgetting_blocks(trial.forgetting, plant)),
         Section("Cost of erasure against retraining", _cost_blocks(inputs, trial)),
-        Section(
-            "The final model", [Code(f"model_sha256 {trial.model.sha256}")] if trial.model else []
-        ),
     ]
     if trial.checkpoints:  # only a detailed run gets a page
         weights = weight_blocks(trial, inputs.quantiles or inputs.cohort)
         sections.append(Section("What the metric weighs", weights, detail=True))
-        sections.append(_reproduce(inputs, trial, command))
+        settings = inputs.described() + settings_rows(trial.settings)
+        sections.append(reproduce_section(command, settings))
+    if trial.model:
+        sections.append(Section("The final model", [Code(f"model_sha256 {trial.model.sha256}")]))
+    verdict, answers = summary(trial)
     return Report(
         title=trial.ledger.scenario.title if trial.ledger.scenario else "Training and erasure",
         sections=sections,
-        verdict=verdict(trial, trials[1:]),
+        verdict=verdict,
         subtitle=_overview(inputs, trial),
         warnings=inputs.reading.warnings,
+        answers=answers,
     )
 
 
@@ -69,33 +72,30 @@ def _overview(inputs: Inputs, trial: TrialResult) -> str:
         f"{'Synthetic patients' if inputs.synthetic else 'Patients'} ({inputs.source}): "
         f"{counted(inputs.reading.counts.rows, 'row')}, "
         f"{counted(len(trial.settings.schema.columns), 'column')}, "
-        f"{counted(len(trial.sites), 'simulated site' if inputs.split else 'site')}, "
-        f"{counted(trial.shards, 'Flower client')}."
+        f"{counted(len(trial.sites), 'simulated site' if inputs.split else 'site')}."
     )
 
 
 def _score_blocks(trials: Sequence[TrialResult]) -> list[Block]:
-    trial = trials[0]
-    blocks: list[Block] = []
-    if trial.scores:
-        named = [
-            (method_name(run.settings.method), run.scores.learned) for run in trials if run.scores
-        ]
-        named.insert(1, ("Euclidean, same scaling", trial.scores.euclidean))
-        rows = [(name, *map(percent, scores.headline().values())) for name, scores in named]
-        rows.append(
-            ("Always the largest class", percent(trial.largest_class_recall), "–", "–", "50.00")
-        )
-        title = f"Scores (%), {counted(trial.scores.learned.queries, 'held-out row')}"
-        blocks.append(Table((title, *SCORE_TITLES.values()), rows))
-    else:
-        blocks.append("No scores: there is no held-out patient, or no model.")
-    if len(trial.checkpoints) > 1 and any(stop.scores for stop in trial.checkpoints):
+    trial, *papers = trials
+    if trial.scores is None:
+        return ["No scores: there is no held-out patient, or no model."]
+    named = [(method_name(run.settings.method), run.scores.learned) for run in trials if run.scores]
+    named.insert(1, ("Euclidean, same scaling", trial.scores.euclidean))
+    titles = {"auroc": "Concordance"} if trial.settings.schema.time else SCORE_TITLES
+    rows = [(name, *(percent(getattr(scores, key)) for key in titles)) for name, scores in named]
+    if trial.largest_class_recall is not None:
+        recall = percent(trial.largest_class_recall)
+        rows.append(("Always the largest class", recall, "–", "–", "50.00"))
+    title = f"Scores (%), {counted(trial.scores.learned.queries, 'held-out row')}"
+    blocks: list[Block] = [Table((title, *titles.values()), rows)]
+    for paper in papers:
+        blocks += [equality(paper), *notes(paper), _WHY_EXACT]
+    if len(trial.checkpoints) > 1:
         caption = (
-            "Held-out patients are searched for among all training patients. Recall@1 is how often the "
-            "nearest has the same class, and AUROC is that of the nearest patients' vote. They are measured "
-            "at the marks, on the patients then present: read the method against Euclidean distance, which "
-            "has the same task."
+            f"The {score_name(trial.settings.schema)} of the nearest patients' vote. Each mark scores the "
+            "held-out patients then present, so read the method against Euclidean distance, which has the "
+            "same task."
         )
         blocks.append(Plot(partial(plots.scores_plot, trial), caption))
     return blocks
@@ -104,10 +104,9 @@ def _score_blocks(trials: Sequence[TrialResult]) -> list[Block]:
 def _cost_blocks(inputs: Inputs, trial: TrialResult) -> list[Block]:
     rows = [
         (
-            _COST_TITLES[name],
+            name,
             duration(cost.seconds),
             f"{cost.clients:,.0f}",
-            f"{cost.exchanges:,.0f}",
             f"{cost.messages:,.0f}",
             byte_size(cost.bytes or None) if cost.messages else "0 B",
         )
@@ -115,27 +114,6 @@ def _cost_blocks(inputs: Inputs, trial: TrialResult) -> list[Block]:
     ]
     note = (
         "Each cost is a median. Times run from the request to the new model, "
-        f"{'on one core' if inputs.as_read else 'in the actors of the sites'} and without a network's delay. "
-        "An exchange is one communication round between the server and its clients."
+        f"{'on one core' if inputs.as_read else 'in the actors of the sites'} and without a network's delay."
     )
-    titles = ("Work", "Compute", "Client contacts", "Exchanges", "Messages", "Bytes")
-    return [Table(titles, rows), Folded("How this was measured", [note])]
-
-
-def _reproduce(inputs: Inputs, trial: TrialResult, command: str) -> Section:
-    rows = inputs.described() + settings_rows(trial.settings)
-    scenario = trial.ledger.scenario
-    if scenario is None:
-        return reproduce_section(command, rows)
-    table = dict(scenario.table)
-    written = table.pop("event", [])
-    text = tomli_w.dumps(table)
-    for number, keys in enumerate(written if isinstance(written, list) else [written], 1):
-        private = {"ids"}
-        if not events.may_quote(trial.ledger.events[number]):
-            private.add("where")
-        text += "\n[[event]]\n"
-        text += tomli_w.dumps(
-            keys | dict.fromkeys(keys.keys() & private, "(left out of this page)")
-        )
-    return reproduce_section(command, rows, Folded(f"The scenario, {scenario.name}", [Code(text)]))
+    return [Table(("Work", "Compute", "Clients", "Messages", "Bytes"), rows, note=note)]

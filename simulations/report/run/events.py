@@ -2,12 +2,14 @@
 
 from functools import partial
 
+from pateraser_fl.scoring import score_name
+from simulations.experiment.harm import FEWEST_DESCRIBED
 from simulations.experiment.result import TrialResult
 from simulations.report.document import Block, Bullets, Plot, Table
-from simulations.report.formats import SCORE_TITLES, byte_size, counted, duration, percent
+from simulations.report.formats import byte_size, counted, duration, percent
 from simulations.report.run import plots
-from simulations.report.run.sites import FEWEST_DESCRIBED, shortened
-from simulations.scenarios.ledger import BAD_DATA_STAGES, EventLog, Ledger
+from simulations.report.run.sites import shortened
+from simulations.scenarios.ledger import BAD_DATA_STAGES, EventLog
 from simulations.scenarios.scenario import Policy
 from simulations.scenarios.targets import STAND_IN
 
@@ -24,14 +26,7 @@ def event_blocks(trial: TrialResult) -> list[Block]:
     if not ledger.events:
         return blocks
     logs = sorted(ledger.events.values(), key=lambda log: log.event.day)
-    titles = (
-        "Days" if ledger.scenario else "Step",
-        "Event",
-        "Contacted",
-        "Rounds",
-        "Bytes",
-        "Compute",
-    )
+    titles = ("Days" if ledger.scenario else "Step", "Event", "Contacted", "Bytes", "Compute")
     rows = [_event_row(log) for log in logs]
     blocks += shortened(Table(titles, rows, text_columns=3), "event")
     caption = "One row a client, one mark a request that it served. A client without a mark was not involved."
@@ -49,7 +44,6 @@ def _event_row(log: EventLog) -> tuple[str, ...]:
         days,
         describe(log),
         clients,
-        f"{log.rounds:,}",
         byte_size(log.bytes),
         duration(log.seconds),
     )
@@ -74,9 +68,9 @@ def _choice_of_patients(log: EventLog) -> str:
     event = log.event
     text = ", listed by id" if event.ids else ""
     if event.where:
-        text += (
-            f", where {' and '.join(event.where)}" if may_quote(log) else ", matching a condition"
-        )
+        # A condition that few patients meet would give their values away.
+        quoted = f"where {' and '.join(event.where)}"
+        text += f", {quoted if log.patients >= FEWEST_DESCRIBED else 'matching a condition'}"
     if log.stand_ins:
         text += (
             f"; the method has no anchors, so {log.anchors_hit:,} took one of method anchored, with "
@@ -84,14 +78,9 @@ def _choice_of_patients(log: EventLog) -> str:
         )
     elif event.aim == "anchors":
         text += f", of which {log.anchors_hit:,} took an anchor"
-    elif event.aim == "outliers":
-        text += ", aimed at outliers"
+    elif event.aim != "uniform":
+        text += f", aimed at {event.aim}"
     return text
-
-
-def may_quote(log: EventLog) -> bool:
-    """Whether the event's condition may be shown. One that few patients meet would give their values away."""
-    return log.patients >= FEWEST_DESCRIBED
 
 
 def _policy(policy: Policy) -> str:
@@ -107,37 +96,25 @@ def _policy(policy: Policy) -> str:
     return f"Requests run {when}. An unreachable client {away}."
 
 
-def bad_data_blocks(ledger: Ledger) -> list[Block]:
-    """What each bad delivery did to the scores, and what the checks made of it."""
-    scores = []
-    detections = []
-    flags = []
-    for log in ledger.of_kind("bad-data"):
-        name = f"{log.event.fault_name} at {log.event.site}"
-        for score in ("auroc", "recall_at_1"):
-            cells = [
-                percent(getattr(log.scores.get(stage), score, None)) for stage in BAD_DATA_STAGES
-            ]
-            scores.append((name, SCORE_TITLES[score], *cells))
-        detections.append((name, _detection(log, "delivery"), _detection(log, "updates")))
-        flags += [flag.message for checks in log.checks.values() for flag in checks.flags]
-    if not scores:
-        return []
-    return [
-        Table(
-            ("Bad data", "Score", *map(str.title, BAD_DATA_STAGES)),
-            scores,
-            "Scores (%) just before bad data arrived, just before it was erased, and just after",
-            text_columns=2,
-        ),
-        Table(
-            ("Bad data", "On arrival, against the site's rows", "From the updates, across sites"),
-            detections,
-            "What the checks detected. The scenario erases each delivery either way",
-            text_columns=3,
-        ),
-        Bullets(flags),
+def bad_data_blocks(trial: TrialResult) -> list[Block]:
+    """What the checks made of each bad delivery, and what it did to the score."""
+    logs = trial.ledger.of_kind("bad-data")
+    rows = [
+        (
+            f"{log.event.fault_name} at {log.event.site}",
+            _detection(log, "delivery"),
+            _detection(log, "updates"),
+            *(percent(getattr(log.scores.get(stage), "auroc", None)) for stage in BAD_DATA_STAGES),
+        )
+        for log in logs
     ]
+    titles = ("Bad data", "On arrival", "From the updates", *map(str.title, BAD_DATA_STAGES))
+    caption = (
+        f"What the checks detected, and the {score_name(trial.settings.schema)} (%) just before it arrived, "
+        "just before it was erased, and just after"
+    )
+    flags = [line for log in logs for checks in log.checks.values() for line in checks.warnings]
+    return [Table(titles, rows, caption, text_columns=3), Bullets(flags)] if logs else []
 
 
 def _detection(log: EventLog, stage: str) -> str:

@@ -1,5 +1,6 @@
 """The JSON of `simulations.run`, and the files of its `--out`."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -42,7 +43,7 @@ def write_run(folder: Path, report: Report, inputs: Inputs, trial: TrialResult) 
     for name, lines in (("site-scores.csv", _site_score_lines), ("rounds.csv", _round_lines)):
         rows = list(lines(trial))
         if rows:
-            files[name] = tidy_csv(rows)
+            files[name] = tidy_csv(_score_named(rows, trial))
     model = trial.model
     if model:
         files["model.npz"] = lambda path: save_model(path, model, trial.settings.schema)
@@ -80,7 +81,7 @@ def run_json(inputs: Inputs, trial: TrialResult) -> Json:
     settings = trial.settings
     ledger = trial.ledger
     removal = cost_of(ledger.removals)
-    return {
+    results = {
         "source": inputs.source,
         "synthetic": inputs.synthetic,
         "method": method_name(settings.method),
@@ -106,11 +107,13 @@ def run_json(inputs: Inputs, trial: TrialResult) -> Json:
         "communication_rounds": removal.exchanges,
         "client_rounds": removal.messages,
         "stored_bytes": sum(trial.training.stored),
-        "forgetting": trial.forgetting.measures | trial.forgetting.own,
+        "horizon": trial.horizon,
+        "harm": trial.harm and asdict(trial.harm),
         "inconclusive": inconclusive_measures(trial.forgetting.records),
         "by_round": trial.forgetting.curves,
         "sites": list(map(asdict, trial.sites)),
         "site_results": [_site_json(trial, site) for site in trial.checks.site_results],
+        "mean_gain": trial.mean_gain and asdict(trial.mean_gain),
         "checkpoints": [
             {
                 **_attributes(stop, "at", "sites", "patients", "waiting", "equals_retrain"),
@@ -129,6 +132,21 @@ def run_json(inputs: Inputs, trial: TrialResult) -> Json:
         "warnings": inputs.reading.warnings,
         "understood": understood_json(inputs.reading),
     }
+    named: Json = _score_named(results, trial)
+    return named | {"forgetting": trial.forgetting.measures | trial.forgetting.own}
+
+
+def _score_named(value: Any, trial: TrialResult) -> Any:
+    """With a time, the value with "concordance" for "auroc" at the start of each key within."""
+    if not trial.settings.schema.time:
+        return value
+    if isinstance(value, list):
+        return [_score_named(item, trial) for item in value]
+    if isinstance(value, dict):
+        return {
+            re.sub("^auroc", "concordance", key): _score_named(value[key], trial) for key in value
+        }
+    return value
 
 
 def _scenario_json(ledger: Ledger) -> Json:
@@ -196,21 +214,21 @@ def _round_json(outcome: Round) -> Json:
 
 
 def _site_json(trial: TrialResult, site: SiteResult) -> Json:
+    asked = site.scores["federated"]
     results: Json = {
         "name": site.name,
-        "queries": site.queries,
-        "class_queries": site.class_queries or None,
-        "gain": None,
+        "queries": asked.queries if asked else 0,
+        "class_queries": asked and asked.class_queries,
+        "gain": site.gain
+        and {
+            **_attributes(site.gain.interval(len(trial.site_gains)), "mean", "low", "high"),
+            "verdict": trial.joining_verdict(site.gain),
+            **asdict(site.gain),
+        },
     }
-    if site.gain:
-        results["gain"] = _attributes(site.gain, "mean", "low", "high")
-        results["gain"]["verdict"] = trial.joining_verdict(site)
     classes = trial.settings.schema.classes
     for metric, scores in site.scores.items():
-        results[metric] = scores and {
-            **scores.headline(),
-            "classes": _by_class(scores, classes),
-        }
+        results[metric] = scores and {**scores.headline(), "classes": _by_class(scores, classes)}
     return results
 
 

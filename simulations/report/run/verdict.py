@@ -1,68 +1,65 @@
-"""What a reader of a run must see first: its problems, or else its main result."""
+"""What a board asks of a run: its problems, and whether it gained, erased, harmed and disclosed."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from pateraser_fl.methods.registry import is_researchers, method_name
+from pateraser_fl.scoring import score_name
 from simulations.experiment.measures import Side, side_of
 from simulations.experiment.result import TrialResult
 from simulations.experiment.schema_changes import schema_remark
-from simulations.experiment.site_results import mean_gain
-from simulations.report.document import Verdict
+from simulations.report.document import Tone, Verdict
 from simulations.report.formats import counted, percent, plus_minus
+from simulations.report.run.harm import harm_answer, harm_problem
 from simulations.scenarios.ledger import Ledger
 
-_MOST_FLAGS = 5
+_MOST_FLAGS = 3
 """More would push the rest off the screen; the section on the sites lists all."""
-_MASKED = (
-    "The updates are masked against a party that compares old and new ones. That is no lifetime guarantee; "
-    "simulations.audit measures it."
-)
-_UNMASKED = (
-    "Equal to retraining is not secrecy: a server that kept a client's old update could compare it with the "
-    "new one."
-)
-_WHY_EXACT = (
-    "Method exact is the default because a shard's update depends on its own patients alone, so erasing one "
-    "gives the model that never saw them. Method paper is PatEraser as published: its partition and scaler "
-    "remember erased patients."
-)
+_GAINS: dict[Side, tuple[str, Tone]] = {
+    Side.ABOVE: ("Yes", "good"),
+    Side.BELOW: ("No", "warn"),
+    Side.UNCLEAR: ("Not clearly", "plain"),
+}
 
 
-def verdict(trial: TrialResult, papers: Sequence[TrialResult] = ()) -> Verdict:
-    """Green only where there is no problem, and an erasure or a gain was confirmed.
+def summary(trial: TrialResult) -> tuple[Verdict, dict[str, Verdict]]:
+    """The verdict, and the answers by question. No sentence stands twice.
 
-    Args:
-        papers: trials of method `paper` on the same requests.
+    It is green only without a problem, if an erasure and its harm were checked, or else a gain confirmed.
     """
-    ledger = trial.ledger
-    method = trial.settings.method
+    answers = {
+        "Do we gain?": _gain_answer(trial),
+        "Did the erasures hold?": _erasure_answer(trial),
+        "Whom did they harm?": harm_answer(trial),
+        "What was disclosed?": _disclosure_answer(trial),
+    }
     wrong = problems(trial)
-    quality = [_learning(trial), _joining(trial)]
-    erasure = [_equality(trial), _deadline(ledger)]
-    if ledger.erasures or ledger.withdrawals:
-        erasure.append(schema_remark(trial.checks.schema_changes))
-    lines = wrong + (erasure + quality if ledger.removals else quality + erasure)
-    if ledger.removals and trial.equals_retrain:
-        # A researcher's subclass may send more than what is masked.
-        lines.append(_MASKED if method.is_masked and not is_researchers(method) else _UNMASKED)
-    lines += _notes(trial)
-    for paper in papers:
-        lines += [_equality(paper), *_notes(paper), _WHY_EXACT]
-
-    headline, *details = dict.fromkeys(filter(None, lines))
+    headline = "No problem was found."
+    tone: Tone = "plain"
     if wrong:
-        return Verdict(headline, details, "bad" if trial.broke_guarantee else "warn")
-    confirmed = ledger.removals or _against_euclidean(trial) is Side.ABOVE
-    return Verdict(headline, details, "good" if confirmed else "plain")
+        headline = wrong[0]
+        tone = "bad" if trial.broke_guarantee else "warn"
+    elif trial.harm if trial.ledger.removals else _against_euclidean(trial) is Side.ABOVE:
+        tone = "good"
+    else:
+        headline = "No problem was found, but not all could be checked."
+
+    said = {line for answer in answers.values() for line in answer.details}
+    details = [line for line in wrong[1:] if line not in said] + notes(trial)
+    for question, answer in answers.items():
+        lines = [line for line in answer.details if line != headline]
+        answers[question] = Verdict(answer.headline, lines, answer.tone)
+    return Verdict(headline, details, tone), answers
 
 
 def problems(trial: TrialResult) -> list[str]:
     """A sentence for each of the trial's problems, the gravest first."""
     ledger = trial.ledger
-    lines = []
+    lines = [harm_problem(trial)]
     if trial.model is None or not trial.always_equal:
-        lines.append(_equality(trial))
+        lines.insert(0 if trial.broke_guarantee else 1, equality(trial))
+    prediction = trial.checks.prediction
+    if prediction:
+        lines.append(prediction.vote.miscalibration(trial.settings.schema) or "")
     flags = trial.checks.sites.warnings
     lines += flags[:_MOST_FLAGS]
     if len(flags) > _MOST_FLAGS:
@@ -71,57 +68,109 @@ def problems(trial: TrialResult) -> list[str]:
         lines.append(_deadline(ledger))
     if trial.why_nothing_learned or _against_euclidean(trial) is Side.BELOW:
         lines.append(_learning(trial))
-    prediction = trial.checks.prediction
-    if prediction and (fault := prediction.vote.miscalibration(trial.settings.schema)):
-        lines.append(fault)
     deliveries = ledger.of_kind("bad-data")
     missed = sum(not log.detected_by() for log in deliveries)
     if missed:
         lines.append(f"Bad deliveries that no check detected: {missed:,} of {len(deliveries):,}.")
-    return lines
+    return list(filter(None, lines))
 
 
-def _equality(trial: TrialResult) -> str:
+def notes(trial: TrialResult) -> list[str]:
+    """The final model's remarks."""
+    remarks = trial.model.notes if trial.model else ()
+    return [f"Note on {method_name(trial.settings.method)}: {note}" for note in remarks]
+
+
+def _gain_answer(trial: TrialResult) -> Verdict:
+    learning = _learning(trial)
+    if trial.why_nothing_learned:
+        return Verdict("No gain is claimed.", [learning], "warn")
+    gains = trial.site_gains
+    if not gains:
+        word, tone = _GAINS[_against_euclidean(trial)]
+        needs = "The gain from joining is unchecked: it needs --out, two sites and held-out events."
+        headline = f"{word}, over Euclidean distance." if learning else "Unchecked."
+        return Verdict(headline, [learning, needs], tone)
+
+    def total(name: str) -> str:
+        return f"{sum(getattr(gain, name) for gain in gains.values()):,}"
+
+    mean = trial.mean_gain
+    verdicts = Counter(map(trial.joining_verdict, gains.values()))
+    lines = [
+        f"Of {total('events')} held-out events{trial.by_horizon}, the fifth of each site's patients with the "
+        f"highest risks has {total('found_federated')} in the federation, and {total('found_alone')} if "
+        "each site works alone.",
+        f"Joining changes the {score_name(trial.settings.schema)} of the risks by "
+        f"{plus_minus(mean, signed=True, digits=1)} points. Of {counted(len(gains), 'site')} that could be "
+        f"scored, {verdicts['gains']:,} clearly gain and {verdicts['loses']:,} clearly lose.",
+        learning,
+    ]
+    word, tone = _GAINS[side_of(mean)]
+    return Verdict(f"{word}.", lines, tone)
+
+
+def _against_euclidean(trial: TrialResult) -> Side:
+    return side_of(trial.scores.gain if trial.scores else None)
+
+
+def _learning(trial: TrialResult) -> str:
+    if trial.why_nothing_learned:
+        return f"Nothing was shown to be learned: {trial.why_nothing_learned}."
+    if trial.scores is None or trial.scores.gain is None:
+        return ""
+    gain = trial.scores.gain
+    score = score_name(trial.settings.schema)
+    text = f"The metric's {score} is {percent(trial.scores.learned.auroc)}%"
+    if gain.margin is None:
+        return f"{text}, on too few held-out events to tell it from that of Euclidean distance."
+    points = plus_minus(gain, signed=True)
+    return f"{text}, {side_of(gain)} that of Euclidean distance: {points} points (95% interval)."
+
+
+def _erasure_answer(trial: TrialResult) -> Verdict:
+    ledger = trial.ledger
+    lines = [equality(trial), _deadline(ledger)]
+    if ledger.removals:
+        patients = sum(log.patients for log in ledger.of_kind("erase", "withdraw", "bad-data"))
+        rounds = counted(len(ledger.removals), "round")
+        lines.insert(0, f"Removing {counted(patients, 'patient')} took {rounds}.")
+    if not trial.always_equal:
+        return Verdict("Not exactly.", lines, "bad" if trial.broke_guarantee else "warn")
+    if ledger.tally.on_time < ledger.tally.filed:
+        return Verdict("Not all in time.", lines, "warn")
+    if ledger.removals and trial.model:
+        return Verdict("Yes.", lines, "good")
+    return Verdict("Untested.", lines)
+
+
+def equality(trial: TrialResult) -> str:
+    """How the final model compares with a retraining."""
     model = f"With method {method_name(trial.settings.method)}, the model"
-    retraining = f"retraining from scratch {_patients_retrained(trial.ledger)}"
+    retraining = "retraining from scratch on the patients who remain"
+    exactness = trial.exactness()
+    if trial.model is None:
+        other = "one" if trial.retraining.model else "none either"
+        return f"{model} is gone, and {retraining} gives {other}."
     if trial.equals_retrain:
         if not trial.always_equal:
             return f"{model} equals {retraining}, but differed at a checkpoint where no request was waiting."
-        if trial.model is None:
-            return f"{model} is gone, and {retraining} gives none either."
         if trial.ledger.removals:
             return f"{model} equals {retraining}, bit for bit."
         return (
             f"No training patient was erased, so erasure is untested. {model} equals {retraining}."
         )
-    exactness = trial.exactness()
     if exactness["equals_retrain_up_to_rounding"]:
         return f"{model} equals {retraining} up to rounding."
-    if trial.model is None:
-        text = f"{model} is gone, though {retraining} gives one."
-    elif trial.retraining.model is None:
-        text = f"{model} differs from {retraining}, which gives none."
-    else:
-        text = (
-            f"{model} differs from {retraining} (distance {exactness['distance_to_retrain']:.2g})."
-        )
+    distance = exactness["distance_to_retrain"]
+    how = ", which gives none" if distance is None else f" (distance {distance:.2g})"
+    text = f"{model} differs from {retraining}{how}."
     replayed = trial.checks.equals_replay
     if replayed is None:
         return text
     if replayed and trial.settings.method.has_budget:
         return f"{text} That retraining drew other noise; given the same noise, it is equal."
     return f"{text} Given the same partition and scaler, it {'is equal' if replayed else 'still differs'}."
-
-
-def _patients_retrained(ledger: Ledger) -> str:
-    if ledger.scenario:
-        return "on the patients present at the end"
-    gone = []
-    if ledger.erasures:
-        gone.append("erased patients")
-    if ledger.withdrawals:
-        gone.append("withdrawn sites")
-    return f"without the {' and the '.join(gone)}" if gone else "on the same patients"
 
 
 def _deadline(ledger: Ledger) -> str:
@@ -139,40 +188,29 @@ def _deadline(ledger: Ledger) -> str:
     return f"{text}."
 
 
-def _against_euclidean(trial: TrialResult) -> Side:
-    return side_of(trial.scores.gain if trial.scores else None)
-
-
-def _learning(trial: TrialResult) -> str:
-    if trial.why_nothing_learned:
-        return f"Nothing was shown to be learned: {trial.why_nothing_learned}."
-    if trial.scores is None or trial.scores.gain is None:
-        return ""
-    gain = trial.scores.gain
-    text = f"The metric's AUROC is {percent(trial.scores.learned.auroc)}%"
-    if gain.margin is None:
-        return f"{text}, on too few held-out events to tell it from that of Euclidean distance."
-    points = plus_minus(gain, signed=True)
-    return f"{text}, {side_of(gain)} that of Euclidean distance: {points} points (95% interval)."
-
-
-def _joining(trial: TrialResult) -> str:
-    results = trial.checks.site_results
-    mean = mean_gain(results)
-    if mean is None:
-        return ""
-    if trial.why_nothing_learned:
-        return "No gain from joining is claimed, since no learning was confirmed."
-    verdicts = Counter(trial.joining_verdict(site) for site in results if site.gain)
-    return (
-        "Against training alone, the federated metric's AUROC is clearly higher at "
-        f"{counted(verdicts['gains'], 'site')}, clearly lower at {verdicts['loses']:,} and unclear at "
-        f"{verdicts['unclear']:,}. The mean gain is {'unclear: ' if side_of(mean) is Side.UNCLEAR else ''}"
-        f"{plus_minus(mean, signed=True)} points "
-        f"(weighted by held-out rows{'; 95% interval over sites' if mean.n > 1 else ''})."
-    )
-
-
-def _notes(trial: TrialResult) -> list[str]:
-    notes = trial.model.notes if trial.model else ()
-    return [f"Note on {method_name(trial.settings.method)}: {note}" for note in notes]
+def _disclosure_answer(trial: TrialResult) -> Verdict:
+    """Never green, since a run attacks nothing."""
+    method = trial.settings.method
+    if method.pools_sites:
+        return Verdict("Every row.", ["This method pools all patients in one place."], "warn")
+    ledger = trial.ledger
+    # A researcher's subclass may send more than what is masked.
+    masked = method.is_masked and not is_researchers(method)
+    kind = "Masked updates" if masked else "Updates"
+    lines = [
+        f"The server holds the schema and the updates of {counted(trial.shards, 'client')}. This run "
+        "attacked none of them; simulations.audit does."
+    ]
+    if ledger.removals:
+        alone = sum(
+            logged.requests == 1 and bool(logged.round.contacted) for logged in ledger.erasures
+        )
+        lines.append(
+            "It saw which client each erasure came from, and can compare that client's old and new updates. "
+            f"Erased alone, and so easiest to single out: {counted(alone, 'patient')}."
+        )
+        if masked:
+            lines.append("The mask blurs that comparison, but is no lifetime guarantee.")
+    if ledger.erasures or ledger.withdrawals:
+        lines.append(schema_remark(trial.checks.schema_changes))
+    return Verdict(f"{kind}; not audited.", lines)

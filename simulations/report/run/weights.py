@@ -16,7 +16,7 @@ from simulations.experiment.column_effects import (
     feature_weights,
 )
 from simulations.experiment.result import TrialResult
-from simulations.report.document import Block, Folded, Plot, Table
+from simulations.report.document import Block, Plot
 from simulations.report.plots import INK, PALETTE, add_legend, label, new_figure, new_panels
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _PANELS_A_ROW = 3
 def weight_blocks(trial: TrialResult, cohort: Cohort) -> list[Block]:
     """Plots of the heaviest columns. Curves are drawn over the cohort's values."""
     model = trial.model
-    if model is None:
+    if model is None or cohort.schema.shape:
         return []
     curves = column_curves(model)
     if curves:
@@ -46,11 +46,7 @@ def weight_blocks(trial: TrialResult, cohort: Cohort) -> list[Block]:
         "The heaviest features. A weight is how far a difference of one standard deviation sets two patients "
         "apart; Euclidean distance gives each feature 1. It describes the metric, and is no clinical effect."
     )
-    rows = [(name, f"{weight:.2f}") for name, weight in weights.items()]
-    return [
-        Plot(partial(_bar_plot, weights, "Weight", 1), caption),
-        Folded("All weights", [Table(("Feature", "Weight"), rows)]),
-    ]
+    return [Plot(partial(_bar_plot, weights, "Weight", 1), caption)]
 
 
 def _curve_blocks(curves: list[Curve], cohort: Cohort) -> list[Block]:

@@ -16,12 +16,11 @@ import pandas as pd
 import pytest
 
 from pateraser_fl.learning.model import Model
-from pateraser_fl.scoring import Scores
 from simulations.experiment.column_effects import feature_weights
-from simulations.experiment.site_results import SiteResult, mean_gain
 from simulations.report.reproduce import reproducing_call, reproducing_command
 from simulations.run import main
-from tests.cohorts import small_cohort
+from tests.cohorts import small_cohort, with_follow_up
+from tests.folders import write_csv
 
 pytestmark = pytest.mark.xdist_group("run-report")
 
@@ -84,7 +83,7 @@ def plain(data, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def crowded(tmp_path_factory):
-    flags = "--cohort sites=30 --cohort patients=900 --erase-random 2 --batch 2"
+    flags = "--cohort sites=30 --cohort patients=1500 --erase-random 2 --batch 2"
     return run_into(tmp_path_factory.mktemp("crowded"), *flags.split())
 
 
@@ -191,11 +190,84 @@ def test_the_page_refers_to_nothing_outside_itself(played):
     assert all("".join(target).startswith(("#", "data:")) for target in targets)
 
 
-def test_many_sites_are_summed_up_by_size(crowded):
-    unfolded = re.sub("<details>.*?</details>", "", text_of(crowded), flags=re.DOTALL)
-    assert "site-30" in text_of(crowded)
-    assert "site-30<" not in unfolded
-    assert "25 to 49" in unfolded
+def test_many_sites_are_summed_up_by_size_and_all_detail_is_folded(crowded):
+    page = text_of(crowded)
+    assert "site-30<" in page and "25 to 49" in page
+    first_screen = page[: page.index('<details class="section">')]
+    assert first_screen.count('class="answer ') == 4 and "<table" not in first_screen
+
+
+def test_selective_withdrawal_heads_the_page_the_terminal_and_the_problems(tmp_path):
+    flags = [
+        "--scenario",
+        "selective-withdrawal",
+        "--cohort",
+        "patients=600",
+        "--cohort",
+        "sites=1",
+    ]
+    results = json.loads(text_of(run_into(tmp_path, *flags), "results.json"))
+    problem = results["problems"][0]
+    (shift,) = results["harm"]["overall"]
+    assert results["equals_retrain"] and "too low" in problem
+    for key in ("observed", "expected_before", "expected_after"):
+        assert f" {shift[key]:.0f} " in problem
+    page = text_of(tmp_path)
+    assert text_of(tmp_path, "printed.txt").startswith(problem)
+    assert f'class="headline">{problem}' in page and "verdict good" not in page
+    assert page.count("Wave of erasures</text>") == 4  # two plots, each wide and narrow
+
+
+def test_erasures_whose_harm_is_unchecked_are_not_green(tmp_path):
+    flags = ["--cohort", "patients=300", "--erase-random", 1, "--test-share", 0]
+    page = text_of(run_into(tmp_path, *flags))
+    assert "bit for bit" in page and "verdict plain" in page
+    assert "Whom did they harm? <span>Unchecked." in page
+
+
+def test_a_sites_outcome_is_a_share_of_its_patients(tmp_path, capsys):
+    cohort = small_cohort(200, ["only"])
+    cohort.ids[cohort.labels == 1] = np.resize(
+        cohort.ids[cohort.labels == 1][:25], cohort.labels.sum()
+    )
+    write_csv(tmp_path / "rows.csv", cohort)
+    flags = ["--label", "outcome", "--id", "id", "--site", "site", "--test-share", "0"]
+    assert main(["--data", str(tmp_path / "rows.csv"), *flags]) == 0
+    patients = 25 + (cohort.labels == 0).sum()
+    assert re.search(rf"only +{patients} +{25 / patients:.0%}", capsys.readouterr().out)
+
+
+@pytest.mark.slow
+def test_a_scenario_keeps_times_and_carried_columns_and_speaks_of_concordance(tmp_path):
+    write_csv(tmp_path / "rows.csv", with_follow_up(small_cohort(600, ["a", "b", "c"])))
+    (tmp_path / "plan.toml").write_text("""
+        checkpoints = 2
+        policy = { batch_days = 1 }
+        event = [
+            { kind = "new-patients", day = 1, count = 30 },
+            { kind = "join", day = 2, site = "c" },
+            { kind = "bad-data", day = 3, found = 4, site = "a", count = 20, fault = "flipped-labels" },
+            { kind = "erase", day = 5, where = "treatment = drug and years < 2" },
+        ]
+    """)
+    flags = (
+        "--label outcome --id id --site site --time years --carry treatment,ward --horizon 3"
+    )
+    run_into(
+        tmp_path,
+        "--data",
+        tmp_path / "rows.csv",
+        "--scenario",
+        tmp_path / "plan.toml",
+        *flags.split(),
+    )
+    results = json.loads(text_of(tmp_path, "results.json"))
+    assert results["equals_retrain"] and results["metrics"]["concordance"] > 0.6
+    assert results["harm"]["differences"]["treatment is drug"]["left"] == 1
+    page = text_of(tmp_path)
+    assert "observed by years = 3" in page and "concordance" in page
+    assert not re.search("AUROC|Recall", page)
+    assert "auroc" not in text_of(tmp_path, "results.json") + text_of(tmp_path, "site-scores.csv")
 
 
 def test_a_run_that_erases_everyone_still_gets_its_page(tmp_path):
@@ -216,32 +288,16 @@ def test_a_weight_is_how_far_one_deviation_moves_a_patient():
     ]
 
 
-def test_the_mean_gain_weighs_sites_by_their_held_out_rows():
-    def results(*sites):
-        def scores(auroc, queries):
-            return Scores(0, 0, 0, auroc, (), (), queries, class_queries=(queries,))
-
-        return [
-            SiteResult("", {"federated": scores(0.5 + gain, n), "alone": scores(0.5, n)})
-            for gain, n in sites
-        ]
-
-    assert mean_gain(results((0.1, 30), (-0.1, 10))).mean == pytest.approx(0.05)
-    # With equal weights it is Student's interval: 4.303 · 0.1 / √3.
-    assert mean_gain(results((0.0, 9), (0.1, 9), (0.2, 9))).margin == pytest.approx(
-        0.2484, abs=1e-4
-    )
-
-
 MEASURE = """
 const measure = frame => {
   const page = frame.contentDocument, all = query => [...page.querySelectorAll(query)];
   const box = element => element.getBoundingClientRect();
-  all("details").forEach(one => one.open = true);
+  all("details.section, .section details").forEach(one => one.open = true);
   const plots = all("svg").filter(one => box(one).width > 0);
   const texts = plots.flatMap(plot => [...plot.querySelectorAll("text")].map(text => [box(text), box(plot)]));
   return {
     sideways: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    answers_end: box(page.querySelector(".answers")).bottom,
     verdict_top: box(page.querySelector(".headline")).top,
     figures: all("figure").length,
     plots: plots.length,
@@ -301,6 +357,7 @@ def test_a_browser_shows_it_whole_on_a_desktop_and_on_a_phone(played, crowded, t
         assert layout["plots"] == layout["figures"] >= 3
         assert layout["smallest_type"] >= 9
         assert layout["verdict_top"] < 300
+    assert all(layout["answers_end"] <= 800 for layout in layouts[::2])
     assert control["sideways"] > 0
     assert control["smallest_type"] < 9
 
@@ -318,7 +375,7 @@ def test_a_model_with_an_encoder_gets_a_page_without_feature_weights(method, ver
         2,
     ]
     page = text_of(run_into(tmp_path, *flags))
-    assert verdict in page and "no single weight" in page and "All weights" not in page
+    assert verdict in page and "no single weight" in page and "The heaviest features" not in page
 
 
 def test_curves_with_a_planted_column_get_a_page(data, tmp_path):
