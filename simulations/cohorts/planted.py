@@ -18,7 +18,6 @@ from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.learning.determinism import draw
 from pateraser_fl.learning.model import CLIP
 
-PlantKind: TypeAlias = str
 Classifier: TypeAlias = Callable[[Floats, Keys], Floats]
 """Gives (n, classes) probabilities for rows and their patients' keys."""
 

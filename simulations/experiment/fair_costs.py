@@ -13,7 +13,6 @@ from pateraser_fl import Cohort, InputError, Model, Round, Settings, TrainingErr
 from simulations.experiment.measures import cost_of, retrain
 from simulations.experiment.probe import Figures, class_scores, held_out_rows
 from simulations.experiment.records import Measures
-from simulations.unlearning.learner import ProxyEncoder
 
 TOLERANCE = 0.005
 """A training has what it needs once AUROC and accuracy are both that near to their last values."""
@@ -36,7 +35,7 @@ def fair_costs(
         return {}
     whole_bytes = retraining.bytes_moved or 0
     rounds = len(retraining.models) - 1
-    if rounds < 1 or not isinstance(retraining.models[-1].encoder, ProxyEncoder):
+    if rounds < 1 or not hasattr(retraining.models[-1].encoder, "probabilities"):
         return {"needed_seconds": retraining.seconds, "needed_bytes": whole_bytes}
 
     spent = cost_of(removals).bytes or 0
@@ -71,7 +70,7 @@ def needed_rounds(cohort: Cohort, settings: Settings) -> int | None:
 def _scores(model: Model, cohort: Cohort, settings: Settings) -> Figures:
     """Those of a network's own predictions for the held-out rows; empty without either."""
     scored = cohort.take(held_out_rows(settings, settings.row_keys(cohort)))
-    if not (len(scored) and isinstance(model.encoder, ProxyEncoder)):
+    probabilities = getattr(model.encoder, "probabilities", None)
+    if not (len(scored) and probabilities):
         return {}
-    chances = model.encoder.probabilities(model.standardise(scored.features))
-    return class_scores(chances, scored.labels)
+    return class_scores(probabilities(model.standardise(scored.features)), scored.labels)

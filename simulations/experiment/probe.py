@@ -146,7 +146,7 @@ class Probe:
             figures["membership"] = float((losses["forget"] < losses["retain"].mean()).mean())
             candidates = np.concatenate([losses["forget"], losses["peers"]])
             was_member = np.arange(len(candidates)) < len(losses["forget"])
-            figures["membership_auc"] = _auroc(-candidates, was_member)
+            figures["membership_auc"] = auroc(-candidates, was_member)
         return figures
 
     def shared_neighbours(self, model: Model, other: Model) -> float:
@@ -227,7 +227,7 @@ def held_out_rows(settings: Settings, keys: Keys) -> Bools:
 
 def class_scores(chances: Floats, labels: Ints) -> Figures:
     """The accuracy of (n, classes) probabilities, and the mean AUROC of each class against the rest."""
-    aurocs = (_auroc(column, labels == label) for label, column in enumerate(chances.T))
+    aurocs = (auroc(column, labels == label) for label, column in enumerate(chances.T))
     return {"accuracy": _accuracy(chances, labels), "auroc": mean_of(aurocs)}
 
 
@@ -237,7 +237,3 @@ def _of_own_class(chances: Floats, labels: Ints) -> Floats:
 
 def _accuracy(chances: Floats, labels: Ints) -> float:
     return float((chances.argmax(axis=1) == labels).mean())
-
-
-def _auroc(scores: Floats, positive: Bools) -> float | None:
-    return auroc(np.unique(scores, return_inverse=True)[1], positive)

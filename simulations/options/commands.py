@@ -55,7 +55,6 @@ class RunOptions(OutputOptions, ErasureOptions, MethodOptions):
     predict: bool = switch(
         "score the predicted risks, beside pooled logistic regression and boosting, or Cox regression"
     )
-    horizon: float | None = option("with a time: score the risks up to then", "TIME", float)
     leave_site_out: bool = switch("score each site's risks under a model and a gallery without it")
 
 
@@ -81,16 +80,11 @@ def _gather_methods(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return without_repeats(problem, spelt_out)
 
 
-def sweep_key(text: str) -> str:
-    """A swept key as the results spell it."""
-    method, dot, key = text.rpartition(".")
-    key = key.replace("-", "_")
-    return f"{method}.{key}" if dot else _SWEEP_ALIASES.get(key, key)
-
-
 def _sweep(given: Any) -> tuple[str, tuple[str, ...]]:
     name, values = pair(given)
-    key = sweep_key(name)
+    method, dot, setting = name.rpartition(".")
+    key = method + dot + setting.replace("-", "_")
+    key = _SWEEP_ALIASES.get(key, key)
     if isinstance(values, str):  # the rule sizes:5,3,1 has commas of its own
         values = re.split(r",(?=\s*[a-z])", values) if key == "split" else comma_list(values)
     texts = tuple(str(value).strip() for value in as_list(values))
@@ -134,8 +128,7 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
         parse=lambda text: [_sweep(*key_value(text))],
         item=_sweep,
         gather=partial(
-            without_repeats,
-            "Two sweeps vary the same setting; give all its values in one.",
+            without_repeats, "Two sweeps vary the same setting; give all its values in one."
         ),
         group="comparison",
     )

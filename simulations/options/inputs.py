@@ -1,6 +1,6 @@
 """The cohort, the settings and the random erasure requests that a command's options choose."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -87,8 +87,7 @@ class Inputs:
 
 def load_inputs(options: InputOptions, recipe: Mapping[str, Any] | None = None) -> Inputs:
     """Read the data once, and resolve the settings for it. `options.cohort` outranks the `recipe`."""
-    saved = _saved_table(options.settings)
-    saved_split = _parsed_split(saved.sites, saved.split)
+    saved_split, saved = saved_simulation(options.settings)
     split = _split(options, saved_split)
     if options.data is not None and options.dataset:
         raise InputError("--data and --dataset both name the patients; give one of them.")
@@ -104,7 +103,7 @@ def load_inputs(options: InputOptions, recipe: Mapping[str, Any] | None = None) 
         reading = _subset(reading, subset)
 
     settings = options.choose_settings(reading.cohort.schema)
-    if settings.method.uses_scale and not settings.schema.scale.is_complete:
+    if settings.lacks_scale:
         # From the table's own sites, so that neither the seed nor a split can move it.
         settings = replace(
             settings, schema=settings.schema.with_scale(reading.cohort.observed_scale())
@@ -146,24 +145,16 @@ class _Simulation:
     cohort: dict[str, Any] = field(default_factory=dict)
 
 
-def saved_simulation(path: Path | None) -> tuple[Split | None, dict[str, Any]]:
-    """The simulated sites and the generated cohort that a settings file names."""
-    table = _saved_table(path)
-    return _parsed_split(table.sites, table.split), table.cohort
-
-
-def _saved_table(path: Path | None) -> _Simulation:
+def saved_simulation(path: Path | None) -> tuple[Split | None, _Simulation]:
+    """The simulated sites that a settings file names, and its whole table."""
     table = read_toml(path).get("simulation", {}) if path else {}
     try:
         saved: _Simulation = validate(_Simulation, table, "simulation")
-        _parsed_split(saved.sites, saved.split)
+        if saved.sites is None and saved.split is None:
+            return None, saved
+        return Split.parse(saved.sites, saved.split or "iid"), saved
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return saved
-
-
-def _parsed_split(sites: int | None, rule: str | None) -> Split | None:
-    return None if sites is None and rule is None else Split.parse(sites, rule or "iid")
 
 
 def _split(options: InputOptions, saved: Split | None) -> Split | None:
@@ -215,10 +206,7 @@ def _subset(reading: Reading, count: int) -> Reading:
 
 
 def random_patients(
-    cohort: Cohort,
-    settings: Settings,
-    count: int,
-    besides: list[PatientRef] | None = None,
+    cohort: Cohort, settings: Settings, count: int, besides: Sequence[PatientRef] = ()
 ) -> list[PatientRef]:
     """`count` training patients, chosen by hash: the same for every method, and none of those `besides`."""
     if not count:
@@ -226,7 +214,7 @@ def random_patients(
     keys, first = np.unique(settings.row_keys(cohort), return_index=True)
     training = np.flatnonzero(settings.trains_on(keys))
     order = np.argsort(draw(keys[training], "erase"))
-    taken = set(map(str, besides or ()))
+    taken = set(map(str, besides))
     chosen: list[PatientRef] = []
     for at in first[training[order]]:
         patient = Patient(cohort.sites[at], cohort.ids[at])

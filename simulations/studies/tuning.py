@@ -5,7 +5,7 @@ Seeds are tuned apart, because one seed's validation patients are another's test
 
 import math
 import random
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import product
 from typing import Any
@@ -17,7 +17,7 @@ from simulations.experiment.verdicts import Judgement, verdict_of
 from simulations.options.commands import CompareOptions
 from simulations.options.inputs import Inputs
 from simulations.scenarios.scenario import Scenario
-from simulations.studies.comparison import comparison_trials, named_settings
+from simulations.studies.comparison import comparison_trials, settings_named
 
 OBJECTIVE = "mean_gap"
 USUAL_BUDGET = 8
@@ -61,7 +61,7 @@ def tune(
         )
     validating = replace(inputs, requested=replace(inputs.requested, validation=True))
     twins = comparison_trials(options, validating, scenario)
-    grids = [_grid(twin, named_settings(options, twin.labels["method"])) for twin in twins]
+    grids = [_grid(twin, options) for twin in twins]
     if not any(grids):
         raise InputError("--tune has nothing to choose: no method has a grid with a free setting.")
 
@@ -89,7 +89,7 @@ def tune(
     return tuned, choices
 
 
-def _grid(trial: Trial, named: Collection[str]) -> dict[str, Sequence[Any]]:
+def _grid(trial: Trial, options: CompareOptions) -> dict[str, Sequence[Any]]:
     """The method's `grid`, without the settings that the user chose or that these requests never use."""
     method = trial.settings.method
     grid = getattr(method, "grid", {})
@@ -97,9 +97,14 @@ def _grid(trial: Trial, named: Collection[str]) -> dict[str, Sequence[Any]]:
         raise InputError(
             f"The grid of method {trial.labels['method']} must map settings to lists of values."
         )
-    defaults = {item.name: item.default for item in fields(method) if item.name in grid}
-    changed = [key for key, default in defaults.items() if getattr(method, key) != default]
-    fixed = {*named, *changed}
+    fixed = {
+        item.name
+        for item in fields(method)
+        if item.name in grid and getattr(method, item.name) != item.default
+    }
+    fixed.update(
+        settings_named([*options.method_settings, *options.sweep], trial.labels["method"]).values()
+    )
     if trial.scenario is None and not trial.deletion.sites:
         fixed.add("site_rate")
     if trial.scenario is None and not (trial.requests or trial.deletion.where):

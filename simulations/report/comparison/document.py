@@ -63,6 +63,12 @@ _REQUESTS = {
     "median_days": "Median days",
     "longest_days": "Most days",
 }
+_HARM = {
+    "left": "Patients who left",
+    "observed": "Observed",
+    "expected_before": "Expected before",
+    "expected_after": "Expected after",
+}
 _OVERRULED = {
     "shards": "Shards per site",
     "train_share": "Held out",
@@ -86,6 +92,9 @@ def comparison_report(
     blocks = {
         "Verdicts": field_tables(comparison),
         "Forgetting": _forgetting(comparison),
+        "What the erasures did to the risks": [
+            _table(comparison, "Events among held-out patients who do not leave", _harm)
+        ],
         "Cost": _costs(comparison),
         "Retrieval scores": _scores(comparison),
         "Privacy": _audit(comparison),
@@ -171,10 +180,18 @@ def _verdict(comparison: Entries) -> Verdict:
     failing = {run["method"]: None for run in comparison.records if run.status == "failed"}
     if failing:
         details.append(f"Runs failed for {listing(list(failing))}.")
+    shifted = comparison.records.where(harm_clear=True)
+    if shifted:
+        _, observed, before, after = (shifted.mean(f"harm_{name}") for name in _HARM)
+        headline += (
+            f" The erasures shifted the risks that similar patients give, under "
+            f"{listing(shifted.distinct('method'))}: {observed:,.0f} held-out events were observed, "
+            f"{before:,.0f} expected before and {after:,.0f} after."
+        )
     return Verdict(
         headline or "Nothing was erased, so the methods are compared as trained.",
         details,
-        "warn" if failing or named[Judgement.HARMED] else "plain",
+        "warn" if failing or shifted or named[Judgement.HARMED] else "plain",
     )
 
 
@@ -291,6 +308,22 @@ def _rounds(comparison: Entries, titles: Mapping[str, str]) -> Block:
     return Folded("Round by round", [table]) if rows else ""
 
 
+def _harm(entry: Entry) -> dict[str, str]:
+    clear = [value for value in entry.values("harm_clear") if value is not None]
+    return {title: _count(entry.mean(f"harm_{name}")) for name, title in _HARM.items()} | {
+        "Clear shift": f"{sum(clear)} of {len(clear)}" if clear else UNDEFINED,
+        "Lost most": _words(entry, "harm_worst_subgroup") or UNDEFINED,
+    }
+
+
+def _words(entry: Entry, measure: str) -> str:
+    """Its values that are text; where the seeds differ, each with their number."""
+    words = Counter(value for value in entry.values(measure) if isinstance(value, str))
+    if len(words) > 1:
+        return ", ".join(f"{word} ({seeds})" for word, seeds in words.most_common())
+    return "".join(words)
+
+
 def _costs(comparison: Entries) -> Iterator[Block]:
     if comparison.having("equals_retrain"):
         yield _table(comparison, "Time for a round of requests, and distance to retraining", _times)
@@ -352,14 +385,11 @@ def _audit(comparison: Entries) -> Iterator[Block]:
 
 
 def _audited(entry: Entry) -> dict[str, str]:
-    cells = {}
-    for name, title in AUDIT_TITLES.items():
-        words = Counter(value for value in entry.values(f"audit_{name}") if isinstance(value, str))
-        if len(words) > 1:
-            cells[title] = ", ".join(f"{word} ({seeds})" for word, seeds in words.items())
-        else:
-            cells[title] = "".join(words) or plus_minus(entry.estimate(f"audit_{name}"), digits=0)
-    return cells
+    return {
+        title: _words(entry, f"audit_{name}")
+        or plus_minus(entry.estimate(f"audit_{name}"), digits=0)
+        for name, title in AUDIT_TITLES.items()
+    }
 
 
 def _remarks(comparison: Entries) -> list[Block]:
