@@ -43,7 +43,7 @@ class PatEraserClassifier(ClassifierMixin, PatEraser):
         """Train every shard. The arguments are those of `PatEraser.fit`."""
         if y is not None and np.asarray(y).ndim == 2:
             y = column_or_1d(y, warn=True)
-        super().fit(X, y, patient_ids, sites)
+        super().fit(X, y, patient_ids, sites, time, carry)
         # The schema knows a class by its text. The caller gets back the value that its first row had in y.
         order = np.argsort(self._positions)
         numbers, first = np.unique(self._gallery.labels[order], return_index=True)

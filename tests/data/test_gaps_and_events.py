@@ -30,3 +30,8 @@ def test_a_column_that_is_filled_in_one_class_alone_is_left_out():
 def test_a_class_outranks_its_negation_as_the_event_even_if_it_is_commoner():
     table = TABLE.assign(died=np.where(TABLE["died"], "notckd", "ckd"))
     assert frame_cohort(table, OPTIONS).cohort.schema.event == "ckd"
+
+
+def test_doses_far_apart_are_amounts():
+    doses = np.resize([0, 5, 10, 80], 300)
+    assert not frame_cohort(TABLE.assign(statin=doses), OPTIONS).findings
