@@ -238,9 +238,8 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
         It is NaN if y has only one class. `time` is as in `fit`; by default it is X's column of that name.
         """
-        scores = score(
-            self.model_, self._gallery, self._scored_rows(X, y, time), len(self.schema_.classes)
-        )
+        queries = self._scored_rows(X, y, time)
+        scores = score(self.model_, self._gallery, queries, len(self.schema_.classes))
         return np.nan if scores is None or scores.auroc is None else scores.auroc
 
     def shards_of(self, ids: Any, *, row_numbers: bool = False) -> list[ShardId]:
@@ -307,10 +306,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _settings(self) -> Settings:
         """The parameters, checked, with a schema still to come."""
         each: Any = self.n_shards
-        by_site: Any = {}
-        if not isinstance(each, Integral | None):
-            by_site = each
-            each = None
+        is_one_for_all = isinstance(each, Integral)
         method = self.method
         if isinstance(method, str):
             method = load_method(method, self.method_params)
@@ -327,10 +323,10 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             Schema("", (), ()),
             method,
             seed=int(seed),
-            shards=_by_site("n_shards", by_site, Integral, int),
-            shards_per_site=None if each is None else int(each),
+            shards={} if is_one_for_all else _by_site("n_shards", each, int),
+            shards_per_site=int(each) if is_one_for_all else None,
             shared_ids=bool(self.shared_ids),
-            mask_levels=_by_site("mask_levels", self.mask_levels or {}, Real, float),
+            mask_levels=_by_site("mask_levels", self.mask_levels, float),
         )
 
     def _validated(self, X: Any, reset: bool) -> Any:
@@ -349,10 +345,10 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _scored_rows(self, X: Any, y: Any, time: Any) -> Rows:
         """Rows with their outcomes, as strangers to all who are stored."""
+        check_is_fitted(self)
         options = replace(self.options or ReadOptions(), carry=())
-        outcomes, schema = outcome_table(
-            X, y, time, None, replace(self.schema_, carried=()), options
-        )
+        schema = replace(self.schema_, carried=())
+        outcomes, schema = outcome_table(X, y, time, None, schema, options)
         rows = self._validated(X, reset=False)
         cohort, _, _ = memory_cohort(
             rows, self._names, outcomes, None, None, schema, options, False
@@ -381,13 +377,13 @@ def _patient(given: Any) -> PatientRef:
     return as_texts([given], "ids")[0]
 
 
-def _by_site(parameter: str, given: Any, kind: type, plain: type) -> dict[str, Any]:
-    """A dict of numbers of that `kind`, with its keys as text and its values of the `plain` type."""
-    if not (
-        isinstance(given, Mapping) and all(isinstance(value, kind) for value in given.values())
-    ):
-        raise InputError(f"{parameter} must be a {plain.__name__} for each site, got {given!r}.")
-    return dict(zip(as_texts(given, parameter), map(plain, given.values()), strict=True))
+def _by_site(parameter: str, given: Any, kind: type) -> dict[str, Any]:
+    """A dict of ints or floats, or None, as one with text keys and without NumPy's types."""
+    given = {} if given is None else given
+    allowed = Integral if kind is int else Real
+    if not (isinstance(given, Mapping) and all(isinstance(n, allowed) for n in given.values())):
+        raise InputError(f"{parameter} must be one {kind.__name__} for each site, got {given!r}.")
+    return dict(zip(as_texts(given, parameter), map(kind, given.values()), strict=True))
 
 
 def _require_sites(parameter: str, named: Iterable[str], sites: Texts) -> None:

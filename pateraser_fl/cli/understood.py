@@ -24,10 +24,8 @@ def understood_json(reading: Reading) -> dict[str, Any]:
             "missing": int(counts.missing[span.start]) / counts.rows,
         }
         if column.kind == "category":
-            entry |= {
-                "categories": list(column.categories),
-                "other": other / counts.rows,
-            }
+            entry["categories"] = list(column.categories)
+            entry["other"] = other / counts.rows
         if column.mark:
             entry["mark"] = column.mark
         columns.append(entry)
@@ -50,26 +48,25 @@ def print_understood(reading: Reading, console: Console) -> None:
     """Print the summary, so that the user can see a misread column before training."""
     facts = understood_json(reading)
     schema = reading.cohort.schema
-    for path, form in list(reading.files.items())[:_MOST_LINES]:
-        console.print(f"Read {path} ({form})")
+    lines = [f"Read {path} ({form})" for path, form in reading.files.items()][:_MOST_LINES]
     dropped = facts["rows_without_label"]
     unlabelled = f", {dropped:,} left out for no outcome" if dropped else ""
-    ids = "row numbers" if schema.id_column is None else f"column {schema.id_column}"
-    console.print(f"Rows: {reading.rows_read:,}{unlabelled}. Patient ids: {ids}.")
+    ids = f"column {schema.id_column}" if schema.id_column else "row numbers"
+    lines.append(f"Rows: {reading.rows_read:,}{unlabelled}. Patient ids: {ids}.")
     classes = ", ".join(f"{name} ({count:,})" for name, count in facts["classes"].items())
     rule = f", positive if {', '.join(schema.positive)}" if schema.positive else ""
     if schema.negative:
         rule += f", negative if {', '.join(schema.negative)}"
-    console.print(f"Label {schema.label}{rule}: {classes}")
+    lines.append(f"Label {schema.label}{rule}: {classes}")
     if facts["event"]:
-        console.print(f"Event, whose risk is reported: {schema.label} = {facts['event']}")
+        lines.append(f"Event, whose risk is reported: {schema.label} = {facts['event']}")
     if schema.time:
-        censored, events = reading.counts.classes
-        console.print(f"Time {schema.time}: {events:,} events, {censored:,} censored")
+        censored, events = facts["classes"].values()
+        lines.append(f"Time {schema.time}: {events:,} events, {censored:,} censored")
     if schema.carried:
-        console.print(
-            f"Carried, and kept out of the distance: {listed(schema.carried, _MOST_LINES)}"
-        )
+        lines.append(f"Carried, and kept out of the distance: {listed(schema.carried, 20)}")
+    for line in lines:
+        console.print(line)
     console.print()
     if schema.shape:
         return
@@ -85,10 +82,8 @@ def print_understood(reading: Reading, console: Console) -> None:
     console.print(table(("column", "kind", "missing", "categories"), rows, right=("missing",)))
     if len(schema.columns) > _MOST_LINES:
         console.print(f"and {len(schema.columns) - _MOST_LINES:,} more, which --json lists")
-    by_reason: dict[str, list[str]] = {}
-    for name, reason in reading.left_out.items():
-        by_reason.setdefault(reason, []).append(name)
-    for reason, names in by_reason.items():
+    for reason in dict.fromkeys(reading.left_out.values()):
+        names = [name for name, own in reading.left_out.items() if own == reason]
         console.print(f"Left out, {reason}: {listed(names, _MOST_LINES)}")
     console.print()
 

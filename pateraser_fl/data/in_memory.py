@@ -50,10 +50,13 @@ def outcome_table(
     """
     own = {fold(str(name)): X[name] for name in X} if isinstance(X, pd.DataFrame) else {}
 
-    label = saved.label if saved else unused_name(_name(y) or "label", own)
+    label = y.name if isinstance(y, pd.Series) and isinstance(y.name, str) else ""
+    label = saved.label if saved else unused_name(label.strip() or "label", own)
     columns = {label: y}
     if not isinstance(time, str | None):
-        name = (saved and saved.time) or _name(time) or unused_name("time", own)
+        # A column of X that holds these times is no feature.
+        twins = (str(column.name) for column in own.values() if np.array_equal(column, time))
+        name = (saved and saved.time) or next(twins, unused_name("time", own))
         columns[name] = time
         time = name
     if isinstance(carry, Mapping | pd.DataFrame):
@@ -145,11 +148,6 @@ def memory_cohort(
         table_set.findings += value_stops(cohort)
     findings = raise_stops(unanswered(table_set.findings, schema.as_is))
     return cohort.with_observed_scale() if at_set_up else cohort, np.flatnonzero(keep), findings
-
-
-def _name(values: Any) -> str:
-    name = getattr(values, "name", None)
-    return name.strip() if isinstance(name, str) else ""
 
 
 def _classes(y: "pd.Series[Any]") -> tuple[str, ...]:

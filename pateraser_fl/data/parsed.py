@@ -63,15 +63,14 @@ class TableSet:
         """Folded name -> its first spelling, for every table's columns."""
         names: dict[str, str] = {}
         for table in self.tables:
-            names = {**names, **table.names, **names}
+            names |= table.names | names
         return names
 
     def take(self, rows: Bools) -> "TableSet":
         """Those rows, with the same list of findings."""
         masks = np.split(rows, np.cumsum(list(map(len, self.tables))))
-        return replace(
-            self, tables=list(map(RawTable.take, self.tables, masks)), sites=self.sites[rows]
-        )
+        tables = list(map(RawTable.take, self.tables, masks))
+        return replace(self, tables=tables, sites=self.sites[rows])
 
     def where(self, rows: Bools, column: str | None = None) -> str:
         """The file and line of the first of those rows, for a message."""
@@ -90,12 +89,14 @@ def split_marker(entry: str) -> tuple[str | None, str]:
 
 
 def markers_of(column: str, missing: Sequence[str], is_label: bool = False) -> list[str]:
-    """The values that `missing` marks in a column. A bare 0 or 1 spares a label, where they are classes."""
-    return [
-        value
-        for name, value in map(split_marker, missing)
-        if (fold(name) == fold(column) if name else not (is_label and number_of(value) in (0, 1)))
-    ]
+    """The values that `missing` marks in a column. A bare 0 or 1 spares a label, a time or an arm."""
+    markers = []
+    for name, value in map(split_marker, missing):
+        is_class = is_label and number_of(value) in (0, 1)
+        applies = fold(name) == fold(column) if name else not is_class
+        if applies:
+            markers.append(value)
+    return markers
 
 
 class ParsedColumn:
@@ -129,14 +130,15 @@ class ParsedColumn:
         self._numbers = [parse(cells.values) for cells in self._cells]
 
         # Each table's values follow those of the tables before it.
-        self._starts = np.cumsum([0, *(len(cells.values) for cells in self._cells)])
-        self.codes = np.concatenate(
-            [
-                cells.codes + start
-                for cells, start in zip(self._cells, self._starts.tolist(), strict=False)
-            ]
-        )
-        self.counts = np.bincount(self.codes, minlength=self._starts[-1])
+        self._spans = []
+        codes = []
+        start = 0
+        for cells in self._cells:
+            codes.append(cells.codes + start)
+            self._spans.append(slice(start, start + len(cells.values)))
+            start += len(cells.values)
+        self.codes = np.concatenate(codes)
+        self.counts = np.bincount(self.codes, minlength=start)
         numbers = ParsedNumbers(*map(np.concatenate, zip(*self._numbers, strict=True)))
         self.provisional = numbers.either
         self.bound = numbers.bound
@@ -191,9 +193,7 @@ class ParsedColumn:
     @cached_property
     def stand_ins(self) -> Bools:
         """What stands in for a number: placeholders, and words without a digit if they are rare or few."""
-        digitless = (
-            self._words_where(lambda text: not any(map(str.isdigit, text))) & ~self.placeholders
-        )
+        digitless = self._words_where(lambda text: not re.search(r"\d", text)) & ~self.placeholders
         rare = self.rows(digitless) <= 0.05 * self.rows(~self.missing)
         allowed = 3 if len(self.distinct) > FEW_VALUES else int(len(self.distinct) >= FEWEST_GRADES)
         if rare or len(self.groups(digitless)[1]) <= allowed:
@@ -241,9 +241,8 @@ class ParsedColumn:
     def groups(self, among: Bools) -> tuple[Ints, list[str]]:
         """Each value's group of one key, or -1 if not `among` those; and each group's usual spelling."""
         spellings = commonest_spellings(self.texts[among], self.keys[among], self.counts[among])
-        return np.where(among, pd.Index(list(spellings), object).get_indexer(self.keys), -1), list(
-            spellings.values()
-        )
+        groups = pd.Index(list(spellings), object).get_indexer(self.keys)
+        return np.where(among, groups, -1), list(spellings.values())
 
     def numbers(self, *otherwise: Answer, with_stand_ins: bool = True) -> Floats:
         """Each value as a number; NaN if it is missing, or if a stop was reported for it.
@@ -280,10 +279,9 @@ class ParsedColumn:
     def with_decimals_settled(self) -> Floats:
         """The values, with 1,234 and 1.234 settled in each table by the column, the option or the file."""
         values = self.provisional.copy()
-        for table, numbers, start in zip(
-            self.table_set.tables, self._numbers, self._starts, strict=False
+        for table, numbers, own in zip(
+            self.table_set.tables, self._numbers, self._spans, strict=True
         ):
-            own = slice(start, start + len(numbers.point))
             point, comma, *_ = numbers
             doubtful = ((point < comma) | (point > comma)) & self.numeric[own]
             if not doubtful.any():
@@ -351,7 +349,6 @@ def if_unwanted(column: str) -> Answer:
 
 def unanswered(findings: Sequence[Finding], as_is: Sequence[str]) -> list[Finding]:
     """The findings, without the stops that the columns in `as_is` answer."""
-
     given = folded(as_is)
     return [
         finding

@@ -12,8 +12,8 @@ from pateraser_fl.data.sites import convert_units
 from pateraser_fl.data.spelling import fold, folded, listed, shown
 from pateraser_fl.findings import Answer, Finding, StopError, settled, stop
 
-_OTHER_UNIT = 6
-"""Events that come so many times later or sooner than elsewhere may be counted in another unit."""
+_OTHER_UNIT = 4
+"""Where three events in four come so many times later or sooner than is usual, the unit may be another."""
 
 
 def read_times(table_set: TableSet, schema: Schema, labels: Ints) -> Floats:
@@ -57,18 +57,20 @@ def read_times(table_set: TableSet, schema: Schema, labels: Ints) -> Floats:
 
 
 def _unit_stops(times: Floats, sites: Texts, schema: Schema) -> list[Finding]:
-    """Name the sites whose times of events are far from the schema's, or else from the largest site's."""
+    """Name the sites whose times of events are far from the baseline's middle, or the largest site's."""
     by_site = pd.Series(times).groupby(sites)
-    medians = by_site.median()[by_site.count() >= FEW_VALUES]
-    if medians.empty:
-        return []
-    usual = schema.baseline[2][0] if schema.baseline else medians[by_site.count().idxmax()]
-    far = medians[(medians > _OTHER_UNIT * usual) | (medians < usual / _OTHER_UNIT)]
-    if far.empty or not usual:
-        return []
+    counts = by_site.count()
+    source = "set-up" if schema.baseline else counts.idxmax()
+    usual = schema.baseline[2][0] if schema.baseline else by_site.median()[source]
+    late = by_site.quantile(0.25) > _OTHER_UNIT * usual
+    early = by_site.quantile(0.75) < usual / _OTHER_UNIT
+    far = list(counts.index[(late | early) & (counts >= FEW_VALUES)])
     text = (
-        f"The events at {listed(list(far.index), 3)} come at a median {schema.time!r} of "
-        f"{far.iloc[0]:.3g}, and elsewhere at {usual:.3g}; if that is another unit, convert it in "
-        "the file or in the schema."
+        f"The events at {listed(far, 3)} come far from the median {schema.time!r} at {source}, {usual:.3g}; "
+        "if that is another unit, convert it in the file or in the schema."
     )
-    return [stop(text, if_meant(str(schema.time), "if the patients differ so"))]
+    return (
+        [stop(text, if_meant(str(schema.time), "if the patients differ so"))]
+        if far and usual
+        else []
+    )

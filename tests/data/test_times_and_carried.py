@@ -280,7 +280,7 @@ def test_the_estimator_takes_times_and_carried_columns_by_name_or_as_values():
     expected = digest(trained(read(table, carry="arm").cohort))
     for metric in (
         PatEraser(2).fit(X, y, ids, time="T", carry="arm"),
-        PatEraser(2).fit(X, y, ids, time=X["T"], carry=X[["arm"]]),
+        PatEraser(2).fit(X, y, ids, time=X["T"].to_numpy(), carry=X[["arm"]]),
         PatEraser(2, options=ReadOptions(time="T", carry="arm")).fit(X, y, ids),
     ):
         assert metric.model_.sha256 == expected

@@ -46,7 +46,7 @@ class LeftOut(StrEnum):
     CONSTANT_OR_MISSING = "constant where not missing"
     DATES = "dates"
     DECIDES = "nearly gives the label away"
-    FOLLOW_UP = "looks like follow-up, which can be given as --time"
+    FOLLOW_UP = "looks like follow-up (a time to the outcome goes in --time)"
     REPEATS_TIME = "nearly gives the time away"
     ID_LIKE = "id-like"
     FREE_TEXT = "free text"

@@ -33,10 +33,9 @@ def find_leak(column: Column, values: Floats, cohort: Cohort) -> LeftOut | None:
         return LeftOut.REPEATS_TIME
     filled = ~np.isnan(values)
     seen = values[filled]
-    is_category = column.kind == "category"
-    may_be_time = (
-        len(seen) and seen.min() >= 0 and not (is_category or names.names_amount(column.name))
-    )
+    is_category = bool(column.categories)
+    is_amount = names.names_amount(column.name)
+    may_be_time = len(seen) and seen.min() >= 0 and not (is_category or is_amount)
     name = names.words(column.name)
     if may_be_time and _is_named_follow_up(name, seen, cohort):
         return LeftOut.FOLLOW_UP
@@ -106,25 +105,22 @@ def _is_follow_up(name: str, values: Floats, labels: Ints) -> bool:
 
 def _decides_label(values: Floats, labels: Ints, is_category: bool) -> bool:
     """Whether one column, missing cells included, nearly decides the label."""
-    codes, distinct = pd.factorize(values, use_na_sentinel=False)
-    classes = int(labels.max()) + 1
     most = min(_BINS, len(labels) // _MIN_ROWS)
-    if len(distinct) > most and not is_category:
+    classes = labels.max() + 1
+    if len(pd.unique(values)) > most and not is_category:
         seen = ~np.isnan(values)
         edges = np.quantile(values[seen], np.arange(1, most) / most, method="lower")
         if classes == 2:  # a rare class may lie wholly within one quantile
             lowest = [values[seen & (labels == label)].min(initial=np.inf) for label in (0, 1)]
             edges = np.sort(np.r_[edges, lowest])
-        bins = edges.searchsorted(distinct, "right")
-        bins[np.isnan(distinct)] = len(edges) + 1
-        codes = bins[codes]
-    table = np.zeros((codes.max() + 1, classes), int)
+        values = np.where(seen, edges.searchsorted(values, "right"), -1)
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    table = np.zeros((len(distinct), classes), int)
     np.add.at(table, (codes, labels), 1)
 
     def impurity(counts: Ints) -> float:
         sizes = counts.sum(axis=1)
-        pure = (counts**2).sum(axis=1) / sizes.clip(1)
-        return float(sizes.sum() - pure.sum())
+        return float(sizes.sum() - ((counts**2).sum(axis=1) / sizes).sum())
 
     before = impurity(table.sum(axis=0, keepdims=True))
     return before >= 3 and impurity(table) <= (1 - _DECISIVE) * before
