@@ -4,7 +4,6 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 
 from pateraser_fl.cli.shell import json_text, printable
@@ -31,17 +30,9 @@ def _demonstrate(options: OutputOptions) -> int:
         )
         require_unused(root)
         outcome = demonstrate(root, say)
-    say(
-        "Erasure messages received: "
-        + ", ".join(f"{k} {n}" for k, n in outcome.erase_messages.items())
-    )
-    verdict = "the same model, bit for bit" if outcome.equals_retrain else "ANOTHER MODEL"
-    say(
-        f"Training in one process without that patient, with the hospitals' secrets, gives {verdict}."
-    )
     if options.json:
-        sys.stdout.write(json_text({**asdict(outcome), "equals_retrain": outcome.equals_retrain}))
-    return int(not outcome.equals_retrain)
+        sys.stdout.write(json_text(outcome))
+    return int(not outcome["equals_retrain"])
 
 
 if __name__ == "__main__":

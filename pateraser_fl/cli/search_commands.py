@@ -80,7 +80,7 @@ def similar(args: Namespace) -> int:
         output.facts["queries"].append(facts)
         seen[query] += 1
         which = f", row {seen[query]} of {rows_of[query]}" if rows_of[query] > 1 else ""
-        lines = [_match_line(rank, one, schema) for rank, one in enumerate(found, 1)]
+        lines = [_match_line(rank, one) for rank, one in enumerate(found, 1)]
         output.add(
             f"Nearest to {query}{which}", _match_table(lines[: _MATCHES if by else k], schema)
         )
@@ -107,22 +107,18 @@ def _match_json(match: Match) -> dict[str, Any]:
         "distance": match.distance,
         "outcome": match.outcome,
         "differences": list(map(asdict, match.differences)),
-        "time": match.time,
+        **({} if match.time is None else {"time": match.time}),
         "carried": match.carried,
     }
 
 
-def _match_line(rank: int, match: dict[str, Any], schema: Schema) -> dict[str, Any]:
-    """A match's JSON as one flat line. A prefix keeps the carried columns apart from the others."""
-    line = {"rank": rank, **match}
-    line |= {f"carried_{name}": text for name, text in line.pop("carried").items()}
-    if not schema.time:
-        del line["time"]
+def _match_line(rank: int, match: dict[str, Any]) -> dict[str, Any]:
+    """A match's JSON as one line of a table."""
     parts = [
         f"{one['column']} {one['share']:.0%} ({_shown(one['query'])} → {_shown(one['match'])})"
         for one in match["differences"][:_SHOWN_COLUMNS]
     ]
-    return line | {"differences": ", ".join(parts) or "no difference"}
+    return _flat({"rank": rank, **match, "differences": ", ".join(parts) or "no difference"})
 
 
 def _match_table(lines: list[dict[str, Any]], schema: Schema) -> Table:
@@ -167,10 +163,16 @@ def _add_arms(output: Output, arms: Arms, titles: tuple[str, ...]) -> list[dict[
             table(titles, worst, right=titles[1:]),
         )
     output.add(*arms.notes)
-    balance = [dict(one) for one in arms.balance]
-    for one in balance:
-        one |= {f"mean_{name}": mean for name, mean in one.pop("means").items()}
-    return [*arms.arms, *balance, *({"note": note} for note in arms.notes)]
+    return [*arms.arms, *map(_flat, arms.balance), *({"note": note} for note in arms.notes)]
+
+
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    """The entries of a nested table become columns such as `carried_ward`."""
+    line = {}
+    for key, value in record.items():
+        nested = isinstance(value, dict)
+        line |= {f"{key}_{name}": one for name, one in value.items()} if nested else {key: value}
+    return line
 
 
 def new_rows(args: Namespace, federation: StoredFederation) -> Encoded:
@@ -230,11 +232,6 @@ def check_out(args: Namespace) -> None:
         raise InputError(
             "--out lies in the federation's folder, where no erasure would reach it; name another."
         )
-
-
-def reported_outcomes(schema: Schema) -> list[tuple[int, str]]:
-    """The classes to report, with their numbers."""
-    return [(at, schema.classes[at]) for at in schema.events]
 
 
 def span(line: dict[str, Any]) -> str:

@@ -22,7 +22,7 @@ FORMAT = 2
 
 @dataclass(frozen=True)
 class Invitation:
-    """From the coordinator: where it listens, the authority of its certificate, and the shared settings."""
+    """From the coordinator: where it listens, the certificate to trust, and the shared settings."""
 
     address: Address
     authority: str
@@ -62,9 +62,8 @@ class PublicKeys:
     @classmethod
     def read(cls, path: Path) -> "PublicKeys":
         """From its file."""
-        kinds = {"site": str, "settings": str, "keys": tuple[str, ...], "erasures": tuple[str, ...]}
         meant = "the public-keys.toml in a hospital's folder"
-        with read_table(path, kinds, meant, erasures=[]) as table:
+        with read_table(path, cls.__annotations__, meant, erasures=[]) as table:
             check_site(table["site"])
             keys = table["keys"]
             if not keys or len(set(map(registered_form, keys))) < len(keys):

@@ -100,16 +100,15 @@ class RayFederation(Federation):
 
             # Each actor reads its file, and chooses its site's number of shards and mask level.
             actors = site_actors.SiteActors()
-            stores = Stores()
             width = len(schema.feature_names)
             actors.load(dict.fromkeys(started, SiteStore(width)), settings)
-            shards = dict(settings.shards)
-            levels = dict(settings.mask_levels)
+            stores = Stores()
+            shards: dict[str, int] = {}
+            levels: dict[str, float] = {}
             for name, actor in actors.by_site.items():
                 stores.sites[name] = SiteStore(width)
-                shards[name] = actor.loaded.shards
-                if actor.loaded.mask_level is not None:
-                    levels[name] = actor.loaded.mask_level
+                shards |= actor.loaded.settings.shards
+                levels |= actor.loaded.settings.mask_levels
             settings = replace(
                 settings,
                 shards=dict(sorted(shards.items())),

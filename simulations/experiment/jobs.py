@@ -10,9 +10,11 @@ import warnings
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
+import cloudpickle
 import psutil
 
 from pateraser_fl import InputError, TrainingError
@@ -60,7 +62,12 @@ def as_finished(
     if not items or (min(workers.count, len(items)) == 1 and not workers.on_ray):
         yield from enumerate(map(function, items))
         return
-    worker = _Worker(function, items)
+    try:
+        worker = _Worker(cloudpickle.dumps((function, items)))
+    except Exception as error:
+        raise InputError(
+            f"Your method or measure cannot go to a worker ({error}); leave --jobs out."
+        ) from None
     run = _on_ray if workers.on_ray else _on_joblib
     waiting = list(range(len(items)))
     suspects = 0
@@ -85,28 +92,15 @@ def as_finished(
                 suspects = workers.count
 
 
+@dataclass(repr=False)
 class _Worker:
     """The function and the items. cloudpickle also takes the classes and functions of a notebook."""
 
-    def __init__(
-        self,
-        function: Callable[[Any], Any],
-        items: Sequence[Any],
-    ) -> None:
-        import cloudpickle
-
-        try:
-            self._pickled = cloudpickle.dumps((function, items))
-        except Exception as error:
-            raise InputError(
-                f"Your method or measure cannot go to a worker ({error}); leave --jobs out."
-            ) from None
+    pickled: bytes
 
     @cached_property
     def _job(self) -> Any:
-        import cloudpickle
-
-        return cloudpickle.loads(self._pickled)
+        return cloudpickle.loads(self.pickled)
 
     def __call__(self, position: int) -> _Reply:
         # No terminal, so the worker draws no progress bar over the command's.
@@ -142,11 +136,7 @@ def _work(position: int) -> _Reply:
     return _installed(position)
 
 
-def _on_joblib(
-    worker: _Worker,
-    positions: list[int],
-    count: int,
-) -> Generator[_Reply, None, None]:
+def _on_joblib(worker: _Worker, positions: list[int], count: int) -> Generator[_Reply, None, None]:
     """joblib replaces a process that has grown by 300 MB, and its initializer sets up the new one too."""
     from joblib import Parallel, delayed, parallel_config
     from joblib.externals.loky import get_reusable_executor
@@ -164,32 +154,20 @@ def _on_joblib(
             get_reusable_executor(reuse=True).shutdown()
 
 
-def _on_ray(
-    worker: _Worker,
-    positions: list[int],
-    count: int,
-) -> Generator[_Reply, None, None]:
+def _on_ray(worker: _Worker, positions: list[int], count: int) -> Generator[_Reply, None, None]:
     """Start Ray, or join the cluster that `RAY_ADDRESS` names."""
     import ray
 
     from pateraser_fl.federation.runtimes.ray_session import ray_session
 
     # It reserves no CPU: an actor beyond the cluster's cores would wait for ever.
-    placed = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")
-
-    class Actor:
-        def __init__(self, worker: _Worker) -> None:
-            self._worker = worker
-
-        def work(self, position: int) -> _Reply:
-            return self._worker(position)
-
+    actor_class = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_Worker)
     with ray_session():
-        actors = [placed(Actor).remote(worker) for _ in range(count)]
+        actors = [actor_class.remote(worker.pickled) for _ in range(count)]
         pool = ray.util.ActorPool(actors)
         try:
             yield from pool.map_unordered(
-                lambda actor, position: actor.work.remote(position), positions
+                lambda actor, position: actor.__call__.remote(position), positions
             )
         except ray.exceptions.RayError:  # the worker returns the function's own errors
             raise BrokenExecutor from None

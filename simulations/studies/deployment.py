@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.deployment.addresses import free_ports
@@ -13,11 +14,7 @@ from pateraser_fl.deployment.flower_app import RoundLimits
 from pateraser_fl.deployment.hospital import PUBLIC_KEYS, HospitalFolder
 from pateraser_fl.deployment.invitation import Invitation, PublicKeys
 from pateraser_fl.deployment.runs import run_pending
-from pateraser_fl.deployment.superlink import (
-    START_SECONDS,
-    online_nodes,
-    running_superlink,
-)
+from pateraser_fl.deployment.superlink import START_SECONDS, online_nodes, running_superlink
 from pateraser_fl.deployment.supernodes import Node, running_supernodes
 from pateraser_fl.errors import TrainingError
 from pateraser_fl.federation.federation import Federation
@@ -27,28 +24,11 @@ from pateraser_fl.settings import Settings
 from simulations.hospitals import FIVE_HOSPITALS, generate_cohort
 
 
-@dataclass(frozen=True)
-class Demonstration:
-    """What happened on the SuperNodes, beside a training in this process without the patient.
+def demonstrate(root: Path, say: Callable[[str], None]) -> dict[str, Any]:
+    """Set three synthetic hospitals up in `root`, train, and erase the second one's first patient.
 
-    Attributes:
-        erase_messages: how many each node's own log shows.
+    Returns what happened on the SuperNodes, beside a training in this process without the patient.
     """
-
-    trained_sha256: str
-    model_sha256: str
-    retrained_sha256: str | None
-    erase_messages: dict[str, int]
-    training_seconds: float
-    erasure_seconds: float
-
-    @property
-    def equals_retrain(self) -> bool:
-        return self.model_sha256 == self.retrained_sha256
-
-
-def demonstrate(root: Path, say: Callable[[str], None]) -> Demonstration:
-    """Set three synthetic hospitals up in `root`, train, and erase the second one's first patient."""
     cohort = generate_cohort(FIVE_HOSPITALS[:3])
     coordinator, hospitals = _set_up(root, cohort)
     patient = cohort.ids[cohort.sites == hospitals[1].name][0]
@@ -82,20 +62,24 @@ def demonstrate(root: Path, say: Callable[[str], None]) -> Demonstration:
         str(node.shard): sum(f"Receiving: {ERASE} " in line for line in node.process.new_lines())
         for node in nodes
     }
-    fresh = retrained(cohort.take(cohort.ids != patient), coordinator.settings(), hospitals)
-    return Demonstration(
-        trained,
-        erased,
-        None if fresh is None else fresh.sha256,
-        received,
-        training_seconds,
-        erasure_seconds,
+    say(f"Erasure messages in each node's log: {received}")
+    fresh = retrained(cohort.take(cohort.ids != patient), coordinator.settings(), hospitals).sha256
+    verdict = "the same model, bit for bit" if fresh == erased else "ANOTHER MODEL"
+    say(
+        f"Training in one process without that patient, with the hospitals' secrets, gives {verdict}."
     )
+    return {
+        "trained_sha256": trained,
+        "model_sha256": erased,
+        "retrained_sha256": fresh,
+        "equals_retrain": fresh == erased,
+        "erase_messages": received,
+        "training_seconds": training_seconds,
+        "erasure_seconds": erasure_seconds,
+    }
 
 
-def retrained(
-    cohort: Cohort, settings: Settings, hospitals: Sequence[HospitalFolder]
-) -> Model | None:
+def retrained(cohort: Cohort, settings: Settings, hospitals: Sequence[HospitalFolder]) -> Model:
     """A fresh training in this process, under the coordinator's settings.
 
     Of each hospital it takes only the mask level and the secret, which no real coordinator could.
@@ -107,7 +91,7 @@ def retrained(
     for hospital in hospitals:
         federation.stores.open_site(hospital.name).note(secret=hospital.store.facts()["secret"])
     federation.run_pending()
-    return federation.model
+    return federation.require_model()
 
 
 def _set_up(root: Path, cohort: Cohort) -> tuple[CoordinatorFolder, list[HospitalFolder]]:

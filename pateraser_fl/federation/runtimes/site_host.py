@@ -51,14 +51,13 @@ class LoadedSite:
     """What an actor tells of its file. It holds no row.
 
     Attributes:
-        mask_level: None under a method without a scale.
+        settings: with this site's number of shards and mask level.
         reading: with counts in the place of the rows.
         checksum: of all the file's rows, to notice a file that has changed.
     """
 
     name: str
-    shards: int
-    mask_level: float | None
+    settings: Settings
     patients: int
     class_patients: list[int]
     reading: Reading
@@ -117,11 +116,9 @@ class SiteHost:
         )
         self._copies[copy] = site, app, defaultdict(RecordDict)
         patients = 1 + np.count_nonzero(np.diff(np.sort(keys)))
-        level = settings.mask_levels.get(name)
         return LoadedSite(
             name,
-            site.n_shards,
-            level,
+            settings,
             int(patients),
             cohort.class_patients(),
             reading.without_rows(),

@@ -27,7 +27,8 @@ from pateraser_fl.settings_file import settings_toml
 from pateraser_fl.storage.versions import without_scale
 from simulations.hospitals import Hospital, generate_cohort
 from simulations.run import main
-from tests.cohorts import digest, retrained_digest, without
+from tests.cohorts import digest, retrained_digest, small_cohort, with_follow_up, without
+from tests.folders import write_csv
 
 ray = pytest.importorskip("ray", reason='needs Ray: pip install ".[ray]"')
 pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.slow]
@@ -185,6 +186,25 @@ def test_settings_without_a_scale_get_the_one_that_the_whole_table_gives(sites):
         assert federation.settings == settings.with_sites(sites.cohort) != settings
         assert federation.settings.mask_levels.keys() == {"north", "south"}
         assert digest(federation) == retrained_digest(sites.cohort, settings)
+
+
+def test_times_and_carried_columns_give_the_model_of_one_process(sites, tmp_path):
+    made = with_follow_up(small_cohort(400))
+    files = [
+        write_csv(tmp_path / f"{name}.csv", made.take(at), site_column=False)
+        for name, at in made.positions_by_site().items()
+    ]
+    roles = ReadOptions(label="outcome", id="id", time="years", carry=("treatment", "ward"))
+    cohort = read_cohort(files, roles).cohort
+    settings = Settings(Schema.from_dict(without_scale(cohort.schema.to_dict())))
+    with RayFederation.from_files(files, settings) as federation:
+        federation.train()
+        assert federation.settings == settings.with_sites(cohort)
+        assert federation.settings.schema.baseline and federation.erase("patient-0002").receipts
+        remaining = without(cohort, "patient-0002")
+        assert digest(federation) == retrained_digest(remaining, federation.settings)
+        files[0].write_text(files[0].read_text().replace("placebo", "drug", 1))
+        assert "has changed" in refusal(InputError, federation.from_scratch)
 
 
 def test_the_check_against_retraining_fails_for_a_method_that_does_not_erase(sites):
