@@ -3,9 +3,12 @@
 import os
 import platform
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from threadpoolctl import threadpool_limits
 
@@ -16,7 +19,7 @@ from simulations.cohorts.datasets import DATA_VARIABLE, find_table, load_dataset
 from simulations.options.shared import DataDirOptions, JsonOptions
 from simulations.report.output import show
 from simulations.report.studies.measurements import speed_report
-from simulations.studies.speed import ratios, scale, unlearning
+from simulations.studies.speed import ratios, scale, training, unlearning
 from simulations.studies.speed.timing import HEART_SHAPE, Ratio, Workload, generated_table
 
 MEASUREMENTS: dict[str, Callable[[Workload], Iterator[Ratio]]] = {
@@ -32,6 +35,7 @@ MEASUREMENTS: dict[str, Callable[[Workload], Iterator[Ratio]]] = {
     "stored": ratios.stored_against_memory,
     "command": scale.many_sites_against_few,
     "peers": unlearning.erasure_against_peers,
+    "cnn": training.fedavg_against_loop,
     "jobs": unlearning.two_jobs_against_one,
 }
 _QUICK: dict[str, Any] = {
@@ -39,6 +43,7 @@ _QUICK: dict[str, Any] = {
     "queries": 2_000,
     "nca_rows": 500,
     "scale_rows": 25_000,
+    "images": 1_000,
     "sites": 40,
     "site_rows": 20_000,
     "cluster_sites": 4,
@@ -74,14 +79,23 @@ def _run(options: _Options) -> int:
         )
         table = "synthetic"
         cohort = generated_table(HEART_SHAPE[0])
-    work = Workload(cohort, **_QUICK) if options.quick else Workload(cohort)
+    sizes = _QUICK if options.quick else {}
     if find_table(_STROKE, options.data_dir):
-        work = replace(work, hospitals={"dataset": _STROKE, "data_dir": options.data_dir})
+        sizes = sizes | {"hospitals": {"dataset": _STROKE, "data_dir": options.data_dir}}
 
     measured: list[Ratio] = []
-    with threadpool_limits(1), progress("Measuring", len(names)) as advance:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        patch.dict(
+            os.environ, PATERASER_STATE=scratch
+        ),  # or each folder would leave a file in the user's
+        threadpool_limits(1),
+        progress("Measuring", len(names)) as advance,
+    ):
         for name in names:
-            measured += MEASUREMENTS[name](work)
+            measured += MEASUREMENTS[name](
+                Workload(cohort, Path(tempfile.mkdtemp(dir=scratch)), **sizes)
+            )
             advance(1)
     machine = f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
     json = {

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from pateraser_fl import Model, Server, ShardId, TrainingError
-from pateraser_fl.arrays import Arrays, Bools, Floats, Ints, Keys
+from pateraser_fl.arrays import Arrays, Bools, Floats, Ints
 from simulations.unlearning.learner import Batches, Learner
 
 TRAIN = "train"
@@ -73,25 +73,14 @@ class Replies:
 
 @dataclass(frozen=True, eq=False)
 class Clients:
-    """A server's rounds under one learner.
-
-    Attributes:
-        notes: remarks for the model to carry.
-        shards: those that ordinary rounds draw from; None for all that stay.
-    """
+    """A server's rounds under one learner. `notes` are remarks for the model to carry."""
 
     server: Server
     learner: Learner
     notes: list[str] = field(default_factory=list)
-    shards: list[ShardId] | None = None
 
     def ask(
-        self,
-        step: str,
-        shards: Iterable[ShardId],
-        weights: Floats,
-        number: int = 0,
-        **more: Any,
+        self, step: str, shards: Iterable[ShardId], weights: Floats, number: int = 0, **more: Any
     ) -> Replies:
         """Send the weights, and any `more` numbers. The round's `number` seeds each client's draws."""
         message = self.message(weights, number) | more
@@ -129,12 +118,11 @@ class Clients:
 
 @dataclass(frozen=True, eq=False)
 class Client:
-    """Standardised rows with their one-hot `targets` and patient keys, and the draws of one round."""
+    """Standardised rows with their one-hot `targets`, and the draws of one round."""
 
     learner: Learner
     points: Floats
     targets: Floats
-    keys: Keys
     random: np.random.Generator
 
     def batches(self, epochs: float, size: int) -> Batches:

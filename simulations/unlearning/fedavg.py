@@ -143,8 +143,7 @@ class FedAvg(RoundsMethod):
         weights = self.run_rounds(clients, start, range(self.rounds))
         if weights is start:
             raise TrainingError(
-                f"No round drew a shard that can train; raise fraction_train or rounds, or note that "
-                f"{self.why_silent}."
+                f"No round drew a shard that can train. Raise fraction_train; also, {self.why_silent}."
             )
         return clients.model(weights)
 
@@ -170,8 +169,7 @@ class FedAvg(RoundsMethod):
 
     def updates(self, clients: Clients, weights: Floats, number: int, **more: Any) -> Replies:
         """Each drawn client's local model, less the one that it received. A round may draw nobody."""
-        shards = clients.server.shards if clients.shards is None else clients.shards
-        drawn = self.drawn(shards, clients.server.task.seed, number)
+        drawn = self.drawn(clients.server.shards, clients.server.task.seed, number)
         updates = clients.ask(TRAIN, drawn, weights, number, **more)
         if not updates and self.fraction_train == 1:
             raise TrainingError(f"No shard can train: {self.why_silent}.")
@@ -198,7 +196,6 @@ class FedAvg(RoundsMethod):
             learner=self.learner_for(task),
             points=task.standardise(rows.features),
             targets=np.eye(task.n_classes)[rows.labels],
-            keys=rows.keys,
             random=np.random.default_rng(seed),
         )
         with np.errstate(over="ignore", invalid="ignore"):  # the server reports a divergence

@@ -11,16 +11,12 @@ from simulations.unlearning.learner import ProxyEncoder
 
 
 def train_further(
-    model: Model,
-    rows: Rows,
-    epochs: float = 1,
-    method: FedAvg | None = None,
-    seed: int = 0,
+    model: Model, rows: Rows, epochs: float = 1, method: FedAvg | None = None, seed: int = 0
 ) -> Model:
     """A copy of the network after that many epochs on the rows. Part of an epoch is at least one batch.
 
     Args:
-        method: gives the optimiser, with its `rate`, `decay` and `batch_size`; by default `fedavg`'s.
+        method: gives the optimiser and the `batch_size`; by default `fedavg`'s.
         seed: of the batches, which are the same for every model.
 
     Raises:
@@ -37,7 +33,6 @@ def train_further(
         learner=learner,
         points=model.standardise(rows.features),
         targets=np.eye(learner.n_classes)[rows.labels],
-        keys=rows.keys,
         random=np.random.default_rng(seed),
     )
     with np.errstate(over="ignore", invalid="ignore"):

@@ -1,5 +1,6 @@
 """The learners in PyTorch: `cnn`, and `module:factory` for any module."""
 
+import math
 import zlib
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
@@ -10,6 +11,7 @@ import numpy as np
 from pateraser_fl import InputError
 from pateraser_fl.arrays import Arrays, Floats
 from pateraser_fl.methods.registry import import_own
+from simulations.unlearning.clients import bounded
 from simulations.unlearning.learner import (
     Backward,
     Batches,
@@ -29,7 +31,6 @@ from simulations.unlearning.torch_network import (
     Tensors,
     agree,
     flat,
-    rehearsed,
     repeatable,
     torch,
 )
@@ -120,10 +121,8 @@ class TorchLearner(Learner):
     @property
     def first_layer(self) -> slice | None:
         trained = list(self.network.trained.values())
-        matrices = [at for at, parameter in enumerate(trained) if parameter.ndim > 1]
-        if len(matrices) < 2:
-            return None
-        return slice(trained[0].numel())
+        matrices = sum(parameter.ndim > 1 for parameter in trained)
+        return slice(trained[0].numel()) if matrices > 1 else None
 
     def initial_encoder(self, random: np.random.Generator) -> Floats:
         return self.network.initial(int(random.integers(2**63)))
@@ -139,7 +138,7 @@ class TorchLearner(Learner):
             np.array(network.sizes),
             offsets=offsets,
         )
-        return replace(encoder, witness=encoder.transform(network.probe))
+        return replace(encoder, witness=bounded(encoder.transform(network.probe)))
 
     def logits(self, weights: Floats, points: Floats) -> Floats:
         embedding = self.network.transform(self._state(weights), points)
@@ -201,15 +200,18 @@ class TorchLearner(Learner):
         state = self._state(start)
         head: Any = [network.tensor(array).requires_grad_() for array in self.head_of(start)]
         leaves = [*(state[name] for name in network.trained), *head]
-        optimiser = torch.optim.SGD(leaves, sgd.rate, sgd.momentum, weight_decay=sgd.decay)
+        velocities = list(map(torch.zeros_like, leaves))
         with repeatable(_seed(start), network.device):
             for points, targets in batches:
                 embedding: Any = network.forward(state, network.tensor(points), training=True)
                 logits: Any = logits_of(embedding, *head)
                 slope = loss(logits.detach().softmax(1).cpu().numpy(), targets)
-                optimiser.zero_grad()
-                logits.backward(network.tensor(slope / len(points)))
-                optimiser.step()
+                slopes = network.tensor(slope / len(points))
+                gradients = torch.autograd.grad(logits, leaves, slopes, materialize_grads=True)
+                # This is torch.optim.SGD, whose import alone takes seconds.
+                for leaf, gradient, velocity in zip(leaves, gradients, velocities, strict=True):
+                    velocity.mul_(sgd.momentum).add_(gradient.add(leaf.data, alpha=sgd.decay))
+                    leaf.data.sub_(velocity, alpha=sgd.rate)
         return flat([*leaves, *(state[name] for name in network.buffers)]) - start
 
     def _state(self, weights: Floats) -> Tensors:
@@ -226,11 +228,11 @@ def torch_learner(
     device: str,
 ) -> TorchLearner:
     """The learner of that `Network`, once it has passed its rehearsal."""
-    network = rehearsed(factory, shape, sizes, device)
-    probe = network.probe
-    width = network.transform(network.state(no_values(), no_values()), probe).shape[1]
+    network = Network(factory, shape, sizes, device)
+    network.rehearse()
+    width = network.score_probe().shape[1]
     n_buffers = _count(network.buffers)
-    return TorchLearner(probe.shape[1], n_classes, width, network, head=head, n_buffers=n_buffers)
+    return TorchLearner(math.prod(shape), n_classes, width, network, head=head, n_buffers=n_buffers)
 
 
 def _count(tensors: Tensors) -> int:

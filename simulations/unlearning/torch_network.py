@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -145,18 +145,19 @@ class Network:
         """A copy in single precision, on the device."""
         return torch.from_numpy(values.astype(np.float32)).to(self.device)
 
-    def state(self, parameters: Floats, buffers: Floats) -> Tensors:
-        """New tensors for a pass, from the start of each vector. Without `buffers`, a new module's."""
+    def state(self, *vectors: Floats) -> Tensors:
+        """New tensors for a pass: the module's, with the values of a vector of parameters and of buffers."""
         with _LOCK:
-            state = {name: one.clone() for name, one in self.module.named_buffers()}
-        for values, models in ((parameters, self.trained), (buffers, self.buffers)):
-            start = 0
-            for name, model in models.items() if len(values) else ():
-                piece = values[start : start + model.numel()].reshape(model.shape)
-                piece = piece if model.is_floating_point() else np.rint(piece)
-                state[name] = torch.empty_like(model).copy_(torch.tensor(piece))
-                state[name].requires_grad_(model.requires_grad)
-                start += model.numel()
+            tensors = self.trained | dict(self.module.named_buffers())
+        state = {name: one.detach().clone() for name, one in tensors.items()}
+        for values, names in zip(vectors, (self.trained, self.buffers), strict=False):
+            for name in names if len(values) else ():
+                tensor = state[name]
+                piece, values = np.split(values, [tensor.numel()])
+                piece = piece if tensor.is_floating_point() else np.rint(piece)
+                tensor.copy_(torch.tensor(piece).view(tensor.shape))
+        for name in self.trained:
+            state[name].requires_grad_()
         return state
 
     def forward(self, state: Tensors, rows: Tensor, *, training: bool) -> Tensor:
@@ -180,42 +181,64 @@ class Network:
             pieces = [self.forward(state, self.tensor(rows), training=False) for rows in batches]
         return torch.cat(pieces)[: len(points)].double().cpu().numpy()
 
-    def fault(self) -> str | None:
-        """Why the module cannot be a learner, as a rehearsal of scoring and training shows."""
+    def score_probe(self, n_rows: int = 4, seed: int = 0) -> Floats:
+        """A new module's embedding of the probe's first rows."""
+        return self.transform(self.state(), self.probe[:n_rows], seed)
+
+    def rehearse(self) -> None:
+        """Try scoring and training once, and raise `InputError` with the cause if either cannot work."""
+        if self.factory == "cnn" and len(self.shape) == 1:
+            raise InputError(
+                "Learner cnn needs images, and these rows are a table's; use learner=mlp."
+            )
+        if self.device == "cuda":
+            if not torch.cuda.is_available():
+                raise InputError(
+                    "PyTorch finds no CUDA device; install its CUDA build, or use device=cpu."
+                )
+            os.environ.setdefault(
+                "CUBLAS_WORKSPACE_CONFIG", ":4096:8"
+            )  # or cuBLAS is not deterministic
+        try:
+            fault = self._fault()
+        except Exception as error:  # a user's code may raise anything
+            fault = (
+                f"failed ({place_of(error)}: {error}); it must return a module from "
+                f"(n, {', '.join(map(str, self.shape))}) to (n, m), in float32"
+            )
+        if fault:
+            raise InputError(f"Learner {self.factory} {fault}.")
+
+    def _fault(self) -> str | None:
         if not self.trained:
             return "has no trainable parameter; give its module a layer to learn"
-
-        def state() -> Tensors:
-            return self.state(flat(self.trained.values()), np.empty(0))
-
-        first = self.transform(state(), self.probe)
+        first = self.score_probe()
         if first.ndim != 2 or len(first) != len(self.probe):
             return f"maps 4 rows to shape {first.shape}; it must give (n, m)"
         if not np.isfinite(first).all():
             return "gives values that are not finite; check its layers"
-        if not agree(first, self.transform(state(), self.probe, seed=1)):
+        if not agree(first, self.score_probe(seed=1)):
             return "is random outside training; use nn.Dropout, or pass training=self.training"
-        if not agree(first[:2], self.transform(state(), self.probe[:2])):
+        if not agree(first[:2], self.score_probe(2)):
             return (
                 "gives a row an output that depends on the other rows of its batch; let batch "
                 "normalisation track its running statistics, or use LayerNorm"
             )
-        if not agree(first[:1], self.transform(state(), self.probe[:1])):
+        if not agree(first[:1], self.score_probe(1)):
             return "gives another shape for a single row; give squeeze() its dimension"
 
         trainings = []
         for _ in range(2):
             with repeatable(0, self.device):
-                embedding = self.forward(state(), self.tensor(self.probe), training=True)
+                embedding = self.forward(self.state(), self.tensor(self.probe), training=True)
                 embedding.sum().backward()
             trainings.append(flat([embedding]))
-        if not (agree(*trainings) and agree(first, self.transform(state(), self.probe))):
+        if not (agree(*trainings) and agree(first, self.score_probe())):
             return (
                 "trains with state or random numbers that PyTorch does not know; keep state by "
                 "register_buffer, and draw from PyTorch's generator"
             )
-        again = replace(self)
-        if not agree(first, again.transform(again.state(self.initial(0), np.empty(0)), self.probe)):
+        if not agree(first, replace(self).score_probe()):
             return "gives another module each time; draw its weights from PyTorch's generator"
         return None
 
@@ -224,31 +247,3 @@ def agree(first: Floats, second: Floats) -> bool:
     """Whether two outputs are equal up to single precision's rounding, which differs between machines."""
     limit = 1e-3 * np.abs(first).max() + 1e-6
     return first.shape == second.shape and np.allclose(first, second, 0, limit, equal_nan=True)
-
-
-@lru_cache(maxsize=16)
-def rehearsed(factory: str, shape: tuple[int, ...], sizes: tuple[int, ...], device: str) -> Network:
-    """The network, or `InputError` with the reason why it cannot work."""
-    if factory == "cnn" and len(shape) == 1:
-        raise InputError("Learner cnn needs images, and these rows are a table's; use learner=mlp.")
-    if device == "cuda":
-        if not torch.cuda.is_available():
-            raise InputError(
-                "PyTorch finds no CUDA device; install its CUDA build, or use device=cpu."
-            )
-        os.environ.setdefault(
-            "CUBLAS_WORKSPACE_CONFIG", ":4096:8"
-        )  # or cuBLAS is not deterministic
-    network = Network(factory, shape, sizes, device)
-    try:
-        fault = network.fault()
-    except InputError:
-        raise
-    except Exception as error:  # a user's code may raise anything
-        fault = (
-            f"failed ({place_of(error)}: {error}); it must return a module from "
-            f"(n, {', '.join(map(str, shape))}) to (n, m), in float32"
-        )
-    if fault:
-        raise InputError(f"Learner {factory} {fault}.")
-    return network

@@ -1,22 +1,21 @@
 """The ratios of time. Each side runs on one core unless its title says otherwise."""
 
-import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 
-from pateraser_fl import Federation, Round, StoredFederation
+from pateraser_fl import StoredFederation
 from pateraser_fl.cli.shell import warn
 from pateraser_fl.scoring import score, voters_for
+from simulations.experiment.erasure import erase_in_one_round
+from simulations.options.inputs import random_patients
 from simulations.studies.published import SHARDS
-from simulations.studies.speed.timing import Ratio, Workload, generated_table, medians
+from simulations.studies.speed.timing import CALLS, Ratio, Workload, generated_table, medians
 
-_ERASURES_A_TURN = 10
 _MANY_SHARDS = 1_000
 _NCA_ITERATIONS = 30
 
@@ -25,13 +24,8 @@ def erasure_against_retraining(work: Workload) -> Iterator[Ratio]:
     """In time and in bytes. Retraining is the round alone, with the rows already in their shards."""
     for shards in (SHARDS, 200):
         federation = work.trained(shards)
-        erase = _erasing(work, federation)
-        times = medians(
-            federation.train,
-            erase,
-            work.repeats,
-            (1, _ERASURES_A_TURN),
-        )
+        erase = work.erasing(federation)
+        times = medians(federation.train, erase, work.repeats, (1, CALLS))
         yield Ratio(
             f"erasure_{shards}_shards", f"retraining / one erasure, {shards} shards", *times
         )
@@ -53,7 +47,7 @@ def shard_against_product(work: Workload) -> Iterator[Ratio]:
         lambda: federation.settings.method.local_update(shard, federation.coordinator.task),
         lambda: rows.T @ rows,
         work.repeats,
-        (10, 10),
+        (CALLS, CALLS),
     )
     yield Ratio("shard_training", f"one shard's training / XᵀX, {len(rows):,} rows", *times)
 
@@ -72,12 +66,7 @@ def erasure_against_nca(work: Workload) -> Iterator[Ratio]:
             nca = NeighborhoodComponentsAnalysis(max_iter=_NCA_ITERATIONS, random_state=0)
             nca.fit(points, rows.labels[: len(points)])
 
-    times = medians(
-        fit,
-        _erasing(work, federation),
-        min(work.repeats, 3),
-        (1, _ERASURES_A_TURN),
-    )
+    times = medians(fit, work.erasing(federation), min(work.repeats, 3), (1, CALLS))
     yield Ratio("erasure_nca", f"NCA on {len(points):,} rows / one erasure", *times)
 
 
@@ -109,8 +98,9 @@ def bare_products(name: str, work: Workload) -> Ratio:
 def batch_against_training(work: Workload) -> Iterator[Ratio]:
     """Each batch goes to a federation of its own, so that every turn starts from the whole table."""
     whole = work.trained()
-    jobs = iter([work.erasing(work.trained(), 1, work.batch) for _ in range(work.repeats + 1)])
-    times = medians(lambda: next(jobs)(), whole.train, work.repeats)
+    patients = random_patients(work.cohort, whole.settings, work.batch)
+    fresh = iter([work.trained() for _ in range(work.repeats + 1)])
+    times = medians(lambda: erase_in_one_round(next(fresh), patients), whole.train, work.repeats)
     yield Ratio("batch", f"{work.batch:,} erasures in one batch / training", *times)
 
 
@@ -144,34 +134,16 @@ def many_shards_against_few(work: Workload) -> Iterator[Ratio]:
     """One erasure, in shards of the same size."""
     rows = len(work.cohort) * SHARDS // _MANY_SHARDS
     share = replace(work, cohort=work.cohort.take(np.arange(rows)))
-    many = _erasing(work, work.trained(_MANY_SHARDS))
-    few = _erasing(share, share.trained())
-    times = medians(
-        many,
-        few,
-        work.repeats,
-        (_ERASURES_A_TURN, _ERASURES_A_TURN),
-    )
+    many = work.erasing(work.trained(_MANY_SHARDS))
+    few = share.erasing(share.trained())
+    times = medians(many, few, work.repeats, (CALLS, CALLS))
     title = f"one erasure at {_MANY_SHARDS:,} shards / at {SHARDS}, same size"
     yield Ratio("many_shards", title, *times)
 
 
 def stored_against_memory(work: Workload) -> Iterator[Ratio]:
     """One erasure in a folder, against one in memory."""
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        StoredFederation.init(Path(scratch, "federation"), work.cohort, work.settings()) as on_disk,
-    ):
-        stored = _erasing(work, on_disk)
-        in_memory = _erasing(work, work.trained())
-        times = medians(
-            stored,
-            in_memory,
-            work.repeats,
-            (_ERASURES_A_TURN, _ERASURES_A_TURN),
-        )
+    with StoredFederation.init(work.scratch / "stored", work.cohort, work.settings()) as on_disk:
+        in_memory = work.erasing(work.trained())
+        times = medians(work.erasing(on_disk), in_memory, work.repeats, (CALLS, CALLS))
     yield Ratio("stored", "one erasure on disk / in memory", *times)
-
-
-def _erasing(work: Workload, federation: Federation) -> Callable[[], Round]:
-    return work.erasing(federation, 2 + work.repeats * _ERASURES_A_TURN)

@@ -56,7 +56,7 @@ def ten_times_the_rows(work: Workload) -> Iterator[Ratio]:
 
 def _cost(n_rows: int, repeats: int) -> tuple[float, int | None]:
     """The median seconds after a warm-up, and the process's peak memory."""
-    work = Workload(generated_table(n_rows))
+    work = Workload(generated_table(n_rows), Path())
 
     def job() -> None:
         with work.trained() as federation:
@@ -80,10 +80,9 @@ def _peak_memory(process: int) -> int | None:
 
 def many_sites_against_few(work: Workload) -> Iterator[Ratio]:
     """What a user waits for: `pateraser erase` from the shell. Each turn starts Python twice."""
-    with tempfile.TemporaryDirectory() as scratch:
-        many = _erase_command(Path(scratch, "many"), work.sites)
-        few = _erase_command(Path(scratch, "few"), _FEW_SITES)
-        times = medians(many, few, min(work.repeats, 5))
+    many = _erase_command(work.scratch / "many", work.sites)
+    few = _erase_command(work.scratch / "few", _FEW_SITES)
+    times = medians(many, few, min(work.repeats, 5))
     yield Ratio(
         "erase_command",
         f"pateraser erase SITE:ID at {work.sites:,} sites / at {_FEW_SITES}",
@@ -97,14 +96,7 @@ def _erase_command(folder: Path, n_sites: int) -> Job:
     cohort = replace(cohort, sites=np.resize(names, len(cohort)))
     StoredFederation.init(folder, cohort).close()
     patients = map("{}:{}".format, cohort.sites, cohort.ids)
-    command = [
-        sys.executable,
-        "-m",
-        "pateraser_fl.cli.main",
-        "erase",
-        str(folder),
-        "--row-numbers",
-    ]
+    command = [sys.executable, "-m", "pateraser_fl.cli.main", "erase", str(folder), "--row-numbers"]
     return lambda: subprocess.run([*command, next(patients)], check=True, capture_output=True)
 
 
@@ -124,8 +116,8 @@ def more_sites_on_ray(work: Workload) -> Iterator[Ratio]:
         return
     from pateraser_fl.federation.runtimes.ray_session import loopback_cluster
 
-    with tempfile.TemporaryDirectory() as scratch, loopback_cluster(nodes=2):
-        files, settings = write_sites(Path(scratch), work.cluster_sites, work.site_rows)
+    with loopback_cluster(nodes=2):
+        files, settings = write_sites(work.scratch, work.cluster_sites, work.site_rows)
         local = timed_run(files[:2], settings, "in-process")
         few = timed_run(files[:2], settings, "ray")
         many = timed_run(files, settings, "ray")
@@ -142,11 +134,7 @@ def more_sites_on_ray(work: Workload) -> Iterator[Ratio]:
     )
 
 
-def write_sites(
-    folder: Path,
-    n_sites: int,
-    n_rows: int,
-) -> tuple[list[Path], Path]:
+def write_sites(folder: Path, n_sites: int, n_rows: int) -> tuple[list[Path], Path]:
     """Each site's CSV file, and the settings that read them.
 
     The rows are one-digit answers, like a survey's, with about one positive in ten.
@@ -154,44 +142,21 @@ def write_sites(
     files = [folder / f"site-{number}.csv" for number in range(n_sites)]
     for number, path in enumerate(files):
         random = np.random.default_rng(number)
-        answers = random.integers(
-            0,
-            10,
-            (n_rows, len(_COLUMNS)),
-            np.uint8,
-        )
+        answers = random.integers(0, 10, (n_rows, len(_COLUMNS)), np.uint8)
         risk = answers[:, :3].mean(axis=1)
         labels = risk + random.logistic(size=n_rows) > 7.5
         header = ",".join([*_COLUMNS, "y"])
-        np.savetxt(
-            path,
-            np.column_stack([answers, labels]),
-            "%d",
-            ",",
-            header=header,
-            comments="",
-        )
+        np.savetxt(path, np.column_stack([answers, labels]), "%d", ",", header=header, comments="")
     schema = Schema.of_numbers(_COLUMNS, ("0", "1"), label="y")
     settings = folder / "settings.toml"
     settings.write_text(settings_toml(Settings(schema, shards_per_site=SHARDS)), encoding="utf-8")
     return files, settings
 
 
-def timed_run(
-    files: list[Path],
-    settings: Path,
-    runtime: str,
-) -> TimedRun:
+def timed_run(files: list[Path], settings: Path, runtime: str) -> TimedRun:
     """Read, train and erase 20 patients. The command exits with an error unless it equals retraining."""
     flags = ["--settings", settings, "--runtime", runtime, "--erase-random", 20, "--json"]
-    words = [
-        sys.executable,
-        "-m",
-        "simulations.run",
-        "--data",
-        *files,
-        *flags,
-    ]
+    words = [sys.executable, "-m", "simulations.run", "--data", *files, *flags]
     peak = None
     started = time.perf_counter()
     with tempfile.TemporaryFile() as output:

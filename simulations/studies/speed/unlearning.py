@@ -62,7 +62,9 @@ def _erasure_cost(inputs: Inputs, method: Method, count: int) -> tuple[float, fl
 
 def two_jobs_against_one(work: Workload) -> Iterator[Ratio]:
     """One turn each, from the start of the workers to their end."""
-    options = CompareOptions.from_keywords(**work.comparison)
+    options = CompareOptions.from_keywords(
+        **work.comparison or {"methods": "all", "withdraw": "county"}
+    )
     trials = comparison_trials(options, load_inputs(options), None)
     digests = []
 

@@ -2,6 +2,7 @@
 
 import json
 import time
+from importlib.util import find_spec
 
 import pytest
 
@@ -23,6 +24,7 @@ def small(monkeypatch):
         "nca_rows": 60,
         "scale_rows": 500,
         "sites": 3,
+        "images": 100,
     }
     sizes["hospitals"] = {"cohort": {"sizes": [150, 100]}}
     sizes["comparison"] = sizes["hospitals"] | {
@@ -31,13 +33,14 @@ def small(monkeypatch):
         "erase_random": 1,
     }
     monkeypatch.setattr(
-        "simulations.studies.speed.unlearning.METHODS", ["fedavg", "federaser", "puf"]
+        "simulations.studies.speed.unlearning.METHODS", ["fedavg", "federaser", "puf", "sisa"]
     )
     monkeypatch.setattr(benchmark, "_QUICK", sizes)
 
 
 @pytest.mark.slow
-def test_every_measurement_runs(small, capsys):
+def test_every_measurement_runs_and_leaves_no_state(small, capsys, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATERASER_STATE", str(tmp_path))
     without_ray = ",".join(name for name in benchmark.MEASUREMENTS if name != "cluster")
     assert benchmark.main(["--quick", "--json", "--only", without_ray]) == 0
     results = json.loads(capsys.readouterr().out)
@@ -46,6 +49,9 @@ def test_every_measurement_runs(small, capsys):
     ratios = {one["name"]: one["ratio"] for one in results["ratios"]}
     assert ratios["fedavg_bytes"] > ratios["puf_bytes"] > 1
     assert "two_jobs" in ratios and "federaser_time" not in ratios
+    assert ratios["sisa_bytes"] > 1
+    assert ("cnn" in ratios) == bool(find_spec("torch"))
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_erasure_is_set_against_retraining_in_time_and_in_bytes(small, capsys, monkeypatch):
