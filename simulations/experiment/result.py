@@ -9,7 +9,6 @@ import numpy as np
 from pateraser_fl import Model, Round, Settings
 from pateraser_fl.federation.site_checks import SiteChecks
 from pateraser_fl.methods.exact.method import DROWNED, UNCLEAR
-from pateraser_fl.scoring import score_name
 from simulations.experiment import measures
 from simulations.experiment.clinical import LeftOutSites, PredictionResult
 from simulations.experiment.forgetting import Forgetting
@@ -21,6 +20,7 @@ from simulations.experiment.site_results import Gain, SiteResult, mean_gain
 from simulations.scenarios.ledger import Ledger
 
 _CHANCE = 0.5
+_JOINING = {Side.ABOVE: "gains", Side.BELOW: "loses", Side.UNCLEAR: "unclear"}
 
 
 @dataclass(frozen=True)
@@ -139,6 +139,11 @@ class TrialResult:
         return sorted(self.sites, key=lambda site: -site.patients)
 
     @property
+    def score_name(self) -> str:
+        """What a sentence calls `auroc`."""
+        return "concordance" if self.horizon else "AUROC"
+
+    @property
     def by_horizon(self) -> str:
         """What follows "events" in a sentence; empty without a time."""
         return f" by {self.settings.schema.time} = {self.horizon:g}" if self.horizon else ""
@@ -197,13 +202,12 @@ class TrialResult:
 
     @cached_property
     def why_nothing_learned(self) -> str:
-        """Why no gain can be claimed; empty unless the held-out rows show that."""
+        """Why the metric is no use; empty unless the held-out rows show that."""
         if self.scores is None or self.model is None:
             return ""
         auroc = measures.auroc_estimate(self.scores.learned)
         if auroc and auroc.margin is not None and side_of(auroc, _CHANCE) is not Side.ABOVE:
-            name = score_name(self.settings.schema)
-            return f"the {name} is {100 * auroc.mean:.2f} ± {100 * auroc.margin:.2f}%, and chance gives 50%"
+            return f"the {self.score_name} is {auroc.mean:.2%} ± {auroc.margin:.2%}, and chance gives 50%"
         if auroc and auroc.mean < 1 and self.scores.learned == self.scores.euclidean:
             return "the metric scores exactly as Euclidean distance does"
         if side_of(self.scores.gain) is not Side.ABOVE:
@@ -225,7 +229,4 @@ class TrialResult:
 
     def joining_verdict(self, gain: Gain) -> str:
         """Whether a site "gains" or "loses" by joining, or that is "unclear"."""
-        side = side_of(gain.interval(len(self.site_gains)))
-        if side is Side.ABOVE and not self.why_nothing_learned:
-            return "gains"
-        return "loses" if side is Side.BELOW else "unclear"
+        return _JOINING[side_of(gain.interval(len(self.site_gains)))]

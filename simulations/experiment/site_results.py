@@ -167,7 +167,7 @@ def gain_of(
     error = None
     jackknife = auroc_estimate(first, second)
     if jackknife and jackknife.margin is not None:
-        luck = 0.5 / max(1, min(events, len(rows) - events))
+        luck = 0.25 / max(1, min(events, len(rows) - events))
         error = math.hypot(jackknife.margin / t_quantile(jackknife.n), luck)
     highest = round(_HIGHEST_SHARE * len(rows))
     found = (
@@ -178,13 +178,14 @@ def gain_of(
 
 
 def mean_gain(gains: Sequence[Gain]) -> Estimate | None:
-    """The mean, weighted by held-out rows, with a 95% interval.
+    """The mean, weighted by held-out events, with a 95% interval.
 
     Where a site has too few events for an error, its gain stands in: on average, that is no smaller.
     """
     if not gains:
         return None
-    weights = np.array([gain.rows for gain in gains]) / sum(gain.rows for gain in gains)
+    events = np.array([gain.events or 1 for gain in gains])
+    weights = events / events.sum()
     mean = float(weights @ [gain.mean for gain in gains])
     errors = weights * [gain.error or gain.mean for gain in gains]
     margin = t_quantile(JACKKNIFE_GROUPS) * math.hypot(*errors)

@@ -64,14 +64,14 @@ def side_by_side(records: Records, measure: str) -> dict[str, str]:
     }
 
 
-def forgetting_blocks(forgetting: Forgetting, plant: str | None) -> list[Block]:
+def forgetting_blocks(forgetting: Forgetting, plant: str | None, score: str) -> list[Block]:
     """One run's tables, with what explains them. Empty if it measured none of this."""
     blocks: list[Block] = []
     rows = []
     for name, title in measure_titles(forgetting.records, plant).items():
         cells = side_by_side(forgetting.records, name)
         cells["Reading"] = (name in EVIDENCE and judge(forgetting.records, name)) or ""
-        rows.append([title, *cells.values()])
+        rows.append([title.replace("AUROC", score), *cells.values()])
     if rows:
         caption = f"What was forgotten (verdict: {verdict_of(forgetting.records)})"
         blocks += [Table(["Measure (%)", *cells], rows, caption), HOW_TO_READ]

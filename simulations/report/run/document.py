@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from pateraser_fl.methods.registry import method_name
-from pateraser_fl.scoring import score_name
 from simulations.experiment.result import TrialResult
 from simulations.options.inputs import Inputs
 from simulations.report.document import Block, Code, Plot, Report, Section, Table
@@ -46,7 +45,7 @@ def run_report(
         Section("Scores", _score_blocks(trials)),
         Section("Predicted risks", clinical.prediction_blocks(trial)),
         Section("Leaving each site out", clinical.left_out_blocks(trial)),
-        Section("Forgetting", forgetting_blocks(trial.forgetting, plant)),
+        Section("Forgetting", forgetting_blocks(trial.forgetting, plant, trial.score_name)),
         Section("Cost of erasure against retraining", _cost_blocks(inputs, trial)),
     ]
     if trial.checkpoints:  # only a detailed run gets a page
@@ -93,7 +92,7 @@ def _score_blocks(trials: Sequence[TrialResult]) -> list[Block]:
         blocks += [equality(paper), *notes(paper), _WHY_EXACT]
     if len(trial.checkpoints) > 1:
         caption = (
-            f"The {score_name(trial.settings.schema)} of the nearest patients' vote. Each mark scores the "
+            f"The {trial.score_name} of the nearest patients' vote. Each mark scores the "
             "held-out patients then present, so read the method against Euclidean distance, which has the "
             "same task."
         )

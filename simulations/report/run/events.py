@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from pateraser_fl.scoring import score_name
 from simulations.experiment.harm import FEWEST_DESCRIBED
 from simulations.experiment.result import TrialResult
 from simulations.report.document import Block, Bullets, Plot, Table
@@ -10,7 +9,6 @@ from simulations.report.formats import byte_size, counted, duration, percent
 from simulations.report.run import plots
 from simulations.report.run.sites import shortened
 from simulations.scenarios.ledger import BAD_DATA_STAGES, EventLog
-from simulations.scenarios.scenario import Policy
 from simulations.scenarios.targets import STAND_IN
 
 
@@ -19,10 +17,8 @@ def event_blocks(trial: TrialResult) -> list[Block]:
     ledger = trial.ledger
     blocks: list[Block] = []
     if ledger.scenario:
-        blocks += [
-            f"{ledger.days:g} days. {ledger.scenario.description}".strip(),
-            _policy(ledger.policy),
-        ]
+        rules = [f"{key} = {value}" for key, value in vars(ledger.policy).items() if value]
+        blocks += [ledger.scenario.description, f"{ledger.days:g} days; {', '.join(rules)}."]
     if not ledger.events:
         return blocks
     logs = sorted(ledger.events.values(), key=lambda log: log.event.day)
@@ -83,19 +79,6 @@ def _choice_of_patients(log: EventLog) -> str:
     return text
 
 
-def _policy(policy: Policy) -> str:
-    limits = [f"{policy.batch:,} wait"] if policy.batch else []
-    if policy.batch_days is not None:
-        limits.append(f"the oldest has waited {policy.batch_days:g} days")
-    when = "at once" if policy.batch == 1 else f"in batches, when {' or '.join(limits)}"
-    away = (
-        "is waited for"
-        if policy.unreachable == "wait"
-        else "is left out of the model until it returns"
-    )
-    return f"Requests run {when}. An unreachable client {away}."
-
-
 def bad_data_blocks(trial: TrialResult) -> list[Block]:
     """What the checks made of each bad delivery, and what it did to the score."""
     logs = trial.ledger.of_kind("bad-data")
@@ -110,7 +93,7 @@ def bad_data_blocks(trial: TrialResult) -> list[Block]:
     ]
     titles = ("Bad data", "On arrival", "From the updates", *map(str.title, BAD_DATA_STAGES))
     caption = (
-        f"What the checks detected, and the {score_name(trial.settings.schema)} (%) just before it arrived, "
+        f"What the checks detected, and the {trial.score_name} (%) just before it arrived, "
         "just before it was erased, and just after"
     )
     flags = [line for log in logs for checks in log.checks.values() for line in checks.warnings]

@@ -1,6 +1,6 @@
 """Whom a run's erasures harmed, in patients and events."""
 
-from pateraser_fl.scoring import FEWEST_EVENTS, score_name
+from pateraser_fl.scoring import FEWEST_EVENTS
 from simulations.experiment.harm import FEWEST_DESCRIBED, Harm, Shift
 from simulations.experiment.result import TrialResult
 from simulations.report.document import Block, Table, Verdict
@@ -36,13 +36,12 @@ def harm_answer(trial: TrialResult) -> Verdict:
     for shift in harm.subgroups[:_MOST_NAMED]:
         lines.append(
             f"Where {shift.group} ({shift.patients:,} patients), {shift.observed / shift.rows:.0%} had "
-            f"{shift.outcome}, and their risk went from {shift.expected_before / shift.rows:.0%} to "
-            f"{shift.expected_after / shift.rows:.0%}."
+            f"{shift.outcome}{trial.by_horizon}, and their risk went from "
+            f"{shift.expected_before / shift.rows:.0%} to {shift.expected_after / shift.rows:.0%}."
         )
     if harm.clear_shifts:
-        return Verdict(
-            f"Future patients{'' if overall.clear else ' of some groups'}.", lines, "warn"
-        )
+        most = f", most where {harm.subgroups[0].group}" if harm.subgroups else ""
+        return Verdict(f"Future patients{most}.", lines, "warn")
     if any(shift.large for shift in harm.overall):
         return Verdict("Unclear: the risks moved, perhaps by chance.", lines)
     if harm.selective or overall.observed < FEWEST_EVENTS:
@@ -52,9 +51,10 @@ def harm_answer(trial: TrialResult) -> Verdict:
 
 def _events(shift: Shift, trial: TrialResult) -> str:
     group = "" if shift.group == "all" else f" whose {shift.group}"
+    how = f"{trial.by_horizon} (Kaplan-Meier)" if trial.horizon else ""
     return (
         f"Among {counted(shift.patients, 'held-out patient')}{group}, {shift.observed:,.0f} events "
-        f"({shift.outcome}) were observed{trial.by_horizon}; {shift.expected_before:,.0f} were expected "
+        f"({shift.outcome}) were observed{how}; {shift.expected_before:,.0f} were expected "
         f"before the erasures, and {shift.expected_after:,.0f} after."
     )
 
@@ -93,7 +93,7 @@ def harm_blocks(trial: TrialResult) -> list[Block]:
     note = (
         "The same held-out patients, who stand for future ones, are scored with everyone who ever took part, "
         "and with those who remain. Listed are the groups that clearly lost most, corrected for how many "
-        f"were tried. The {score_name(trial.settings.schema)} of the risks went from "
+        f"were tried. The {trial.score_name} of the risks went from "
         f"{percent(harm.auroc_before)}% to {percent(harm.auroc_after)}%."
     )
     titles = ("Group", "Patients", "Observed", "Expected before", "After", "Clear shift")

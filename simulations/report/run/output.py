@@ -1,7 +1,6 @@
 """The JSON of `simulations.run`, and the files of its `--out`."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -36,14 +35,13 @@ _SOMETIMES_WRITTEN = ("model.npz", "site-scores.csv", "rounds.csv")
 
 def write_run(folder: Path, report: Report, inputs: Inputs, trial: TrialResult) -> None:
     """Write the files of `--out`, all or none."""
+    results = run_json(inputs, trial)
     files: dict[str, Any] = {
-        "results.json": json_text(run_json(inputs, trial)),
+        "results.json": json_text(results),
         "settings.toml": inputs.settings_text(trial.settings),
     }
-    for name, lines in (("site-scores.csv", _site_score_lines), ("rounds.csv", _round_lines)):
-        rows = list(lines(trial))
-        if rows:
-            files[name] = tidy_csv(_score_named(rows, trial))
+    tables = {"site-scores.csv": _site_score_lines(results), "rounds.csv": _round_lines(trial)}
+    files |= {name: tidy_csv(lines) for name, lines in tables.items() if lines}
     model = trial.model
     if model:
         files["model.npz"] = lambda path: save_model(path, model, trial.settings.schema)
@@ -107,6 +105,7 @@ def run_json(inputs: Inputs, trial: TrialResult) -> Json:
         "communication_rounds": removal.exchanges,
         "client_rounds": removal.messages,
         "stored_bytes": sum(trial.training.stored),
+        "forgetting": trial.forgetting.measures | trial.forgetting.own,
         "horizon": trial.horizon,
         "harm": trial.harm and asdict(trial.harm),
         "inconclusive": inconclusive_measures(trial.forgetting.records),
@@ -132,20 +131,15 @@ def run_json(inputs: Inputs, trial: TrialResult) -> Json:
         "warnings": inputs.reading.warnings,
         "understood": understood_json(inputs.reading),
     }
-    named: Json = _score_named(results, trial)
-    return named | {"forgetting": trial.forgetting.measures | trial.forgetting.own}
+    return _with_concordance(results) if trial.horizon else results
 
 
-def _score_named(value: Any, trial: TrialResult) -> Any:
-    """With a time, the value with "concordance" for "auroc" at the start of each key within."""
-    if not trial.settings.schema.time:
-        return value
+def _with_concordance(value: Any) -> Any:
+    """The value, with "concordance" for "auroc" in each key within."""
     if isinstance(value, list):
-        return [_score_named(item, trial) for item in value]
+        return list(map(_with_concordance, value))
     if isinstance(value, dict):
-        return {
-            re.sub("^auroc", "concordance", key): _score_named(value[key], trial) for key in value
-        }
+        return {key.replace("auroc", "concordance"): _with_concordance(value[key]) for key in value}
     return value
 
 
@@ -246,21 +240,27 @@ def _names(shards: Any) -> list[str]:
     return list(map(str, shards))
 
 
-def _site_score_lines(trial: TrialResult) -> Iterator[Json]:
+def _site_score_lines(results: Json) -> list[Json]:
     """A line for each site and metric, and one more for each class."""
-    for site in trial.checks.site_results:
-        for metric, scores in site.scores.items():
-            if scores:
-                line = {"site": site.name, "metric": metric, "class": None}
-                yield {**line, "queries": scores.queries, **scores.headline()}
-                for name, class_scores in _by_class(scores, trial.settings.schema.classes).items():
-                    yield {**line, "class": name, **class_scores}
+    lines = []
+    for site in results["site_results"]:
+        for metric in filter(site.get, ("federated", "alone", "pooled", "euclidean")):
+            scores = dict(site[metric])
+            classes = scores.pop("classes")
+            line = {"site": site["name"], "metric": metric, "class": None}
+            lines.append({**line, "queries": site["queries"], **scores})
+            lines += [{**line, "class": name, **own} for name, own in classes.items()]
+    return lines
 
 
-def _round_lines(trial: TrialResult) -> Iterator[Json]:
-    for logged in trial.ledger.rounds:
-        line = {"at": logged.day, "kind": logged.kind, **_round_json(logged.round)}
-        yield line | {
-            "shards": " ".join(line["shards"]),
+def _round_lines(trial: TrialResult) -> list[Json]:
+    return [
+        {
+            "at": logged.day,
+            "kind": logged.kind,
+            **_round_json(logged.round),
+            "shards": " ".join(_names(logged.round.contacted)),
             "unanswered": len(logged.round.failed),
         }
+        for logged in trial.ledger.rounds
+    ]

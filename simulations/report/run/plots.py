@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pateraser_fl.methods.registry import method_name
-from pateraser_fl.scoring import score_name
 from simulations.experiment.result import TrialResult
 from simulations.report.plots import (
     BLUE,
@@ -60,7 +59,7 @@ def scores_plot(trial: TrialResult) -> "Figure":
         )
     low, high = axes.get_ylim()
     slack = max(0, 2 - (high - low)) / 2  # on a tighter axis, noise would look like a trend
-    axes.set(ylabel=f"{score_name(trial.settings.schema)} (%)", ylim=(low - slack, high + slack))
+    axes.set(ylabel=f"{trial.score_name} (%)", ylim=(low - slack, high + slack))
     _draw_timeline(axes, trial.ledger)
     return add_legend(figure)
 

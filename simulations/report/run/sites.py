@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import pairwise
 
 from pateraser_fl.data.spelling import listed
-from pateraser_fl.scoring import score_name
 from simulations.experiment.harm import FEWEST_DESCRIBED
 from simulations.experiment.result import TrialResult
 from simulations.experiment.site_results import mean_gain
@@ -83,7 +82,7 @@ def gain_blocks(trial: TrialResult) -> list[Block]:
     each_site = Table(
         ("Site", "Joining", "Gain", "Federated", "Alone", "Rows", "Events"),
         rows,
-        f"The {score_name(trial.settings.schema)} (%) of the risks of each site's held-out rows",
+        f"The {trial.score_name} (%) of the risks of each site's held-out rows",
         text_columns=2,
         note=_HOW_GAINS_ARE_MEASURED,
     )

@@ -1,9 +1,9 @@
 """What a board asks of a run: its problems, and whether it gained, erased, harmed and disclosed."""
 
 from collections import Counter
+from dataclasses import replace
 
 from pateraser_fl.methods.registry import is_researchers, method_name
-from pateraser_fl.scoring import score_name
 from simulations.experiment.measures import Side, side_of
 from simulations.experiment.result import TrialResult
 from simulations.experiment.schema_changes import schema_remark
@@ -24,31 +24,32 @@ _GAINS: dict[Side, tuple[str, Tone]] = {
 def summary(trial: TrialResult) -> tuple[Verdict, dict[str, Verdict]]:
     """The verdict, and the answers by question. No sentence stands twice.
 
-    It is green only without a problem, if an erasure and its harm were checked, or else a gain confirmed.
+    It is green only without a problem, if erasures were shown to be harmless, or else a gain confirmed.
     """
+    gain = _gain_answer(trial)
+    harm = harm_answer(trial)
     answers = {
-        "Do we gain?": _gain_answer(trial),
+        "Do we gain?": gain,
         "Did the erasures hold?": _erasure_answer(trial),
-        "Whom did they harm?": harm_answer(trial),
+        "Whom did they harm?": harm,
         "What was disclosed?": _disclosure_answer(trial),
     }
     wrong = problems(trial)
-    headline = "No problem was found."
-    tone: Tone = "plain"
+    erased = trial.ledger.removals
+    verdict = Verdict("No problem was found, but some answers are open.")
     if wrong:
-        headline = wrong[0]
-        tone = "bad" if trial.broke_guarantee else "warn"
-    elif trial.harm if trial.ledger.removals else _against_euclidean(trial) is Side.ABOVE:
-        tone = "good"
-    else:
-        headline = "No problem was found, but not all could be checked."
+        verdict = Verdict(wrong[0], tone="bad" if trial.broke_guarantee else "warn")
+    elif erased and harm.tone == "good":
+        verdict = Verdict("The erasures were exact, and did no measurable harm.", tone="good")
+    elif not erased and gain.tone == "good":
+        verdict = Verdict("A gain was confirmed, and no problem was found.", tone="good")
 
     said = {line for answer in answers.values() for line in answer.details}
     details = [line for line in wrong[1:] if line not in said] + notes(trial)
     for question, answer in answers.items():
-        lines = [line for line in answer.details if line != headline]
-        answers[question] = Verdict(answer.headline, lines, answer.tone)
-    return Verdict(headline, details, tone), answers
+        lines = [line for line in answer.details if line != verdict.headline]
+        answers[question] = replace(answer, details=lines)
+    return replace(verdict, details=details), answers
 
 
 def problems(trial: TrialResult) -> list[str]:
@@ -66,7 +67,7 @@ def problems(trial: TrialResult) -> list[str]:
         lines.append(f"Further flags on the sites: {len(flags) - _MOST_FLAGS:,}.")
     if ledger.tally.on_time < ledger.tally.filed:
         lines.append(_deadline(ledger))
-    if trial.why_nothing_learned or _against_euclidean(trial) is Side.BELOW:
+    if _against_euclidean(trial) is Side.BELOW:
         lines.append(_learning(trial))
     deliveries = ledger.of_kind("bad-data")
     missed = sum(not log.detected_by() for log in deliveries)
@@ -83,13 +84,11 @@ def notes(trial: TrialResult) -> list[str]:
 
 def _gain_answer(trial: TrialResult) -> Verdict:
     learning = _learning(trial)
-    if trial.why_nothing_learned:
-        return Verdict("No gain is claimed.", [learning], "warn")
     gains = trial.site_gains
     if not gains:
         word, tone = _GAINS[_against_euclidean(trial)]
         needs = "The gain from joining is unchecked: it needs --out, two sites and held-out events."
-        headline = f"{word}, over Euclidean distance." if learning else "Unchecked."
+        headline = f"Over Euclidean distance: {word.lower()}." if learning else "Unchecked."
         return Verdict(headline, [learning, needs], tone)
 
     def total(name: str) -> str:
@@ -101,7 +100,7 @@ def _gain_answer(trial: TrialResult) -> Verdict:
         f"Of {total('events')} held-out events{trial.by_horizon}, the fifth of each site's patients with the "
         f"highest risks has {total('found_federated')} in the federation, and {total('found_alone')} if "
         "each site works alone.",
-        f"Joining changes the {score_name(trial.settings.schema)} of the risks by "
+        f"Joining changes the {trial.score_name} of the risks by "
         f"{plus_minus(mean, signed=True, digits=1)} points. Of {counted(len(gains), 'site')} that could be "
         f"scored, {verdicts['gains']:,} clearly gain and {verdicts['loses']:,} clearly lose.",
         learning,
@@ -111,6 +110,8 @@ def _gain_answer(trial: TrialResult) -> Verdict:
 
 
 def _against_euclidean(trial: TrialResult) -> Side:
+    if trial.why_nothing_learned:
+        return Side.BELOW
     return side_of(trial.scores.gain if trial.scores else None)
 
 
@@ -120,8 +121,7 @@ def _learning(trial: TrialResult) -> str:
     if trial.scores is None or trial.scores.gain is None:
         return ""
     gain = trial.scores.gain
-    score = score_name(trial.settings.schema)
-    text = f"The metric's {score} is {percent(trial.scores.learned.auroc)}%"
+    text = f"The metric's {trial.score_name} is {percent(trial.scores.learned.auroc)}%"
     if gain.margin is None:
         return f"{text}, on too few held-out events to tell it from that of Euclidean distance."
     points = plus_minus(gain, signed=True)
@@ -207,7 +207,7 @@ def _disclosure_answer(trial: TrialResult) -> Verdict:
         )
         lines.append(
             "It saw which client each erasure came from, and can compare that client's old and new updates. "
-            f"Erased alone, and so easiest to single out: {counted(alone, 'patient')}."
+            f"Easiest to single out, having had a round to themselves: {counted(alone, 'patient')}."
         )
         if masked:
             lines.append("The mask blurs that comparison, but is no lifetime guarantee.")

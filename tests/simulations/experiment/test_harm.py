@@ -145,8 +145,8 @@ def test_small_sites_gain_from_the_others_voters():
     assert sum(gain.found_federated for gain in gains) > sum(gain.found_alone for gain in gains)
 
 
-def test_the_mean_gain_weighs_sites_by_their_held_out_rows():
-    mean = mean_gain([Gain(0.6, 0.5, 0.04, 30, 9, 0, 0), Gain(0.5, 0.66, None, 10, 2, 0, 0)])
+def test_the_mean_gain_weighs_sites_by_their_held_out_events():
+    mean = mean_gain([Gain(0.6, 0.5, 0.04, 30, 9, 0, 0), Gain(0.5, 0.66, None, 50, 3, 0, 0)])
     assert mean.mean == pytest.approx(0.035)
     assert mean.margin == pytest.approx(2.093 * np.hypot(0.03, 0.04), abs=1e-4)
 
