@@ -14,6 +14,8 @@ from .estimator import PatEraser as PatEraser
 from .federation.coordinator import Round as Round
 from .federation.federation import Addition as Addition
 from .federation.federation import Federation as Federation
+from .federation.federation import check_delivery as check_delivery
+from .federation.federation import check_sites as check_sites
 from .federation.flower_method import FlowerMethod as FlowerMethod
 from .federation.patients import Patient as Patient
 from .federation.patients import Standing as Standing
@@ -23,8 +25,6 @@ from .federation.runtimes.ray_runtime import RayRuntime as RayRuntime
 from .federation.search.predict import Prediction as Prediction
 from .federation.search.similar import Match as Match
 from .federation.search.similar import Search as Search
-from .federation.site_checks import check_delivery as check_delivery
-from .federation.site_checks import check_sites as check_sites
 from .federation.stored import StoredFederation as StoredFederation
 from .federation.verification import Verification as Verification
 from .findings import Finding as Finding

@@ -4,6 +4,7 @@ import html
 import textwrap
 import time
 import unicodedata
+from itertools import pairwise
 
 from pateraser_fl.cli.outcomes import Output, names, receipt_json, timestamp
 from pateraser_fl.errors import InputError, suggest
@@ -12,7 +13,7 @@ from pateraser_fl.federation.stored import StoredFederation
 from pateraser_fl.federation.verification import Verification
 from pateraser_fl.methods.method import Method
 from pateraser_fl.storage.files import explained, staged
-from pateraser_fl.storage.records import Mark, Receipt
+from pateraser_fl.storage.records import Receipt
 
 _MOST_PROBLEMS = 40
 _TITLES = {
@@ -47,10 +48,8 @@ def add_certificate(output: Output, federation: StoredFederation) -> None:
     args = output.args
     federation.require_current()
     receipt = _receipt(federation, args.ticket.strip().lower())
-    if args.out is not None and args.out.resolve().is_relative_to(
-        federation.stores.folder.resolve()
-    ):
-        raise InputError(f"{args.out} is in the federation's folder; name a file outside it.")
+    if args.out:
+        federation.stores.require_outside(args.out)
     found = federation.verify()
     status = federation.status()
     now = timestamp(time.time())
@@ -111,8 +110,10 @@ def add_certificate(output: Output, federation: StoredFederation) -> None:
         problems=found.problems,
         receipt=receipt_json(receipt),
         reference=args.reference,
+        checked=now,
+        title=title,
+        sections=sections,
     )
-    output.add(checked=now, title=title, sections=sections)
     output.failed = not found.ok
 
 
@@ -149,14 +150,17 @@ def _returns(federation: StoredFederation, receipt: Receipt, later: list[Receipt
             for one in later
             if one.kind == "join" and any(shard.site == receipt.site for shard in one.shards)
         ]
-    following = []
-    for _, marks in federation.stores.erased.entries().values():
-        tickets = [Mark(*mark).ticket for mark in marks]
-        if receipt.ticket in tickets:
-            following.append(tickets[tickets.index(receipt.ticket) + 1 :])
-    if following:
-        back = sorted({tickets[0] for tickets in following if tickets})
-        return [f"Ticket {ticket} readmitted one or more of these patients." for ticket in back]
+    histories = [
+        [mark[0] for mark in marks] for _, marks in federation.stores.erased.entries().values()
+    ]
+    theirs = [tickets for tickets in histories if receipt.ticket in tickets]
+    if theirs:
+        back = {
+            after for tickets in theirs for one, after in pairwise(tickets) if one == receipt.ticket
+        }
+        return [
+            f"Ticket {ticket} readmitted one or more of these patients." for ticket in sorted(back)
+        ]
     return [  # format 1 did not link an erased patient to their ticket
         f"Ticket {one.ticket} ({one.kind}) may have readmitted this request's patients. {note}"
         for one in later
@@ -178,15 +182,12 @@ def _receipt(federation: StoredFederation, ticket: str) -> Receipt:
         raise InputError(
             f"Ticket {ticket} is still pending, so there is nothing to certify; run `resume` first."
         )
-    receipts = {receipt.ticket: receipt for receipt in federation.receipts}
+    receipts = {one.ticket: one for one in federation.receipts if one.kind in _TITLES}
     if ticket not in receipts:
-        raise InputError(f"No receipt has that ticket; {suggest(ticket, receipts)}")
-    receipt = receipts[ticket]
-    if receipt.kind not in _TITLES:
         raise InputError(
-            f"Ticket {ticket} is of kind {receipt.kind}, which took no rows out; give another."
+            f"No request that took rows out has that ticket; {suggest(ticket, receipts)}"
         )
-    return receipt
+    return receipts[ticket]
 
 
 def _text(title: str, sections: dict[str, list[str]]) -> str:

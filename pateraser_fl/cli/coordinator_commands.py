@@ -9,8 +9,7 @@ from pateraser_fl.cli.data_flags import DataOptions
 from pateraser_fl.cli.history import add_history
 from pateraser_fl.cli.outcomes import Output
 from pateraser_fl.cli.settings_flags import MethodOptions
-from pateraser_fl.cli.shell import console, say, warn
-from pateraser_fl.cli.subcommand import table
+from pateraser_fl.cli.shell import console, say, table, warn
 from pateraser_fl.cli.understood import print_understood
 from pateraser_fl.deployment import runs
 from pateraser_fl.deployment.addresses import Address

@@ -79,7 +79,9 @@ def _data(given: Any) -> "tuple[Path, ...] | pd.DataFrame | Cohort":
         return given
     paths = as_list(given)
     if not paths or not all(isinstance(path, str | PathLike) for path in paths):
-        raise ArgumentTypeError("must be a path, a list of paths or a DataFrame, or a Cohort, or (X, y)")
+        raise ArgumentTypeError(
+            "must be a path, a list of paths or a DataFrame, or a Cohort, or (X, y)"
+        )
     return tuple(map(Path, paths))
 
 

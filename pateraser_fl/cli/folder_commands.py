@@ -2,7 +2,7 @@
 
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any
@@ -13,25 +13,22 @@ from pateraser_fl.cli.history import add_history
 from pateraser_fl.cli.outcomes import Output, names, receipt_json, shard_list, timestamp
 from pateraser_fl.cli.patient_commands import PatientCommands, add_standing
 from pateraser_fl.cli.settings_flags import MethodOptions, SettingsOptions
-from pateraser_fl.cli.shell import console, stdout_kept_clean, warn
-from pateraser_fl.cli.subcommand import table
+from pateraser_fl.cli.shell import console, stdout_kept_clean, table, warn
 from pateraser_fl.cli.understood import print_understood, understood_json
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.readers.files import stem
 from pateraser_fl.data.spelling import fold, folded, listed
 from pateraser_fl.federation.coordinator import Round
-from pateraser_fl.federation.federation import Federation
+from pateraser_fl.federation.federation import Federation, check_sites
 from pateraser_fl.federation.intake import at_known_sites
 from pateraser_fl.federation.patients import PatientRef
 from pateraser_fl.federation.privacy import account_notices
-from pateraser_fl.federation.site_checks import check_sites
 from pateraser_fl.federation.site_checks.checks import check_joining
 from pateraser_fl.federation.stored import StoredFederation
+from pateraser_fl.federation.verification import TOLERANCE
 from pateraser_fl.findings import Answer, raise_stops, remark, stop
 from pateraser_fl.storage.folder import check_unused
 from pateraser_fl.storage.records import Ticket
-
-_MOST_SITES = 40
 
 
 @contextmanager
@@ -48,6 +45,18 @@ def open_folder(args: Namespace) -> Iterator[StoredFederation]:
     with _quietly(), StoredFederation.open(args.folder, wait=args.wait) as federation:
         warn(federation.settings.method.cautions(federation.settings.schema))
         yield federation
+
+
+def _on_folder(command: Callable[[Output, StoredFederation], None]) -> Callable[[Namespace], int]:
+    """A command that gathers its output while the folder is open, and then prints it."""
+
+    def run(args: Namespace) -> int:
+        output = Output(args)
+        with open_folder(args) as federation:
+            command(output, federation)
+        return output.show()
+
+    return run
 
 
 class _FolderPatients(PatientCommands):
@@ -88,12 +97,9 @@ class _FolderPatients(PatientCommands):
         rejoin = args.rejoin
         if args.new_site and len(named) == 1:  # the flag can mean no other site
             rejoin = [*rejoin, *named.intersection(federation.coordinator.state.withdrawn_sites())]
+        # Row numbers are each site's own.
         return cohort, {
-            "new_site": args.new_site,
             "rejoin": rejoin,
-            "skip_site": args.skip_site,
-            "outside_scale": args.outside_scale,
-            # Row numbers are each site's own.
             "erased_elsewhere": args.erased_elsewhere if schema.id_column else "store",
         }
 
@@ -110,15 +116,14 @@ class _FolderPatients(PatientCommands):
         if output.args.command == "add" and not waits:
             _check_sites(output, federation)
 
-    def status(self, args: Namespace) -> int:
-        output = Output(args)
-        with open_folder(args) as federation:
-            if args.patient is None:
-                _add_status(output, federation)
-            else:
-                add_standing(output, federation)
-                output.add_problems(federation.problems)
-        return output.show()
+    @staticmethod
+    @_on_folder
+    def status(output: Output, federation: StoredFederation) -> None:
+        if output.args.patient is None:
+            _add_status(output, federation)
+        else:
+            add_standing(output, federation)
+            output.add_problems(federation.problems)
 
 
 PATIENTS = _FolderPatients()
@@ -144,26 +149,28 @@ def init(args: Namespace) -> int:
             _warn_of_accounts(federation)
             if args.opt_in:
                 opt_in(federation, federation.stores.site_names())
-            sites = federation.sites
-            shards = len(federation.shards)
-            output.add(
-                f"Stored in {args.folder}. Sites: {len(sites):,}. Shards trained: {shards:,}.",
-                sites=sites,
-                shards=shards,
-            )
             _add_silent(output, federation)
-            output.add(checks.summary, site_checks=checks.to_json())
-            model = federation.require_model()
     if cohort.schema.id_column is None:
         warn([remark("Patients are known by row number, so `add` cannot take further rows.")])
-    output.add(f"Model {model.sha256}", *model.notes, model_sha256=model.sha256, notes=model.notes)
+    if not args.json:
+        print_understood(reading, console())
+    sites = sorted(set(cohort.sites))
+    shards = len(federation.shards)
+    model = federation.require_model()
     output.add(
+        f"Stored in {args.folder}. Sites: {len(sites):,}. Shards trained: {shards:,}.",
+        checks.summary,
+        f"Model {model.sha256}",
+        *model.notes,
+        sites=sites,
+        shards=shards,
+        site_checks=checks.to_json(),
+        model_sha256=model.sha256,
+        notes=model.notes,
         rows=reading.rows_read,
         features=cohort.schema.feature_names,
         understood=understood_json(reading),
     )
-    if not args.json:
-        print_understood(reading, console())
     return output.show()
 
 
@@ -179,75 +186,56 @@ def withdraw(args: Namespace) -> int:
     return output.show()
 
 
-def resume(args: Namespace) -> int:
-    output = Output(args)
-    with open_folder(args) as federation:
-        due = federation.pending or federation.missed
-        if not due:
-            output.add("Nothing was pending.")
-        _add_round(output, federation, federation.run_pending() if due else None)
-    return output.show()
+@_on_folder
+def resume(output: Output, federation: StoredFederation) -> None:
+    due = federation.pending or federation.missed
+    if not due:
+        output.add("Nothing was pending.")
+    _add_round(output, federation, federation.run_pending() if due else None)
 
 
-def upgrade(args: Namespace) -> int:
-    output = Output(args)
-    with open_folder(args) as federation:
-        old = federation.stores.stored_settings
-        _, dropped = old.upgraded()
-        version = federation.settings.method.version
-        output.add(
-            upgraded=federation.needs_upgrade, method_version=version, dropped_settings=dropped
-        )
-        if federation.needs_upgrade:
-            output.add(f"Upgraded to this release's method {old.method}, version {version}.")
-            output.add(
-                *(
-                    f"It no longer takes {key}={old.chosen[key]}, which was dropped."
-                    for key in dropped
-                )
-            )
-        else:
-            output.add(f"Nothing to upgrade: method {old.method} is at version {version}.")
-        _add_round(output, federation, federation.upgrade())
-    return output.show()
+@_on_folder
+def upgrade(output: Output, federation: StoredFederation) -> None:
+    """The training's receipt names the settings that were dropped."""
+    settings, dropped = federation.stores.stored_settings.upgraded()
+    version = settings.method.version
+    output.add(upgraded=federation.needs_upgrade, method_version=version, dropped_settings=dropped)
+    if not federation.needs_upgrade:
+        output.add(f"Nothing to upgrade: the method is at version {version}.")
+    _add_round(output, federation, federation.upgrade())
 
 
-def verify(args: Namespace) -> int:
-    output = Output(args)
-    with open_folder(args) as federation:
-        found = federation.verify() if args.tolerance is None else federation.verify(args.tolerance)
+@_on_folder
+def verify(output: Output, federation: StoredFederation) -> None:
+    tolerance = output.args.tolerance
+    found = federation.verify(TOLERANCE if tolerance is None else tolerance)
     method = federation.settings.method
-    output.add(*verdict_lines(found, method), ok=found.ok, **asdict(found), notes=method.caveats)
     output.add(
-        model_sha256=federation.coordinator.state.model_sha256, fresh_run=not method.keeps_choices
+        *verdict_lines(found, method),
+        ok=found.ok,
+        **asdict(found),
+        notes=method.caveats,
+        model_sha256=federation.coordinator.state.model_sha256,
+        fresh_run=not method.keeps_choices,
     )
     output.failed = not found.ok
-    return output.show()
 
 
-def export(args: Namespace) -> int:
-    output = Output(args)
-    with open_folder(args) as federation:
-        output.add_export(federation.coordinator.state, federation.export(args.out))
-        if federation.stores.database.read_only:
-            output.add("The folder is read-only, so `history` will not list this export.")
-    return output.show()
+@_on_folder
+def export(output: Output, federation: StoredFederation) -> None:
+    output.add_export(federation.coordinator.state, federation.export(output.args.out))
+    if federation.stores.database.read_only:
+        output.add("The folder is read-only, so `history` will not list this export.")
 
 
-def history(args: Namespace) -> int:
-    output = Output(args)
-    with open_folder(args) as federation:
-        federation.require_current()
-        marks = None if args.patient is None else add_standing(output, federation).marks
-        add_history(output, federation.coordinator.state, federation.exports(), marks)
-    return output.show()
+@_on_folder
+def history(output: Output, federation: StoredFederation) -> None:
+    federation.require_current()
+    marks = None if output.args.patient is None else add_standing(output, federation).marks
+    add_history(output, federation.coordinator.state, federation.exports(), marks)
 
 
-def certificate(args: Namespace) -> int:
-    output = Output(args)
-    with open_folder(args) as federation:
-        add_certificate(output, federation)
-    return output.show()
+certificate = _on_folder(add_certificate)
 
 
 def opt_in(federation: StoredFederation, sites: Sequence[str]) -> None:
@@ -281,39 +269,30 @@ def _add_status(output: Output, federation: StoredFederation) -> None:
             "The next change retrains every shard for this release, as `pateraser upgrade "
             f"{output.args.folder}` does."
         )
+    titles = ("site", "shards", "patients", "rows", "search")
+    rows = [
+        (site.name, site.shards, site.patients, site.rows, "opted in" if site.opted_in else "no")
+        for site in status.sites
+    ]
     output.add(
         f"Model {status.model_sha256}" if status.model_sha256 else "There is no model.",
         *status.notes,
         "",
+        table(titles, rows, right=titles[1:-1]),
+        "",
     )
-    rows = [
-        (
-            site.name,
-            site.shards,
-            f"{site.patients:,}",
-            f"{site.rows:,}",
-            "opted in" if site.opted_in else "no",
-        )
-        for site in status.sites[:_MOST_SITES]
-    ]
-    titles = ("site", "shards", "patients", "rows", "search")
-    output.add(table(titles, rows, right=titles[1:-1]))
-    if len(status.sites) > _MOST_SITES:
-        output.add(f"and {len(status.sites) - _MOST_SITES:,} more, which --json lists")
-    output.add("")
     _add_silent(output, federation)
-    spent = [site.releases_spent for site in status.sites if site.releases_spent is not None]
-    if spent:
-        limit = getattr(federation.settings.method, "releases", None)
-        output.add(
-            f"The busiest shard has spent {max(spent):,}{f' of its {limit:,}' if limit else ''} releases."
-        )
+    spent = max((site.releases_spent or 0 for site in status.sites), default=0)
+    limit = getattr(federation.settings.method, "releases", None)
+    if spent and limit:
+        output.add(f"The busiest shard has spent {spent:,} of its {limit:,} releases.")
     last = status.last_receipt
     if last:
         output.add(
-            f"Receipts: {status.receipts:,}; the last ({last.kind}) at {timestamp(last.completed)}."
+            f"Receipts: {status.receipts:,}; the last ({last.kind}) at {timestamp(last.completed)}.",
+            f"Ledger {status.ledger_sha256}",
+            last_receipt=receipt_json(last),
         )
-        output.add(f"Ledger {status.ledger_sha256}", last_receipt=receipt_json(last))
     output.add_pending(status.pending)
     if not status.pending:
         output.add("Nothing is pending.")

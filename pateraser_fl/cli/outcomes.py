@@ -8,8 +8,7 @@ from typing import Any
 
 from rich.table import Table
 
-from pateraser_fl.cli.shell import warn
-from pateraser_fl.cli.subcommand import report
+from pateraser_fl.cli.shell import console, json_text, warn
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.methods.method import Method
 from pateraser_fl.storage.records import CoordinatorState, Receipt, Ticket
@@ -40,7 +39,12 @@ class Output:
 
     def show(self) -> int:
         """Print, and return the exit status."""
-        report(self.args, self.facts, self.lines)
+        if self.args.json:
+            print(json_text(self.facts), end="")
+        else:
+            out = console()
+            for line in self.lines:
+                out.print(line, soft_wrap=isinstance(line, str))
         return int(self.failed)
 
     def add_problems(self, problems: Sequence[str]) -> None:
@@ -68,17 +72,15 @@ class Output:
         """A line for each receipt, then which of their shards are not in the model, and their notes."""
         asked = {shard for receipt in receipts for shard in receipt.shards}
         trained = {shard for shard in asked if state.updates.get(shard) is not None}
+        for receipt in receipts[:_MOST_TICKETS]:
+            own = sorted(trained.intersection(receipt.shards))
+            retrained = f", {shard_list(own)} retrained" if own else ""
+            self.add(f"Done: {receipt.kind}, ticket {receipt.ticket}{retrained}.")
         if len(receipts) > _MOST_TICKETS:
-            self.add(f"Done: {len(receipts):,} tickets, {shard_list(sorted(trained))} retrained.")
-        else:
-            for receipt in receipts:
-                own = sorted(trained.intersection(receipt.shards))
-                retrained = f", {shard_list(own)} retrained" if own else ""
-                self.add(f"Done: {receipt.kind}, ticket {receipt.ticket}{retrained}.")
+            self.add(f"Done: {len(receipts):,} tickets in all.")
         silent = sorted((asked & state.shards) - trained)
         if silent:
-            has = "has" if len(silent) == 1 else "have"
-            self.add(f"Note that {shard_list(silent)} {has} left the model: {method.why_silent}.")
+            self.add(f"No longer in the model: {shard_list(silent)}; {method.why_silent}.")
         self.add(
             *dict.fromkeys(note for one in receipts if one.kind != "add" for note in one.notes)
         )

@@ -9,14 +9,14 @@ from typing import Any
 
 from pateraser_fl.cli.outcomes import Output, names, shard_list, timestamp
 from pateraser_fl.cli.shell import warn
-from pateraser_fl.cli.subcommand import given_ids
 from pateraser_fl.data.cohort import Cohort
+from pateraser_fl.data.ids import read_ids
 from pateraser_fl.data.spelling import listed, tidy
 from pateraser_fl.errors import InputError
 from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.intake import Addition
-from pateraser_fl.federation.patients import PatientRef, Standing, lookalikes, row_number_stops
-from pateraser_fl.findings import raise_stops, remark
+from pateraser_fl.federation.identity import Answers
+from pateraser_fl.federation.patients import PatientRef, Standing, lookalikes, require_ids_meant
+from pateraser_fl.findings import remark
 from pateraser_fl.storage.records import Ticket
 
 _MEANINGS = {
@@ -25,13 +25,16 @@ _MEANINGS = {
     "erased": "the patient has no rows, and later exports' are skipped.",
     "unknown": "there are no rows under this id, and no erasure of it.",
 }
+_COUNTED = {
+    "repeated": "Rows that were stored already, and count once",
+    "dropped": "Known patients' rows that give way to the new ones",
+    "skipped": "Rows left out because their patients asked to be erased",
+    "readmitted": "Erased patients readmitted",
+}
 
 
 class PatientCommands(ABC):
-    """The four commands. Each takes the parsed flags and returns the exit status.
-
-    A subclass says where the rows are, and who completes a request.
-    """
+    """A subclass says where the rows are and who completes a request, and adds `status`."""
 
     @abstractmethod
     def opened(self, args: Namespace) -> AbstractContextManager[Federation]:
@@ -55,104 +58,98 @@ class PatientCommands(ABC):
     ) -> None:
         """Carry out a new request, or say who must. `patients` are those that an erasure named."""
 
-    @abstractmethod
-    def status(self, args: Namespace) -> int:
-        """Show the store, or with an id `add_standing`."""
-
-    def erase(self, args: Namespace) -> int:
+    def change(self, args: Namespace) -> int:
+        """Run `erase`, `remove` or `add`, and return the exit status."""
         output = Output(args)
         with self.opened(args) as federation:
-            patients = given_ids(args, federation.settings.schema.id_column)
-            _require_meant(args, federation, patients)
-            if args.absent:
-                federation.keep_out(*patients)
-                count = len(patients)
-                output.add(
-                    f"Patients whose later rows will be skipped: {count:,}. No shard held them.",
-                    kept_out=count,
+            patients = list(map(tidy, args.ids))
+            if args.ids_file:
+                patients += read_ids(
+                    args.ids_file, federation.settings.schema.id_column, args.encoding
                 )
-            elif args.dry_run:
-                federation.settings.require("erase")
-                new = federation.not_yet_filed(patients)
-                shards = federation.shards_of(*new) if new else []
-                line = f"Erasing would contact {shard_list(shards)}. Nothing was changed."
-                output.add(line, dry_run=True, shards=names(shards))
-            else:
-                new = federation.not_yet_filed(patients)
-                answers = {"respelled": args.respelled, "row_numbers": args.row_numbers}
-                ticket = federation.file_erasure(*new, **answers) if new else None
-                repeated = len(patients) - len(new)
-                output.add(
-                    ticket=ticket and ticket.id,
-                    shards=names(ticket.shards if ticket else ()),
-                    repeated=repeated,
-                )
-                if repeated:
-                    output.add(f"Patients whose erasure was already filed or done: {repeated:,}.")
-                self.complete(output, federation, ticket, patients)
+            if args.command != "add" and not args.row_numbers:
+                require_ids_meant(patients, federation.open_site)
+            getattr(self, f"_{args.command}")(output, federation, patients)
         return output.show()
 
-    def remove(self, args: Namespace) -> int:
-        output = Output(args)
-        with self.opened(args) as federation:
-            patients = given_ids(args, federation.settings.schema.id_column)
-            _require_meant(args, federation, patients)
-            # A hospital prints the ticket after its shards.
-            delivery = args.ticket and args.ticket.rpartition(":")[2]
-            ticket, rows = federation.remove(
-                *patients, ticket=delivery, row_numbers=args.row_numbers
+    def _erase(self, output: Output, federation: Federation, patients: list[str]) -> None:
+        args = output.args
+        if args.absent:
+            federation.keep_out(*patients)
+            line = (
+                f"Patients whose later rows will be skipped: {len(patients):,}. No shard held them."
             )
-            output.add(
-                f"Rows removed: {rows:,}. Nobody is kept out, so corrected rows can be added. Rows that "
-                "these had replaced are not restored.",
-                ticket=ticket.id,
-                removed=rows,
+            output.add(line, kept_out=len(patients))
+            return
+        federation.settings.require("erase")
+        new = federation.not_yet_filed(patients)
+        if args.dry_run:
+            shards = federation.shards_of(*new) if new else []
+            line = f"Erasing would contact {shard_list(shards)}. Nothing was changed."
+            output.add(line, dry_run=True, shards=names(shards))
+            return
+        ticket = None
+        if new:
+            ticket = federation.file_erasure(
+                *new, respelled=args.respelled, row_numbers=args.row_numbers
             )
-            self.complete(output, federation, ticket)
-        return output.show()
+        repeated = len(patients) - len(new)
+        output.add(
+            ticket=ticket and ticket.id,
+            shards=names(ticket.shards if ticket else ()),
+            repeated=repeated,
+        )
+        if repeated:
+            output.add(f"Patients whose erasure was already filed or done: {repeated:,}.")
+        self.complete(output, federation, ticket, patients)
 
-    def add(self, args: Namespace) -> int:
-        output = Output(args)
-        with self.opened(args) as federation:
-            id_column = federation.settings.schema.id_column
-            cohort, options = self.read_rows(args, federation)
-            if id_column is None and cohort.positions_by_site().keys() & federation.sites:
-                raise InputError(
-                    "This federation knows its patients by row number, so new rows would be mistaken for "
-                    "them; set it up again with --id."
-                )
-            named = given_ids(args, id_column)
-            if named and not args.readmit:
-                raise InputError(
-                    "Ids name the erased patients to take back; give --readmit too, or leave them out."
-                )
-            addition = federation.take_in(
-                cohort,
-                append=args.append,
-                replace=args.replace,
-                readmit=named or args.readmit,
-                respelled=args.respelled,
-                new_patients=args.new_patients,
-                accept=args.accept,
-                dry_run=args.dry_run,
-                **options,
+    def _remove(self, output: Output, federation: Federation, patients: list[str]) -> None:
+        args = output.args
+        # A hospital prints the ticket after its shards.
+        delivery = args.ticket and args.ticket.rpartition(":")[2]
+        ticket, rows = federation.remove(*patients, ticket=delivery, row_numbers=args.row_numbers)
+        output.add(
+            f"Rows removed: {rows:,}. Nobody is kept out, so corrected rows can be added. Rows that "
+            "these had replaced are not restored.",
+            ticket=ticket.id,
+            removed=rows,
+        )
+        self.complete(output, federation, ticket)
+
+    def _add(self, output: Output, federation: Federation, patients: list[str]) -> None:
+        args = output.args
+        cohort, options = self.read_rows(args, federation)
+        if not federation.settings.schema.id_column and set(cohort.sites) & set(federation.sites):
+            raise InputError(
+                "This federation knows its patients by row number, so new rows would be mistaken for "
+                "them; set it up again with --id."
             )
-            warn(addition.findings)
-            ticket = addition.ticket
-            counts = {name: value for name, value in vars(addition).items() if type(value) is int}
-            output.add(
-                *_addition_lines(addition),
-                **counts,
-                joined=addition.joined,
-                warnings=addition.warnings,
-                ticket=ticket and ticket.id,
-                dry_run=args.dry_run,
-                delivery_checks=addition.checks.to_json(),
+        if patients and not args.readmit:
+            raise InputError(
+                "Ids name the erased patients to take back; give --readmit too, or leave them out."
             )
-            if ticket is None:
-                output.add("Nothing was changed.")
-            self.complete(output, federation, ticket)
-        return output.show()
+        answers = {
+            name: value for name, value in vars(args).items() if name in Answers.__annotations__
+        }
+        answers.update(options, readmit=patients or args.readmit)
+        addition = federation.take_in(cohort, dry_run=args.dry_run, **answers)
+        warn(addition.findings)
+        ticket = addition.ticket
+        counts = {name: value for name, value in vars(addition).items() if type(value) is int}
+        rows = "Rows" if ticket else "Nothing was changed. Rows that would be"
+        output.add(
+            f"{rows} stored: {addition.added:,}. New patients: {addition.new:,}.",
+            *(f"{text}: {counts[name]:,}." for name, text in _COUNTED.items() if counts[name]),
+            **counts,
+            joined=addition.joined,
+            warnings=addition.warnings,
+            ticket=ticket and ticket.id,
+            dry_run=args.dry_run,
+            delivery_checks=addition.checks.to_json(),
+        )
+        if addition.joined:
+            output.add(f"New sites: {listed(addition.joined)}.")
+        self.complete(output, federation, ticket)
 
 
 def add_standing(output: Output, federation: Federation) -> Standing:
@@ -186,26 +183,3 @@ def add_standing(output: Output, federation: Federation) -> Standing:
             output.add("Erased under an earlier release, which did not link ids to tickets.")
     output.add(patient_requests=requests)
     return known
-
-
-def _addition_lines(addition: Addition) -> list[str]:
-    rows = "Rows that would be" if addition.ticket is None else "Rows"
-    lines = [f"{rows} stored: {addition.added:,}. New patients: {addition.new:,}."]
-    if addition.repeated:
-        lines.append(f"Rows that were stored already, and count once: {addition.repeated:,}.")
-    if addition.dropped:
-        lines.append(f"Known patients' rows that give way to the new ones: {addition.dropped:,}.")
-    if addition.joined:
-        lines.append(f"New sites: {listed(addition.joined)}.")
-    if addition.skipped:
-        lines.append(
-            f"Rows left out because their patients asked to be erased: {addition.skipped:,}."
-        )
-    if addition.readmitted:
-        lines.append(f"Erased patients readmitted: {addition.readmitted:,}.")
-    return lines
-
-
-def _require_meant(args: Namespace, federation: Federation, patients: Sequence[PatientRef]) -> None:
-    if not args.row_numbers:
-        raise_stops(row_number_stops(patients, federation.open_site))

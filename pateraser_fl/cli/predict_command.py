@@ -8,7 +8,7 @@ import numpy as np
 from pateraser_fl.cli.folder_commands import open_folder
 from pateraser_fl.cli.outcomes import Output
 from pateraser_fl.cli.search_commands import check_out, finish, new_rows, span
-from pateraser_fl.cli.subcommand import table
+from pateraser_fl.cli.shell import table
 from pateraser_fl.outcomes import observed_shares
 
 _SHOWN_RISKS = 20

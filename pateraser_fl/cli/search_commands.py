@@ -12,8 +12,7 @@ from pateraser_fl.cli.csv_text import tidy_csv
 from pateraser_fl.cli.data_flags import FormatOptions
 from pateraser_fl.cli.folder_commands import open_folder, opt_in
 from pateraser_fl.cli.outcomes import Output
-from pateraser_fl.cli.shell import warn
-from pateraser_fl.cli.subcommand import table
+from pateraser_fl.cli.shell import table, warn
 from pateraser_fl.data.infer.checks import outlier_findings
 from pateraser_fl.data.parsed import unanswered
 from pateraser_fl.data.reading import Encoded, encode_rows

@@ -9,16 +9,13 @@ import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
+from functools import partial
 from typing import Any, NoReturn
 
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TextColumn,
-    TimeRemainingColumn,
-)
+from rich.markup import escape
+from rich.progress import Progress
+from rich.table import Table
 
 from pateraser_fl.errors import InputError, PatEraserError
 from pateraser_fl.findings import Answer, Finding, StopError
@@ -63,10 +60,7 @@ def run_command(
 ) -> int:
     """Parse, call and return the exit status. An error that the user can correct gives no traceback."""
     # Windows redirects in a code page that lacks "−" and most names.
-    for stream in (
-        sys.stdout,
-        sys.stderr,
-    ):
+    for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and stream.encoding.lower() != "utf-8":
             stream.reconfigure(
                 encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
@@ -77,18 +71,16 @@ def run_command(
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except StopError as error:
-        words = sys.argv[1:] if argv is None else argv
-        print(f"error: {printable(_with_command(error, parser.prog, words))}", file=sys.stderr)
-        return BAD_INPUT
+        message = _with_command(error, parser.prog, sys.argv[1:] if argv is None else argv)
     except (PatEraserError, OSError) as error:
-        print(f"error: {printable(error)}", file=sys.stderr)
-        return BAD_INPUT
+        message = str(error)
     except MemoryError:
-        print("error: Out of memory; use fewer shards, columns or rows.", file=sys.stderr)
-        return BAD_INPUT
+        message = "Out of memory; use fewer shards, columns or rows."
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
+    print(f"error: {printable(message)}", file=sys.stderr)
+    return BAD_INPUT
 
 
 def flag_name(name: str) -> str:
@@ -159,6 +151,18 @@ def console(*, stderr: bool = False) -> Console:
     return _PlainConsole(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
+def table(
+    titles: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()
+) -> Table:
+    """A plain table; the columns named in `right` are aligned that way."""
+    made = Table(box=None, pad_edge=False, header_style="bold")
+    for title in titles:
+        made.add_column(title, justify="right" if title in right else "left", overflow="fold")
+    for row in rows:
+        made.add_row(*map(printable, row))
+    return made
+
+
 def say(line: str) -> None:
     """Print at once, since the output of a command that keeps running often goes to a log."""
     print(printable(line), flush=True)
@@ -184,16 +188,7 @@ def stdout_kept_clean() -> redirect_stdout[Any]:
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """A bar on standard error, if that is a terminal. Yields a function that advances it by a count."""
-    if not sys.stderr.isatty():
-        yield lambda count: None
-        return
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-    )
     with Progress(
-        *columns, TimeRemainingColumn(), console=console(stderr=True), transient=True
+        console=console(stderr=True), transient=True, disable=not sys.stderr.isatty()
     ) as bar:
-        task = bar.add_task(printable(description), total=total)
-        yield lambda count: bar.advance(task, count)
+        yield partial(bar.advance, bar.add_task(escape(printable(description)), total=total))

@@ -4,7 +4,7 @@ from typing import Any
 
 from rich.console import Console
 
-from pateraser_fl.cli.subcommand import table
+from pateraser_fl.cli.shell import table
 from pateraser_fl.data.reading import Reading
 from pateraser_fl.data.spelling import listed
 

@@ -145,12 +145,13 @@ def _score(site: Site, header: Header, content: Any) -> Records:
     if "evaluate" in site.settings.method.refuses and not site.task.simulated:
         raise RefusalError("its method sends no scores, since they would carry no noise")
     asked = content[messages.SCORES]
+    origin = asked["site"] or site.name
     gallery = site.training_rows()
     queries = site.held_out_rows()
     scores = score(
         Model.from_arrays(unpack(content[messages.MODEL])),
-        gallery.take(gallery.sites == asked["site"]),
-        queries.take(queries.sites == asked["site"]),
+        gallery.take(gallery.sites == origin),
+        queries.take(queries.sites == origin),
         site.task.n_classes,
         max_queries=asked["max_queries"] or None,
     )

@@ -3,15 +3,23 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message
 
 from pateraser_fl.errors import InputError, TrainingError
 from pateraser_fl.federation.link import Link
-from pateraser_fl.federation.messages import BadReplyError, Cause, Traffic, pack
+from pateraser_fl.federation.messages import (
+    SCORE,
+    SCORES,
+    BadReplyError,
+    Cause,
+    Header,
+    Traffic,
+    pack,
+    unpack,
+)
 from pateraser_fl.federation.privacy import ended_accounts
 from pateraser_fl.federation.rounds import RoundServer, rounds_after_updates
 from pateraser_fl.federation.strategy import GradientWeightedStrategy, Order
@@ -19,7 +27,7 @@ from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.methods.rounds import Change
 from pateraser_fl.scoring import Scores
-from pateraser_fl.settings import Settings
+from pateraser_fl.settings import POOLED, Settings
 from pateraser_fl.storage.records import (
     REMOVING,
     TRAINING,
@@ -205,21 +213,23 @@ class Coordinator:
         max_queries: int | None = None,
     ) -> dict[str, Scores | None]:
         """Each site's scores on its own held-out patients. A site that does not answer is absent."""
-        if not self.settings.simulated:
-            self.settings.require("evaluate")
-        strategy = GradientWeightedStrategy(self.settings, self.task, link.nodes)
-        scores: dict[str, Scores | None] = {}
+        settings = self.settings
+        if not settings.simulated:
+            settings.require("evaluate")
+        scores = {}
         arrays = pack(model.to_arrays())
-        by_store: dict[str, list[str]] = {}
-        for site in sites:
-            by_store.setdefault(self.settings.store_name(site), []).append(site)
-        for turn in zip_longest(*by_store.values()):  # a node scores one site a round
-            config = ConfigRecord(
-                {"sites": list(filter(None, turn)), "max_queries": max_queries or 0}
+        # A node that pools all sites is asked for one at a time.
+        for pooled in sites if settings.method.pools_sites else [""]:
+            stores = [POOLED] if pooled else sites
+            headers = [
+                Header(ShardId(name, 0), settings.fingerprint(name), self.state.round)
+                for name in stores
+            ]
+            asked = ConfigRecord({"site": pooled, "max_queries": max_queries or 0})
+            answers = Traffic(link).ask(
+                headers, SCORE, _read_scores, {}, model=arrays, scores=asked
             )
-            outgoing = strategy.configure_evaluate(self.state.round, arrays, config, link.grid)
-            strategy.aggregate_evaluate(self.state.round, Traffic(link).exchange(list(outgoing)))
-            scores |= strategy.site_scores
+            scores |= {pooled or shard.site: answer for shard, answer in answers.items()}
         return scores
 
     def _drop(self, site: str) -> None:
@@ -322,6 +332,14 @@ class Coordinator:
                 receipts.append(Receipt(*request, now, digest, notes, ticket.site))
         state.receipts.extend(receipts)
         return tuple(receipts), tuple(pending)
+
+
+def _read_scores(reply: Message) -> Scores | None:
+    try:
+        arrays = unpack(reply.content.get(SCORES))
+        return Scores.from_arrays(arrays) if arrays else None
+    except (KeyError, TypeError, ValueError):
+        raise BadReplyError("its scores are malformed") from None
 
 
 def _reaches_model(ticket: Ticket) -> bool:

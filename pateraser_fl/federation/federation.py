@@ -2,62 +2,51 @@
 
 import time
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any, Self, get_args
+from typing import Any, Self
+
+import numpy as np
 
 from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.data.ids import lookalike_stops
-from pateraser_fl.data.spelling import listed
 from pateraser_fl.errors import InputError, TrainingError, suggest
 from pateraser_fl.federation import privacy
 from pateraser_fl.federation.coordinator import Coordinator, Round
-from pateraser_fl.federation.identity import (
-    CAUSE,
-    DIFFERENT,
-    SAME,
-    Answers,
-    Respelled,
-    ids_as_is,
-    require_choice,
+from pateraser_fl.federation.identity import Answers, ErasedIds, Respelled, set_up_stops
+from pateraser_fl.federation.intake import (
+    READMITTED,
+    Addition,
+    Intake,
+    at_known_sites,
+    withdrawal_of,
 )
-from pateraser_fl.federation.intake import READMITTED, Addition, Intake, id_spaces, withdrawal_of
 from pateraser_fl.federation.link import Link, Runtime
 from pateraser_fl.federation.patients import (
     PatientRef,
     Places,
     Standing,
-    at_sites,
+    absent,
     erased_among,
-    find,
     locate,
-    lookalikes,
+    other_spellings,
+    require_ids_meant,
     resolved,
-    row_number_stops,
     standing,
 )
-from pateraser_fl.federation.replay import replay, replay_updates
+from pateraser_fl.federation.replay import replay
 from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
-from pateraser_fl.federation.site import Site, SiteOpener, erasure_keys
-from pateraser_fl.findings import Finding, raise_stops, stop
+from pateraser_fl.federation.site import Site, SiteOpener
+from pateraser_fl.federation.site_checks.checks import SiteChecks, check_new_rows, check_updates
+from pateraser_fl.findings import raise_stops
 from pateraser_fl.learning.determinism import one_blas_thread
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.scoring import Scores
 from pateraser_fl.settings import POOLED, Settings
-from pateraser_fl.storage.records import (
-    Kind,
-    Mark,
-    Receipt,
-    SiteChange,
-    Ticket,
-    UpdateTable,
-    new_ticket,
-)
-from pateraser_fl.storage.stores import ANYWHERE, Stores
+from pateraser_fl.storage.records import Kind, Mark, Receipt, SiteChange, Ticket, new_ticket
+from pateraser_fl.storage.stores import Stores
 
 
 def require_sites(names: Collection[str], present: list[str]) -> None:
@@ -65,14 +54,6 @@ def require_sites(names: Collection[str], present: list[str]) -> None:
     for name in names:
         if name not in present:
             raise InputError(f"There is no site {name!r}; {suggest(name, present)}")
-
-
-def set_up_stops(cohort: Cohort, settings: Settings, respelled: Respelled) -> list[Finding]:
-    """The stops for patients who may be there under two spellings."""
-    if settings.simulated or respelled == "different" or ids_as_is(cohort.schema):
-        return []
-    spaces = id_spaces(cohort, settings).values()
-    return [finding for at in spaces for finding in lookalike_stops(cohort.ids[at], DIFFERENT)]
 
 
 class Federation:
@@ -140,10 +121,7 @@ class Federation:
                 state.shared = settings.method.prepare(training, task)
             stores.coordinator.save(state)
             task = replace(task, shared=state.shared)
-        new = {name: stores.create_site(name, settings) for name in rows}
-        for name, store in new.items():
-            Site(name, store, settings, task).set_up(rows.pop(name))
-        stores.enlist(new)
+        SiteOpener(stores, settings, task).enlist(rows)
         return cls(settings, stores, runtime, clock)
 
     @property
@@ -263,7 +241,7 @@ class Federation:
         with self.transaction():
             self._require_meant(patients, row_numbers)
             if self.stores.unscreened_ids:
-                patients += self._other_spellings(patients, respelled)
+                patients += tuple(other_spellings(patients, self.open_site, respelled))
             return self.file_erasure_at(self.locate(*patients))
 
     def file_erasure_at(self, places: Places, ticket: str = "") -> Ticket:
@@ -321,30 +299,13 @@ class Federation:
 
     def keep_out(self, *patients: PatientRef) -> None:
         """Remember that patients without stored rows asked to be erased, so that later rows are skipped."""
-        settings = self.settings
-        references = resolved(patients, self.open_site)
-        present = [
-            name for name in settings.shards if settings.store_name(name) in self.stores.sites
-        ]
-        placed = at_sites(references, settings, present)
-        erased = erased_among(placed, self.open_site)
-        unlisted = [patient for patient in placed if patient not in erased]
-        _, found = find(unlisted, self.open_site)
-        stored = [*found.values(), *lookalikes(unlisted, self.open_site)]
-        if stored:
-            raise InputError(f"Patient {stored[0].id!r} has rows; erase them the usual way.")
-        by_site = defaultdict(list)
-        for site, id_ in placed:
-            by_site[site].append(id_)
+        by_site = absent(patients, self.open_site)
         with self.transaction():
             for site, ids in by_site.items():
-                keys = erasure_keys(settings, ids, site)
-                name = ANYWHERE if settings.shared_ids else settings.store_name(site)
-                self.stores.open_site(name).set_erased(
-                    keys, True, Mark("", self.coordinator.clock())
-                )
-            lost = self.stores.facts["lost_erasures"]
-            self.stores.note(lost_erasures=sorted(set(lost) - by_site.keys()))
+                ErasedIds(self.open_site, site).keep_out(ids, Mark("", self.coordinator.clock()))
+            self.stores.note(
+                lost_erasures=sorted(self.stores.facts["lost_erasures"] - by_site.keys())
+            )
 
     def remove(
         self,
@@ -367,27 +328,23 @@ class Federation:
             )
         with self.transaction():
             self._require_meant(patients, row_numbers)
-            return self._remove(self.locate(*patients) if patients else {}, ticket)
-
-    def _remove(self, places: Places, ticket: str | None) -> tuple[Ticket, int]:
-        changes = {}
-        removed = 0
-        for site in map(self.open_site, places or self.stores.sites):
-            if ticket is None:
-                chosen = {
-                    slot: site.store.rows(slot).belongs_to(keys)
-                    for slot, keys in places[site.name].items()
-                }
-            else:
-                chosen = {slot: site.store.delivered(slot, ticket) for slot in site.slots}
-            changes[site.name], count = site.plan_removal(chosen)
-            removed += count
-        if not removed:
-            raise InputError(
-                f"No stored row is known to have come with ticket {ticket!r}; give the ticket that `add` "
-                "printed, or name the patients."
-            )
-        return self._file("remove", changes), removed
+            places = self.locate(*patients) if patients else {}
+            changes = {}
+            removed = 0
+            for site in map(self.open_site, places or self.stores.sites):
+                if ticket is None:
+                    slots = places[site.name]
+                    chosen = {slot: site.store.rows(slot).belongs_to(slots[slot]) for slot in slots}
+                else:
+                    chosen = {slot: site.store.delivered(slot, ticket) for slot in site.slots}
+                changes[site.name], count = site.plan_removal(chosen)
+                removed += count
+            if not removed:
+                raise InputError(
+                    f"No stored row is known to have come with ticket {ticket!r}; give the ticket that "
+                    "`add` printed, or name the patients."
+                )
+            return self._file("remove", changes), removed
 
     def add_rows(self, cohort: Cohort, **options: Any) -> Addition:
         """As `take_in`, with its options, but only for sites that are in the federation."""
@@ -399,13 +356,13 @@ class Federation:
     def add_site(self, cohort: Cohort, **options: Any) -> Addition:
         """As `take_in`, with its options, but only for new sites."""
         self.settings.require("join")
-        known = cohort.positions_by_site().keys() & self.sites
+        named = set(cohort.sites)
+        known = named.intersection(self.sites)
         if known:
             raise InputError(
                 f"Site {min(known)!r} is already in the federation; add its rows instead."
             )
-        returning = cohort.positions_by_site().keys() & self.coordinator.state.withdrawn_sites()
-        return self.take_in(cohort, **{"rejoin": returning, **options})
+        return self.take_in(cohort, **{"rejoin": named, **options})
 
     def take_in(
         self,
@@ -429,10 +386,10 @@ class Federation:
         if replace_known is not None:
             answers["replace" if replace_known else "append"] = True
         with self.transaction():
-            intake = Intake(self, cohort, Answers(**answers))
-            settings = intake.settings
-            sites = map(replace(self.open_site, settings=settings), self.stores.sites)
-            privacy.require_few_sites(settings, intake.rows, sites, self.coordinator.state)
+            state = self.coordinator.state
+            intake = Intake(self.open_site, state, self.sites, cohort, Answers(**answers))
+            settings = intake.open_site.settings
+            privacy.require_few_sites(settings, intake.rows, intake.open_site.sites, state)
             settings.require_memory()
             if dry_run:
                 return intake.addition
@@ -445,18 +402,13 @@ class Federation:
         ticket = new_ticket()
         readmitted = intake.addition.readmitted
         notes = (f"{READMITTED}: {readmitted:,}.",) if readmitted else ()
-        new = {
-            name: self.stores.create_site(name, self.settings)
-            for name in intake.rows.keys() - intake.changes
-        }
-        for name, store in new.items():
-            site = Site(name, store, self.settings, self.coordinator.task)
-            site.set_up(intake.rows[name])
-            for slot in () if self.settings.simulated else site.slots:
-                store.note_delivery(slot, ticket, store.rows(slot))
+        new = {name: rows for name, rows in intake.rows.items() if name not in intake.changes}
         if new:
-            self.stores.enlist(new)
+            self.open_site.enlist(new)
             self._link = None
+        for site in () if self.settings.simulated else map(self.open_site, new):
+            for slot in site.slots:
+                site.store.note_delivery(slot, ticket, site.store.rows(slot))
         intake.record(Mark(ticket, self.coordinator.clock()))
         if new and not any(change.rows for change in intake.changes.values()):
             return self.coordinator.file(ticket, "join", self._shards_of_sites(new), notes=notes)
@@ -513,12 +465,11 @@ class Federation:
             self.link, model or self.require_model(), chosen, max_queries
         )
 
-    def replay_updates(self) -> UpdateTable:
-        """Every shard trained again from its stored rows, without messages and without changing anything."""
-        return replay_updates(self.open_site, self.shards)
-
     def replay(self) -> Model | None:
-        """Retraining *given the partition and the scaler*: the model of `replay_updates`."""
+        """Retraining *given the partition and the scaler*: every shard again from its stored rows.
+
+        It sends no message and changes nothing.
+        """
         return replay(self.open_site, self.shards)
 
     def close(self) -> None:
@@ -537,24 +488,10 @@ class Federation:
 
     def _require_meant(self, patients: Sequence[PatientRef], row_numbers: bool) -> None:
         """Stop for numbers that may be ids. The ids of a cohort that no table gave are the caller's own."""
-        schema = self.settings.schema
         if row_numbers:
             self.stores.note(row_numbers=True)
-        elif schema.inferred and not (schema.id_column or self.settings.simulated):
-            raise_stops(row_number_stops(patients, self.open_site))
-
-    def _other_spellings(
-        self, patients: Sequence[PatientRef], respelled: Respelled
-    ) -> tuple[PatientRef, ...]:
-        require_choice("respelled", respelled, get_args(Respelled))
-        references = resolved(patients, self.open_site)
-        _, found = find(references, self.open_site)
-        meant = references if self.settings.shared_ids else list(found.values())
-        others = [] if respelled == "different" else lookalikes(meant, self.open_site)
-        if others and respelled == "stop":
-            ids = listed([other.id for other in others])
-            raise_stops([stop(f"Also stored, and different {CAUSE}: {ids}.", SAME, DIFFERENT)])
-        return tuple(others)
+        elif self.settings.schema.inferred and not self.settings.simulated:
+            require_ids_meant(patients, self.open_site)
 
     def _file(
         self,
@@ -578,12 +515,29 @@ class Federation:
         return True
 
     def _shards_of_sites(self, names: Collection[str]) -> list[ShardId]:
-        return [
-            ShardId(name, number)
-            for name in names
-            for number in range(self.settings.n_shards(name))
-        ]
+        return [shard for name in names for shard in self.open_site(name).shard_ids]
 
     def _join(self, rows_of: Callable[[Site], Rows]) -> Rows:
-        parts = [rows_of(self.open_site(name)) for name in self.stores.site_names()]
+        parts = map(rows_of, self.open_site.sites)
         return Rows.join([Rows.empty(self.coordinator.task.n_columns), *parts])
+
+
+def check_sites(federation: Federation) -> SiteChecks:
+    """Compare each site with the others, from the coordinator's updates alone. No message is sent.
+
+    Example:
+        for warning in check_sites(federation).warnings:
+            print(warning)
+    """
+    return check_updates(federation.open_site, federation.coordinator.state)
+
+
+def check_delivery(federation: Federation, cohort: Cohort) -> SiteChecks:
+    """Compare new rows with those that their sites hold, at each site. Call it before they are stored.
+
+    The rows of a site that is new are passed over.
+    """
+    cohort = at_known_sites(cohort, federation.sites)
+    return check_new_rows(
+        federation.open_site, cohort.take(np.isin(cohort.sites, federation.sites))
+    )

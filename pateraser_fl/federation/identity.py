@@ -4,14 +4,14 @@ A loose match (see `loose_id`) decides what happens to a row. It never changes a
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from pateraser_fl.arrays import Bools, Keys
+from pateraser_fl.arrays import Ints, Keys
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.ids import as_floats, clean_id, likely_spellings, lookalike_stops, loose_id
 from pateraser_fl.data.schema import Schema
@@ -20,8 +20,9 @@ from pateraser_fl.errors import InputError
 from pateraser_fl.federation.site import LOOSE, SiteOpener, erasure_keys
 from pateraser_fl.findings import Answer, Finding, settled, stop
 from pateraser_fl.learning.rows import Rows
+from pateraser_fl.settings import Settings
 from pateraser_fl.storage.records import Mark, is_erased
-from pateraser_fl.storage.stores import ANYWHERE
+from pateraser_fl.storage.stores import ANYWHERE, SiteStore
 
 Respelled: TypeAlias = Literal["stop", "same", "different"]
 """What an id that matches a patient's only loosely means: stop and ask, that patient, or someone else."""
@@ -78,55 +79,51 @@ class ErasedIds:
     open_site: SiteOpener
     origin: str
 
-    def exist(self) -> bool:
-        """False if nobody from there has been erased."""
-        return any(store.has_erased() for store in self.open_site.erased_lists(self.origin))
+    @property
+    def stores(self) -> list[SiteStore]:
+        """Those, of former sites too, that list someone from there as erased."""
+        settings = self.open_site.settings
+        names = {ANYWHERE, settings.store_name(self.origin)}
+        if settings.shared_ids:
+            names.update(self.open_site.stores.erased_names())
+        stores = map(self.open_site.stores.open_site, sorted(names))
+        return [store for store in stores if store.has_erased()]
 
-    def marks(self, ids: Iterable[str], *, loosely: bool = False) -> tuple[Mark, ...]:
+    def marks(self, ids: Iterable[str], loosely: bool = False) -> tuple[Mark, ...]:
         """The erasures and readmissions of the patient whom those ids spell."""
         _, keys = self._spelled(ids, loosely)
-        lists = self.open_site.erased_lists(self.origin)
-        found = [tuple(marks) for store in lists for marks in store.marks(keys).values()]
+        found = [tuple(marks) for store in self.stores for marks in store.marks(keys).values()]
         return max(
             found, key=lambda marks: (is_erased(marks), len(marks), marks[-1].ticket), default=()
         )
 
-    def among(
-        self,
-        ids: Iterable[str],
-        *,
-        loosely: bool = False,
-    ) -> set[str]:
+    def among(self, ids: Iterable[str], loosely: bool = False) -> set[str]:
         """Those of the ids that are an erased patient's."""
-        if not self.exist():
-            return set()
-        owners, keys = self._spelled(ids, loosely)
-        return set(owners[self._listed(keys)])
+        stores = self.stores
+        owners, keys = self._spelled(ids if stores else (), loosely)
+        return {id_ for store in stores for id_ in owners[store.erased(keys)]}
 
-    def pending(
-        self,
-        ids: Iterable[str],
-        *,
-        loosely: bool = False,
-    ) -> set[str]:
-        """Those whose erasure is filed, and has not reached the client."""
+    def any_pending(self, ids: Iterable[str], loosely: bool) -> bool:
+        """Whether the erasure of one of them is filed, and has not reached the client."""
+        keys = set(self._spelled(ids, loosely)[1])
         sites = self.open_site.holding(self.origin)
-        filed = {key for site in sites for key in site.being_erased().tolist()}
-        owners, keys = self._spelled(ids, loosely)
-        return {owner for owner, key in zip(owners, keys.tolist(), strict=True) if key in filed}
+        return any(keys.intersection(site.being_erased()) for site in sites)
+
+    def keep_out(self, ids: Collection[str], mark: Mark) -> None:
+        """List patients who have no rows to erase."""
+        settings = self.open_site.settings
+        name = ANYWHERE if settings.shared_ids else settings.store_name(self.origin)
+        keys = erasure_keys(settings, ids, self.origin)
+        self.open_site.stores.open_site(name).set_erased(keys, True, mark)
 
     def strike_off(self, ids: Collection[str], mark: Mark, *, loosely: bool) -> None:
         """Take those ids off the lists, under every key that keeps them out."""
         own = erasure_keys(self.open_site.settings, ids, self.origin)
         keys = np.concatenate([own, self._spelled(ids, loosely)[1]])
-        for store in self.open_site.erased_lists(self.origin):
+        for store in self.stores:
             store.set_erased(keys, False, mark)
 
-    def _spelled(
-        self,
-        ids: Iterable[str],
-        loosely: bool,
-    ) -> tuple[np.ndarray, Keys]:
+    def _spelled(self, ids: Iterable[str], loosely: bool) -> tuple[np.ndarray, Keys]:
         """The key of each spelling to try, with the id that it stands for.
 
         The first release kept only the hash of an id as it was written, so likely spellings are tried too.
@@ -141,11 +138,6 @@ class ErasedIds:
             spellings += forms
         return np.array(owners, object), self.open_site.settings.keys(spellings, self.origin)
 
-    def _listed(self, keys: Keys) -> Bools:
-        return np.any(
-            [store.erased(keys) for store in self.open_site.erased_lists(self.origin)], axis=0
-        )
-
 
 class Screening:
     """What the ids of one site's export stand for.
@@ -154,99 +146,118 @@ class Screening:
         export: its rows.
         lists: those of the export's site.
         answers: the user's.
+        wanted: the ids that `readmit` names.
 
     Attributes:
-        erased, loosely_erased: the ids of erased patients: all, and those that match only loosely.
-        moved: the ids of patients who were erased at another site, and are to be kept out here too.
+        readmitted, skipped: the ids of the erased patients who are back, and of those who stay out.
         renamed: the stored spelling, for ids that stand for a stored patient.
         findings: the doubts.
     """
 
-    def __init__(self, export: Cohort, lists: ErasedIds, answers: Answers) -> None:
-        self.lists = lists
+    def __init__(
+        self, export: Cohort, lists: ErasedIds, answers: Answers, wanted: Iterable[str]
+    ) -> None:
         self._export = export
+        self._lists = lists
         self._answers = answers
         self._incoming = set(export.ids)
-        self.erased = lists.among(self._incoming)
-        self.loosely_erased: set[str] = set()
-        self.moved: set[str] = set()
+        self._erased = lists.among(self._incoming)
+        self._loosely_erased = set[str]()
+        self._moved = set[str]()
         self.renamed: dict[str, str] = {}
         self.findings: list[Finding] = []
         if not lists.open_site.settings.simulated:  # a simulation's ids are never retyped
             self._match_loosely()
 
+        erased = self._erased | self._loosely_erased
+        self.readmitted = erased if answers.readmit is True else erased.intersection(wanted)
+        self.skipped = (erased - self.readmitted) | self._moved
+        if self.readmitted and lists.any_pending(self.readmitted, answers.respelled != "different"):
+            raise InputError("The erasure of one of these patients is pending; complete it first.")
+        kept_out = self._loosely_erased - self.readmitted
+        if kept_out:
+            self.findings.append(
+                settled(
+                    f"Ids taken for erased patients', from which they differ {CAUSE}: "
+                    f"{len(kept_out):,}. Their rows are skipped, unless `respelled` is `different`."
+                )
+            )
+
+    def record(self, mark: Mark) -> None:
+        """Change the lists. One who returns as they were spelled clears the way for no lookalike."""
+        if self.readmitted:
+            self._lists.strike_off(self.readmitted & self._erased, mark, loosely=False)
+            self._lists.strike_off(self.readmitted - self._erased, mark, loosely=True)
+        self._lists.keep_out(self._moved, mark._replace(ticket=""))
+
+    def _stop(self, text: str, *answers: Answer) -> None:
+        self.findings.append(stop(text, *answers))
+
     def _match_loosely(self) -> None:
-        open_site = self.lists.open_site
-        origin = self.lists.origin
-        parts = [rows for site in open_site.holding(origin) for rows in site.rows_from(origin)]
+        open_site = self._lists.open_site
+        origin = self._lists.origin
+        parts = [site.rows_from(origin) for site in open_site.holding(origin)]
         stored = {id_ for rows in parts for id_ in rows.ids}
         by_clean_id = {clean_id(id_): id_ for id_ in stored}
         unmatched = self._incoming - stored
         self.renamed = {
             id_: by_clean_id[clean_id(id_)] for id_ in unmatched if clean_id(id_) in by_clean_id
         }
-        strangers = unmatched - self.renamed.keys() - self.erased
+        strangers = unmatched.difference(self.renamed, self._erased)
         if self._answers.respelled != "different":
             self._check_twins_of_erased(stored, parts)
-            self.loosely_erased = self.lists.among(strangers, loosely=True)
-            self.erased |= self.loosely_erased
-            self._rename_lookalikes(strangers - self.erased, stored)
-            strangers -= {*self.erased, *self.renamed}
+            self._loosely_erased = self._lists.among(strangers, loosely=True)
+            strangers -= self._loosely_erased
+            self._rename_lookalikes(strangers, stored)
+            strangers -= self.renamed.keys()
             # A saved answer was about other ids, so it does not vouch for these.
-            if ids_as_is(open_site.settings.schema) or not ids_as_is(self._export.schema):
+            if _ids_as_is(open_site.settings.schema) or not _ids_as_is(self._export.schema):
                 self.findings += lookalike_stops(strangers, DIFFERENT)
-            if self.loosely_erased and self.findings:  # their answer would let that patient in too
-                text = (
-                    f"Id {shown(min(self.loosely_erased))} is taken for an erased patient's, and would "
+            if self._loosely_erased and self.findings:  # their answer would let that patient in too
+                self._stop(
+                    f"Id {shown(min(self._loosely_erased))} is taken for an erased patient's, and would "
                     "be stored if the ids were called different; first take its rows out of the export."
                 )
-                self.findings.append(stop(text))
-        if strangers and stored and not self._answers.new_patients:
+        if len(strangers) >= _ENOUGH_TO_TELL and stored and not self._answers.new_patients:
             self._check_changed_ids(strangers, stored, parts)
-        if strangers and not open_site.settings.shared_ids:
+        if self._answers.erased_elsewhere != "store" and not open_site.settings.shared_ids:
             self._check_other_sites(strangers)
 
-    def _rename_lookalikes(self, strangers: Collection[str], stored: Iterable[str]) -> None:
-        by_form: dict[str, list[str]] = {}
+    def _rename_lookalikes(self, strangers: set[str], stored: set[str]) -> None:
+        by_form = defaultdict(list)
         for id_ in sorted(stored) if strangers else ():
-            by_form.setdefault(loose_id(id_), []).append(id_)
-        alike = {
-            id_: by_form[loose_id(id_)] for id_ in sorted(strangers) if loose_id(id_) in by_form
-        }
-        self.renamed |= {id_: matches[0] for id_, matches in alike.items()}
+            by_form[loose_id(id_)].append(id_)
+        alike = {id_: by_form[loose_id(id_)] for id_ in sorted(strangers) if by_form[loose_id(id_)]}
         if not alike:
             return
+        self.renamed |= {id_: matches[0] for id_, matches in alike.items()}
         id_ = max(alike, key=lambda id_: len(alike[id_]))
         first, *others = map(shown, alike[id_])
         if others:
-            text = f"Id {shown(id_)} could be stored patient {first} or {others[0]}; export ids as text."
-            self.findings.append(stop(text, DIFFERENT))
+            self._stop(
+                f"Id {shown(id_)} could be stored patient {first} or {others[0]}; export ids as text.",
+                DIFFERENT,
+            )
         elif self._answers.respelled == "stop":
             text = f"Id {shown(id_)} differs from stored patient {first} {CAUSE}"
-            self.findings.append(stop(f"{text} (such ids: {len(alike):,}).", SAME, DIFFERENT))
+            self._stop(f"{text} (such ids: {len(alike):,}).", SAME, DIFFERENT)
 
     def _check_twins_of_erased(self, stored: set[str], parts: list[Rows]) -> None:
         """With 007 erased and 7 stored, an export that lost its zeros would bring 007's rows in as 7's."""
-        if not self.lists.exist():
-            return
-        explained = set(map(loose_id, self.erased))
-        known = [id_ for id_ in self._incoming & stored if loose_id(id_) not in explained]
-        for id_ in sorted(self.lists.among(known, loosely=True)):
+        explained = set(map(loose_id, self._erased))
+        known = (id_ for id_ in self._incoming & stored if loose_id(id_) not in explained)
+        for id_ in sorted(self._lists.among(known, loosely=True)):
             if _contents([self._export], {id_}) - _contents(parts, {id_}):
-                text = (
+                self._stop(
                     f"Stored patient {shown(id_)} has new rows, and differs from an erased patient "
-                    f"{CAUSE}; export the ids as text."
-                )
-                self.findings.append(
-                    stop(text, DIFFERENT._replace(meaning="if the rows are theirs"))
+                    f"{CAUSE}; export the ids as text.",
+                    DIFFERENT._replace(meaning="if the rows are theirs"),
                 )
                 return
 
     def _check_changed_ids(self, strangers: set[str], stored: set[str], parts: list[Rows]) -> None:
         """Under new ids everyone would be stored twice, and the erased would be back."""
-        if len(strangers) < _ENOUGH_TO_TELL:
-            return
-        absent = stored - self._incoming - set(self.renamed.values())
+        absent = stored.difference(self._incoming, self.renamed.values())
         old = _contents(parts, absent)
         new = _contents([self._export], strangers)
         matches = sum(new[row] for row in old.keys() & new.keys())
@@ -268,61 +279,45 @@ class Screening:
             )
         else:
             return
-        text = (
-            f"{len(strangers):,} ids are new at {self.lists.origin or 'every site'}, but {cause}. If "
-            "the ids have changed, export them as before: erased patients would not be recognised."
+        self._stop(
+            f"{len(strangers):,} ids are new at {self._lists.origin or 'every site'}, but {cause}. If "
+            "the ids have changed, export them as before: erased patients would not be recognised.",
+            Answer("if they are all new", "new_patients"),
         )
-        self.findings.append(stop(text, Answer("if they are all new", "new_patients")))
 
-    def _check_other_sites(self, strangers: Collection[str]) -> None:
+    def _check_other_sites(self, strangers: set[str]) -> None:
         """Ids are a site's own, but a patient may move, and a site that left may return under a new name."""
-        choice = self._answers.erased_elsewhere
-        if choice == "store":
-            return
-        open_site = self.lists.open_site
-        origin = self.lists.origin
+        open_site = self._lists.open_site
+        origin = self._lists.origin
         others = {*open_site.settings.shards, *open_site.stores.erased_names()} - {origin, ANYWHERE}
-        for other in sorted(others):
+        for other in sorted(others) if strangers else ():
             found = ErasedIds(open_site, other).among(strangers, loosely=True)
-            self.moved |= found
-            if found and choice == "stop":
-                self.findings.append(
-                    stop(
-                        f"Ids that are new at {origin} were erased at {other} (such ids: "
-                        f"{len(found):,}). If that is one site, name it {other}.",
-                        Answer("if they are the same people", "erased_elsewhere", "skip"),
-                        Answer("if each site numbers its own", "erased_elsewhere", "store"),
-                    )
+            self._moved |= found
+            if found and self._answers.erased_elsewhere == "stop":
+                self._stop(
+                    f"Ids that are new at {origin} were erased at {other} (such ids: "
+                    f"{len(found):,}). If that is one site, name it {other}.",
+                    Answer("if they are the same people", "erased_elsewhere", "skip"),
+                    Answer("if each site numbers its own", "erased_elsewhere", "store"),
                 )
 
-    def keep_out_all_but(self, readmitted: set[str]) -> None:
-        """Check that those erased patients can come back, and say which loose matches stay out."""
-        loosely = self._answers.respelled != "different"
-        if readmitted and self.lists.pending(readmitted, loosely=loosely):
-            raise InputError("The erasure of one of these patients is pending; complete it first.")
-        kept_out = self.loosely_erased - readmitted
-        if kept_out:
-            self.findings.append(
-                settled(
-                    f"Ids taken for erased patients', from which they differ {CAUSE}: "
-                    f"{len(kept_out):,}. Their rows are skipped, unless `respelled` is `different`."
-                )
-            )
 
-    def record(self, readmitted: set[str], mark: Mark) -> None:
-        """Change the lists. One who returns as they were spelled clears the way for no lookalike."""
-        lists = self.lists
-        if readmitted:
-            lists.strike_off(readmitted - self.loosely_erased, mark, loosely=False)
-            lists.strike_off(readmitted & self.loosely_erased, mark, loosely=True)
-        if self.moved:
-            settings = lists.open_site.settings
-            store = lists.open_site.stores.open_site(settings.store_name(lists.origin))
-            keys = erasure_keys(settings, self.moved, lists.origin)
-            store.set_erased(keys, True, mark._replace(ticket=""))
+def id_spaces(cohort: Cohort, settings: Settings) -> dict[str, Ints]:
+    """The positions of the rows among which an id is one patient: each site's, or all."""
+    if settings.shared_ids:
+        return {ANYWHERE: np.arange(len(cohort))}
+    return cohort.positions_by_site()
 
 
-def ids_as_is(schema: Schema) -> bool:
+def set_up_stops(cohort: Cohort, settings: Settings, respelled: Respelled) -> list[Finding]:
+    """The stops for patients who may be there under two spellings."""
+    if settings.simulated or respelled == "different" or _ids_as_is(cohort.schema):
+        return []
+    spaces = id_spaces(cohort, settings).values()
+    return [finding for at in spaces for finding in lookalike_stops(cohort.ids[at], DIFFERENT)]
+
+
+def _ids_as_is(schema: Schema) -> bool:
     """Whether the user has said that the ids are meant as written."""
     return bool(folded([schema.id_column]) & folded(schema.as_is))
 
@@ -334,10 +329,10 @@ def require_choice(name: str, value: str, choices: Sequence[str]) -> None:
 
 
 def _contents(parts: Iterable[Rows | Cohort], ids: set[str]) -> Counter[bytes]:
-    """How often each row occurs among those patients', whoever it belongs to."""
+    """How often each row occurs among those patients', whoever it belongs to and whatever its follow-up."""
     found = Counter[bytes]()
     for rows in parts:
-        theirs = np.fromiter((id_ in ids for id_ in rows.ids), bool, len(rows))
+        theirs = [id_ in ids for id_ in rows.ids]
         values = np.column_stack([rows.features[theirs], rows.labels[theirs]])
         found.update(row.tobytes() for row in np.nan_to_num(values + 0.0, nan=np.inf))
     return found

@@ -1,29 +1,29 @@
 """A new export, whose rows may be for known sites and for new ones."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pateraser_fl.arrays import Bools, Ints
+from pateraser_fl.arrays import Bools
 from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.data.ids import clean_id, loose_id
+from pateraser_fl.data.ids import loose_id
 from pateraser_fl.data.infer.checks import outlier_findings
 from pateraser_fl.data.parsed import unanswered
 from pateraser_fl.data.spelling import fold, listed
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.federation import privacy
-from pateraser_fl.federation.identity import Answers, ErasedIds, Screening
-from pateraser_fl.federation.patients import Patient, PatientRef, at_sites, site_spellings
+from pateraser_fl.federation.identity import Answers, ErasedIds, Screening, id_spaces
+from pateraser_fl.federation.patients import Patient, PatientRef, searches, site_spellings
 from pateraser_fl.federation.site import SiteOpener
 from pateraser_fl.federation.site_checks.checks import (
     Flag,
     SiteChecks,
-    check_delivery,
     check_joining,
+    check_new_rows,
+    named_sites,
 )
 from pateraser_fl.findings import Answer, Finding, raise_stops, settled, stop
 from pateraser_fl.learning.model import CLIP
@@ -31,10 +31,6 @@ from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.scaling import site_summary
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.records import CoordinatorState, Mark, SiteChange, Ticket
-from pateraser_fl.storage.stores import ANYWHERE
-
-if TYPE_CHECKING:
-    from pateraser_fl.federation.federation import Federation
 
 READMITTED = "Erased patients who were readmitted"
 """How a receipt's note on that begins."""
@@ -89,30 +85,43 @@ class Intake:
 
     A simulation plays bad data and repeated visits on purpose, and never stops.
 
+    Args:
+        open_site, state: the federation's.
+        present: the sites that take part.
+        cohort, answers: the export, and what the user has said about it.
+
     Attributes:
-        settings: with the sites that join.
+        open_site: under the settings with the sites that join.
+        changes: by site that has a store, the change that adds its rows.
         rows: by store, the rows that would be added.
-        changes: by store, the change that adds them, for the stores that exist.
         addition: the counts.
     """
 
-    def __init__(self, federation: "Federation", cohort: Cohort, answers: Answers) -> None:
-        self._federation = federation
+    def __init__(
+        self,
+        open_site: SiteOpener,
+        state: CoordinatorState,
+        present: list[str],
+        cohort: Cohort,
+        answers: Answers,
+    ) -> None:
+        self.open_site = open_site
+        self._state = state
         self._answers = answers
         self._findings: list[Finding] = []
         self._counts = Counter[str]()
-        self._skipped_withdrawals: list[str] = []
-        simulated = federation.settings.simulated
-        if not simulated:
-            cohort = self._at_meant_sites(cohort)
-        joined = self._joining(cohort)
-        self.settings = federation.settings.with_sites(cohort)
-        self._open_site = replace(federation.open_site, settings=self.settings)
+        self._skipped_withdrawals = set(open_site.stores.facts["skipped"])
+        self._screenings: list[Screening] = []
+        settings = open_site.settings
+        if not settings.simulated:
+            cohort = self._at_meant_sites(cohort, present)
+        joined = self._joining(set(cohort.sites), present)
+        self.open_site = replace(open_site, settings=settings.with_sites(cohort))
 
         cohort, skipped, readmitted = self._screened(cohort)
         self._deal(cohort, skipped, readmitted)
         checks = SiteChecks()
-        if not simulated and self._counts["repeated"] < np.sum(~skipped):  # some row is new
+        if not settings.simulated and self._counts["repeated"] < np.sum(~skipped):  # a row is new
             checks = self._checked(cohort.take(~skipped), joined)
         self.addition = Addition(
             ticket=None,
@@ -126,76 +135,63 @@ class Intake:
 
     def record(self, mark: Mark) -> None:
         """Store who is readmitted or kept out, and which sites are skipped from now on."""
-        for screening, ids in self._screenings:
-            screening.record(ids, mark)
-        if self._skipped_withdrawals:
-            stores = self._federation.stores
-            stores.note(skipped=sorted({*stores.facts["skipped"], *self._skipped_withdrawals}))
+        for screening in self._screenings:
+            screening.record(mark)
+        self.open_site.stores.note(skipped=sorted(self._skipped_withdrawals))
 
-    def _at_meant_sites(self, cohort: Cohort) -> Cohort:
+    def _stop(self, text: str, *answers: Answer) -> None:
+        self._findings.append(stop(text, *answers))
+
+    def _at_meant_sites(self, cohort: Cohort, present: list[str]) -> Cohort:
         """The rows without those of sites that have withdrawn, unless they are to join again."""
-        federation = self._federation
         answers = self._answers
-        present = federation.sites
-        state = federation.coordinator.state
-        withdrawn = state.withdrawn_sites()
+        withdrawn = self._state.withdrawn_sites()
         spellings = site_spellings([*withdrawn, *present])
-        rejoin = _sites_among(answers.rejoin, withdrawn, present)
-        skip = _sites_among(answers.skip_site, withdrawn, ())
         kept = np.ones(len(cohort), bool)
         for name, at in cohort.positions_by_site().items():
-            if name in present or name in rejoin:
+            if name in present or (name in withdrawn and fold(name) in named_sites(answers.rejoin)):
                 continue
+            kept[at] = fold(name) not in spellings
             if name in withdrawn:
-                kept[at] = False
-                self._skip_withdrawn(name, len(at), name in skip)
+                # A later withdrawal of the same site is asked about anew.
+                self._skip_withdrawn(name, getattr(withdrawn[name], "id", name), len(at))
             elif fold(name) in spellings:
-                kept[at] = False
-                own = spellings[fold(name)]
-                self._findings.append(stop(f"Site {name!r} is known as {own!r}; spell it so."))
+                self._stop(f"Site {name!r} is known as {spellings[fold(name)]!r}; spell it so.")
             elif not answers.new_site:
                 text = f"There is no site {name!r}; {suggest(name, present)}"
-                self._findings.append(stop(text, Answer("to let it join", "new_site")))
+                self._stop(text, Answer("to let it join", "new_site"))
         if len(cohort) and not kept.any():
             raise_stops(self._findings)
             raise InputError("All these rows are from sites that have withdrawn, and are skipped.")
         return cohort.take(kept)
 
-    def _skip_withdrawn(self, site: str, rows: int, asked: bool) -> None:
-        state = self._federation.coordinator.state
-        withdrawal = state.withdrawn_sites()[site]
-        name = withdrawal.id if withdrawal else site  # a later withdrawal is asked about anew
-        text = f"{withdrawal_of(site, state)}, and this export has {rows:,} of its rows."
-        if asked or name in self._federation.stores.facts["skipped"]:
-            self._skipped_withdrawals.append(name)
+    def _skip_withdrawn(self, site: str, withdrawal: str, rows: int) -> None:
+        text = f"{withdrawal_of(site, self._state)}, and this export has {rows:,} of its rows."
+        if fold(site) in named_sites(self._answers.skip_site):
+            self._skipped_withdrawals.add(withdrawal)
+        if withdrawal in self._skipped_withdrawals:
             self._findings.append(settled(f"{text} They are skipped."))
         else:
             skip = Answer("to leave them out, from now on", "skip_site", (site,))
-            self._findings.append(stop(text, skip, Answer("to enrol it again", "rejoin", (site,))))
+            self._stop(text, skip, Answer("to enrol it again", "rejoin", (site,)))
 
-    def _joining(self, cohort: Cohort) -> tuple[str, ...]:
+    def _joining(self, named: set[str], present: list[str]) -> tuple[str, ...]:
         """The sites that join. Refuses what the method or a pending withdrawal rules out."""
-        federation = self._federation
-        settings = federation.settings
-        named = set(cohort.sites)
-        joined = tuple(sorted(named.difference(federation.sites)))
+        settings = self.open_site.settings
+        joined = tuple(sorted(named.difference(present)))
         for name in joined:
             settings.require("join")
-            privacy.require_first_account(settings, federation.coordinator.state, name)
-            if (
-                name in federation.stores.facts["lost_erasures"]
-                and self._answers.readmit is not True
-            ):
-                self._findings.append(
-                    stop(
-                        f"Patients were erased at {name} under an earlier release, and nothing remembers "
-                        f"who; name them all with `erase --absent {name}:ID ...`, or add that site's rows "
-                        "alone and without them, with --readmit."
-                    )
+            privacy.require_first_account(settings, self._state, name)
+            lost = self.open_site.stores.facts["lost_erasures"]
+            if name in lost and self._answers.readmit is not True:
+                self._stop(
+                    f"Patients were erased at {name} under an earlier release, and nothing remembers "
+                    f"who; name them all with `erase --absent {name}:ID ...`, or add that site's rows "
+                    "alone and without them, with --readmit."
                 )
         if len(joined) < len(named):
             settings.require("add")
-        for ticket in federation.pending:
+        for ticket in self._state.tickets.values():
             if ticket.leaving and ticket.site in named:
                 raise InputError(
                     f"The withdrawal of {ticket.site!r} is pending; run `resume` first."
@@ -205,113 +201,103 @@ class Intake:
     def _screened(self, cohort: Cohort) -> tuple[Cohort, Bools, Bools]:
         """The rows under their patients' stored ids, and which of them are skipped and readmitted."""
         readmit = self._answers.readmit
-        named = _named_patients(readmit, cohort, self._open_site)
+        named = [] if isinstance(readmit, bool) else readmit
+        if isinstance(named, str | Patient):
+            named = [named]
+        spellings = searches(named, self.open_site, thorough=True)
+        sites_of = Counter[PatientRef]()
         cohort = replace(cohort, ids=cohort.ids.copy())
-        skipped = np.zeros(len(cohort), bool)
-        readmitted = np.zeros(len(cohort), bool)
-        self._screenings: list[tuple[Screening, set[str]]] = []
-        for origin, at in id_spaces(cohort, self.settings).items():
-            ids = cohort.ids[at].tolist()
-            screening = Screening(
-                cohort.take(at), ErasedIds(self._open_site, origin), self._answers
-            )
-            wanted = _as_exported(named, origin, ids)
-            back = screening.erased if readmit is True else screening.erased & wanted.keys()
-            named -= {patient for id_, patient in wanted.items() if id_ in back}
-            screening.keep_out_all_but(back)
-            self._screenings.append((screening, back))
+        skipped, readmitted = np.zeros((2, len(cohort)), bool)
+        for origin, at in id_spaces(cohort, self.open_site.settings).items():
+            export = cohort.take(at)
+            wanted = _as_exported(spellings.get(origin, []), set(export.ids))
+            screening = Screening(export, ErasedIds(self.open_site, origin), self._answers, wanted)
+            sites_of.update({wanted[id_] for id_ in wanted.keys() & screening.readmitted})
+            self._screenings.append(screening)
             self._findings += screening.findings
-            out = (screening.erased - back) | screening.moved
-            cohort.ids[at] = [screening.renamed.get(id_, id_) for id_ in ids]
-            skipped[at] = [id_ in out for id_ in ids]
-            readmitted[at] = [id_ in back for id_ in ids]
-        if named:
-            raise_stops(self._findings)
-            raise InputError(
-                f"Id {min(named).id!r} is not that of an erased patient in this export; check it, or leave "
-                "it out."
-            )
+            cohort.ids[at] = [screening.renamed.get(id_, id_) for id_ in export.ids]
+            skipped[at] = [id_ in screening.skipped for id_ in export.ids]
+            readmitted[at] = [id_ in screening.readmitted for id_ in export.ids]
+        for patient in named:
+            if sites_of[patient] != 1:
+                raise_stops(self._findings)
+                raise InputError(
+                    f"Id {str(patient)!r} is not that of an erased patient in this export, or is that of "
+                    "several; check it, write SITE:ID, or leave it out."
+                )
         return cohort, skipped, readmitted
 
     def _deal(self, cohort: Cohort, skipped: Bools, readmitted: Bools) -> None:
         """Deal the rows to the stores. A site joins even if all its rows are skipped."""
-        settings = self.settings
+        open_site = self.open_site
+        settings = open_site.settings
         answers = self._answers
         counts = self._counts
-        names = map(settings.store_name, cohort.positions_by_site())
-        self.rows = dict.fromkeys(names, Rows.empty(self._open_site.task.n_columns))
+        nobody = Rows.empty(open_site.task.n_columns)
+        self.rows = dict.fromkeys(map(settings.store_name, cohort.positions_by_site()), nobody)
         self.rows |= settings.rows_by_store(cohort.take(~skipped))
         self.changes: dict[str, SiteChange] = {}
         returning = settings.row_keys(cohort.take(readmitted))
-        counts.update(readmitted=len(set(returning.tolist())))
+        counts.update(readmitted=len(set(returning)))
         replacing = answers.replace or not (answers.append or settings.simulated)
         losing = 0
         for name, rows in self.rows.items():
-            known = rows.belongs_to(returning)
-            if name in self._open_site.stores.sites:
-                site = self._open_site(name)
-                for at in site.find(rows.keys).values():
-                    known[at] = True
-                if replacing or not settings.simulated:
-                    old = site.earlier_rows(rows)
-                    repeated = np.isin(rows.fingerprints(), old.fingerprints())
-                    counts.update(repeated=int(repeated.sum()))
-                    if replacing:
-                        lacked = old.take(~np.isin(old.fingerprints(), rows.fingerprints()))
-                        losing += lacked.n_patients
-                        counts.update(
-                            replaced=old.n_patients, replaced_rows=len(old), dropped=len(lacked)
-                        )
-                    else:
-                        self.rows[name] = rows.take(~repeated)
-                self.changes[name] = site.plan_addition(self.rows[name], replacing)
-            counts.update(new=int(np.sum(rows.first_rows & ~known)))
-        if losing and not answers.replace:
-            self._findings.append(
-                stop(
-                    f"Known patients have stored rows that this export lacks (patients: {losing:,}; "
-                    f"rows: {counts['dropped']:,}).",
-                    Answer("if it holds further visits: the stored rows stay", "append"),
-                    Answer("if it corrects them: the stored rows are lost", "replace"),
+            has_store = name in open_site.stores.sites
+            old = open_site(name).earlier_rows(rows) if has_store else nobody
+            known = old.holds(rows.keys) | rows.belongs_to(returning)
+            counts.update(new=rows.take(~known).n_patients)
+            if not has_store:
+                continue
+            if replacing:
+                lacked = old.take(~old.among(rows.fingerprints()))
+                losing += lacked.n_patients
+                counts.update(
+                    replaced=old.n_patients,
+                    replaced_rows=len(old),
+                    dropped=len(lacked),
+                    repeated=len(old) - len(lacked),
                 )
+            elif not settings.simulated:
+                repeated = _in_float32(rows).among(_in_float32(old).fingerprints())
+                counts.update(repeated=int(repeated.sum()))
+                self.rows[name] = rows.take(~repeated)
+            self.changes[name] = open_site(name).plan_addition(self.rows[name], replacing)
+        if losing and not answers.replace:
+            readings = [
+                Answer("if it holds further visits: the stored rows stay", "append"),
+                Answer("if it corrects or updates them: the stored rows are lost", "replace"),
+            ]
+            if settings.schema.time:  # most likely, the follow-up has grown
+                readings.reverse()
+            self._stop(
+                f"Known patients have stored rows that this export lacks (patients: {losing:,}; "
+                f"rows: {counts['dropped']:,}).",
+                *readings,
             )
 
-    def _checked(self, cohort: Cohort, joined: Collection[str]) -> SiteChecks:
+    def _checked(self, cohort: Cohort, joined: Sequence[str]) -> SiteChecks:
         """Stop for rows that look wrong beside the stored ones. Returns the checks of known sites' rows."""
-        answers = self._answers
-        delivery = check_delivery(self._federation, cohort)
-        joining = cohort.take(np.isin(cohort.sites, list(joined)))
-        flags = check_joining(joining, self._federation).flags if len(joining) else ()
-        for name, at in joining.positions_by_site().items() if len(joining) else ():
-            outside = scale_stops(joining.take(at), self.settings)
+        open_site = self.open_site
+        is_joining = np.isin(cohort.sites, joined)
+        delivery = check_new_rows(open_site, cohort.take(~is_joining))
+        flags = [*delivery.flags, *check_joining(cohort.take(is_joining), open_site.sites).flags]
+        for name in joined:
+            outside = scale_stops(cohort.take(cohort.sites == name), open_site.settings)
             if outside:  # one doubt, and so one answer
-                flags = tuple(flag for flag in flags if (flag.site, flag.check) != (name, "scale"))
-            if not answers.outside_scale:
+                flags = [flag for flag in flags if (flag.site, flag.check) != (name, "scale")]
+            if not self._answers.outside_scale:
                 self._findings += outside
-        self._findings += SiteChecks((*delivery.flags, *flags)).stops(answers.accept)
+
+        # A delivery that is too small for the site checks is checked as the rows of a search are.
+        model = self._state.model
         for name in delivery.too_small:
-            self._check_few(cohort.take(cohort.sites == name), name)
-        return delivery
-
-    def _check_few(self, cohort: Cohort, site: str) -> None:
-        """Check a delivery that is too small for the site checks, as the rows of a search are checked."""
-        model = self._federation.model
-        if model is None or len(cohort) < _FEWEST_CHECKED:
-            return
-        far = outlier_findings(cohort.features, cohort.schema, model.centre, model.spread)
-        flags = [
-            Flag(site, "scale", finding.text)
-            for finding in unanswered(far, cohort.schema.as_is)
-            if finding.kind == "stop"
-        ]
+            features = cohort.features[cohort.sites == name]
+            if model and len(features) >= _FEWEST_CHECKED:
+                far = outlier_findings(features, cohort.schema, model.centre, model.spread)
+                far = unanswered(far, cohort.schema.as_is)
+                flags += [Flag(name, "scale", one.text) for one in far if one.kind == "stop"]
         self._findings += SiteChecks(tuple(flags)).stops(self._answers.accept)
-
-
-def id_spaces(cohort: Cohort, settings: Settings) -> dict[str, Ints]:
-    """The positions of the rows among which an id is one patient: each site's, or all."""
-    if settings.shared_ids:
-        return {ANYWHERE: np.arange(len(cohort))}
-    return cohort.positions_by_site()
+        return delivery
 
 
 def withdrawal_of(site: str, state: CoordinatorState) -> str:
@@ -362,49 +348,20 @@ def scale_stops(cohort: Cohort, settings: Settings) -> list[Finding]:
     return [stop(text, Answer("if these patients really differ that much", "outside_scale"))]
 
 
-def _sites_among(
-    names: Collection[str], withdrawn: Iterable[str], others: Iterable[str]
-) -> set[str]:
-    """Those names as the federation spells them. Each must have withdrawn, or be one of the `others`."""
-    spellings = site_spellings([*others, *withdrawn])
-    found = set()
-    for name in [names] if isinstance(names, str) else names:
-        if fold(name) not in spellings:
-            raise InputError(f"No site {name!r} has withdrawn; {suggest(name, withdrawn)}")
-        found.add(spellings.get(name) or spellings[fold(name)])
-    return found
+def _as_exported(named: list[tuple[str, PatientRef]], ids: set[str]) -> dict[str, PatientRef]:
+    """Which of an export's ids stand for the named patients: one as it was named, or else loose matches."""
+    found = {id_: patient for id_, patient in named if id_ in ids}
+    exact = set(found.values())
+    loose = {loose_id(id_): patient for id_, patient in named if patient not in exact}
+    return found | {id_: loose[loose_id(id_)] for id_ in ids if loose and loose_id(id_) in loose}
 
 
-def _named_patients(
-    readmit: bool | Sequence[PatientRef], cohort: Cohort, open_site: SiteOpener
-) -> set[Patient]:
-    """The patients whom `readmit` names. A bare id means the one site at which the export has it."""
-    if isinstance(readmit, bool):
-        return set()
-    settings = open_site.settings
-    named = set()
-    for reference in [readmit] if isinstance(readmit, str | Patient) else readmit:
-        having = (
-            sorted(set(cohort.sites[cohort.ids == clean_id(reference)]))
-            if isinstance(reference, str)
-            else []
-        )
-        if len(having) == 1:
-            reference = Patient(having[0], str(reference))
-        (patient,) = at_sites([reference], settings, having or sorted(cohort.positions_by_site()))
-        named.add(patient._replace(site=ANYWHERE) if settings.shared_ids else patient)
-    return named
-
-
-def _as_exported(
-    named: set[Patient],
-    origin: str,
-    ids: list[str],
-) -> dict[str, Patient]:
-    """How the export spells each patient named at that site: as named if it can, or else loosely."""
-    here = {patient.id: patient for patient in named if patient.site == origin}
-    found = {id_: here.pop(id_) for id_ in here.keys() & ids}
-    loose = {loose_id(id_): patient for id_, patient in here.items()}
-    if loose:
-        found |= {id_: loose[loose_id(id_)] for id_ in ids if loose_id(id_) in loose}
-    return found
+def _in_float32(rows: Rows) -> Rows:
+    """The rows with their fractions rounded, as by a format or a program that keeps only seven digits."""
+    with np.errstate(over="ignore"):
+        rounded = {
+            name: np.where(values % 1 > 0, values.astype(np.float32), values)
+            for name, values in rows.arrays.items()
+            if values.dtype == float
+        }
+    return replace(rows, **rounded)

@@ -2,17 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from pateraser_fl.arrays import Ints, Keys
+from pateraser_fl.arrays import NOBODY, Ints, Keys
 from pateraser_fl.data.ids import ListedId, as_floats, clean_id, loose_id
-from pateraser_fl.data.spelling import fold, tidy
+from pateraser_fl.data.spelling import fold, listed, tidy
 from pateraser_fl.errors import InputError, suggest
-from pateraser_fl.federation.identity import ErasedIds
+from pateraser_fl.federation.identity import (
+    CAUSE,
+    DIFFERENT,
+    SAME,
+    ErasedIds,
+    Respelled,
+    require_choice,
+)
 from pateraser_fl.federation.site import SiteOpener
-from pateraser_fl.findings import Answer, Finding, stop
+from pateraser_fl.findings import Answer, raise_stops, stop
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.records import Mark
 from pateraser_fl.storage.stores import ANYWHERE
@@ -95,11 +102,11 @@ def find(
 
     The first search is the quick one: `SITE:ID` reads only that site's store.
     """
-    parts: dict[str, dict[int, list[Keys]]] = {}
+    places: Places = {}
     found: dict[PatientRef, Patient] = {}
     for thorough in (False, True):
         missing = [patient for patient in patients if patient not in found]
-        for origin, spellings in _searches(missing, open_site, thorough).items():
+        for origin, spellings in searches(missing, open_site, thorough).items():
             keys = open_site.settings.keys([id_ for id_, _ in spellings], origin)
             # Sites with as many shards look in the same slots.
             candidates: dict[int, dict[int, Ints]] = {}
@@ -107,8 +114,8 @@ def find(
                 if site.n_shards not in candidates:
                     candidates[site.n_shards] = site.candidates(keys)
                 for slot, at in site.find(keys, candidates[site.n_shards]).items():
-                    slots = parts.setdefault(site.name, {})
-                    slots.setdefault(slot, []).append(keys[at])
+                    slots = places.setdefault(site.name, {})
+                    slots[slot] = np.concatenate([slots.get(slot, NOBODY), keys[at]])
                     for position in at.tolist():
                         id_, reference = spellings[position]
                         patient = Patient(origin, clean_id(id_))
@@ -117,9 +124,6 @@ def find(
                                 f"Id {str(reference)!r} names more than one patient; write SITE:ID, or set "
                                 "up with --shared-ids if an id is the same patient at every site."
                             )
-    places = {}
-    for name, slots in parts.items():
-        places[name] = {slot: np.concatenate(keys) for slot, keys in slots.items()}
     return places, found
 
 
@@ -134,12 +138,12 @@ def standing(patient: PatientRef, open_site: SiteOpener) -> Standing:
         )
     for exact in (True, False):  # a loose search reads all the rows of the sites
         matches = []
-        for origin, spellings in _searches(patients, open_site, True).items():
+        for origin, spellings in searches(patients, open_site, True).items():
             ids = [id_ for id_, _ in spellings]
             erased = ErasedIds(open_site, origin)
             stores = tuple(site.name for site in open_site.holding(origin))
             if erased.among(ids, loosely=not exact):
-                pending = erased.pending(ids, loosely=not exact)
+                pending = erased.any_pending(ids, loosely=not exact)
                 marks = erased.marks(ids, loosely=not exact)
                 matches.append(
                     Standing("pending" if pending else "erased", exact, "", stores, marks)
@@ -161,7 +165,7 @@ def erased_among(patients: Sequence[PatientRef], open_site: SiteOpener) -> set[P
 def lookalikes(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[Patient]:
     """The other stored patients whose ids match those loosely. This reads all the rows of their sites."""
     found: set[Patient] = set()
-    for origin, spellings in _searches(patients, open_site, False).items():
+    for origin, spellings in searches(patients, open_site, False).items():
         ids = {id_ for id_, _ in spellings}
         found.update(other for other in _like(ids, origin, open_site) if other.id not in ids)
     return sorted(found)
@@ -184,18 +188,49 @@ def resolved(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[Pati
     return meant
 
 
-def row_number_stops(patients: Sequence[PatientRef], open_site: SiteOpener) -> list[Finding]:
-    """A stop if a number would be taken for a row's, where the table may have had ids of its own."""
+def require_ids_meant(patients: Sequence[PatientRef], open_site: SiteOpener) -> None:
+    """Stop if a number would be taken for a row's, where the table may have had ids of its own."""
     schema = open_site.settings.schema
     if schema.id_column or schema.row_numbers or open_site.stores.facts.get("row_numbers"):
-        return []
-    if not any(str(patient).rpartition(":")[2].isdigit() for patient in patients):
-        return []
-    text = (
-        "This federation was set up without an id column, so 17 would mean the table's 17th row, and "
-        "not the patient whose id is 17. Look up their rows, or set it up again with the id column."
-    )
-    return [stop(text, Answer("if these are row numbers", "row_numbers"))]
+        return
+    if any(str(patient).rpartition(":")[2].isdigit() for patient in patients):
+        text = (
+            "This federation was set up without an id column, so 17 would mean the table's 17th row, and "
+            "not the patient whose id is 17. Look up their rows, or set it up again with the id column."
+        )
+        raise_stops([stop(text, Answer("if these are row numbers", "row_numbers"))])
+
+
+def other_spellings(
+    patients: Sequence[PatientRef], open_site: SiteOpener, respelled: Respelled
+) -> list[Patient]:
+    """The lookalikes to erase with those patients, where an earlier release stored them unasked."""
+    require_choice("respelled", respelled, get_args(Respelled))
+    patients = resolved(patients, open_site)
+    if not open_site.settings.shared_ids:
+        patients = list(find(patients, open_site)[1].values())
+    others = [] if respelled == "different" else lookalikes(patients, open_site)
+    if others and respelled == "stop":
+        ids = listed([other.id for other in others])
+        raise_stops([stop(f"Also stored, and different {CAUSE}: {ids}.", SAME, DIFFERENT)])
+    return others
+
+
+def absent(patients: Sequence[PatientRef], open_site: SiteOpener) -> dict[str, list[str]]:
+    """By site, the ids of patients who have no rows. One who has, under any spelling, is refused."""
+    settings = open_site.settings
+    present = [
+        name for name in settings.shards if settings.store_name(name) in open_site.stores.sites
+    ]
+    placed = at_sites(resolved(patients, open_site), settings, present)
+    unlisted = list(set(placed) - erased_among(placed, open_site))
+    stored = [*find(unlisted, open_site)[1].values(), *lookalikes(unlisted, open_site)]
+    if stored:
+        raise InputError(f"Patient {min(stored).id!r} has rows; erase them the usual way.")
+    by_site = defaultdict(list)
+    for site, id_ in placed:
+        by_site[site].append(id_)
+    return by_site
 
 
 def at_sites(
@@ -230,7 +265,7 @@ def site_spellings(names: Sequence[str]) -> dict[str, str]:
     return {fold(name): name for name in names} | {name: name for name in names}
 
 
-def _searches(
+def searches(
     patients: Sequence[PatientRef], open_site: SiteOpener, thorough: bool
 ) -> dict[str, list[tuple[str, PatientRef]]]:
     """For each site, every id that a reference may stand for there, with that reference.
@@ -260,10 +295,9 @@ def _searches(
 def _erased_at(patients: Sequence[PatientRef], open_site: SiteOpener) -> dict[PatientRef, str]:
     """For each reference that names an erased patient exactly, that patient's site."""
     found: dict[PatientRef, str] = {}
-    for origin, spellings in _searches(patients, open_site, True).items():
-        lists = ErasedIds(open_site, origin)
-        if lists.exist():
-            erased = lists.among({id_ for id_, _ in spellings})
+    for origin, spellings in searches(patients, open_site, True).items():
+        erased = ErasedIds(open_site, origin).among(id_ for id_, _ in spellings)
+        if erased:
             found |= {patient: origin for id_, patient in spellings if id_ in erased}
     return found
 

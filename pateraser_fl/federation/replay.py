@@ -14,11 +14,6 @@ from pateraser_fl.storage.records import UpdateTable
 from pateraser_fl.storage.stores import SiteStore, Stores
 
 
-def replay_updates(open_site: SiteOpener, shards: list[ShardId]) -> UpdateTable:
-    """The update of each of those shards, trained again from its stored rows."""
-    return UpdateTable({shard: open_site(shard.site).replay(shard.number) for shard in shards})
-
-
 def replay(open_site: SiteOpener, shards: list[ShardId]) -> Model | None:
     """The model of those shards' stored rows, given the partition and the scaler; None if they give none."""
     settings = open_site.settings
@@ -26,7 +21,9 @@ def replay(open_site: SiteOpener, shards: list[ShardId]) -> Model | None:
     try:
         if settings.method.needs_removed_rows:
             return RoundServer(settings, task, _to_copies(open_site, shards), shards).run(None)
-        updates = replay_updates(open_site, shards)
+        updates = UpdateTable(
+            {shard: open_site(shard.site).replay(shard.number) for shard in shards}
+        )
         model = aggregate(settings.method, updates, task)
         if settings.method.has_rounds:
             return rounds_after_updates(
@@ -41,9 +38,8 @@ def _to_copies(open_site: SiteOpener, shards: list[ShardId]) -> Traffic:
     """Nodes on the same rows, so that the real ones get no message and keep their memory to themselves."""
     method = open_site.settings.method
     copies = Stores()
-    for name in open_site.stores.site_names():
-        site = open_site(name)
-        store = copies.sites[name] = SiteStore(site.task.n_columns)
+    for site in open_site.sites:
+        store = copies.sites[site.name] = SiteStore(site.task.n_columns)
         for number in range(site.n_shards):
             shard = site.shard(number)
             # Rounds that follow the updates may need what `local_update` left.

@@ -1,12 +1,11 @@
 """Bringing a restored backup up to date with the erasures and withdrawals that came after it."""
 
-from collections import defaultdict
-
 import numpy as np
 
-from pateraser_fl.arrays import Keys
+from pateraser_fl.arrays import NOBODY
 from pateraser_fl.federation.federation import Federation
-from pateraser_fl.federation.site import Site, SiteOpener
+from pateraser_fl.federation.identity import ErasedIds
+from pateraser_fl.federation.patients import Places
 from pateraser_fl.storage.disk import DiskStores
 from pateraser_fl.storage.records import Mark, is_erased, new_ticket
 from pateraser_fl.storage.restore_guard import Missed
@@ -14,28 +13,23 @@ from pateraser_fl.storage.restore_guard import Missed
 _REPEATED = ("Repeated, because the folder was restored from an earlier backup.",)
 
 
-def behind_message(stores: DiskStores, missed: Missed) -> str:
-    """Why the folder's model and rows must not be used yet."""
-    lacks = {*missed.receipts, *(ticket for ticket, _ in missed.withdrawals.values())}
-    lacks.update(marks[-1][0] for _, marks in missed.erased.values())
-    way = "run `resume`, which repeats the erasures and withdrawals, or put the newer copy back"
-    if stores.database.read_only:
-        way = "make it writable and " + way
-    return (
-        f"{stores.folder} was restored from an older backup and may hold erased patients (requests "
-        f"that it lacks: {len(lacks):,}); {way}."
-    )
-
-
 def file_missed(federation: Federation, stores: DiskStores, missed: Missed) -> None:
     """Within a transaction: file them under their old tickets, and a ticket that names the rest."""
     stores.erased.put(missed.erased)
-    marks = {Mark(*marks[-1]) for _, marks in missed.erased.values()}
-    places: dict[Mark, dict[str, dict[int, Keys]]] = {mark: defaultdict(dict) for mark in marks}
-    for site in map(federation.open_site, stores.sites if marks else ()):
+
+    # Find the erased patients who have rows, by their last erasure.
+    places: dict[Mark, Places] = {Mark(*marks[-1]): {} for _, marks in missed.erased.values()}
+    for site in federation.open_site.sites if places else ():
         for slot in site.slots:
-            for mark, keys in _returned(site, slot, federation.open_site).items():
-                places.setdefault(mark, defaultdict(dict))[site.name][slot] = keys
+            keys = np.unique(site.current_rows(slot).keys)
+            last = {}
+            for store in ErasedIds(federation.open_site, site.name).stores:
+                last |= {
+                    at: marks[-1] for at, marks in store.marks(keys).items() if is_erased(marks)
+                }
+            for at, mark in last.items():
+                slots = places.setdefault(mark, {}).setdefault(site.name, {})
+                slots[slot] = np.append(slots.get(slot, NOBODY), keys[at])
 
     coordinator = federation.coordinator
     known = {ticket.id for ticket in coordinator.state.history()}
@@ -57,15 +51,3 @@ def file_missed(federation: Federation, stores: DiskStores, missed: Missed) -> N
     if lost:
         note += f" Not repeated, so make them again if they still hold: {', '.join(lost)}."
     coordinator.file(new_ticket(), "recover", (), notes=(note,))
-
-
-def _returned(site: Site, slot: int, open_site: SiteOpener) -> dict[Mark, Keys]:
-    """The erased patients who have rows in a slot, by their last erasure."""
-    keys = np.unique(site.current_rows(slot).keys)
-    last: dict[int, Mark] = {}
-    for store in open_site.erased_lists(site.name):
-        last |= {at: marks[-1] for at, marks in store.marks(keys).items() if is_erased(marks)}
-    positions = defaultdict(list)
-    for at, mark in last.items():
-        positions[mark].append(at)
-    return {mark: keys[at] for mark, at in positions.items()}

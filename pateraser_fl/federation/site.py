@@ -17,7 +17,7 @@ from pateraser_fl.learning.update import Update
 from pateraser_fl.methods.registry import method_name
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.records import Progress, SiteChange, Ticket
-from pateraser_fl.storage.stores import ANYWHERE, HELD_OUT, UNASSIGNED, SiteStore, Stores
+from pateraser_fl.storage.stores import HELD_OUT, UNASSIGNED, SiteStore, Stores
 
 LOOSE = "\0"
 """Marks the loose form of an id, which no id can start with, so that its key is nobody's."""
@@ -104,15 +104,14 @@ class Site:
 
     def ids_like(self, forms: Collection[str], origin: str) -> list[str]:
         """The ids of that site's stored patients whose `loose_id` is among the forms. It reads every row."""
-        ids = dict.fromkeys(id_ for rows in self.rows_from(origin) for id_ in rows.ids)
-        return [id_ for id_ in ids if loose_id(id_) in forms]
+        return [id_ for id_ in dict.fromkeys(self.rows_from(origin).ids) if loose_id(id_) in forms]
 
-    def rows_from(self, origin: str) -> list[Rows]:
-        """The training rows and the held-out rows whose patients could be from that site."""
-        parts = [self.training_rows(), self.held_out_rows()]
+    def rows_from(self, origin: str) -> Rows:
+        """The rows whose patients could be from that site."""
+        rows = self.all_rows()
         if self.settings.shared_ids or not self.settings.method.pools_sites:
-            return parts
-        return [rows.take(rows.sites == origin) for rows in parts]
+            return rows
+        return rows.take(rows.sites == origin)
 
     def earlier_rows(self, rows: Rows) -> Rows:
         """The stored rows of the patients who have those new ones, from the same hospital."""
@@ -194,68 +193,51 @@ class Site:
 
         A `completed` ticket that is open here was undone by a restored backup, and is carried out again.
         """
-        store = self.store
-        with store.transaction():
-            requests = {request.ticket: request.keys for request in store.requests(number)}
-            for ticket in tickets:
-                if ticket not in requests and not store.is_closed(number, ticket):
-                    raise RefusalError(
-                        f"ticket {ticket} was not filed for this shard", Cause.NOT_FILED
-                    )
+        with self._opened(number, tickets, or_closed=True) as (shard, requests):
             undone = requests.keys() & completed
             due = undone | (requests.keys() & tickets)
-            shard = self.shard(number)
             if not due:
                 shard = replace(shard, occasion="repeat")
             elif undone:
                 shard = replace(shard, occasion="restored")
-            gone = _named_by(requests, due, shard.rows)
-            if gone.any():
-                shard = replace(
-                    shard,
-                    rows=shard.rows.take(~gone),
-                    removed=shard.rows.take(gone),
-                )
-
-            had_memory = bool(shard.memory)
+            shard = _without(shard, [requests[ticket] for ticket in due])
             update = self._local_update(shard)
-
             if shard.removed is not None:
                 if update is None:
                     _forget_keys(shard.memory, self.settings.method.given, shard.removed)
-                store.replace_rows(number, shard.rows, shard.removed.keys)
-            if had_memory or shard.memory:
-                store.put_memory(number, shard.memory)
-            store.close_requests(number, due)
+                self.store.replace_rows(number, shard.rows, shard.removed.keys)
+            self.store.close_requests(number, due)
         return update
 
     @contextmanager
-    def lent(
-        self,
-        number: int,
-        tickets: Collection[str],
-        leaving: bool,
-    ) -> Iterator[Shard]:
+    def lent(self, number: int, tickets: Collection[str], leaving: bool) -> Iterator[Shard]:
         """A shard for one message of a method's own rounds. Only its memory is saved afterwards.
 
         Its `removed` rows are those that the tickets erase, or all if the site is `leaving`.
         """
+        with self._opened(number, tickets, or_closed=False) as (shard, requests):
+            if leaving:
+                shard = replace(shard, rows=Rows.empty(self.task.n_columns), removed=shard.rows)
+            elif requests:
+                shard = _without(shard, [requests[ticket] for ticket in tickets])
+                shard = replace(shard, rows=self.current_rows(number))
+            yield shard
+
+    @contextmanager
+    def _opened(
+        self, number: int, tickets: Collection[str], or_closed: bool
+    ) -> Iterator[tuple[Shard, dict[str, Keys]]]:
+        """A shard, whose memory is saved afterwards, and the patients of each of its open requests."""
         with self.store.transaction():
-            shard = self.shard(number)
-            rows = shard.rows
             requests = {request.ticket: request.keys for request in self.store.requests(number)}
             for ticket in tickets:
-                if ticket not in requests:
-                    reason = f"ticket {ticket} was not filed for this shard, or is closed"
-                    raise RefusalError(reason, Cause.NOT_FILED)
-            if leaving:
-                shard = replace(shard, rows=Rows.empty(self.task.n_columns), removed=rows)
-            elif requests:
-                gone = _named_by(requests, tickets, rows)
-                removed = rows.take(gone) if gone.any() else None
-                shard = replace(shard, rows=self.current_rows(number), removed=removed)
+                if not (ticket in requests or (or_closed and self.store.is_closed(number, ticket))):
+                    raise RefusalError(
+                        f"ticket {ticket} was not filed for this shard", Cause.NOT_FILED
+                    )
+            shard = self.shard(number)
             had_memory = bool(shard.memory)
-            yield shard
+            yield shard, requests
             if had_memory or shard.memory:
                 self.store.put_memory(number, shard.memory)
 
@@ -263,9 +245,7 @@ class Site:
         """Train a shard from its stored rows and the memory that the method takes as given; save nothing."""
         shard = self.shard(number)
         given = {
-            name: array
-            for name, array in shard.memory.items()
-            if name in self.settings.method.given
+            name: shard.memory[name] for name in self.settings.method.given if name in shard.memory
         }
         return self._local_update(replace(shard, memory=given, occasion="replay"))
 
@@ -292,6 +272,10 @@ class Site:
     def held_out_rows(self) -> Rows:
         """The rows that are scored instead of trained on."""
         return self.store.rows(HELD_OUT)
+
+    def all_rows(self) -> Rows:
+        """The training rows and the held-out rows."""
+        return Rows.join([self.training_rows(), self.held_out_rows()])
 
     def _distinct(self, parts: list[Rows]) -> Rows:
         """Overlapping shards hold whole patients, so each patient is taken from the first that has them."""
@@ -325,19 +309,24 @@ class SiteOpener:
     def __call__(self, name: str) -> Site:
         return Site(name, self.stores.open_site(name), self.settings, self.task)
 
+    @property
+    def sites(self) -> list[Site]:
+        """All that have a store, in order."""
+        return list(map(self, self.stores.site_names()))
+
     def holding(self, origin: str) -> list[Site]:
         """The sites that may hold a patient who is from `origin`."""
         if self.settings.shared_ids:
-            return list(map(self, self.stores.site_names()))
+            return self.sites
         name = self.settings.store_name(origin)
         return [self(name)] if name in self.stores.sites else []
 
-    def erased_lists(self, origin: str) -> list[SiteStore]:
-        """The stores, of former sites too, that may list such a patient as erased."""
-        names = {ANYWHERE, self.settings.store_name(origin)}
-        if self.settings.shared_ids:
-            names.update(self.stores.erased_names())
-        return list(map(self.stores.open_site, sorted(names)))
+    def enlist(self, rows: Mapping[str, Rows | Selection]) -> None:
+        """Make a store for each of those sites, and fill it. If one fails, none takes part."""
+        new = {name: self.stores.create_site(name, self.settings) for name in rows}
+        for name, store in new.items():
+            Site(name, store, self.settings, self.task).set_up(rows[name])
+        self.stores.enlist(new)
 
 
 def erasure_keys(settings: Settings, ids: Collection[str], origin: str) -> Keys:
@@ -354,14 +343,12 @@ def lacking(tickets: Sequence[str]) -> str:
     )
 
 
-def _named_by(
-    requests: Mapping[str, Keys],
-    tickets: Collection[str],
-    rows: Rows,
-) -> Bools:
-    """Which rows are of the patients whom those tickets erase."""
-    keys = [requests[ticket] for ticket in tickets]
-    return rows.belongs_to(np.concatenate([NOBODY, *keys]))
+def _without(shard: Shard, erased: list[Keys]) -> Shard:
+    """The shard with those patients' rows, if it has any, as its `removed` ones."""
+    gone = shard.rows.belongs_to(np.concatenate([NOBODY, *erased]))
+    if not gone.any():
+        return shard
+    return replace(shard, rows=shard.rows.take(~gone), removed=shard.rows.take(gone))
 
 
 def _same_record(old: Rows, new: Rows) -> Bools:

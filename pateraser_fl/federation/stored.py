@@ -14,12 +14,12 @@ from pateraser_fl.data.reading import transform_ready
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.federation.coordinator import Coordinator, Round
-from pateraser_fl.federation.federation import Federation, require_sites, set_up_stops
-from pateraser_fl.federation.identity import Respelled
+from pateraser_fl.federation.federation import Federation, require_sites
+from pateraser_fl.federation.identity import Respelled, set_up_stops
 from pateraser_fl.federation.intake import Addition
 from pateraser_fl.federation.link import Runtime
 from pateraser_fl.federation.patients import PatientRef
-from pateraser_fl.federation.restore import behind_message, file_missed
+from pateraser_fl.federation.restore import file_missed
 from pateraser_fl.federation.search.predict import Prediction, predict_rows
 from pateraser_fl.federation.search.similar import Search, similar_to_patient, similar_to_rows
 from pateraser_fl.federation.site_checks.checks import check_joining
@@ -32,7 +32,8 @@ from pateraser_fl.storage.database import DamageError
 from pateraser_fl.storage.disk import DiskStores
 from pateraser_fl.storage.export import export
 from pateraser_fl.storage.files import WAIT
-from pateraser_fl.storage.folder import creating_folder, open_folder, remove_leftovers
+from pateraser_fl.storage.folder import creating_folder, open_folder
+from pateraser_fl.storage.migration import finish
 from pateraser_fl.storage.records import REMOVING
 from pateraser_fl.storage.restore_guard import Missed, RestoreGuard
 from pateraser_fl.storage.status import Status, status_of
@@ -92,9 +93,7 @@ class StoredFederation(Federation):
                 federation = cls.create(cohort, settings, stores, runtime, respelled="different")
                 federation._held = ExitStack()
                 federation.train()
-            federation._start_guard()
-            federation._held = held.pop_all()
-        return federation
+            return federation._guarded(held)
 
     @classmethod
     def open(
@@ -115,11 +114,9 @@ class StoredFederation(Federation):
             stores = open_folder(Path(folder), wait, held)
             stored = stores.stored_settings
             current = stored.current()
-            federation = cls(current or stored.upgraded()[0], stores, runtime)
+            federation = cls(current or stored.readable(), stores, runtime)
             federation.needs_upgrade = current is None
-            federation._start_guard()
-            federation._held = held.pop_all()
-        return federation
+            return federation._guarded(held)
 
     @classmethod
     def open_without(
@@ -182,7 +179,7 @@ class StoredFederation(Federation):
             self._in_transaction = False
         self._remember()
         if sites.keys() - self.stores.sites:
-            remove_leftovers(self.stores)
+            finish(self.stores)  # an earlier format may have left a file of that site
 
     @property
     def problems(self) -> list[str]:
@@ -192,7 +189,7 @@ class StoredFederation(Federation):
     def require_current(self) -> None:
         """Refuse a restored folder until its first round."""
         if self.missed:
-            raise StorageError(behind_message(self.stores, self.missed))
+            raise StorageError(*self._behind())
         if any(ticket.kind == "recover" for ticket in self.pending):
             raise StorageError(f"{self.stores.folder} was restored; run `resume` first.")
 
@@ -269,7 +266,7 @@ class StoredFederation(Federation):
         require_sites(sites, self.stores.site_names())
         with self.transaction():
             for name in sites:
-                self.stores.sites[name].set_searchable(searchable)
+                self.stores.sites[name].note(searchable=searchable)
         if self._guard:
             self._guard.note_consent(sites, searchable)
 
@@ -286,9 +283,11 @@ class StoredFederation(Federation):
         """The same for new rows: a file's path or a DataFrame, or an array of the encoded columns."""
         return similar_to_rows(self, transform_ready(rows, self.settings.schema, options), k)
 
-    def predict(self, rows: Any, options: ReadOptions | None = None) -> Prediction:
+    def predict(
+        self, rows: Any, options: ReadOptions | None = None, horizon: float | None = None
+    ) -> Prediction:
         """The risks of new rows, given as for `similar_to_rows`, from counts at the sites that opted in."""
-        return predict_rows(self, transform_ready(rows, self.settings.schema, options))
+        return predict_rows(self, transform_ready(rows, self.settings.schema, options), horizon)
 
     def _save_answers(self, read_by: Schema) -> None:
         """Keep what the user has said about reading an export, so that it is asked once."""
@@ -300,22 +299,29 @@ class StoredFederation(Federation):
             self.coordinator.settings = replace(self.settings, schema=schema)
             self.stores.save_settings(self.settings)
 
-    def _start_guard(self) -> None:
+    def _guarded(self, held: ExitStack) -> Self:
+        """Compare the folder with what the state folder remembers, and keep what is `held` until `close`."""
         self._guard = RestoreGuard(self.stores)
         self.missed = self._guard.start(self.stores, self.coordinator.state)
         # A restored copy must not undo a later opt-out.
         for name in self._guard.opted_out() & self.stores.sites.keys():
-            restored = self.stores.sites[name].searchable()
-            if restored and not self.stores.database.read_only:
-                with self.stores.database.transaction():
-                    self.stores.sites[name].set_searchable(False)
+            store = self.stores.sites[name]
+            if store.searchable() and not self.stores.database.read_only:
+                store.note(searchable=False)
+        self._held = held.pop_all()
+        return self
 
     def _remember(self, whole: bool = False) -> None:
         if self._guard and not self.missed:
             self._guard.update(self.stores, self.coordinator.state, whole)
 
     def _behind(self) -> list[str]:
-        return [behind_message(self.stores, self.missed)] if self.missed else []
+        if not self.missed:
+            return []
+        return [
+            f"{self.stores.folder} was restored from an older backup and may hold erased patients; run "
+            "`resume`, which repeats the erasures and withdrawals, or put the newer copy back."
+        ]
 
     def _reload(self, settings: Settings) -> None:
         """Take up what the database holds. If that fails, close: what is in memory may be unsaved."""
@@ -353,11 +359,10 @@ class StoredFederation(Federation):
         if not settings.method.uses_scale:
             return settings
         parts = [Rows.empty(self.coordinator.task.n_columns)]
-        for site in map(self.open_site, self.stores.sites):
+        for site in self.open_site.sites:
             with suppress(DamageError):  # the round will name that site
-                parts += [site.training_rows(), site.held_out_rows()]
-        rows = Rows.join(parts)
-        cohort = Cohort.of_rows(settings.schema, rows)
+                parts.append(site.all_rows())
+        cohort = Cohort.of_rows(settings.schema, Rows.join(parts))
         if settings.lacks_scale:
             settings = replace(settings, schema=settings.schema.with_scale(cohort.observed_scale()))
         settings = settings.with_sites(cohort)

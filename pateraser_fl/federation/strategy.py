@@ -18,7 +18,6 @@ from pateraser_fl.learning.shard import ShardId, Task
 from pateraser_fl.learning.update import Update
 from pateraser_fl.methods.method import Method
 from pateraser_fl.methods.registry import method_name
-from pateraser_fl.scoring import Scores
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.records import Progress, UpdateTable
 
@@ -73,7 +72,6 @@ class GradientWeightedStrategy(Strategy):
         progress: what those shards said of their stores.
         failed: the reason, for each shard that the last round asked in vain.
         causes: the same as a code, for those whose node refused to train.
-        site_scores: the outcome of the last evaluation round; None for a site with nobody to score.
     """
 
     def __init__(
@@ -93,11 +91,9 @@ class GradientWeightedStrategy(Strategy):
         self.progress: dict[ShardId, Progress] = {}
         self.failed: dict[ShardId, str] = {}
         self.causes: dict[ShardId, Cause] = {}
-        self.site_scores: dict[str, Scores | None] = {}
         self._orders: Mapping[ShardId, Order] | None = None
         self._leave_out = False
         self._sent: dict[int, Header] = {}
-        self._scored: dict[ShardId, str] = {}
 
     def plan(self, orders: Mapping[ShardId, Order], *, leave_out: bool = False) -> None:
         """Ask only those shards. With `leave_out`, one that fails to erase loses its old update."""
@@ -119,8 +115,16 @@ class GradientWeightedStrategy(Strategy):
         self.failed = {}
         outgoing = []
         for shard, order in orders.items():
-            message_type = messages.ERASE if order.erases else messages.TRAIN
-            outgoing += self._address(shard, server_round, order, message_type)
+            if shard not in self.nodes:
+                self.failed[shard] = messages.NOT_CONNECTED
+                continue
+            node = self.nodes[shard]
+            fingerprint = self.settings.fingerprint(shard.site)
+            header = Header(shard, fingerprint, server_round, order.tickets, order.completed)
+            self._sent[node] = header
+            outgoing.append(
+                header.message(node, messages.ERASE if order.erases else messages.TRAIN)
+            )
         return outgoing
 
     def aggregate_train(
@@ -156,55 +160,17 @@ class GradientWeightedStrategy(Strategy):
             return None, metrics
         return messages.pack(self.model.to_arrays()), metrics
 
-    def configure_evaluate(
-        self,
-        server_round: int,
-        arrays: ArrayRecord,
-        config: Any,
-        grid: Grid,
-    ) -> Iterable[Message]:
-        """One message to the first node of each site in `config["sites"]`; each needs a node of its own."""
-        self._sent = {}
-        self.failed = {}
-        outgoing = []
-        for site in config.get("sites", []):
-            shard = ShardId(self.settings.store_name(site), 0)
-            self._scored[shard] = site
-            asked = ConfigRecord({"site": site, "max_queries": config.get("max_queries", 0)})
-            records = {messages.MODEL: arrays, messages.SCORES: asked}
-            outgoing += self._address(shard, server_round, Order(), messages.SCORE, **records)
-        return outgoing
+    def configure_evaluate(self, *_: Any, **__: Any) -> Iterable[Message]:
+        """No message: sites score a model only when `Coordinator.evaluate` asks them."""
+        return []
 
-    def aggregate_evaluate(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> MetricRecord | None:
-        """Keep each site's scores in `site_scores`."""
-        answers = read_replies(self._sent, replies, _read_scores, self.failed)
-        self.site_scores = {self._scored[shard]: answers[shard] for shard in answers}
-        return MetricRecord({"sites": len(answers), "failed": len(self.failed)})
+    def aggregate_evaluate(self, *_: Any, **__: Any) -> None:
+        """Nothing was asked."""
 
     def summary(self) -> None:
         """Log the method and the number of shards, as Flower's strategies do."""
         name = method_name(self.settings.method)
         logging.getLogger("flwr").info("\t└──> Method %s on %d shards", name, len(self.nodes))
-
-    def _address(
-        self,
-        shard: ShardId,
-        server_round: int,
-        order: Order,
-        message_type: str,
-        **records: Any,
-    ) -> list[Message]:
-        """The shard's message, or none if it has no node."""
-        if shard not in self.nodes:
-            self.failed[shard] = messages.NOT_CONNECTED
-            return []
-        node = self.nodes[shard]
-        fingerprint = self.settings.fingerprint(shard.site)
-        header = Header(shard, fingerprint, server_round, order.tickets, order.completed)
-        self._sent[node] = header
-        return [header.message(node, message_type, **records)]
 
     def _read_update(self, reply: Message) -> tuple[Update | None, Progress]:
         try:
@@ -219,11 +185,3 @@ class GradientWeightedStrategy(Strategy):
         except BadReplyError as error:
             raise BadReplyError(f"its update is malformed: {error}") from None
         return Update(arrays), progress
-
-
-def _read_scores(reply: Message) -> Scores | None:
-    try:
-        arrays = unpack(reply.content.get(messages.SCORES))
-        return Scores.from_arrays(arrays) if arrays else None
-    except (BadReplyError, KeyError, TypeError, ValueError):
-        raise BadReplyError("its scores are malformed") from None

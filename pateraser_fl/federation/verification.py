@@ -1,7 +1,7 @@
 """Checking a stored federation against itself: the file, the ledger, and every shard trained again."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +9,7 @@ from pateraser_fl.arrays import shapes_of
 from pateraser_fl.errors import StorageError
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.identity import ErasedIds
-from pateraser_fl.federation.site import Site, SiteOpener
-from pateraser_fl.learning.model import Model
-from pateraser_fl.learning.update import Update
+from pateraser_fl.learning.rows import Rows
 from pateraser_fl.storage.disk import DiskStores
 
 TOLERANCE = 1e-6
@@ -48,36 +46,54 @@ def verify(federation: Federation, stores: DiskStores, tolerance: float) -> Veri
     state = federation.coordinator.state
     foreign, foreign_model = stores.coordinator.computed_elsewhere()
     foreign_model |= bool(foreign)
-    comparison = _Comparison(tolerance)
-    retrained = 0
-    doubts: list[str] = []
     problems = [
         f"Ticket {one.id} ({one.kind}) is pending; resume it." for one in federation.pending
     ]
+    doubts: list[str] = []
+    allowed = [0.0]
+    retrained = 0
+
+    def compare(claim: str, stored: Any, fresh: Any, is_foreign: bool) -> None:
+        gap = _relative_difference(stored, fresh)
+        if gap is None:
+            return
+        if is_foreign and gap <= tolerance:
+            allowed.append(gap)
+        else:
+            rule = (
+                f"{tolerance:g} is allowed across machines"
+                if is_foreign
+                else "this machine made both"
+            )
+            problems.append(f"{claim}: their relative difference is {gap:.2g}, and {rule}.")
+
     waiting = {shard for ticket in federation.pending for shard in ticket.waiting}
-    for name, store in stores.sites.items():
-        site = federation.open_site(name)
+    for site in federation.open_site.sites:
         try:
-            store.check()
-            problems += _misplaced(site, federation.open_site)
-            if stores.unscreened_ids:
-                doubts += _like_erased(site, federation.open_site)
+            stores.sites[site.name].check()
+            rows = site.all_rows()
+            for origin in set(rows.sites):
+                _check_ids(
+                    rows.take(rows.sites == origin),
+                    ErasedIds(federation.open_site, origin),
+                    problems,
+                    doubts,
+                )
             for shard in sorted(set(site.shard_ids) - waiting):
                 retrained += 1
-                if shard not in state.updates:
-                    problems.append(f"Shard {shard} has no update.")
-                elif how := comparison(
-                    state.updates[shard], site.replay(shard.number), shard in foreign
-                ):
-                    problems.append(
-                        f"The update of shard {shard} is not what its rows give: {how}."
+                if shard in state.updates:
+                    claim = f"The update of shard {shard} is not what its rows give"
+                    compare(
+                        claim, state.updates[shard], site.replay(shard.number), shard in foreign
                     )
+                else:
+                    problems.append(f"Shard {shard} has no update.")
         except StorageError as error:
-            problems.append(unusable(name, error))
+            problems.append(unusable(site.name, error))
     if not problems:
         stores.database.check()
-        if how := comparison(state.model, federation.replay(), foreign_model):
-            problems.append(f"The model is not what retraining gives: {how}.")
+        claim = "The model is not what retraining gives"
+        compare(claim, state.model, federation.replay(), foreign_model)
         if state.receipts and state.receipts[-1].model_sha256 != state.model_sha256:
             problems.append("The model is not the one that the last receipt names.")
     return Verification(
@@ -85,7 +101,7 @@ def verify(federation: Federation, stores: DiskStores, tolerance: float) -> Veri
         len(state.receipts),
         retrained,
         tolerance if foreign_model else 0.0,
-        comparison.largest_allowed,
+        max(allowed),
         tuple(doubts),
     )
 
@@ -95,67 +111,32 @@ def unusable(site: str, error: StorageError) -> str:
     return f"{error} Site {site!r} cannot be used until then, or can be given up with `withdraw --damaged`."
 
 
-@dataclass
-class _Comparison:
-    tolerance: float
-    largest_allowed: float = 0.0
+def _relative_difference(stored: Any, fresh: Any) -> float | None:
+    """Of two updates or models, either of which may be None. None if they agree bit for bit."""
+    old, new = ({} if one is None else one.to_arrays() for one in (stored, fresh))
+    if shapes_of(old) != shapes_of(new):
+        return np.inf
+    gaps = [
+        np.abs(array - new[name]).max() / (np.abs(array).max() or 1.0)
+        for name, array in old.items()
+        if array.tobytes() != new[name].tobytes()
+    ]
+    return float(np.max(gaps)) if gaps else None
 
-    def __call__(
-        self,
-        stored: Update | Model | None,
-        fresh: Update | Model | None,
-        foreign: bool,
-    ) -> str:
-        """How the two differ, or nothing if they may count as equal."""
-        if stored is None or fresh is None:
-            return "" if stored is fresh else "one of the two is absent"
-        old = stored.to_arrays()
-        new = fresh.to_arrays()
-        if shapes_of(old) != shapes_of(new):
-            return "their arrays differ in name or shape"
-        gaps = [
-            np.abs(array - new[name]).max() / (np.abs(array).max() or 1.0)
-            for name, array in old.items()
-            if array.tobytes() != new[name].tobytes()
-        ]
-        if not gaps:
-            return ""
-        gap = float(np.max(gaps))
-        if foreign and gap <= self.tolerance:
-            self.largest_allowed = max(self.largest_allowed, gap)
-            return ""
-        rule = (
-            f"{self.tolerance:g} is allowed across machines"
-            if foreign
-            else "this machine made both"
+
+def _check_ids(rows: Rows, lists: ErasedIds, problems: list[str], doubts: list[str]) -> None:
+    """Note those of one site's rows that an erasure should have taken, or that one could not find."""
+    origin = lists.origin
+    erased = lists.among(rows.ids)
+    if erased:
+        problems.append(f"Site {origin} holds rows of erased patients (patients: {len(erased):,}).")
+    if (lists.open_site.settings.keys(rows.ids, origin) != rows.keys).any():
+        problems.append(f"Site {origin} holds rows under other keys than their ids give.")
+    # Where ids were not screened, an erased patient may have come back under another spelling.
+    alike = lists.open_site.stores.unscreened_ids and lists.among(rows.ids, loosely=True)
+    if alike:
+        doubts.append(
+            f"Stored ids at {origin} that differ from an erased patient's only in case or in how a "
+            f"number is written: {len(alike):,}. `status` with an erased id names them; erase any that "
+            "are the same person."
         )
-        return f"they differ by {gap:.2g}, and {rule}"
-
-
-def _like_erased(site: Site, open_site: SiteOpener) -> Iterator[str]:
-    """Where ids were not screened, an erased patient may have come back under another spelling."""
-    rows = site.training_rows()
-    for origin in set(rows.sites) if site.store.has_erased() else ():
-        alike = ErasedIds(open_site, origin).among(
-            set(rows.ids[rows.sites == origin]), loosely=True
-        )
-        if alike:
-            yield (
-                f"Stored ids at {origin} that differ from an erased patient's only in case or in how a "
-                f"number is written: {len(alike):,}. `status` with an erased id names them; erase any that "
-                "are the same person."
-            )
-
-
-def _misplaced(site: Site, open_site: SiteOpener) -> Iterator[str]:
-    """Rows that an erasure should have taken, or that one could not find."""
-    for slot in site.slots:
-        rows = site.current_rows(slot)
-        for origin in set(rows.sites):
-            own = rows.take(rows.sites == origin)
-            erased = ErasedIds(open_site, origin).among(set(own.ids))
-            if erased:
-                count = sum(id_ in erased for id_ in own.ids)
-                yield f"Slot {slot} of site {site.name} holds {count:,} rows of erased patients."
-            if (site.settings.keys(own.ids, origin) != own.keys).any():
-                yield f"Slot {slot} of site {site.name} holds rows under other keys than their ids give."

@@ -150,6 +150,11 @@ class Rows(RowArrays):
         repeat[order] = place - mixed[order].searchsorted(mixed[order])
         return _mix(mixed + repeat)
 
+    def among(self, fingerprints: Keys) -> Bools:
+        """For each row, whether it has one of those fingerprints."""
+        # The default kind overflows on 64 unsigned bits in NumPy 2.0.0.
+        return np.isin(self.fingerprints(), fingerprints, kind="sort")
+
     def holds(self, keys: Keys) -> Bools:
         """For each key, whether that patient has a row here."""
         return self.keys.searchsorted(keys, "right") > self.keys.searchsorted(keys, "left")

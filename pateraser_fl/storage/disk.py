@@ -2,8 +2,10 @@
 
 import secrets
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
+from pateraser_fl.errors import InputError
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.database import Database, Records
 from pateraser_fl.storage.disk_coordinator import DiskCoordinatorStore
@@ -70,6 +72,13 @@ class DiskStores(Stores):
     def stored_settings(self) -> StoredSettings:
         """What the stores were written under."""
         return StoredSettings.read(self.database)
+
+    def require_outside(self, out: Path) -> None:
+        """Refuse to write a copy of anything into the folder."""
+        if out.resolve().is_relative_to(self.folder.resolve()):
+            raise InputError(
+                f"{out} is in the federation's folder, which must keep no old model; name another."
+            )
 
     def save_settings(self, settings: Settings) -> None:
         StoredSettings.of(settings).write(self.database)

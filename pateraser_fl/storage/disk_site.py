@@ -121,10 +121,6 @@ class DiskSiteStore(SiteStore):
     def set_erased(self, keys: Keys, erased: bool, mark: Mark | None = None) -> None:
         self._lists.mark(self.name, keys, erased, mark or Mark())
 
-    def add_hashes(self, secret: str, hashes: Collection[int]) -> None:
-        """List erased patients by their hashes under an earlier store's secret."""
-        self._lists.inherit(self.name, secret, hashes)
-
 
 def joined_chunks(chunks: Collection[dict[str, Any]], n_columns: int) -> Rows:
     """The rows of chunks that are in order. A chunk is empty, or has the arrays of `Rows`."""

@@ -19,10 +19,7 @@ def export(stores: DiskStores, state: CoordinatorState, out: Path) -> list[Path]
 
     It writes all the files or none, and notes the export in the stores unless they are read-only.
     """
-    if out.resolve().is_relative_to(stores.folder.resolve()):
-        raise InputError(
-            f"{out} is in the federation's folder, which must keep no old model; name another."
-        )
+    stores.require_outside(out)
     if any(ticket.kind in REMOVING or ticket.recovered for ticket in state.tickets.values()):
         raise InputError("The model still holds rows whose removal is pending; run `resume` first.")
     model_only = out.suffix == ".npz"

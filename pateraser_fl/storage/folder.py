@@ -100,8 +100,3 @@ def check_unused(folder: Path) -> None:
         raise InputError(f"{folder} already holds a federation; name a new or empty folder.")
     if entries - _OWN_FILES:
         raise InputError(f"{folder} is not empty; name a new or empty folder.")
-
-
-def remove_leftovers(stores: DiskStores) -> None:
-    """After a withdrawal: delete whatever an earlier format kept of the site outside the database."""
-    migration.finish(stores)

@@ -17,12 +17,14 @@ import shutil
 import time
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import product
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pateraser_fl.arrays import NOBODY, Arrays
+from pateraser_fl.arrays import NOBODY
 from pateraser_fl.data.ids import loose_id
 from pateraser_fl.errors import StorageError
 from pateraser_fl.learning.rows import Rows
@@ -31,9 +33,9 @@ from pateraser_fl.storage import files
 from pateraser_fl.storage.database import FORMAT, PAGE, DamageError, Database
 from pateraser_fl.storage.disk import DiskStores
 from pateraser_fl.storage.disk_site import DiskSiteStore, joined_chunks
-from pateraser_fl.storage.records import CoordinatorState, SiteChange, new_ticket
+from pateraser_fl.storage.records import CoordinatorState, SiteChange, Ticket, new_ticket
 from pateraser_fl.storage.stores import ANYWHERE, UNASSIGNED
-from pateraser_fl.storage.versions import StoredSettings
+from pateraser_fl.storage.versions import StoredSettings, without_scale
 
 _UNFINISHED = "set-up-unfinished"
 _JOURNALS = ("journal.db", "journal.db-journal", "journal.db.new", "journal.db.new-journal")
@@ -83,12 +85,12 @@ def open_folder(path: Path, read_only: bool) -> Database:
     if not path.exists() or not Database(path).format:
         if not holds_federation(folder):
             return Database(path)
-        coordinator = _OldStore.read(folder / "coordinator" / "coordinator.db")
+        coordinator = _read(folder / "coordinator" / "coordinator.db")
         if not read_only and not path.exists():
             files.make_file(path)
         database = Database(path, in_memory=read_only)
         with database.transaction():
-            _FolderMigration(folder, coordinator, database).run()
+            _migrate_folder(folder, coordinator, database)
     else:
         database = Database(path)
     if not read_only and has_old_files(folder) and database.format == FORMAT:
@@ -107,15 +109,15 @@ def open_deployed(path: Path, read_only: bool) -> Database:
             old = _OldStore(source)
             for table in ("records", "ledger"):
                 database.execute(f"DROP TABLE IF EXISTS {table}")
-            stores = DiskStores.create(database, old.settings)
-            if "site" in old.values:
-                name = old.value("site")["name"]
-                _put_site(stores.open_site(name), old, _site_records(old))
+            stores = DiskStores.create(database, StoredSettings(**old["settings"]))
+            if "site" in old:
+                name = old["site"]["name"]
+                _put_site(stores, name, old, _site_records(old))
                 stores.note(sites=[name], unscreened_ids=True)
             else:
                 stores.coordinator.save(_put_coordinator(stores, old))
-                stores.records["keys"] = old.value("keys")
-                stores.records["checks"] = old.values.get("checks", {})
+                stores.records["keys"] = old["keys"]
+                stores.records["checks"] = old.get("checks", {})
     return database
 
 
@@ -143,248 +145,207 @@ def finish(stores: DiskStores) -> None:
         files.sync_folder(folder)
 
 
-class _OldStore:
-    """All the records of a file of format 1. Each has JSON values, and arrays."""
+class _Table(dict[str, Any]):
+    """By the name of a record in that database. One that is missing is damage."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def __missing__(self, name: str) -> Any:
+        raise self.database.damaged(f"record {name} is missing")
+
+
+class _OldStore(_Table):
+    """The JSON value of each record of a file of format 1, and its `arrays`."""
 
     def __init__(self, database: Database) -> None:
         if database.format != 1:
             raise database.damaged("it is empty, or not a store")
-        self.database = database
-        self.values: dict[str, Any] = {}
-        self.arrays: dict[str, Arrays] = {}
+        super().__init__(database)
+        self.arrays = _Table(database)
         for name, body in database.execute("SELECT name, body FROM records ORDER BY name"):
-            self.values[name], layout = json.loads(database.unseal(name, body))
-            self.arrays[name] = {}
+            self[name], layout = json.loads(database.unseal(name, body))
+            arrays = self.arrays[name] = {}
             offset = PAGE
             for key, dtype, shape in layout:
-                array = np.frombuffer(body, dtype, math.prod(shape), offset)
-                self.arrays[name][key] = array.reshape(shape)
-                offset += array.nbytes
-        if "state" in self.values:
-            self.ledger = [
-                str(line) for (line,) in database.execute("SELECT line FROM ledger ORDER BY number")
-            ]
-
-    @classmethod
-    def read(cls, path: Path) -> "_OldStore":
-        with closing(Database(path)) as database:
-            return cls(database)
-
-    @property
-    def settings(self) -> StoredSettings:
-        return StoredSettings(**self.value("settings"))
-
-    def value(self, name: str) -> Any:
-        if name not in self.values:
-            raise self.database.damaged(f"record {name} is missing")
-        return self.values[name]
-
-    def named_arrays(self, name: str) -> Arrays:
-        self.value(name)
-        return self.arrays[name]
+                arrays[key] = np.ndarray(shape, dtype, body, offset)
+                offset += arrays[key].nbytes
+        if "state" in self:
+            self.ledger = database.execute("SELECT line FROM ledger ORDER BY number")
 
     def names(self, start: str) -> list[str]:
-        return [name for name in self.values if name.startswith(start)]
+        return [name for name in self if name.startswith(start)]
 
-    def rows(self, names: list[str], n_columns: int) -> Rows:
-        return joined_chunks([self.value(name) | self.arrays[name] for name in names], n_columns)
+    def rows(self, *names: str, n_columns: int = 0) -> Rows:
+        return joined_chunks([self[name] | self.arrays[name] for name in names], n_columns)
 
     def erased_list(self, prefix: str = "") -> tuple[str, list[int]]:
         """The secret and the hashes."""
         groups = [
-            self.named_arrays(f"{prefix}erased/{group}").get("hashes", NOBODY)
-            for group in range(16)
+            self.arrays[f"{prefix}erased/{group}"].get("hashes", NOBODY) for group in range(16)
         ]
-        return self.value(f"{prefix}secret"), np.concatenate(groups).tolist()
+        return self[f"{prefix}secret"], np.concatenate(groups).tolist()
 
 
-class _FolderMigration:
-    """Fills an empty database from a folder of format 1."""
+def _read(path: Path) -> _OldStore:
+    with closing(Database(path)) as database:
+        return _OldStore(database)
 
-    def __init__(self, folder: Path, coordinator: _OldStore, database: Database) -> None:
-        self.folder = folder
-        self.coordinator = coordinator
-        self.stores = DiskStores.create(database, coordinator.settings, _root_secret(folder))
-        self.state = _put_coordinator(self.stores, coordinator)
-        self.journal = None
-        if (folder / "journal.db").exists() or coordinator.values.get("members", {}).get("edition"):
-            self.journal = _OldStore.read(folder / "journal.db")
-        self.noted: dict[str, Any] = self.journal.values if self.journal else {"late": None}
-        self.filing: Any = self.noted.get("filing")
 
-    def run(self) -> None:
-        stores = self.stores
-        outdated = set(self.state.updates)
-        members = self._members()
-        self._follow(members)
-        for number in range(self.noted.get("lists", 0)):
-            assert self.journal is not None
-            stores.open_site(ANYWHERE).add_hashes(*self.journal.erased_list(f"list-{number}/"))
-        stores.note(sites=sorted(members))
+def _migrate_folder(folder: Path, coordinator: _OldStore, database: Database) -> None:
+    """Fill an empty database from a folder of format 1."""
+    settings = StoredSettings(**coordinator["settings"])
+    stores = DiskStores.create(database, settings, _root_secret(folder))
+    state = _put_coordinator(stores, coordinator)
+    outdated = set(state.updates)
+    has_journal = (folder / "journal.db").exists() or coordinator.get("members", {}).get("edition")
+    journal: Any = _read(folder / "journal.db") if has_journal else {"late": None}
 
-        filed = {}
-        taken_up = {}
-        for name in members:
-            last = self._last_ticket(name)
-            filed[name] = [last] if last else []
-            taken_up[name] = _take_up_site(stores, self.state, name, filed[name])
-        if self.filing and self.filing["ticket"] in self.state.tickets:
-            self._finish_filing(taken_up, filed)
-        if self.journal is None and stores.stored_settings.table["shared_ids"]:
-            self._erase_everywhere()
-        stores.records[_FILED] = filed
-        stores.note(
-            lost_erasures=self._lost_erasures(),
-            unscreened_ids="late" in self.noted or any(map(_may_hold_twins, stores.sites.values())),
+    members = _members(stores, coordinator, journal)
+    _follow(stores, state, members, journal.get("filing"))
+    for number in range(journal.get("lists", 0)):
+        stores.erased.inherit(ANYWHERE, *journal.erased_list(f"list-{number}/"))
+    stores.note(sites=sorted(members))
+    filed = {name: list(filter(None, [_last_ticket(journal, name)])) for name in members}
+    taken_up = {name: _take_up_site(stores, state, name, filed[name]) for name in members}
+    if journal.get("filing"):
+        _finish_filing(stores, state, journal, taken_up, filed)
+    if not has_journal and settings.table["shared_ids"]:
+        _erase_everywhere(stores, state)
+    stores.records[_FILED] = filed
+    stores.note(
+        lost_erasures=_lost_erasures(stores, state.history(), journal),
+        unscreened_ids="late" in journal or any(map(_may_hold_twins, stores.sites.values())),
+    )
+    stores.coordinator.save(state, outdated - state.updates.keys())
+
+
+def _members(stores: DiskStores, coordinator: _OldStore, journal: Any) -> dict[str, str]:
+    """The sites, each with the ticket under which it joined; empty for the first ones.
+
+    That is the newer of two lists, with any site that joined after both were backed up.
+    """
+    listed = coordinator.get("members", {"joined": {}, "edition": 0, "left": []})
+    listed["joined"] = {name: listed["joined"].get(name, "") for name in coordinator["sites"]}
+    newest = max(listed, journal.get("members", listed), key=itemgetter("edition"))
+    joined = dict(newest["joined"])
+    expected = {_site_file(stores.folder, name) for name in joined}
+    for path in set(stores.folder.glob("sites/*/site.db")) - expected:
+        with suppress(DamageError):
+            name = _read(path)["site"]["name"]
+            ticket = _read_site(stores, name).get("joined", "")
+            # One that withdrew or never finished joining is in the settings, without a ticket that holds.
+            known = name in coordinator["settings"]["table"]["shards"]
+            if not known or ticket not in ("", *newest["left"]):
+                joined.setdefault(name, ticket)
+    return joined
+
+
+def _follow(
+    stores: DiskStores, state: CoordinatorState, members: dict[str, str], filing: Any
+) -> None:
+    """File the withdrawals, joins and journal's `filing` of which the coordinator has not heard."""
+    filed_at = {ticket.id: ticket.filed for ticket in state.history()}
+    filed_at[""] = -math.inf
+    for ticket in state.tickets.values():
+        if ticket.site in members and filed_at.get(members[ticket.site], math.inf) > ticket.filed:
+            state.tickets[ticket.id] = replace(ticket, leaving=False)  # it has joined again since
+    for name in sorted({shard.site for shard in state.shards}):
+        if members.get(name) not in filed_at:
+            state.drop_site(name)
+            if not any(ticket.site == name for ticket in state.tickets.values()):
+                state.file(new_ticket(), "withdraw", (), time.time(), site=name)
+    if filing and filing["ticket"] not in filed_at:
+        notes = tuple(filing["notes"])
+        state.file(filing["ticket"], filing["kind"], (), filing["filed"], notes=notes)
+
+    settings = stores.stored_settings
+    table = settings.table
+    for name in sorted(members.keys() - {shard.site for shard in state.shards}):
+        with suppress(DamageError):
+            own = _read_site(stores, name)["settings"]["table"]
+            for key in own.keys() & table.keys() & {"shards", "mask_levels"}:
+                table[key].update(own[key])
+        shards = [ShardId(name, number) for number in range(table["shards"].setdefault(name, 1))]
+        state.file(members[name] or new_ticket(), "join", shards, time.time(), **_RECOVERED)
+    settings.write(stores.database)
+
+
+def _last_ticket(journal: Any, site: str) -> str:
+    return str(journal.get(f"last/{site.encode('utf-8', 'surrogatepass').hex()}", ""))
+
+
+def _finish_filing(
+    stores: DiskStores,
+    state: CoordinatorState,
+    journal: _OldStore,
+    taken_up: dict[str, list[str] | None],
+    filed: dict[str, list[str]],
+) -> None:
+    """Hand the request that the journal holds, if it is pending, to the sites that it has not reached."""
+    ticket = state.tickets.get(journal["filing"]["ticket"])
+    if ticket is None:
+        return
+    for number, (name, erasing, with_rows, with_memory) in enumerate(journal["filing"]["sites"]):
+        own = taken_up.get(name, [ticket.id])
+        if own and ticket.id in own:
+            continue
+        start = f"filing/{number}"
+        keys = journal.arrays[start]
+        change = SiteChange(
+            erasing={slot: keys[str(slot)] for slot in erasing},
+            rows={slot: journal.rows(f"{start}/rows/{slot}") for slot in with_rows},
+            memory={slot: journal.arrays[f"{start}/memory/{slot}"] for slot in with_memory},
+            erased=keys["erased"],
         )
-        stores.coordinator.save(self.state, outdated - self.state.updates.keys())
+        state.file(ticket.id, ticket.kind, change.shards(name), ticket.filed)
+        if own is None:
+            filed[name].append(ticket.id)
+        else:
+            stores.sites[name].set_erased(keys["readmitted"], False)
+            stores.sites[name].apply(ticket, change)
 
-    def _members(self) -> dict[str, str]:
-        """The sites, each with the ticket under which it joined; empty for the first ones.
 
-        That is the newer of two lists, with any site that joined after both were backed up.
-        """
-        listed = self.coordinator.values.get("members", {"joined": {}, "edition": 0, "left": []})
-        listed["joined"] = {
-            name: listed["joined"].get(name, "") for name in self.coordinator.value("sites")
-        }
-        newest = max(
-            listed, self.noted.get("members", listed), key=lambda members: members["edition"]
-        )
-        joined = dict(newest["joined"])
-        settings = self.coordinator.settings
-        expected = {_site_file(self.folder, name) for name in joined}
-        for path in set(self.folder.glob("sites/*/site.db")) - expected:
-            with suppress(DamageError):
-                name = _OldStore.read(path).value("site")["name"]
-                ticket = _read_site(self.folder, name, settings).values.get("joined", "")
-                # One that withdrew or never finished joining is in the settings, without a ticket that holds.
-                if name not in settings.table["shards"] or (
-                    ticket and ticket not in newest["left"]
-                ):
-                    joined.setdefault(name, ticket)
-        return joined
+def _erase_everywhere(stores: DiskStores, state: CoordinatorState) -> None:
+    """Without a journal, a crash may have left a shared patient's erasure at only some of their sites."""
+    usable = [store for store in stores.sites.values() if not store.records.problem]
+    erasures = [one for store in usable for one in store.requests() if one.kind == "erase"]
+    for request, store in product(erasures, usable):
+        keys = request.keys[~store.erased(request.keys)]
+        for slot in store.slots():
+            held = keys[store.rows(slot).holds(keys)]
+            if len(held):
+                earlier = [one.keys for one in store.requests(slot) if one.ticket == request.ticket]
+                change = SiteChange({slot: np.concatenate([held, *earlier])}, erased=held)
+                shards = change.shards(store.name)
+                store.apply(state.file(request.ticket, "erase", shards, request.filed), change)
 
-    def _follow(self, members: dict[str, str]) -> None:
-        """File the withdrawals and the joins of which the coordinator has not heard."""
-        state = self.state
-        filed_at = {ticket.id: ticket.filed for ticket in state.history()}
-        filed_at[""] = -math.inf
-        for ticket in list(state.tickets.values()):
-            if (
-                ticket.site in members
-                and filed_at.get(members[ticket.site], math.inf) > ticket.filed
-            ):
-                # It has joined again since.
-                state.tickets[ticket.id] = replace(ticket, leaving=False)
-        for name in sorted({shard.site for shard in state.shards}):
-            if name not in members or members[name] not in filed_at:
-                state.drop_site(name)
-                if not any(ticket.site == name for ticket in state.tickets.values()):
-                    state.file(new_ticket(), "withdraw", (), time.time(), site=name)
-        filing = self.filing
-        if filing and filing["ticket"] not in filed_at:
-            notes = tuple(filing["notes"])
-            state.file(filing["ticket"], filing["kind"], (), filing["filed"], notes=notes)
 
-        stored = self.coordinator.settings
-        table: dict[str, Any] = dict(stored.table)
-        for name in sorted(members.keys() - {shard.site for shard in state.shards}):
-            table["shards"].setdefault(name, 1)
-            with suppress(DamageError):
-                own = _read_site(self.folder, name, stored).settings.table
-                for key in own.keys() & table.keys() & {"shards", "mask_levels"}:
-                    table[key] |= own[key]
-            shards = [ShardId(name, number) for number in range(table["shards"][name])]
-            state.file(members[name] or new_ticket(), "join", shards, time.time(), **_RECOVERED)
-        replace(stored, table=table).write(self.stores.database)
-
-    def _last_ticket(self, site: str) -> str:
-        return str(self.noted.get(f"last/{site.encode('utf-8', 'surrogatepass').hex()}", ""))
-
-    def _finish_filing(
-        self,
-        taken_up: dict[str, list[str] | None],
-        filed: dict[str, list[str]],
-    ) -> None:
-        """Hand the request that the journal holds to the sites that it has not reached."""
-        journal = self.journal
-        assert journal is not None
-        ticket = self.state.tickets[self.filing["ticket"]]
-        for number, (name, erasing, with_rows, with_memory) in enumerate(self.filing["sites"]):
-            start = f"filing/{number}"
-            keys = journal.named_arrays(start)
-            rows = {}
-            for slot in with_rows:
-                record = f"{start}/rows/{slot}"
-                rows[slot] = journal.rows(
-                    [record], journal.named_arrays(record)["features"].shape[1]
-                )
-            change = SiteChange(
-                erasing={slot: keys[str(slot)] for slot in erasing},
-                rows=rows,
-                memory={
-                    slot: journal.named_arrays(f"{start}/memory/{slot}") for slot in with_memory
-                },
-                erased=keys["erased"],
-            )
-            own = taken_up.get(name, [ticket.id])
-            if own is not None and ticket.id in own:
-                continue
-            self.state.file(ticket.id, ticket.kind, change.shards(name), ticket.filed)
-            if own is None:
-                filed[name].append(ticket.id)
-            else:
-                self.stores.sites[name].set_erased(keys["readmitted"], False)
-                self.stores.sites[name].apply(ticket, change)
-
-    def _erase_everywhere(self) -> None:
-        """Without a journal, a crash may have left a shared patient's erasure at only some of their sites."""
-        usable = [store for store in self.stores.sites.values() if not store.records.problem]
-        for request in [one for store in usable for one in store.requests() if one.kind == "erase"]:
-            for store in usable:
-                keys = request.keys[~store.erased(request.keys)]
-                for slot in store.slots():
-                    held = keys[store.rows(slot).holds(keys)]
-                    if len(held):
-                        earlier = [
-                            one.keys for one in store.requests(slot) if one.ticket == request.ticket
-                        ]
-                        change = SiteChange({slot: np.concatenate([held, *earlier])}, erased=held)
-                        ticket = self.state.file(
-                            request.ticket, "erase", change.shards(store.name), request.filed
-                        )
-                        store.apply(ticket, change)
-
-    def _lost_erasures(self) -> list[str]:
-        """The sites that erased patients, whose own list is gone, and of whom the journal may not know."""
-        history = self.state.history()
-        position = {}
-        last_erasure: dict[str, int] = {}
-        for number, ticket in enumerate(history):
-            position[ticket.id] = number
-            if ticket.kind == "erase":
-                last_erasure |= {shard.site: number for shard in ticket.shards}
-        # A journal that came late copied the lists of all the sites that were still there.
-        copied = False
-        if self.journal and "late" in self.noted:
-            withdrawals = sum(ticket.kind == "withdraw" for ticket in history)
-            copied = withdrawals <= len(self.noted["members"]["left"])
-        usable = self.stores.sites.keys() - self.stores.facts["unusable"]
-        lost = []
-        for name in sorted(last_erasure.keys() - usable):
-            last = self._last_ticket(name)
-            known = position.get(last, math.inf) >= last_erasure[name] if last else copied
-            if not known:
-                lost.append(name)
-        return lost
+def _lost_erasures(stores: DiskStores, history: list[Ticket], journal: Any) -> list[str]:
+    """The sites that erased patients, whose own list is gone, and of whom the journal may not know."""
+    position = {ticket.id: number for number, ticket in enumerate(history)}
+    erasures = [ticket for ticket in history if ticket.kind == "erase"]
+    last_erasure = {shard.site: position[one.id] for one in erasures for shard in one.shards}
+    # A journal that came late copied the lists of all the sites that were still there.
+    withdrawals = sum(ticket.kind == "withdraw" for ticket in history)
+    copied = journal.keys() >= {"late", "members"} and withdrawals <= len(
+        journal["members"]["left"]
+    )
+    usable = stores.sites.keys() - stores.facts["unusable"]
+    lost = []
+    for name in sorted(last_erasure.keys() - usable):
+        last = _last_ticket(journal, name)
+        known = position.get(last, math.inf) >= last_erasure[name] if last else copied
+        if not known:
+            lost.append(name)
+    return lost
 
 
 def _root_secret(folder: Path) -> str:
     """One that a backup of the folder gets too, so that it recognises the hashes of later erasures."""
     for path in sorted(folder.glob("sites/*/site.db")):
         with suppress(DamageError):
-            return hashlib.sha256(_OldStore.read(path).value("secret").encode()).hexdigest()
+            return hashlib.sha256(_read(path)["secret"].encode()).hexdigest()
     return ""
 
 
@@ -399,24 +360,24 @@ def _may_hold_twins(store: DiskSiteStore) -> bool:
 def _put_coordinator(stores: DiskStores, old: _OldStore) -> CoordinatorState:
     """Copy the coordinator's records, with the ledger as it was written. Returns the state, checked."""
     store = stores.coordinator
-    summary = old.value("state")
-    tickets = [old.values[name][1] for name in old.names("ticket/")]
+    summary = old["state"]
+    tickets = [old[name][1] for name in old.names("ticket/")]
     if len(tickets) != summary["tickets"]:
         raise old.database.damaged("a ticket is missing")
-    shards = old.value("shards")
+    shards = old["shards"]
     sites = {site for site, _ in shards}
     for ticket in tickets:
         store.records[f"ticket/{ticket['id']}"] = ticket | {"leaving": ticket.get("site") in sites}
     for name in old.names("update/"):
-        update = old.values[name]
+        update = old[name]
         store.put_update(ShardId(*update["shard"]), old.arrays[name], update["machine"])
-    for line in old.ledger:
+    for (line,) in old.ledger:
         store.append_line(line)
-    model = old.value("model")
+    model = old["model"]
     store.records["model"] = model and model | {"arrays": old.arrays["model"]}
     store.records["shards"] = shards
-    store.records["shared"] = old.named_arrays("shared")
-    store.records["memory"] = old.named_arrays("memory") if summary.get("memory") else {}
+    store.records["shared"] = old.arrays["shared"]
+    store.records["memory"] = old.arrays["memory"] if summary.get("memory") else {}
     store.records["state"] = summary | {"tickets": [ticket["id"] for ticket in tickets]}
     return store.load()
 
@@ -433,14 +394,13 @@ def _take_up_site(
         The tickets that the store has filed. None if it is damaged or behind, and so noted as unusable.
     """
     problems = stores.facts["unusable"]
-    store = DiskSiteStore(stores.database, name, stores.erased)
     completed = {
         shard: tickets for shard, tickets in state.completed().items() if shard.site == name
     }
     try:
-        old = _read_site(stores.folder, name, stores.stored_settings)
+        old = _read_site(stores, name)
         records = _site_records(old)
-        lacks = [ticket for ticket in filed if f"filed/{ticket}" not in old.values]
+        lacks = [ticket for ticket in filed if f"filed/{ticket}" not in old]
         for (_, number), tickets in completed.items():
             requests = records.get(f"requests/{number}", ())
             lacks += [
@@ -455,10 +415,9 @@ def _take_up_site(
                 f"newer copy back as {old.database.path}."
             )
     except DamageError as error:
-        if problems.get(name) != str(error):
-            stores.note(unusable=problems | {name: str(error)})
+        stores.note(unusable=problems | {name: str(error)})
         return None
-    _put_site(store, old, records)
+    store = _put_site(stores, name, old, records)
     problems.pop(name, None)
     stores.note(lost_erasures=[site for site in stores.facts["lost_erasures"] if site != name])
 
@@ -474,9 +433,15 @@ def _take_up_site(
     return [record.removeprefix("filed/") for record in old.names("filed/")]
 
 
-def _read_site(folder: Path, name: str, settings: StoredSettings) -> _OldStore:
-    old = _OldStore.read(_site_file(folder, name))
-    if old.value("site")["name"] != name or old.settings.about_rows() != settings.about_rows():
+def _read_site(stores: DiskStores, name: str) -> _OldStore:
+    old = _read(_site_file(stores.folder, name))
+    # Of the settings, only those that decide how rows are stored must agree.
+    others = dict.fromkeys(("format", "shards", "mask_levels", "method_settings"))
+    own, expected = (
+        table | others | {"schema": without_scale(table["schema"])}
+        for table in (old["settings"]["table"], stores.stored_settings.table)
+    )
+    if old["site"]["name"] != name or own != expected:
         raise DamageError(
             f"{old.database.path} is not the store of site {name!r} under this federation's settings; "
             "restore the right one."
@@ -487,39 +452,43 @@ def _read_site(folder: Path, name: str, settings: StoredSettings) -> _OldStore:
 def _site_records(old: _OldStore) -> dict[str, Any]:
     """A site's records as format 2 names them, but with each slot's rows in one. Nothing is written."""
     old.erased_list()
-    n_shards = old.value("site")["shards"]
+    n_shards = old["site"]["shards"]
     facts = {
         "shards": n_shards,
-        "searchable": old.value("searchable"),
-        "lacks": old.values.get("lacks", []),
+        "searchable": old["searchable"],
+        "lacks": old.get("lacks", []),
     }
-    if "mask-secret" in old.values:
+    if "mask-secret" in old:
         facts["secret"] = old.arrays["mask-secret"]["secret"].tobytes().hex()
     records: dict[str, Any] = {"facts": facts}
     for slot in range(UNASSIGNED, n_shards):
-        head = old.value(f"slot/{slot}")
-        records[f"rows/{slot}"] = old.rows(old.names(f"rows/{slot}/"), head["columns"])
+        head = old[f"slot/{slot}"]
+        records[f"rows/{slot}"] = old.rows(*old.names(f"rows/{slot}/"), n_columns=head["columns"])
         if len(records[f"rows/{slot}"]) != head["rows"]:
             raise old.database.damaged(f"slot {slot} does not have its {head['rows']} rows")
-        records[f"memory/{slot}"] = old.named_arrays(f"memory/{slot}")
+        records[f"memory/{slot}"] = old.arrays[f"memory/{slot}"]
         records[f"deliveries/{slot}"] = old.arrays.get(f"deliveries/{slot}", {})
         name = f"requests/{slot}"
         records[name] = {
             ticket: (ticket, kind, slot, old.arrays[name][ticket], filed)
-            for ticket, kind, filed in old.value(name)
+            for ticket, kind, filed in old[name]
         }
     for name in old.names("closed/"):
-        records[name] = old.values[name] or ("recover", 0.0)
+        records[name] = old[name] or ("recover", 0.0)
     return records
 
 
-def _put_site(store: DiskSiteStore, old: _OldStore, records: dict[str, Any]) -> None:
+def _put_site(
+    stores: DiskStores, site: str, old: _OldStore, records: dict[str, Any]
+) -> DiskSiteStore:
+    store = DiskSiteStore(stores.database, site, stores.erased)
     for name, value in records.items():
         if name.startswith("rows/"):
             store.put_rows(int(name.removeprefix("rows/")), value)
         else:
             store.records[name] = value
-    store.add_hashes(*old.erased_list())
+    stores.erased.inherit(site, *old.erased_list())
+    return store
 
 
 def _site_file(folder: Path, site: str) -> Path:

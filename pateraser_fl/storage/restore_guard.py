@@ -4,8 +4,8 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -41,7 +41,6 @@ class RestoreGuard:
 
     def __init__(self, stores: DiskStores) -> None:
         self._folder = stores.folder
-        self._in_step = False
         self._receipts = 0
         self._warned = stores.database.read_only
         # The first receipt has a random ticket, and no migration changes it. A hospital has no ledger.
@@ -51,12 +50,8 @@ class RestoreGuard:
         )
         self._name = _digest(identity.encode() + os.fsencode(self._folder.resolve())) + ".jsonl"
         self._content = bytearray()
-        try:
+        with self._tolerating(), suppress(FileNotFoundError, NotADirectoryError):
             self._content += (_state_folder() / self._name).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
-            pass
-        except (OSError, RuntimeError) as error:
-            self._warn(error)
 
     @cached_property
     def _kept(self) -> dict[str, Any]:
@@ -69,7 +64,6 @@ class RestoreGuard:
     def start(self, stores: DiskStores, state: CoordinatorState) -> Missed | None:
         """What a folder has missed; if nothing, remember it all. That is quick if it is as it was left."""
         if self._content.endswith(_head_line(stores)):
-            self._in_step = True
             self._receipts = len(state.receipts)
             return None
         missed = self.missed(stores, state)
@@ -90,7 +84,7 @@ class RestoreGuard:
         """None unless the folder is behind."""
         own = stores.erased.entries()
         remembered = self.group("erased")
-        secrets = _secret_digests(stores, {name for name, _, _ in remembered.values()})
+        secrets = _secret_digests(stores, remembered)
         erased = {}
         for one, (name, marks, secret) in remembered.items():
             _, known = own.get(one, (name, []))
@@ -108,37 +102,31 @@ class RestoreGuard:
 
     def update(self, stores: DiskStores, state: CoordinatorState, whole: bool = False) -> None:
         """Remember what has changed, or the `whole` folder. It must not be behind."""
-        now: dict[str, Any] = {}
+        erased = stores.erased
         if whole:
             self._receipts = 0
-            now = {f"receipt/{ticket}": None for ticket in self.group("receipt")}
-            now |= {f"export/{name}": one for name, one in stores.records.group("export/").items()}
+            erased.changed.update(erased.entries())
+        now: dict[str, Any] = {}
         for receipt in state.receipts[self._receipts :]:
             now[f"receipt/{receipt.ticket}"] = receipt.kind
             if receipt.kind == "join":
                 now |= {f"site/{shard.site}": None for shard in receipt.shards}
             elif receipt.site:
                 now[f"site/{receipt.site}"] = [receipt.ticket, receipt.filed]
-        entries = stores.erased.entries(None if whole else stores.erased.changed)
-        secrets = _secret_digests(stores, {name for name, _ in entries.values()})
+        entries = erased.entries(erased.changed)
+        secrets = _secret_digests(stores, entries)
         for one, (name, marks) in entries.items():
             now[f"erased/{one}"] = [name, marks, secrets[name]]
-        if whole or not self._in_step:
+        if not self._receipts:  # start anew, and write only what differs from the file
+            now = {f"receipt/{ticket}": None for ticket in self.group("receipt")} | now
+            now |= {f"export/{name}": one for name, one in stores.records.group("export/").items()}
             now = {name: value for name, value in now.items() if value != self._kept.get(name)}
-        lines = _line(now) if now else b""
-        in_step = whole or self._in_step
-        if in_step and (lines or not self._content.endswith(_head_line(stores))):
-            lines += _head_line(stores)
-        try:
-            if lines:
-                self._append(lines)
-        except (OSError, RuntimeError) as error:
-            self._in_step = False
-            self._warn(error)
-            return
-        self._in_step = in_step
-        self._receipts = len(state.receipts)
-        stores.erased.changed.clear()
+        head = _head_line(stores)
+        with self._tolerating():
+            if now or not self._content.endswith(head):
+                self._append(_line(now) + head)
+            self._receipts = len(state.receipts)
+            erased.changed.clear()
 
     def opted_out(self) -> set[str]:
         """The sites whose last word was to opt out. Most files need not be parsed for this."""
@@ -146,10 +134,8 @@ class RestoreGuard:
 
     def note_consent(self, sites: Iterable[str], searchable: bool) -> None:
         """Remember which sites have opted out of searches."""
-        try:
+        with self._tolerating():
             self._append(_line({f"opted-out/{site}": not searchable for site in sites}))
-        except (OSError, RuntimeError) as error:
-            self._warn(error)
 
     def _append(self, lines: bytes) -> None:
         folder = _state_folder()
@@ -162,15 +148,19 @@ class RestoreGuard:
         self._content += lines
         vars(self).pop("_kept", None)
 
-    def _warn(self, error: Exception) -> None:
-        """An erasure is never refused for this."""
-        if not self._warned:
-            warnings.warn(
-                f"The state folder cannot be used ({error}), so a backup that is put in the place "
-                f"of {self._folder} would not be noticed; set PATERASER_STATE to another folder.",
-                stacklevel=2,
-            )
-        self._warned = True
+    @contextmanager
+    def _tolerating(self) -> Iterator[None]:
+        """An erasure is never refused because the state folder cannot be used."""
+        try:
+            yield
+        except (OSError, RuntimeError) as error:
+            if not self._warned:
+                warnings.warn(
+                    f"The state folder cannot be used ({error}), so a backup that is put in the place "
+                    f"of {self._folder} would not be noticed; set PATERASER_STATE to another folder.",
+                    stacklevel=2,
+                )
+            self._warned = True
 
 
 def _line(news: dict[str, Any]) -> bytes:
@@ -186,8 +176,9 @@ def _state_folder() -> Path:
     return Path(os.environ.get("PATERASER_STATE") or user_state_dir("pateraser-fl", False))
 
 
-def _secret_digests(stores: DiskStores, lists: set[str]) -> dict[str, str]:
-    """A backup of format 1 may have other secrets, and then cannot recognise a hash."""
+def _secret_digests(stores: DiskStores, entries: dict[str, Any]) -> dict[str, str]:
+    """For each of the entries' lists. A backup of format 1 may have other secrets, and so other hashes."""
+    lists = {entry[0] for entry in entries.values()}
     return {name: _digest(stores.erased.secrets(name)[0].encode())[:8] for name in lists}
 
 

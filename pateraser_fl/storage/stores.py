@@ -85,7 +85,8 @@ class SiteStore:
         for slot in (*change.erasing, *change.rows):
             keys = change.erasing.get(slot, NOBODY)
             if slot >= 0:
-                self.put_request(Request(ticket.id, ticket.kind, slot, keys, ticket.filed))
+                request = Request(ticket.id, ticket.kind, slot, keys, ticket.filed)
+                self.records[f"requests/{slot}"] |= {ticket.id: request}
             elif len(keys):
                 rows = self.rows(slot)
                 self.replace_rows(slot, rows.take(~rows.belongs_to(keys)), keys)
@@ -101,12 +102,10 @@ class SiteStore:
         self.put_rows(slot, rows, changed)
         if deliveries:
             left = rows.fingerprints()
-            kept = {}
-            for ticket, marks in deliveries.items():
-                present = _among(marks, left)
-                if present.any():
-                    kept[ticket] = marks[present]
-            self.records[f"deliveries/{slot}"] = kept
+            kept = {ticket: np.intersect1d(marks, left) for ticket, marks in deliveries.items()}
+            self.records[f"deliveries/{slot}"] = {
+                ticket: marks for ticket, marks in kept.items() if len(marks)
+            }
 
     def note_delivery(
         self,
@@ -122,22 +121,14 @@ class SiteStore:
 
     def delivered(self, slot: int, ticket: str) -> Bools:
         """Which of a slot's rows that ticket brought."""
-        marks = self.records[f"deliveries/{slot}"].get(ticket, NOBODY)
-        return _among(self.rows(slot).fingerprints(), marks)
+        return self.rows(slot).among(self.records[f"deliveries/{slot}"].get(ticket, NOBODY))
 
     def requests(self, shard: int | None = None) -> list[Request]:
         """The open requests of one shard or of all, oldest first within a shard."""
-        if shard is None:
-            return [
-                request
-                for slot in self.records.group("requests/")
-                for request in self.requests(slot)
-            ]
-        return list(map(Request._make, self.records[f"requests/{shard}"].values()))
-
-    def put_request(self, request: Request) -> None:
-        """Open a request."""
-        self.records[f"requests/{request.shard}"] |= {request.ticket: request}
+        slots = self.records.group("requests/") if shard is None else [shard]
+        return [
+            Request(*one) for slot in slots for one in self.records[f"requests/{slot}"].values()
+        ]
 
     def close_requests(self, shard: int, tickets: Collection[str]) -> None:
         """Forget which patients those tickets named, and remember only that they are done."""
@@ -167,10 +158,6 @@ class SiteStore:
     def searchable(self) -> bool:
         """Whether the site has opted in to similar-patient search."""
         return bool(self.facts().get("searchable"))
-
-    def set_searchable(self, searchable: bool) -> None:
-        """Opt in, or out."""
-        self.note(searchable=searchable)
 
     def has_erased(self) -> bool:
         """False if nobody is on the list of erased patients."""
@@ -270,8 +257,3 @@ class Stores:
         """In memory: drop the keys that keep erased patients out, where no rows can be added anyway."""
         for store in (*self.sites.values(), *self._former.values()):
             store.erased_keys.clear()
-
-
-def _among(values: Keys, others: Keys) -> Bools:
-    ordered = np.sort(others)  # `np.isin` overflows on 64 unsigned bits in NumPy 2.0.0
-    return ordered.searchsorted(values, "right") > ordered.searchsorted(values, "left")

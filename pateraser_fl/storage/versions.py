@@ -105,11 +105,6 @@ class StoredSettings:
             note += f" It no longer takes {', '.join(dropped)}."
         return note
 
-    def about_rows(self) -> dict[str, Any]:
-        """The part of the table that decides how rows are stored."""
-        others = dict.fromkeys(("format", "shards", "mask_levels", "method_settings"))
-        return {**self.table, **others, "schema": without_scale(self.table["schema"])}
-
     def _takes(self, options: Mapping[str, Any]) -> bool:
         try:
             load_method(self.method, options)

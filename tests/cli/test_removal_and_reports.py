@@ -76,7 +76,7 @@ def test_a_shard_that_has_spent_its_releases_is_said_to_have_left_the_model(
     )
     assert "retrained" in clinic("erase", "f", "P000")
     printed = clinic("erase", "f", "P002", status=1)
-    assert "north/0 has left the model" in printed and "retrained" not in printed
+    assert "No longer in the model: shard north/0" in printed and "retrained" not in printed
 
 
 def test_a_certificate_names_the_request_and_no_patient(clinic, tmp_path):

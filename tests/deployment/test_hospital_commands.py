@@ -191,7 +191,7 @@ def test_a_shard_whose_releases_are_spent_is_said_to_have_left(private):
     assert [one.status for one in outcomes] == [0, 1]
     assert "Few of the 2 private releases" in outcomes[0].err and "has ended" in outcomes[1].err
     said = [one.out for one in outcomes]
-    assert [("retrained" in one, "has left the model" in one) for one in said] == [
+    assert [("retrained" in one, "No longer in the model" in one) for one in said] == [
         (True, False),
         (False, True),
     ]

@@ -1,5 +1,3 @@
 """Finding bad sites: `profiles` summarises them, `discordance` compares those, and `checks` says why."""
 
-from pateraser_fl.federation.site_checks.checks import SiteChecks, check_delivery, check_sites
-
-__all__ = ["SiteChecks", "check_delivery", "check_sites"]
+from pateraser_fl.federation.site_checks.checks import SiteChecks as SiteChecks

@@ -1,31 +1,26 @@
 """Finding a site, or a delivery of rows, whose data is far from the rest."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import fold, folded, listed
-from pateraser_fl.federation.patients import site_spellings
+from pateraser_fl.federation.site import Site, SiteOpener
 from pateraser_fl.federation.site_checks import discordance
 from pateraser_fl.federation.site_checks.discordance import FEWEST_ROWS, Departure
-from pateraser_fl.federation.site_checks.profiles import (
-    Profiles,
-    profiles_of_rows,
-    profiles_of_updates,
-)
+from pateraser_fl.federation.site_checks.profiles import Profiles
 from pateraser_fl.findings import Answer, Finding, stop
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.storage.database import DamageError
-
-if TYPE_CHECKING:
-    from pateraser_fl.federation.federation import Federation
+from pateraser_fl.storage.records import CoordinatorState
 
 CHECKS = ("outcome rate", "scale", "direction")
+_NO_TWO = "there are no two sites with enough rows to compare"
 
 
 @dataclass(frozen=True)
@@ -76,10 +71,9 @@ class SiteChecks:
 
     def stops(self, accepted: Collection[str]) -> list[Finding]:
         """A stop for each flagged site that is not among those `accepted`."""
-        names = folded([accepted] if isinstance(accepted, str) else accepted)
         messages: dict[str, list[str]] = {}
         for flag in self.flags:
-            if fold(flag.site) not in names:
+            if fold(flag.site) not in named_sites(accepted):
                 messages.setdefault(flag.site, []).append(flag.message)
         return [
             stop(" ".join(texts), Answer("if you have checked these rows", "accept", (site,)))
@@ -91,157 +85,126 @@ class SiteChecks:
         return asdict(self)
 
 
-def check_sites(federation: "Federation") -> SiteChecks:
-    """Compare each site with the others, from the coordinator's updates alone. No message is sent.
+def named_sites(answer: Collection[str]) -> set[str]:
+    """The `fold` of each site that an answer names: one, or a list."""
+    return folded([answer] if isinstance(answer, str) else answer)
 
-    Example:
-        for warning in check_sites(federation).warnings:
-            print(warning)
-    """
-    settings = federation.settings
-    method = settings.method
-    task = federation.coordinator.task
-    table = federation.coordinator.state.updates
-    updates = table.stacked()
+
+def check_updates(open_site: SiteOpener, state: CoordinatorState) -> SiteChecks:
+    """Compare each site with the others, by the masked updates of their shards."""
+    method = open_site.settings.method
+    task = open_site.task
+    updates = state.updates.stacked()
     if updates is None:
         return _unchecked("no shard has sent an update")
-    if not (
-        isinstance(method, Exact)
-        and Exact.update_shapes(method, task).keys() <= updates.arrays.keys()
-    ):
+    if not isinstance(method, Exact) or Exact.update_shapes(method, task).keys() - updates.arrays:
         return _unchecked("the updates do not show that")
-    owners = np.array([shard.site for shard in sorted(table) if table[shard] is not None], object)
-    names, site_of = np.unique(owners, return_inverse=True)
-    profiles = profiles_of_updates(updates, site_of, method.bounds(task), task.scale)
+    owners = [shard.site for shard in sorted(state.updates.keys() - state.silent_shards)]
+    names, site_of = np.unique(np.array(owners, object), return_inverse=True)
+    profiles = Profiles.of_updates(updates, site_of, method.bounds(task), task.scale)
     large = discordance.has_enough_rows(profiles)
     if large.sum() < 2:
-        return _unchecked("there are no two sites with enough rows to compare")
-    names = names[large]
-    found, unknown = _findings(profiles.take(large), settings.schema)
-    flags = []
-    for at, name in enumerate(names):
-        flags += _flags(name, f"Site {name}", "the other sites", found, at, settings.schema)
-    small = {shard.site for shard in federation.shards} - set(names)
-    return SiteChecks(tuple(flags), tuple(names), unknown, tuple(sorted(small)))
+        return _unchecked(_NO_TWO)
+    sites = {shard.site for shard in state.shards}
+    return _compared(profiles.take(large), list(names[large]), sites, open_site.settings.schema)
 
 
-def check_delivery(federation: "Federation", cohort: Cohort) -> SiteChecks:
-    """Compare new rows with those that their sites hold, at each site. Call it before they are stored.
-
-    The rows of a site that is new are passed over: `check_joining` compares it with the others.
-    """
-    settings = federation.settings
-    schema = federation.settings.schema
-    spelling = site_spellings(federation.sites)
-    flags = []
-    checked = []
-    small = []
-    unchecked = dict[str, str]()
-    for given, at in cohort.positions_by_site().items():
-        name = spelling.get(given) or spelling.get(fold(given))
-        if name is None:
-            continue
-        stored = federation.open_site(settings.store_name(name)).training_rows()
-        stored = stored.take(stored.sites == name)
-        if min(len(at), len(stored)) < FEWEST_ROWS:
-            small.append(name)
-            continue
-        groups = [(cohort.features[at], cohort.labels[at]), (stored.features, stored.labels)]
-        found, unknown = _findings(
-            profiles_of_rows(groups, schema.binary, len(schema.classes)), schema
-        )
-        checked.append(name)
-        unchecked |= unknown
-        flags += _flags(
-            name, f"The delivery to site {name}", "the site's stored rows", found, 0, schema
-        )
-    return SiteChecks(tuple(flags), tuple(checked), unchecked, tuple(small))
-
-
-def check_joining(cohort: Cohort, federation: "Federation | None" = None) -> SiteChecks:
-    """Compare each of the cohort's sites with its others and the federation's, by their rows."""
-    schema = cohort.schema
+def check_joining(cohort: Cohort, stored: Iterable[Site] = ()) -> SiteChecks:
+    """Compare each of the cohort's sites with its others and the `stored` ones, by their rows."""
     joining = cohort.positions_by_site()
-    groups = {name: (cohort.features[at], cohort.labels[at]) for name, at in joining.items()}
-    for site in map(federation.open_site, federation.stores.sites) if federation else ():
+    large = [name for name, at in joining.items() if len(at) >= FEWEST_ROWS]
+    groups: list[Any] = [cohort.take(joining[name]) for name in large]
+    for site in stored if large else ():
         with suppress(DamageError):
-            rows = site.training_rows()
-            groups[site.name] = (rows.features, rows.labels)
-    large = [name for name, (_, labels) in groups.items() if len(labels) >= FEWEST_ROWS]
-    checked = tuple(name for name in large if name in joining)
-    if len(large) < 2 or not checked:
-        return _unchecked("there are no two sites with enough rows to compare")
-    profiles = profiles_of_rows(
-        list(map(groups.__getitem__, large)), schema.binary, len(schema.classes)
+            groups.append(site.training_rows())
+    groups = [rows for rows in groups if len(rows) >= FEWEST_ROWS]
+    if len(groups) < 2:
+        return _unchecked(_NO_TWO)
+    return _compared(Profiles.of_rows(groups, cohort.schema), large, joining, cohort.schema)
+
+
+def check_new_rows(open_site: SiteOpener, cohort: Cohort) -> SiteChecks:
+    """Compare rows for sites that take part with those that each holds."""
+    settings = open_site.settings
+    delivered = cohort.positions_by_site()
+    flags: list[Flag] = []
+    checked = []
+    unchecked = dict[str, str]()
+    for name, at in delivered.items():
+        stored = open_site(settings.store_name(name)).training_rows()
+        stored = stored.take(stored.sites == name)
+        if min(len(at), len(stored)) >= FEWEST_ROWS:
+            profiles = Profiles.of_rows([cohort.take(at), stored], settings.schema)
+            words = ("The delivery to site", "the site's stored rows")
+            found = _compared(profiles, [name], (), settings.schema, *words)
+            flags += found.flags
+            checked.append(name)
+            unchecked |= found.unchecked
+    return SiteChecks(
+        tuple(flags), tuple(checked), unchecked, tuple(sorted(delivered.keys() - checked))
     )
-    found, unknown = _findings(profiles, schema)
-    flags = []
-    for at, name in enumerate(checked):
-        flags += _flags(name, f"Site {name}", "the other sites", found, at, schema)
-    return SiteChecks(tuple(flags), checked, unknown, tuple(sorted(joining.keys() - set(checked))))
 
 
 def _unchecked(reason: str) -> SiteChecks:
     return SiteChecks(unchecked=dict.fromkeys(CHECKS, reason))
 
 
-def _findings(profiles: Profiles, schema: Schema) -> tuple[list[Departure], dict[str, str]]:
-    """The findings of the checks that can be made, and the reason for each that cannot."""
+def _compared(
+    profiles: Profiles,
+    checked: Sequence[str],
+    sites: Iterable[str],
+    schema: Schema,
+    subject: str = "Site",
+    others: str = "the other sites",
+) -> SiteChecks:
+    """Flag those that stand out among the first groups. They are the `checked` ones of the `sites`."""
     unchecked = {}
     if schema.binary.all():
         unchecked["scale"] = "no column holds measurements"
-    opposed = discordance.directions(profiles)
+    opposed = discordance.directions(profiles, timed=bool(schema.time))
     if opposed is None:
         unchecked["direction"] = "too little separates the classes in the rows to compare with"
-    found = discordance.outcome_rates(profiles) + discordance.scales(profiles, ~schema.binary)
-    return found + (opposed or []), unchecked
-
-
-def _flags(
-    site: str,
-    subject: str,
-    others: str,
-    found: list[Departure],
-    at: int,
-    schema: Schema,
-) -> list[Flag]:
-    """A flag for each check in which group `at` stands out from the `others`."""
+    found = (
+        discordance.outcome_rates(profiles),
+        discordance.scales(profiles, ~schema.binary),
+        opposed,
+    )
     flags = []
-    for check in CHECKS:
-        own = [finding for finding in found if finding.at == at and finding.check == check]
-        if own:
-            flags.append(Flag(site, check, f"{subject} {_described(own, others, schema)}."))
-    return flags
+    for at, site in enumerate(checked):
+        for check, departures in zip(CHECKS, found, strict=True):
+            own = [departure for departure in departures or () if departure.at == at]
+            if own:
+                text = _described(check, own, others, schema)
+                flags.append(Flag(site, check, f"{subject} {site} {text}."))
+    return SiteChecks(tuple(flags), tuple(checked), unchecked, tuple(sorted({*sites} - {*checked})))
 
 
-def _described(found: list[Departure], others: str, schema: Schema) -> str:
-    first = found[0]
-    if first.check == "outcome rate":
-        number = first.number
-        own = first.own[0]
-        usual = first.usual[0]
-        # Of two classes, the first is the event.
-        if number not in getattr(schema, "events", (number,)):
-            number = 0
-            own = 1 - own
-            usual = 1 - usual
-        text = (
-            f"has {schema.label} = {schema.classes[number]} in about {own:.0%} of its rows, "
-            f"against {usual:.0%} in {others}; check how the outcome is coded"
-        )
-    elif first.check == "scale":
+def _described(check: str, found: list[Departure], others: str, schema: Schema) -> str:
+    _, number, own, usual, in_spread = found[0]
+    if check == "direction":
+        if own < 0:
+            return f"has risk factors that oppose those in {others}; the outcome may be inverted"
+        return f"shows little of the link between columns and outcome in {others}; outcomes may be mismatched"
+    side = "higher" if own > usual else "lower"
+    if check == "scale":
         # A masked update shows only clipped values, so the site's own mean is not known.
         name, *rest = (schema.feature_names[one.number] for one in found)
-        side = "higher" if first.own[0] > first.usual[0] else "lower"
-        text = f"has much {side} values of {name} than {others}, whose mean is about {first.usual[0]:,.4g}"
-        if abs(first.own[0] - first.usual[0]) < first.usual[1]:
-            side = "more" if first.own[1] > first.usual[1] else "less"
-            text = f"has values of {name} that vary much {side} than in {others}"
+        text = f"has much {side} values of {name} than {others}, whose mean is about {usual:,.4g}"
+        if in_spread:
+            text = f"has a much {side} spread of {name} than {others}"
         if rest:
             text += f", and also differs in {listed(rest)}"
-        text += "; check the units and missing codes"
-    elif first.own[0] < 0:
-        text = f"has risk factors that oppose those in {others}; the outcome may be inverted"
-    else:
-        text = f"shows little of the link between columns and outcome in {others}; outcomes may be mismatched"
-    return text
+        return f"{text}; check the units and missing codes"
+    if schema.time:
+        return (
+            f"has a much {side} rate of {schema.label}, for its follow-up, than {others}; check how the "
+            "event is coded, and the unit of time"
+        )
+    if number not in schema.events:  # of two classes, the first is the event
+        number = 0
+        own = 1 - own
+        usual = 1 - usual
+    return (
+        f"has {schema.label} = {schema.classes[number]} in about {own:.0%} of its rows, "
+        f"against {usual:.0%} in {others}; check how the outcome is coded"
+    )

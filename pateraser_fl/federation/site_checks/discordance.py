@@ -25,6 +25,8 @@ _SPREAD_RATIO = 3.0
 """The spread of a skewed column, such as a length of stay, often doubles between hospitals."""
 _AGREEMENT = 0.35
 """A group should separate the classes by at least this share of what the others do, along their direction."""
+_AGREEMENT_OF_RESIDUALS = 0.1
+"""The same for updates from times, whose separation also shrinks with a site's follow-up."""
 _LEAST_PRECISION = 25.0
 """With fewer rows of the rarer class than about this, a missing link is no finding; an opposite one is."""
 _SCATTERS = 3.0
@@ -38,14 +40,15 @@ _ROWS_A_DEVIATION = 12
 class Departure(NamedTuple):
     """Group `at` stands out in the class or column of that `number`.
 
-    `own` and `usual` hold a class's share, a column's centre and spread, or the separation of the classes.
+    `own` and `usual` are a class's share, the separation of the classes, or a column's centre or,
+    `in_spread`, its spread.
     """
 
     at: int
-    check: str
     number: int
-    own: tuple[float, ...]
-    usual: tuple[float, ...]
+    own: float
+    usual: float
+    in_spread: bool = False
 
 
 def has_enough_rows(profiles: Profiles) -> Bools:
@@ -68,9 +71,9 @@ def outcome_rates(profiles: Profiles) -> list[Departure]:
         variance = 1 / have + 1 / lack
         error = np.sqrt(variance + np.square(variance * profiles.count_noise))
         far, _ = _far(np.log(have / lack), error, rows, np.log(_ODDS_RATIO), len(classes))
-        shares = counts[:, number] / rows
+        shares = counts[:, number] / rows.clip(1)
         usual = _usual(shares, rows)
-        found += [Departure(at, "outcome rate", number, (shares[at],), (usual[at],)) for at in far]
+        found += [Departure(at, number, shares[at], usual[at]) for at in far]
     return found
 
 
@@ -86,7 +89,6 @@ def scales(profiles: Profiles, numeric: Bools) -> list[Departure]:
         varies = np.flatnonzero(spread > 0)
         if len(known) < 2 or not len(varies):
             continue
-        usual_spread = _usual(spread, rows)
         unit = _median(spread[varies], rows[varies])
         error = np.hypot(
             np.maximum(spread, unit) / np.sqrt(rows), profiles.centre_noise[known, column]
@@ -94,6 +96,7 @@ def scales(profiles: Profiles, numeric: Bools) -> list[Departure]:
         # A skewed column in too small units piles up just under the usual centre, so a narrow one needs less.
         shift = _SHIFT * np.sqrt(np.clip(spread / unit, 1 / _SPREAD_RATIO**2, 1))
         far, usual = _far(centre / unit, error / unit, rows, shift, tests)
+        departures = {at: Departure(known[at], column, centre[at], usual[at] * unit) for at in far}
         if len(varies) > 1:
             # The spread of a count that is mostly 0 rests on the other rows, whose share is about this.
             mean = _median(centre, rows)
@@ -103,26 +106,20 @@ def scales(profiles: Profiles, numeric: Bools) -> list[Departure]:
             wide, _ = _far(
                 np.log(spread[varies]), error, rows[varies], np.log(_SPREAD_RATIO), tests
             )
-            far = np.union1d(far, varies[wide])
-        found += [
-            Departure(
-                known[at],
-                "scale",
-                column,
-                (centre[at], spread[at]),
-                (usual[at] * unit, usual_spread[at]),
-            )
-            for at in far
-        ]
+            usual = _usual(spread, rows)
+            for at in varies[wide]:
+                departures.setdefault(at, Departure(known[at], column, spread[at], usual[at], True))
+        found += departures.values()
     return found
 
 
-def directions(profiles: Profiles) -> list[Departure] | None:
+def directions(profiles: Profiles, timed: bool) -> list[Departure] | None:
     """The groups whose classes are not separated as the others' are. None if no group could be judged.
 
     A bad group also spoils what the others are compared with, so the worst is set aside, and the rest are
     judged again. Of two groups that disagree, both are named.
     """
+    agreement = _AGREEMENT_OF_RESIDUALS if timed and profiles.count_noise.any() else _AGREEMENT
     trusted = np.ones(len(profiles.precision), bool)
     found: list[Departure] = []
     z = _z(profiles.precision.size)
@@ -133,7 +130,7 @@ def directions(profiles: Profiles) -> list[Departure] | None:
             return None
         opposed = own + 2 * error < 0
         judged &= opposed | (profiles.precision >= _LEAST_PRECISION)
-        failing = judged & (own + z * error < _AGREEMENT * usual)
+        failing = judged & (own + z * error < agreement * usual)
         if not failing.any():
             break
         # Where a bad group cancels the others, `usual` is small, and so is a good group's shortfall.
@@ -143,9 +140,9 @@ def directions(profiles: Profiles) -> list[Departure] | None:
             suspects = shortfall.max(axis=1).argmax(keepdims=True)
         trusted[suspects] = False
         for at in suspects:
-            number = int(shortfall[at].argmax())
+            number = shortfall[at].argmax()
             shown = own[at, number] if opposed[at, number] else max(own[at, number], 0.0)
-            found.append(Departure(int(at), "direction", number, (shown,), (usual[at, number],)))
+            found.append(Departure(at, number, shown, usual[at, number]))
     return found
 
 

@@ -1,12 +1,15 @@
 """Summaries by which groups of rows, such as sites, are compared: from masked updates, or from the rows."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Floats, Ints
+from pateraser_fl.data.cohort import Cohort
+from pateraser_fl.data.schema import Schema
 from pateraser_fl.learning.model import CLIP, standardise
+from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.scaling import Scale, local_scaling
 from pateraser_fl.learning.update import Updates
 from pateraser_fl.methods.exact.local import Bounds, Sums, between_scatter, recovered_sums
@@ -21,7 +24,8 @@ class Profiles(NamedTuple):
     """Summaries of k groups with d columns, c classes and c′ contrasts. Without a mask, the noises are 0.
 
     Attributes:
-        class_counts: (k, c).
+        class_counts: (k, c). With times, their ratio tells observed against expected events, whatever the
+            follow-up: rows give those two numbers, and an update the schema's shares, moved by their gap.
         observed, centre, spread: (k, d) each column's count of values, and their centre and spread.
         differences: (k, c′, d) each class's standardised mean less that of the rest.
         precision: (k, c′) n₀n₁/n, by which the covariance of a row exceeds that of a difference.
@@ -45,77 +49,82 @@ class Profiles(NamedTuple):
     def take(self, which: Bools) -> "Profiles":
         return Profiles(*(part[which] for part in self))
 
+    @classmethod
+    def of_updates(cls, updates: Updates, group_of: Ints, bounds: Bounds, scale: Scale) -> Self:
+        """Pool the masked updates of each group. `group_of` numbers each update's group, from 0."""
 
-def profiles_of_updates(updates: Updates, group_of: Ints, bounds: Bounds, scale: Scale) -> Profiles:
-    """Pool the masked updates of each group. `group_of` numbers each update's group, from 0."""
+        def total(values: Floats) -> Floats:
+            sums = np.zeros((group_of.max() + 1, *values.shape[1:]))
+            np.add.at(sums, group_of, values)
+            return sums
 
-    def total(values: Floats) -> Floats:
-        sums = np.zeros((group_of.max() + 1, *values.shape[1:]))
-        np.add.at(sums, group_of, values)
-        return sums
+        plain = slice(len(scale.centre))
+        sums = Sums(*map(total, recovered_sums(updates, bounds)))
+        level = np.sqrt(total(np.square(updates.mask)))[:, None]
+        noise = bounds.noise
+        class_counts = total(updates.class_counts).clip(0)
+        patients = np.maximum(sums.patients, 1)[:, None]
 
-    plain = slice(len(scale.centre))
-    sums = Sums(*map(total, recovered_sums(updates, bounds)))
-    level = np.sqrt(total(np.square(updates.mask)))[:, None]
-    noise = bounds.noise
-    class_counts = total(updates.class_counts).clip(0)
-    patients = np.maximum(sums.patients, 1)[:, None]
+        mean = sums.columns[:, plain] / patients
+        second = sums.products[:, plain, plain] / patients[:, :, None]
+        covariance = second - mean[:, :, None] * mean[:, None, :]
+        variance_noise = level * np.hypot(noise.products, 2 * mean * noise.columns) / patients
+        doubt = _DOUBT * variance_noise
+        variance = covariance.diagonal(axis1=1, axis2=2)
+        variance = np.maximum(variance + np.clip(1 - variance, -doubt, doubt), variance_noise)
+        mean_square = second.diagonal(axis1=1, axis2=2)
 
-    mean = sums.columns[:, plain] / patients
-    second = sums.products[:, plain, plain] / patients[:, :, None]
-    covariance = second - mean[:, :, None] * mean[:, None, :]
-    variance_noise = level * np.hypot(noise.products, 2 * mean * noise.columns) / patients
-    doubt = _DOUBT * variance_noise
-    variance = covariance.diagonal(axis1=1, axis2=2)
-    variance = np.maximum(variance + np.clip(1 - variance, -doubt, doubt), variance_noise)
-    mean_square = second.diagonal(axis1=1, axis2=2)
-
-    # Clipping hides how far a column strays from the scale; this undoes it roughly.
-    units = scale.spread / np.sqrt(1 - (mean_square / CLIP**2).clip(0, 0.9))
-    all_vote = total((~updates.votes).astype(np.float64))[:, None] == 0
-    precision = _precision(class_counts)[:, bounds.contrasts] * all_vote
-    divisor = np.maximum(precision, 0.5)
-    cross = sums.cross[:, plain] - mean[:, :, None] * sums.outcomes[:, None, :]
-    return Profiles(
-        class_counts=class_counts,
-        observed=patients * (mean_square > _LEAST_MEAN_SQUARE),
-        centre=scale.centre + units * mean,
-        spread=units * np.sqrt(variance),
-        differences=cross.mT / divisor[:, :, None],
-        precision=precision,
-        within=covariance - between_scatter(cross, divisor) / patients[:, :, None],
-        count_noise=level[:, 0] * noise.outcomes,
-        centre_noise=units * level * np.hypot(noise.columns, mean * noise.patients) / patients,
-        difference_noise=level * noise.cross / divisor,
-    )
-
-
-def profiles_of_rows(
-    groups: Sequence[tuple[Floats, Ints]], binary: Bools, n_classes: int
-) -> Profiles:
-    """From each group's (n, d) features and (n,) labels, each in its own scale."""
-    contrasts = slice(1 if n_classes == 2 else 0, None)
-    each = []
-    for features, labels in groups:
-        summary = local_scaling(features, binary)
-        points = standardise(features, summary.centre, summary.spread)
-        members = np.eye(n_classes)[labels]
-        counts = members.sum(axis=0)
-        sums = members.T @ points
-        means = sums / np.maximum(counts, 1)[:, None]
-        rest = (sums.sum(axis=0) - sums) / np.maximum(len(labels) - counts, 1)[:, None]
-        points -= means[labels]
-        precision = _precision(counts)[contrasts]
-        found = (
-            counts,
-            *summary,
-            (means - rest)[contrasts],
-            precision,
-            points.T @ points / len(points),
+        # Clipping hides how far a column strays from the scale; this undoes it roughly.
+        units = scale.spread / np.sqrt(1 - (mean_square / CLIP**2).clip(0, 0.9))
+        all_vote = total((~updates.votes).astype(np.float64))[:, None] == 0
+        precision = _precision(class_counts)[:, bounds.contrasts] * all_vote
+        divisor = np.maximum(precision, 0.5)
+        cross = sums.cross[:, plain] - mean[:, :, None] * sums.outcomes[:, None, :]
+        return cls(
+            class_counts=class_counts,
+            observed=patients * (mean_square > _LEAST_MEAN_SQUARE),
+            centre=scale.centre + units * mean,
+            spread=units * np.sqrt(variance),
+            differences=cross.mT / divisor[:, :, None],
+            precision=precision,
+            within=covariance - between_scatter(cross, divisor) / patients[:, :, None],
+            count_noise=level[:, 0] * noise.outcomes,
+            centre_noise=units * level * np.hypot(noise.columns, mean * noise.patients) / patients,
+            difference_noise=level * noise.cross / divisor,
         )
-        no_noise = 0.0, np.zeros(len(binary)), np.zeros(len(precision))
-        each.append((*found, *no_noise))
-    return Profiles(*map(np.array, zip(*each, strict=True)))
+
+    @classmethod
+    def of_rows(cls, groups: Sequence[Cohort | Rows], schema: Schema) -> Self:
+        """From each group's rows, each in its own scale."""
+        n_classes = len(schema.classes)
+        contrasts = slice(1 if n_classes == 2 else 0, None)
+        each = []
+        for rows in groups:
+            summary = local_scaling(rows.features, schema.binary)
+            points = standardise(rows.features, summary.centre, summary.spread)
+            members = np.eye(n_classes)[rows.labels]
+            counts = members.sum(axis=0)
+            sums = members.T @ points
+            means = sums / np.maximum(counts, 1)[:, None]
+            rest = (sums.sum(axis=0) - sums) / np.maximum(len(rows) - counts, 1)[:, None]
+            points -= means[rows.labels]
+            precision = _precision(counts)[contrasts]
+            within = points.T @ points / len(rows)
+            no_noise = 0.0, np.zeros(len(within)), np.zeros(len(precision))
+            each.append((counts, *summary, (means - rest)[contrasts], precision, within, *no_noise))
+        profiles = cls(*map(np.array, zip(*each, strict=True)))
+        if schema.time:
+            profiles.class_counts[:, 0] = _expected_events(groups)
+        return profiles
+
+
+def _expected_events(groups: Sequence[Any]) -> list[float]:
+    """Each group's events if all had the pooled Nelson-Aalen hazard, as in the log-rank test."""
+    times = np.concatenate([rows.times for rows in groups])
+    events = np.sort(np.concatenate([rows.times[rows.labels == 1] for rows in groups]))
+    at_risk = len(times) - np.sort(times).searchsorted(events)
+    hazard = np.r_[0, np.cumsum(1 / at_risk)]
+    return [hazard[events.searchsorted(rows.times, "right")].sum() for rows in groups]
 
 
 def _precision(class_counts: Floats) -> Floats:

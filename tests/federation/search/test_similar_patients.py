@@ -20,7 +20,7 @@ QUERIES = small_cohort(7, seed=9).features
 def opted_in(cohort, sites=None, **settings):
     federation = trained(cohort, **settings)
     for name in sites or federation.stores.site_names():
-        federation.stores.open_site(name).set_searchable(True)
+        federation.stores.open_site(name).note(searchable=True)
     federation.runtime.log.clear()
     return federation
 
