@@ -153,7 +153,7 @@ class ParsedColumn:
         blanks = blanks.difference(map(lower, kept)).union(map(lower, markers))
         self._marked_numbers = list(map(number_of, markers))
 
-        words = pd.Index(numbers.words, object)
+        words = pd.Index(numbers.words, dtype=object)
         self.missing: Bools = self._are_marked(self.provisional) | words.isin(blanks)
         self.no_number: Bools = words.isin(NO_NUMBER) & ~self.missing
         self.numeric = is_number & ~self.missing
@@ -241,7 +241,8 @@ class ParsedColumn:
     def groups(self, among: Bools) -> tuple[Ints, list[str]]:
         """Each value's group of one key, or -1 if not `among` those; and each group's usual spelling."""
         spellings = commonest_spellings(self.texts[among], self.keys[among], self.counts[among])
-        groups = pd.Index(list(spellings), object).get_indexer(self.keys)
+        position = {key: at for at, key in enumerate(spellings)}
+        groups = [position.get(key, -1) for key in self.keys]
         return np.where(among, groups, -1), list(spellings.values())
 
     def numbers(self, *otherwise: Answer, with_stand_ins: bool = True) -> Floats:

@@ -376,7 +376,7 @@ def _checked(schema: Schema) -> Schema:
 
     _require_distinct((column.name for column in schema.columns), "columns")
     roles: dict[str, str] = {fold(column.name): column.kind for column in schema.columns}
-    named = {
+    named: dict[str, Sequence[str | None]] = {
         "label": [schema.label],
         "id": [schema.id_column],
         "site": [schema.site_column],

@@ -17,6 +17,7 @@ from pateraser_fl.errors import InputError
 from pateraser_fl.findings import Finding, settled
 
 _UNNAMED = re.compile(r"|unnamed: ?\d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
+_DAY = 86_400
 
 
 def text_array(texts: Iterable[str]) -> Texts:
@@ -210,7 +211,7 @@ def frame_table(frame: "pd.DataFrame", source: str = "The DataFrame") -> RawTabl
 def series_cells(series: "pd.Series[Any]") -> Cells:
     """A DataFrame's column: plain numbers as they are, durations in days, anything else as text."""
     if series.dtype.kind == "m":
-        series = series / pd.Timedelta(days=1)
+        series = series.dt.total_seconds() / _DAY
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
         return Cells.of(series.to_numpy())
     try:

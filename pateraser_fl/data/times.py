@@ -60,7 +60,7 @@ def _unit_stops(times: Floats, sites: Texts, schema: Schema) -> list[Finding]:
     """Name the sites whose times of events are far from the baseline's middle, or the largest site's."""
     by_site = pd.Series(times).groupby(sites)
     counts = by_site.count()
-    source = "set-up" if schema.baseline else counts.idxmax()
+    source = "set-up" if schema.baseline else str(counts.idxmax())
     usual = schema.baseline[2][0] if schema.baseline else by_site.median()[source]
     late = by_site.quantile(0.25) > _OTHER_UNIT * usual
     early = by_site.quantile(0.75) < usual / _OTHER_UNIT

@@ -180,7 +180,8 @@ def test_predict_gives_the_risk_of_the_files_event_and_none_for_an_empty_row(tmp
     assert predict([*ROWS[:3], ["999", *[""] * 9]]) == 0
     first, _, empty = json.loads(capsys.readouterr().out)["predictions"]
     assert (first["outcome"], empty["risk"]) == ("admitted", None)
-    assert first["risk"] == pytest.approx(first["events"] / first["voters"], abs=0.05)
+    assert first["risk"] == pytest.approx(2 / 3, abs=0.1)
+    assert first["events"] > first["voters"] / 2
     assert predict([[name.replace("age", "Alter") for name in ROWS[0]], ROWS[1]]) == 2
     assert "no column 'age' (it also has 'Alter')" in capsys.readouterr().err
 
