@@ -148,7 +148,7 @@ class TableOptions(Options):
     """The user's table, and the roles of its columns."""
 
     data: "tuple[Path, ...] | pd.DataFrame | Cohort | None" = list_option(
-        "CSV, Excel, Parquet, Stata, SPSS, SAS or ARFF, whose columns are matched by name; or images in an .npz",
+        "CSV, Excel, Parquet, Stata, SPSS, SAS or ARFF, with columns matched by name; or .npz images",
         "FILE",
         default=None,
         type=Path,
