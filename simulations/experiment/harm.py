@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,9 @@ from simulations.experiment.measures import sample, trained_model
 
 FEWEST_DESCRIBED = 5
 """A share or a condition that describes fewer patients is close to their rows, and is not shown."""
-_LARGE_SHIFT = math.log(1.25)
-"""In the log odds of the risks. Losing a fifth of the events moves them so far."""
+_LARGE_LOSS = 0.2
+_LARGE_SHIFT = -math.log(1 - _LARGE_LOSS)
+"""In the log odds of the risks: as far as the loss of that share of the events moves them."""
 _SELECTION_LEVEL = 0.002
 """The chance that random erasures pass for selective: once by their outcome, and once by all groups."""
 _SUBGROUP_LEVEL = 0.05
@@ -82,7 +83,7 @@ class Harm:
 
     Attributes:
         left, stayed: training patients.
-        selective: whether they differ by more than chance. Only then can a shift be clear.
+        selective: whether they differ by more than chance.
         outcomes, differences: by outcome, and for the groups that differ most. Empty if few left or stayed.
         overall: for each reported outcome; first any clear one that moved most, and then the rarest.
         subgroups: those with a clear shift that lost most.
@@ -143,13 +144,12 @@ def measure_harm(
     n_stayed = len(left) - n_left
     outcomes = [f"{schema.label} = {name}" for name in schema.classes]
     by_class = [(int(row[left].sum()), int(row.sum())) for row in has]
-    by_outcome = _is_selective(by_class, left)
 
     def shares(gone: int, size: int) -> Shares:
         return Shares(round(gone / n_left, 3), round((size - gone) / n_stayed, 3))
 
     cells = []
-    differences = {}
+    differences: dict[str, Shares] = {}
     subgroups = {}
     both = Cohort.join([Cohort.of_rows(schema, rows) for rows in (everyone.take(first), queries)])
     for trait, values in _traits(both):
@@ -167,7 +167,14 @@ def measure_harm(
         differences |= _most_different(in_column, 1)
         for place in _frequent(asked[queries.first_rows]):
             subgroups[names[place]] = asked == place
-    selective = by_outcome or _is_selective(cells, left)
+
+    # A shift is the erasures' doing only if they thinned out some patients in particular, and by much.
+    outcome_losses = _selected(by_class, left)
+    group_losses = _selected(cells, left)
+    by_outcome = any(gone >= _LARGE_LOSS * size for gone, size in outcome_losses)
+    thinned = by_outcome or any(
+        gone >= max(FEWEST_DESCRIBED, _LARGE_LOSS * size) for gone, size in group_losses
+    )
 
     def shift(group: str, members: Bools, label: int, level: float) -> Shift:
         risks = old[members, label], new[members, label]
@@ -175,7 +182,7 @@ def measure_harm(
         return _shift(group, outcomes[label], rows, label, *risks, horizon, level)
 
     # If the outcome decided who left, the held-out patients need not confirm the overall shift.
-    level = _SUBGROUP_LEVEL / ((1 + len(subgroups)) * len(schema.events)) if selective else 0
+    level = _SUBGROUP_LEVEL / ((1 + len(subgroups)) * len(schema.events)) if thinned else 0
     all_rows = np.ones(len(queries), bool)
     labels = sorted(schema.events, key=lambda label: by_class[label][1] or math.inf)
     overall = [shift("all", all_rows, label, math.inf if by_outcome else level) for label in labels]
@@ -184,7 +191,7 @@ def measure_harm(
         shift(group, members, label, level)
         for group, members in subgroups.items()
         for label in schema.events
-        if selective
+        if thinned
     ]
     losers = [shift for shift in shifts if shift.clear and shift.loss > 0]
     losers.sort(key=lambda shift: -shift.loss)
@@ -193,7 +200,7 @@ def measure_harm(
     return Harm(
         left=n_left,
         stayed=n_stayed,
-        selective=selective,
+        selective=bool(outcome_losses or group_losses),
         outcomes={outcomes[at]: shares(*by_class[at]) for at in schema.events if described},
         differences=_most_different(differences, _MOST_LISTED) if described else {},
         overall=overall,
@@ -219,7 +226,7 @@ def _shift(
     is_event = rows.labels == label
     share = kaplan_meier(is_event, rows.times, horizon).risk
     known = rows.n_patients
-    if rows.times is not None:  # whoever was censored before the horizon tells little
+    if horizon and rows.times is not None:  # whoever was censored before it tells little
         known = rows.take(is_event | (rows.times >= horizon)).n_patients
     events = round(share * known)
     moved = after.sum() - before.sum()
@@ -247,8 +254,8 @@ def _shift(
     )
 
 
-def _is_selective(cells: list[tuple[int, int]], left: Bools) -> bool:
-    """Whether too many of some cell's patients left, by Fisher's exact test with Bonferroni's correction.
+def _selected(cells: list[tuple[int, int]], left: Bools) -> list[tuple[int, int]]:
+    """The cells of whose patients too many left, by Fisher's exact test with Bonferroni's correction.
 
     Args:
         cells: how many of each left, and how many it had.
@@ -257,7 +264,7 @@ def _is_selective(cells: list[tuple[int, int]], left: Bools) -> bool:
 
     gone, sizes = np.reshape(cells, (-1, 2)).T
     chances = hypergeom.sf(gone - 1, len(left), sizes, left.sum())
-    return bool((chances * len(cells) < _SELECTION_LEVEL).any())
+    return list(compress(cells, chances * len(cells) < _SELECTION_LEVEL))
 
 
 def _most_different(groups: dict[str, Shares], count: int) -> dict[str, Shares]:
@@ -285,9 +292,9 @@ def _traits(cohort: Cohort) -> Iterator[tuple[str, pd.Series]]:
         known = texts.mask(texts == "")
         numbers = pd.to_numeric(known, errors="coerce")
         if numbers.count() == known.count():
-            yield name, numbers
+            yield str(name), numbers
         else:  # letter case makes no group
-            yield name, known.groupby(known.str.casefold()).transform("first")
+            yield str(name), known.groupby(known.str.casefold()).transform("first")
 
 
 def _grouped(series: pd.Series) -> tuple[list[str], Ints]:

@@ -159,7 +159,7 @@ def gain_of(
     if first.auroc is None or second.auroc is None:
         return None
     is_event = rows.labels == label
-    if rows.times is not None:
+    if horizon and rows.times is not None:
         is_event &= rows.times <= horizon
     events = int(is_event.sum())
 

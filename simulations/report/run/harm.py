@@ -51,12 +51,18 @@ def harm_answer(trial: TrialResult) -> Verdict:
 
 def _events(shift: Shift, trial: TrialResult) -> str:
     group = "" if shift.group == "all" else f" whose {shift.group}"
+    if shift.rows > shift.patients:
+        group += f" ({shift.rows:,} rows)"
     how = f"{trial.by_horizon} (Kaplan-Meier)" if trial.horizon else ""
     return (
-        f"Among {counted(shift.patients, 'held-out patient')}{group}, {shift.observed:,.0f} events "
-        f"({shift.outcome}) were observed{how}; {shift.expected_before:,.0f} were expected "
-        f"before the erasures, and {shift.expected_after:,.0f} after."
+        f"Among {counted(shift.patients, 'held-out patient')}{group}, {_count(shift.observed)} events "
+        f"({shift.outcome}) were observed{how}; {_count(shift.expected_before)} were expected "
+        f"before the erasures, and {_count(shift.expected_after)} after."
     )
+
+
+def _count(events: float) -> str:
+    return f"{events:g}" if events < 100 else f"{events:,.0f}"
 
 
 def _who_left(harm: Harm) -> str:
@@ -83,9 +89,9 @@ def harm_blocks(trial: TrialResult) -> list[Block]:
         (
             f"{shift.group}; {shift.outcome}" if len(harm.overall) > 1 else shift.group,
             f"{shift.patients:,}",
-            f"{shift.observed:,.0f}",
-            f"{shift.expected_before:,.0f}",
-            f"{shift.expected_after:,.0f}",
+            _count(shift.observed),
+            _count(shift.expected_before),
+            _count(shift.expected_after),
             shift.direction if shift.clear else "no",
         )
         for shift in harm.overall + harm.subgroups

@@ -66,7 +66,7 @@ def test_half_of_the_events_shift_the_risks_and_as_many_at_random_or_a_few_do_no
     assert shift.expected_after < 0.85 * shift.expected_before
     assert (found.left, found.outcomes[shift.outcome].left) == (len(half), 1)
     assert not harm_of(cohort, seed, requests=list(anyone)).clear_shifts
-    assert not harm_of(cohort, seed, requests=events[:2]).clear_shifts
+    assert not harm_of(cohort, seed, requests=events[:3]).clear_shifts
 
 
 def test_held_out_patients_stay_in_the_test_set_when_they_ask_to_leave_or_their_site_does():

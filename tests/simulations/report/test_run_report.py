@@ -197,6 +197,7 @@ def test_many_sites_are_summed_up_by_size_and_all_detail_is_folded(crowded):
     assert first_screen.count('class="answer ') == 4 and "<table" not in first_screen
 
 
+@pytest.mark.slow
 def test_selective_withdrawal_heads_the_page_the_terminal_and_the_problems(tmp_path):
     flags = [
         "--scenario",
@@ -211,7 +212,7 @@ def test_selective_withdrawal_heads_the_page_the_terminal_and_the_problems(tmp_p
     (shift,) = results["harm"]["overall"]
     assert results["equals_retrain"] and "too low" in problem
     for key in ("observed", "expected_before", "expected_after"):
-        assert f" {shift[key]:.0f} " in problem
+        assert f" {shift[key]:g} " in problem
     page = text_of(tmp_path)
     assert text_of(tmp_path, "printed.txt").startswith(problem)
     assert f'class="headline">{problem}' in page and "verdict good" not in page
