@@ -85,7 +85,9 @@ def comparison_trials(
             "A scenario has its own requests, so erased cannot be swept; edit its events."
         )
 
-    measures = [scores, costs, exactness, forgetting, harm, requests]
+    measures = [scores, costs, exactness, forgetting, requests]
+    if not inputs.settings.schema.shape:  # pixels make no subgroups
+        measures.append(harm)
     if options.audit:
         measures.append(privacy)
     settings = inputs.requested

@@ -172,6 +172,7 @@ def _dots(entries: Sequence[Entry], panels: Sequence[_Panel]) -> "Figure":
             axes.plot(others, rows, marker, color=colour, ms=11, fillstyle="none", label=name)
         if not panel.beside:
             axes.axvline(0, color=GREY, zorder=1)
+        axes.locator_params("x", nbins=5)
         axes.set(xlabel=entries[0].named(panel.title), xscale=panel.scale)
     grid[0].set(yticks=rows, yticklabels=names, ylim=(len(names) - 0.5, -0.5))
     return add_legend(figure)
