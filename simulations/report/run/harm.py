@@ -77,7 +77,7 @@ def _who_left(harm: Harm) -> str:
         f"{name} for {share.left:.0%} against {share.stayed:.0%}"
         for name, share in ranked[:_MOST_NAMED]
     ]
-    return f"{text}. They differ: {', and '.join(shares)}."
+    return f"{text}. They differ most in that {', and '.join(shares)}."
 
 
 def harm_blocks(trial: TrialResult) -> list[Block]:
