@@ -51,7 +51,7 @@ def test_the_example_of_a_step_on_the_rows_to_forget_is_tuned_and_measured(tmp_p
 @pytest.mark.slow
 def test_the_pytorch_example_equals_retraining_and_its_model_loads(tmp_path, capsys):
     pytest.importorskip("torch")
-    (command,) = re.findall(r"^python -m simulations.run (.*residual:make.*)$", PAGE, re.M)
+    (command,) = re.findall(r"^python -m simulations.run (.*residual:Residual.*)$", PAGE, re.M)
     table = ["--data", str(write_csv(tmp_path / "p.csv", small_cohort())), "--label", "outcome"]
     assert (
         run.main(
