@@ -20,7 +20,7 @@ from simulations.options.commands import RunOptions
 from simulations.options.inputs import Inputs, saved_simulation
 
 _ON_ONE_TABLE = (
-    *("dataset", "cohort", "sites", "split", "scenario"),
+    *("dataset", "cohort", "subset", "sites", "split", "scenario"),
     *("erase_where", "withdraw", "plant", "measures", "predict", "leave_site_out"),
 )
 """The options that make, change or measure the cohort as a whole."""
@@ -76,9 +76,9 @@ def _settings(options: RunOptions) -> Settings:
     for name in options.given():
         if name in _ON_ONE_TABLE:
             raise NeedsOneTableError(f"{flag_name(name)} needs them together")
-    split, _ = saved_simulation(options.settings)
-    if split is not None:
-        raise NeedsOneTableError("the settings deal them to simulated sites")
+    split, saved = saved_simulation(options.settings)
+    if split or saved.subset:
+        raise NeedsOneTableError("the settings deal them to simulated sites, or take a subset")
     method = settings.method
     if method.approximate or (method.keeps_choices and method.has_rounds):
         raise NeedsOneTableError(

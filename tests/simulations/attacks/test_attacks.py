@@ -7,6 +7,7 @@ import pytest
 from scipy.special import ndtr
 from sklearn.metrics import roc_auc_score
 
+from pateraser_fl.data.images import array_cohort
 from pateraser_fl.data.schema import Column, Schema
 from pateraser_fl.errors import TrainingError
 from pateraser_fl.methods.exact import Exact
@@ -22,7 +23,7 @@ from simulations.attacks.roc import measure_roc
 from simulations.attacks.server import rank_one_gap
 from simulations.baselines.anchored import Anchored
 from simulations.baselines.controls import Ignore
-from simulations.cohorts.datasets import array_cohort, load_dataset
+from simulations.cohorts.datasets import load_dataset
 from simulations.hospitals import Hospital, generate_cohort
 from tests.encoders import Bent, Stubborn
 from tests.simulations.attacks.methods import Archive
