@@ -23,9 +23,8 @@ def choose_anchors(labels: Ints, keys: Keys, per_class: int) -> Ints:
     chosen = [np.empty(0, np.int64)]
     for label in np.flatnonzero(np.bincount(labels)):
         members = np.flatnonzero(labels == label)
-        own = keys[members]
-        first_rows = np.r_[True, own[1:] != own[:-1]]
-        chosen.append(members[first_rows][:per_class])
+        _, first_rows = np.unique(keys[members], return_index=True)
+        chosen.append(members[first_rows[:per_class]])
     return np.concatenate(chosen)
 
 

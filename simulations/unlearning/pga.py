@@ -1,5 +1,6 @@
 """Method `pga` (Halimi et al. 2022): the target ascends its loss within a ball around the others' model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,10 +11,11 @@ from pateraser_fl.arrays import Arrays, Floats
 from pateraser_fl.methods.method import NotNegative, Positive
 from simulations.unlearning.clients import FORGET, Client, Clients, Replies, client_codes
 from simulations.unlearning.history import store_round, take_rounds
+from simulations.unlearning.learner import Batches, Learner, Slope, cross_entropy_slope
 from simulations.unlearning.recovery import Stepping
 
 # As in the authors' code
-MOMENTUM = 0.9
+_MOMENTUM = 0.9
 _LONGEST_GRADIENT = 5.0
 _RANDOM_STARTS = 10
 
@@ -80,11 +82,8 @@ class Pga(Stepping):
         radius = np.sqrt(np.square(gaps).sum(axis=1).mean() / 3)
         watched = client.points[:_WATCHED_ROWS]
         labels = client.targets[:_WATCHED_ROWS].argmax(axis=1)
-        moved, velocity = np.zeros((2, len(centre)))
-        for points, targets in client.batches(self.unlearning_epochs, self.batch_size):
-            gradient = learner.gradient(centre + moved, points, targets)
-            velocity = MOMENTUM * velocity + clipped(gradient)
-            moved = clipped(moved + arrays["rate"] * velocity, radius)
+        batches = client.batches(self.unlearning_epochs, self.batch_size)
+        for moved in ascent(learner, arrays, batches, radius=radius):
             if self.stop_distance:
                 done = np.square(moved + arrays.get("offset", 0)).sum() > self.stop_distance
             else:
@@ -95,6 +94,23 @@ class Pga(Stepping):
         return moved
 
 
-def clipped(vector: Floats, length: float = _LONGEST_GRADIENT) -> Floats:
-    """The vector, shortened to that length if it is longer."""
-    return vector * (length / max(float(np.linalg.norm(vector)), length))
+def ascent(
+    learner: Learner,
+    arrays: Arrays,
+    batches: Batches,
+    loss: Slope = cross_entropy_slope,
+    radius: float = np.inf,
+) -> Iterator[Floats]:
+    """After each batch, how far clipped steps at a message's `rate` have moved its `weights` up that loss."""
+    start = arrays["weights"]
+    moved, velocity = np.zeros((2, len(start)))
+    for points, targets in batches:
+        gradient = learner.gradient(start + moved, points, targets, loss)
+        velocity = _MOMENTUM * velocity + _within(gradient, _LONGEST_GRADIENT)
+        moved = _within(moved + arrays["rate"] * velocity, radius)
+        yield moved
+
+
+def _within(vector: Floats, radius: float) -> Floats:
+    length = np.linalg.norm(vector)
+    return vector * (radius / length) if length > radius else vector

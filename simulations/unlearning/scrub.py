@@ -1,5 +1,6 @@
 """Method `scrub` (Kurmanji et al. 2023): leave the original model on the rows to forget, and only there."""
 
+from collections import deque
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -10,7 +11,7 @@ from pateraser_fl.arrays import Arrays, Floats
 from pateraser_fl.methods.method import NotNegative, Positive, PositiveCount
 from simulations.unlearning.clients import FORGET, Client, Clients
 from simulations.unlearning.learner import softmax
-from simulations.unlearning.pga import MOMENTUM, clipped
+from simulations.unlearning.pga import ascent
 from simulations.unlearning.recovery import Stepping
 
 _CROSS_ENTROPY = 0.99  # as in the authors' code
@@ -47,8 +48,8 @@ class Scrub(Stepping):
         rate = self.rate_for(change)
         for number in self.further(self.ascents):
             weights = self.updates(clients, weights, number, teacher=teacher).applied_to(weights)
-            ascent = clients.ask(FORGET, targets, weights, number, teacher=teacher, rate=rate)
-            weights = weights + ascent.mean
+            moves = clients.ask(FORGET, targets, weights, number, teacher=teacher, rate=rate)
+            weights = weights + moves.mean
         return weights
 
     def recover(self, clients: Clients, weights: Floats, number: int) -> Floats:
@@ -74,15 +75,12 @@ class Scrub(Stepping):
         if "teacher" not in arrays:
             return super().local_step(step, arrays, client)
         learner = client.learner
-        start = arrays["weights"]
         teacher = softmax(learner.logits(arrays["teacher"], client.points) / self.temperature)
         student = replace(client, targets=np.hstack([client.targets, teacher]))
-        if step != FORGET:
-            batches = student.batches(self.epochs, self.batch_size)
-            return learner.descend(start, batches, self.sgd, self.distillation_slope)
-        moved, velocity = np.zeros((2, len(start)))
-        for points, targets in student.batches(1, self.batch_size):
-            gradient = learner.gradient(start + moved, points, targets, self.divergence_slope)
-            velocity = MOMENTUM * velocity + clipped(gradient)
-            moved += arrays["rate"] * velocity
-        return moved
+        if step == FORGET:
+            steps = ascent(
+                learner, arrays, student.batches(1, self.batch_size), self.divergence_slope
+            )
+            return deque(steps, maxlen=1).pop()
+        batches = student.batches(self.epochs, self.batch_size)
+        return learner.descend(arrays["weights"], batches, self.sgd, self.distillation_slope)

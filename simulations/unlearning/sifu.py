@@ -57,10 +57,9 @@ class Sifu(Continue):
         joined = np.setdiff1d(updates.codes, memory["codes"])
         codes = np.r_[memory["codes"], joined]
         bounds = np.pad(memory["bounds"], ((0, 0), (0, len(joined))))
-        order = codes.argsort()
         shares = updates.shares
         mean = updates.mean
-        at = order[codes.searchsorted(updates.codes, sorter=order)]
+        at = (updates.codes[:, None] == codes).argmax(axis=1)
         steps = np.array([count_steps(rows, self.epochs, self.batch_size) for rows in updates.rows])
         # How far the average would move without each client. All of a lone client's update is its own.
         gaps = np.linalg.norm(updates.vectors - mean, axis=1)
