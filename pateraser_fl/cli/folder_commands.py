@@ -156,21 +156,17 @@ def init(args: Namespace) -> int:
         print_understood(reading, console())
     sites = sorted(set(cohort.sites))
     shards = len(federation.shards)
-    model = federation.require_model()
     output.add(
         f"Stored in {args.folder}. Sites: {len(sites):,}. Shards trained: {shards:,}.",
         checks.summary,
-        f"Model {model.sha256}",
-        *model.notes,
         sites=sites,
         shards=shards,
         site_checks=checks.to_json(),
-        model_sha256=model.sha256,
-        notes=model.notes,
         rows=reading.rows_read,
         features=cohort.schema.feature_names,
         understood=understood_json(reading),
     )
+    output.add_model(federation.coordinator.state)
     return output.show()
 
 
@@ -274,13 +270,8 @@ def _add_status(output: Output, federation: StoredFederation) -> None:
         (site.name, site.shards, site.patients, site.rows, "opted in" if site.opted_in else "no")
         for site in status.sites
     ]
-    output.add(
-        f"Model {status.model_sha256}" if status.model_sha256 else "There is no model.",
-        *status.notes,
-        "",
-        table(titles, rows, right=titles[1:-1]),
-        "",
-    )
+    output.add_model(federation.coordinator.state)
+    output.add("", table(titles, rows, right=titles[1:-1]), "")
     _add_silent(output, federation)
     spent = max((site.releases_spent or 0 for site in status.sites), default=0)
     limit = getattr(federation.settings.method, "releases", None)

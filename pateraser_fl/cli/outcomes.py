@@ -90,18 +90,17 @@ class Output:
     ) -> None:
         """What is pending and the model, with those receipts in the JSON."""
         self.add_pending(list(state.tickets.values()), command)
-        notes: Sequence[str] = []
+        self.add_model(state)
+        self.add(receipts=list(map(receipt_json, receipts)))
+
+    def add_model(self, state: CoordinatorState) -> None:
+        """The model's digest and notes, or why there is none."""
         if state.model:
-            notes = state.model.notes
-        elif state.round:
-            notes = [state.why_no_model]
-        self.add(
-            f"Model {state.model_sha256}" if state.model else "There is no model.",
-            *notes,
-            model_sha256=state.model_sha256,
-            receipts=list(map(receipt_json, receipts)),
-            notes=notes,
-        )
+            self.add(f"Model {state.model_sha256}", *state.model.notes, notes=state.model.notes)
+        else:
+            notes = [state.why_no_model] if state.round else []
+            self.add("There is no model.", *notes, notes=notes)
+        self.add(model_sha256=state.model_sha256)
 
     def add_export(self, state: CoordinatorState, files: Sequence[Path]) -> None:
         """The files that were written from that state."""

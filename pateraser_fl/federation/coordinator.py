@@ -21,7 +21,7 @@ from pateraser_fl.federation.messages import (
     unpack,
 )
 from pateraser_fl.federation.privacy import ended_accounts
-from pateraser_fl.federation.rounds import RoundServer, rounds_after_updates
+from pateraser_fl.federation.rounds import RoundServer
 from pateraser_fl.federation.strategy import GradientWeightedStrategy, Order
 from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.shard import ShardId
@@ -202,7 +202,7 @@ class Coordinator:
             tuple(traced),
             tuple(ended_accounts(method, state, receipts)) if method.has_budget else (),
             strategy.causes,
-            strategy.progress,
+            strategy.accepted,
         )
 
     def evaluate(
@@ -287,23 +287,20 @@ class Coordinator:
         """Replace the model. Returns why the round must not count, if it must not."""
         state = self.state
         training = [ticket for ticket in state.tickets.values() if ticket.kind == "train"]
-        if any(not strategy.accepted.issuperset(ticket.waiting) for ticket in training):
+        if any(set(ticket.waiting).difference(strategy.accepted) for ticket in training):
             state.model = None
             state.why_no_model = "Training is not complete: some shards have not answered."
             return ""
         model = strategy.model
         if model is not None and self.settings.method.has_rounds:
+            shards = state.updates.speaking
+            server = RoundServer(
+                self.settings, self.task, traffic, shards, previous=state.model, base=model
+            )
             try:
-                model = rounds_after_updates(
-                    self.settings,
-                    self.task,
-                    traffic,
-                    state.updates,
-                    base=model,
-                    previous=state.model,
-                )
-            except BadReplyError as error:
-                return str(error)
+                model = server.run(None)
+            except (BadReplyError, TrainingError) as error:  # the old model must stay
+                return str(error).rstrip(".")
         state.model = model
         state.why_no_model = strategy.why_no_model
         return ""

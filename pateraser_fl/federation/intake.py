@@ -12,7 +12,7 @@ from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.ids import loose_id
 from pateraser_fl.data.infer.checks import outlier_findings
 from pateraser_fl.data.parsed import unanswered
-from pateraser_fl.data.spelling import fold, listed
+from pateraser_fl.data.spelling import fold
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.federation import privacy
 from pateraser_fl.federation.identity import Answers, ErasedIds, Screening, id_spaces
@@ -29,6 +29,7 @@ from pateraser_fl.findings import Answer, Finding, raise_stops, settled, stop
 from pateraser_fl.learning.model import CLIP
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.scaling import site_summary
+from pateraser_fl.learning.survival import expected_events
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.records import CoordinatorState, Mark, SiteChange, Ticket
 
@@ -38,7 +39,8 @@ FEWEST_VALUES = 10
 """Fewer values of a column say too little about its units, and too much about their patients."""
 _NARROWEST = 1 / 16
 """Values that vary by less than this share of the scale's spread are lost in the mask."""
-
+_MOST_EXCESS = 5
+"""Case mix does not give this many times the expected events; months for years can."""
 _FEWEST_CHECKED = 3
 """In fewer rows, a wild value is no sign of a wrong unit, and is clipped like any other."""
 
@@ -324,7 +326,11 @@ def require_within_scale(cohort: Cohort, settings: Settings) -> None:
 
 
 def scale_stops(cohort: Cohort, settings: Settings) -> list[Finding]:
-    """A stop for a site whose rows the scale would blot out: a number is mostly clipped, or hardly varies."""
+    """A stop for a site whose rows the scale would blot out.
+
+    That is so where a number is mostly clipped or hardly varies, and where the events come long after the
+    baseline's end, or far sooner than it expects.
+    """
     if not settings.method.uses_scale:
         return []
     schema = settings.schema
@@ -334,16 +340,23 @@ def scale_stops(cohort: Cohort, settings: Settings) -> list[Finding]:
         clipped = np.sum(np.abs(cohort.features - scale.centre) > CLIP * scale.spread, axis=0)
     narrow = (own.spread > 0) & (own.spread < _NARROWEST * scale.spread)
     far = ~schema.binary & (own.observed >= FEWEST_VALUES) & (narrow | (clipped > own.observed / 2))
-    if not far.any():
+    causes = [
+        f"{schema.feature_names[at]} is about {own.centre[at]:.3g} ± {own.spread[at]:.3g} there, and "
+        f"{scale.centre[at]:.3g} ± {scale.spread[at]:.3g} in the scale"
+        for at in np.flatnonzero(far)
+    ]
+    if cohort.times is not None:
+        events = cohort.times[cohort.labels == 1]
+        late = np.sum(events > 2 * scale.times[-1])
+        expected = expected_events(cohort.times, scale.times, scale.hazard).sum()
+        if len(events) > FEWEST_VALUES + min(2 * (len(events) - late), _MOST_EXCESS * expected):
+            causes.append(f"the events come at far other values of {schema.time}")
+    if not causes:
         return []
-    first, *others = np.flatnonzero(far)
-    also = f" (also far: {listed([schema.feature_names[at] for at in others])})" if others else ""
     text = (
-        f"The rows of {cohort.sites[0]} lie far outside the federation's scale: "
-        f"{schema.feature_names[first]} is about {own.centre[first]:.3g} ± {own.spread[first]:.3g} "
-        f"there, and {scale.centre[first]:.3g} ± {scale.spread[first]:.3g} in the scale{also}. If the "
-        "units differ, convert them; if the first rows were made up or untypical, set the federation up "
-        "again with ranges."
+        f"The rows of {cohort.sites[0]} lie far outside the federation's scale: {'; '.join(causes[:5])}. "
+        "If the units differ, convert them; if the first rows were made up or untypical, set the "
+        "federation up again with ranges."
     )
     return [stop(text, Answer("if these patients really differ that much", "outside_scale"))]
 

@@ -70,9 +70,10 @@ def require_few_sites(
         return
     keys = np.unique(np.concatenate([NOBODY, *(rows.keys for rows in arriving.values())]))
     before = {site.name: _has_held(site, keys) for site in sites}
-    after = {name: held.copy() for name, held in before.items()}
-    for name, rows in arriving.items():
-        after.setdefault(name, np.zeros(len(keys), bool))[keys.searchsorted(rows.keys)] = True
+    after = before | {
+        name: np.isin(keys, rows.keys, kind="sort") | before.get(name, False)
+        for name, rows in arriving.items()
+    }
     withdrawn = sorted(state.withdrawn_sites())
     accounts = np.sum(list(after.values()), axis=0)
     grows = accounts > np.sum(list(before.values()), axis=0)

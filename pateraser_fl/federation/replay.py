@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pateraser_fl.errors import TrainingError
 from pateraser_fl.federation.messages import BadReplyError, Traffic
-from pateraser_fl.federation.rounds import RoundServer, rounds_after_updates
+from pateraser_fl.federation.rounds import RoundServer
 from pateraser_fl.federation.runtimes.in_process import InProcessRuntime
 from pateraser_fl.federation.site import SiteOpener
 from pateraser_fl.federation.strategy import aggregate
@@ -19,16 +19,15 @@ def replay(open_site: SiteOpener, shards: list[ShardId]) -> Model | None:
     settings = open_site.settings
     task = open_site.task
     try:
-        if settings.method.needs_removed_rows:
-            return RoundServer(settings, task, _to_copies(open_site, shards), shards).run(None)
-        updates = UpdateTable(
-            {shard: open_site(shard.site).replay(shard.number) for shard in shards}
-        )
-        model = aggregate(settings.method, updates, task)
+        model = None
+        speaking = shards
+        if not settings.method.needs_removed_rows:
+            updates = UpdateTable({one: open_site(one.site).replay(one.number) for one in shards})
+            model = aggregate(settings.method, updates, task)
+            speaking = updates.speaking
         if settings.method.has_rounds:
-            return rounds_after_updates(
-                settings, task, _to_copies(open_site, shards), updates, model, None
-            )
+            traffic = _to_copies(open_site, shards)
+            model = RoundServer(settings, task, traffic, speaking, base=model).run(None)
     except (TrainingError, BadReplyError):
         return None
     return model

@@ -16,7 +16,6 @@ from pateraser_fl.learning.model import Model
 from pateraser_fl.learning.shard import ShardId, Task
 from pateraser_fl.methods.rounds import Change, RoundsMethod
 from pateraser_fl.settings import Settings
-from pateraser_fl.storage.records import UpdateTable
 
 
 @dataclass(eq=False)
@@ -98,28 +97,3 @@ class RoundServer:
 def _read_answer(reply: Message) -> Arrays | None:
     record = reply.content.get(messages.ARRAYS)
     return None if record is None else messages.unpack(record)
-
-
-def rounds_after_updates(
-    settings: Settings,
-    task: Task,
-    traffic: Traffic,
-    updates: UpdateTable,
-    base: Model,
-    previous: Model | None,
-) -> Model:
-    """The model of a method whose rounds follow the shards' updates. Silent shards take no part.
-
-    Args:
-        updates, base: the current updates, and their model.
-        previous: the model before the change.
-
-    Raises:
-        BadReplyError: the rounds failed, so the old model must stay.
-    """
-    shards = sorted(shard for shard in updates if updates[shard] is not None)
-    server = RoundServer(settings, task, traffic, shards, previous=previous, base=base)
-    try:
-        return server.run(None)
-    except TrainingError as error:
-        raise BadReplyError(str(error).rstrip(".")) from None

@@ -68,8 +68,7 @@ class GradientWeightedStrategy(Strategy):
 
     Attributes:
         model, why_no_model: the outcome of the last training round.
-        accepted: the shards whose update that round replaced.
-        progress: what those shards said of their stores.
+        accepted: the shards whose update that round replaced, with what each said of its store.
         failed: the reason, for each shard that the last round asked in vain.
         causes: the same as a code, for those whose node refused to train.
     """
@@ -87,8 +86,7 @@ class GradientWeightedStrategy(Strategy):
         self.updates = UpdateTable() if updates is None else updates
         self.model: Model | None = None
         self.why_no_model = ""
-        self.accepted: set[ShardId] = set()
-        self.progress: dict[ShardId, Progress] = {}
+        self.accepted: dict[ShardId, Progress] = {}
         self.failed: dict[ShardId, str] = {}
         self.causes: dict[ShardId, Cause] = {}
         self._orders: Mapping[ShardId, Order] | None = None
@@ -135,10 +133,10 @@ class GradientWeightedStrategy(Strategy):
         """Take each valid reply's update in the place of the shard's old one, and aggregate."""
         replies = list(replies)
         answers = read_replies(self._sent, replies, self._read_update, self.failed)
-        self.accepted = set(answers)
+        self.accepted = {}
         for shard, (update, progress) in answers.items():
             self.updates.put(shard, update)
-            self.progress[shard] = progress
+            self.accepted[shard] = progress
 
         # Note why nodes refused, and take the shards that failed to erase out of the model if told to.
         for reply in replies:

@@ -1,7 +1,6 @@
 """One SQLite file of named records. Each has a checksum, and one that is replaced is really gone."""
 
 import json
-import math
 import os
 import sqlite3
 import threading
@@ -44,17 +43,10 @@ class Database:
 
     Args:
         path: a file that exists.
-        wait: the seconds to wait for another process's transaction.
         in_memory: start empty in memory, and use `path` only in messages.
     """
 
-    def __init__(
-        self,
-        path: Path,
-        wait: float = WAIT,
-        *,
-        in_memory: bool = False,
-    ) -> None:
+    def __init__(self, path: Path, in_memory: bool = False) -> None:
         self.path = path.absolute()
         self.read_only = False
         self._lock = threading.RLock()
@@ -64,7 +56,7 @@ class Database:
         address = ":memory:" if in_memory else f"{file_uri(self.path)}?mode=rw"
         try:
             self._connection = sqlite3.connect(
-                address, wait, isolation_level=None, check_same_thread=False, uri=True
+                address, WAIT, isolation_level=None, check_same_thread=False, uri=True
             )
             self.close = weakref.finalize(self, self._connection.close)
             self._connection.executescript(_PRAGMAS)
@@ -305,8 +297,7 @@ def _array_in(body: bytes, item: dict[str, Any]) -> Any:
     if _ARRAY not in item:
         return item
     dtype, shape, offset = item[_ARRAY]
-    flat = np.frombuffer(body, dtype, math.prod(shape), offset)
-    return flat.reshape(shape).copy()
+    return np.ndarray(shape, dtype, body, offset).copy()
 
 
 def _checksum(name: str, content: bytes | memoryview) -> bytes:

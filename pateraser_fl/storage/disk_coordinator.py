@@ -77,9 +77,7 @@ class DiskCoordinatorStore(CoordinatorStore):
             for shard in changed:
                 if shard in state.updates:
                     update = state.updates[shard]
-                    self.put_update(
-                        shard, None if update is None else update.to_arrays(), this_machine()
-                    )
+                    self.put_update(shard, update and update.to_arrays(), this_machine())
                 else:
                     del self.records[_update_name(shard)]
             for name, part in parts.items():

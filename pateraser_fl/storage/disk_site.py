@@ -17,6 +17,7 @@ from pateraser_fl.storage.records import Mark, is_erased
 from pateraser_fl.storage.stores import UNASSIGNED, SiteStore
 
 _CHUNK_BYTES = 2**17
+_BESIDE_ROWS = ("memory", "requests", "deliveries")
 
 
 class DiskSiteStore(SiteStore):
@@ -44,7 +45,7 @@ class DiskSiteStore(SiteStore):
         self.records["facts"] = {"shards": n_shards}
         for slot in self.slots():
             self.put_rows(slot, Rows.empty(n_columns))
-            for part in ("memory", "requests", "deliveries"):
+            for part in _BESIDE_ROWS:
                 self.records[f"{part}/{slot}"] = {}
 
     def slots(self) -> range:
@@ -57,7 +58,7 @@ class DiskSiteStore(SiteStore):
         for slot in self.slots():
             self._last_read = ("", Rows.empty(0))
             self.rows(slot)
-            for part in ("memory", "requests", "deliveries"):
+            for part in _BESIDE_ROWS:
                 self.records[f"{part}/{slot}"]
 
     def size(self) -> tuple[int, int]:

@@ -1,7 +1,9 @@
 """The lists of erased patients in a database. They lie outside the sites' records, and outlast them."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from hashlib import blake2b
+from itertools import groupby
 from secrets import token_hex
 from typing import Any
 
@@ -60,11 +62,8 @@ class ErasedLists:
 
     def put(self, entries: Mapping[str, Any]) -> None:
         """Write those entries."""
-        by_group: dict[int, dict[str, Any]] = {}
-        for one, entry in entries.items():
-            by_group.setdefault(_group(one), {})[one] = entry
-        for group, part in by_group.items():
-            self._records[str(group)] |= part
+        for group, hashes in groupby(sorted(entries, key=_group), _group):
+            self._records[str(group)] |= {one: entries[one] for one in hashes}
         new = {name for name, _ in entries.values()}.difference(self.names())
         if new:
             self._records["secrets"] |= {"in_use": sorted([*self.names(), *new])}
@@ -112,10 +111,6 @@ def _group(hash_: str) -> int:
 
 
 def _hashes(keys: Keys, secret: str) -> list[str]:
-    keyed = blake2b(digest_size=8, key=bytes.fromhex(secret))
-    hashes = []
-    for key in keys.tolist():
-        state = keyed.copy()
-        state.update(key.to_bytes(8, "little"))
-        hashes.append(state.digest()[::-1].hex())  # the digits of a little-endian number
-    return hashes
+    """Each as the digits of a little-endian number."""
+    keyed = partial(blake2b, digest_size=8, key=bytes.fromhex(secret))
+    return [keyed(key.to_bytes(8, "little")).digest()[::-1].hex() for key in keys.tolist()]

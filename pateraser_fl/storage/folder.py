@@ -93,10 +93,10 @@ def check_unused(folder: Path) -> None:
     if not folder.is_dir():
         raise InputError(f"{folder} is a file; name a new or empty folder.")
     with explained(folder):
-        entries = {path.name for path in folder.iterdir()} - migration.interrupted_set_up(folder)
+        entries = {path.name for path in folder.iterdir()}
     if migration.holds_federation(folder) or (
         DATABASE in entries and Database(folder / DATABASE).format
     ):
         raise InputError(f"{folder} already holds a federation; name a new or empty folder.")
-    if entries - _OWN_FILES:
+    if entries.difference(_OWN_FILES, migration.interrupted_set_up(folder)):
         raise InputError(f"{folder} is not empty; name a new or empty folder.")

@@ -63,16 +63,15 @@ def is_read_only(folder: Path) -> bool:
     return holds_federation(folder) and files.is_read_only(folder / "coordinator")
 
 
-def interrupted_set_up(folder: Path) -> set[str]:
+def interrupted_set_up(folder: Path) -> tuple[str, ...]:
     """The names that an interrupted set-up of format 1 may have left, if the folder has one."""
-    return set(_OLD_FILES) if (folder / _UNFINISHED).exists() else set()
+    return _OLD_FILES if (folder / _UNFINISHED).exists() else ()
 
 
 def clear_interrupted_set_up(folder: Path) -> None:
     """Delete what `interrupted_set_up` names."""
-    if interrupted_set_up(folder):
-        for name in _OLD_FILES:
-            _delete(folder / name)
+    for name in interrupted_set_up(folder):
+        _delete(folder / name)
 
 
 def open_folder(path: Path, read_only: bool) -> Database:
@@ -132,13 +131,11 @@ def finish(stores: DiskStores) -> None:
             for name in list(stores.facts["unusable"]):
                 _take_up_site(stores, state, name, stores.records[_FILED][name])
             stores.coordinator.save(state)
-    done = {*stores.stored_settings.table["shards"], *stores.sites} - stores.facts[
-        "unusable"
-    ].keys()
+    sites = {*stores.stored_settings.table["shards"], *stores.sites}
     with files.explained(folder):
         for name in ("coordinator", *_JOURNALS):
             _delete(folder / name)
-        for name in done:
+        for name in sites.difference(stores.facts["unusable"]):
             _delete(_site_file(folder, name).parent)
         with suppress(OSError):  # unless it still holds a store
             (folder / "sites").rmdir()

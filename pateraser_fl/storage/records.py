@@ -1,7 +1,7 @@
 """The records that sites and the coordinator keep."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -139,26 +139,23 @@ class Receipt:
     site: str = ""
 
 
-class UpdateTable(Mapping[ShardId, Update | None]):
-    """The current update of each shard that has answered; None where it is silent."""
+class UpdateTable(dict[ShardId, Update | None]):
+    """The current update of each shard that has answered; None where it is silent.
 
-    def __init__(self, updates: Mapping[ShardId, Update | None] | None = None) -> None:
-        self._updates = dict(updates or {})
-        self._stack: Updates | None = None
-        self._positions: dict[ShardId, int] = {}
+    Change it only by `put` and `drop`, which keep the stack of `stacked` current.
+    """
 
-    def __getitem__(self, shard: ShardId) -> Update | None:
-        return self._updates[shard]
+    _stack: Updates | None = None
+    _positions: Mapping[ShardId, int] = {}
 
-    def __iter__(self) -> Iterator[ShardId]:
-        return iter(self._updates)
-
-    def __len__(self) -> int:
-        return len(self._updates)
+    @property
+    def speaking(self) -> list[ShardId]:
+        """The shards that are not silent, in order."""
+        return sorted(shard for shard, update in self.items() if update is not None)
 
     def put(self, shard: ShardId, update: Update | None) -> None:
         """Replace a shard's update."""
-        self._updates[shard] = update
+        self[shard] = update
         if self._stack is not None and update is not None and shard in self._positions:
             self._stack.overwrite(self._positions[shard], update)
         elif update is not None or shard in self._positions:
@@ -166,19 +163,15 @@ class UpdateTable(Mapping[ShardId, Update | None]):
 
     def drop(self, shard: ShardId) -> None:
         """Leave a shard out, as if it had never answered."""
-        if self._updates.pop(shard, None) is not None:
-            self._stack = None
+        self.pop(shard, None)
+        self._stack = None
 
     def stacked(self) -> Updates | None:
         """The updates that are not silent, in the order of their names. The next `put` may overwrite it."""
         if self._stack is None:
-            sent = {
-                shard: update
-                for shard, update in sorted(self._updates.items())
-                if update is not None
-            }
-            self._positions = {shard: position for position, shard in enumerate(sent)}
-            self._stack = Updates.stack(list(sent.values())) if sent else None
+            self._positions = {shard: position for position, shard in enumerate(self.speaking)}
+            sent: list[Any] = [self[shard] for shard in self._positions]
+            self._stack = Updates.stack(sent) if sent else None
         return self._stack
 
 
@@ -214,7 +207,7 @@ class CoordinatorState:
     @property
     def silent_shards(self) -> list[ShardId]:
         """The shards that answered without an update, in order."""
-        return sorted(shard for shard, update in self.updates.items() if update is None)
+        return sorted(self.updates.keys() - self.updates.speaking)
 
     def shards_at(self, site: str) -> list[ShardId]:
         """That site's shards, in order."""

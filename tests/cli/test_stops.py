@@ -10,7 +10,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pateraser_fl import Cohort, Federation, ReadOptions, Settings, StoredFederation, read_cohort
+from pateraser_fl import (
+    Cohort,
+    Federation,
+    InputError,
+    ReadOptions,
+    Settings,
+    StoredFederation,
+    read_cohort,
+)
 from pateraser_fl.federation.site import Site
 from pateraser_fl.findings import StopError
 from tests.cohorts import small_cohort, trained
@@ -72,6 +80,26 @@ def test_a_file_that_is_appended_twice_counts_once(federation):
     twice_alike = Cohort.join([visit, visit])
     assert [federation.add_rows(twice_alike, append=True).added for _ in range(2)] == [20, 0]
     assert len(federation.training_rows()) == 80
+
+
+def test_a_row_that_went_through_single_precision_is_not_appended_again(federation):
+    single = COHORT.features.astype(np.float32)
+    for features in (single.astype(float), single.astype(str).astype(float)):
+        assert federation.add_rows(replace(COHORT, features=features), append=True).added == 0
+    visit = COHORT.take(np.array([0]))
+    for second in (1_700_000_000, 1_700_000_001):
+        visit.features[0, 2] = second
+        assert federation.add_rows(visit, append=True).added == 1
+
+
+def test_a_bare_id_readmits_nobody_where_it_was_erased_at_two_sites():
+    both = Cohort.join([at_site(COHORT, "north"), at_site(COHORT, "south")])
+    federation = trained(both)
+    federation.erase("north:patient-0000", "south:patient-0000")
+    with pytest.raises(InputError, match="write SITE:ID"):
+        federation.add_rows(both, readmit=["patient-0000"])
+    addition = federation.add_rows(both, readmit="south:patient-0000")
+    assert (addition.readmitted, addition.skipped) == (1, 1)
 
 
 def test_a_simulation_plays_repeated_visits_and_bad_rows():

@@ -15,12 +15,13 @@ from pateraser_fl import (
     InProcessRuntime,
     Patient,
     Settings,
+    StoredFederation,
     TrainingError,
 )
 from pateraser_fl.federation.site import Site
 from pateraser_fl.methods.curves import Curves
 from pateraser_fl.methods.registry import load_method
-from tests.cohorts import digest, retrained_digest, small_cohort, trained, without
+from tests.cohorts import digest, retrained_digest, small_cohort, trained, with_follow_up, without
 
 WITH_ANCHORS = load_method("anchored", {"anchors_per_class": 8, "negative_share": 0.5})
 both_methods = pytest.mark.parametrize("method", [Exact(), Curves()], ids=["exact", "curves"])
@@ -90,6 +91,39 @@ def test_any_order_and_batching_of_erasures_and_additions_equals_retraining(
         test_share=0.2 * holds_out,
     )
     federation = Federation.create(present, settings)
+    play(data, federation, present, seed)
+
+
+def timed_cohort(seed):
+    """The awkward one with follow-up, and a patient whose three rows differ only in time and ward."""
+    cohort = with_follow_up(awkward_cohort(seed, 2), seed)
+    cohort.features[[8, 10]], cohort.labels[[8, 10]] = cohort.features[6], cohort.labels[6]
+    cohort.times[20:24] = 0, 0, 1, 1
+    return cohort
+
+
+@both_methods
+@pytest.mark.parametrize("place", ["memory", pytest.param("disk", marks=pytest.mark.slow)])
+@budget(max_examples=8)
+@given(st.data(), st.integers(0, 99), st.integers(1, 3), st.booleans(), st.booleans())
+def test_that_holds_with_times_and_carried_columns(
+    tmp_path_factory, place, method, data, seed, shards, shared, holds_out
+):
+    present = timed_cohort(seed)
+    options = {"shards_per_site": shards, "shared_ids": shared, "test_share": 0.2 * holds_out}
+    settings = Settings(present.schema, method, seed, **options)
+    if place == "disk":
+        folder = tmp_path_factory.mktemp("timed")
+        federation = StoredFederation.init(folder, present, settings, accept=set(present.sites))
+    else:
+        federation = Federation.create(present, settings)
+    with federation:
+        play(data, federation, present, seed)
+
+
+def play(data, federation, present, seed):
+    """Random requests, with a fresh run on shuffled rows beside them."""
+    shared, classes = federation.settings.shared_ids, len(present.schema.classes)
     federation.run_pending()
     steps = st.sampled_from(["erase"] * 5 + ["add", "visit", "join", "withdraw"])
     for number, step in enumerate(data.draw(st.lists(steps, min_size=1, max_size=12)), 1):
@@ -97,10 +131,13 @@ def test_any_order_and_batching_of_erasures_and_additions_equals_retraining(
             break
         sites = federation.sites
         new = small_cohort(7, tuple(sites), classes, seed + number, first_id=100 * number)
+        if present.schema.time:
+            new = with_follow_up(new, seed + number)
         if step == "erase":
             patient = choose_patient(data, federation, present)
-            federation.file_erasure(patient)
-            present = present.take(~rows_of(present, patient, shared))
+            theirs = rows_of(present, patient, shared)
+            assert len(federation.file_erasure(patient).shards) <= len(set(present.sites[theirs]))
+            present = present.take(~theirs)
         elif step == "withdraw" and len(sites) > 1:
             site = data.draw(st.sampled_from(sites))
             federation.withdraw_site(site)
@@ -121,6 +158,28 @@ def test_any_order_and_batching_of_erasures_and_additions_equals_retraining(
     federation.run_pending()
     assert not federation.pending
     assert digest(federation) == retrained_digest(present, federation.settings)
+
+
+@both_methods
+def test_carried_values_and_the_order_of_rows_never_reach_the_model(method):
+    cohort = timed_cohort(0)
+    federation = trained(cohort, method=method)
+    bare = replace(cohort, schema=replace(cohort.schema, carried=()), carried=None)
+    swapped = replace(cohort, carried=cohort.carried[::-1])
+    for same in (bare, swapped, cohort.take(np.arange(len(cohort))[::-1])):
+        assert digest(trained(same, method=method)) == digest(federation)
+
+
+@both_methods
+def test_a_changed_time_changes_the_noise_even_where_it_moves_no_sum(method):
+    """Or the difference of two updates would be free of noise."""
+    cohort = timed_cohort(0)
+    cohort.times[30] = 1e6  # past the baseline's end, where it is level
+    settings = trained(cohort, method=method, shards_per_site=1).settings
+    later = replace(cohort, times=np.where(cohort.times == 1e6, 2e6, cohort.times))
+    unmasked = replace(settings, method=replace(method, mask=0))
+    assert retrained_digest(later, unmasked) == retrained_digest(cohort, unmasked)
+    assert retrained_digest(later, settings) != retrained_digest(cohort, settings)
 
 
 @both_methods

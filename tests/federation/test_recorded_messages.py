@@ -10,7 +10,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord
 from pateraser_fl import Exact, Federation, InProcessRuntime, Settings, ShardId, TrainingError
 from pateraser_fl.federation.strategy import GradientWeightedStrategy
 from pateraser_fl.methods.curves import Curves
-from tests.cohorts import digest, retrained_digest, small_cohort, trained, without
+from tests.cohorts import digest, retrained_digest, small_cohort, trained, with_follow_up, without
 
 SITES = ("site-1", "site-2", "site-3", "site-4", "site-5")
 AT_SITE_3 = "patient-0002"
@@ -102,11 +102,15 @@ def leaked(cohort, federation):
     values = cohort.features[:, :3][~np.isnan(cohort.features[:, :3])]
     secrets = [id_.encode() for id_ in cohort.ids]
     secrets += [number.tobytes() for number in (*values, *federation.settings.row_keys(cohort))]
+    if cohort.times is not None:
+        secrets += [*map(np.ndarray.tobytes, cohort.times[:, None]), b"ward-", b"placebo"]
     crossed = traffic(federation)
     return [secret for secret in secrets if secret in crossed]
 
 
-def test_no_id_key_or_value_of_any_patient_crosses(cohort, method):
+@pytest.mark.parametrize("timed", [False, True])
+def test_no_id_key_or_value_of_any_patient_crosses(cohort, method, timed):
+    cohort = with_follow_up(cohort) if timed else cohort
     federation = trained(cohort, test_share=0.2, method=method)
     federation.erase(*cohort.ids[:20])
     federation.evaluate_sites()

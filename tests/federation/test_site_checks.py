@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from pateraser_fl import check_delivery, check_sites, load_method
+from pateraser_fl.federation.intake import scale_stops
+from pateraser_fl.federation.site_checks.checks import check_joining
 from simulations.cohorts.datasets import find_table, load_dataset
 from simulations.cohorts.splits import Split
 from simulations.hospitals import generate_cohort
-from tests.cohorts import small_cohort, trained
+from tests.cohorts import small_cohort, trained, with_follow_up
 
 HOSPITALS = generate_cohort()
 BALANCED = small_cohort(1800, sites=("east", "north", "south"))
@@ -63,6 +65,50 @@ def test_sound_sites_raise_no_flag_though_they_differ(split):
 def test_a_site_where_nearly_everyone_has_the_outcome_is_flagged():
     kept = (BALANCED.sites != "east") | (BALANCED.labels == 1) | (np.arange(len(BALANCED)) < 90)
     assert flagged(check_sites(trained(BALANCED.take(kept)))) == {("east", "outcome rate")}
+
+
+def followed(rate, north_years=5.0):
+    cohort = small_cohort(6000, ("east", "north", "south"))
+    years = np.where(cohort.sites == "north", north_years, 5.0)
+    return with_follow_up(cohort, years=years, rate=rate)
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.15])
+@pytest.mark.parametrize("years", [0.5, 20.0])
+def test_a_site_with_another_length_of_follow_up_is_not_flagged(rate, years):
+    cohort = followed(rate, years)
+    north = cohort.take(cohort.sites == "north")
+    usual = trained(followed(rate))
+    for checks in (
+        check_sites(trained(cohort)),
+        check_joining(cohort),
+        check_delivery(usual, north),
+    ):
+        assert checks.flags == () and "north" in checks.checked
+    assert not scale_stops(north, usual.settings)
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.15, 0.3, 0.5])
+def test_an_inverted_event_column_is_flagged(rate):
+    cohort = spoiled(followed(rate), "north", "inverted")
+    north = cohort.take(cohort.sites == "north")
+    usual = trained(followed(rate))
+    found = [check_joining(cohort), check_delivery(usual, north)]
+    if cohort.labels.mean() < 0.7:  # with more events, only the rows show it
+        found.append(check_sites(trained(cohort)))
+    for checks in found:
+        assert {flag.site for flag in checks.flags} == {"north"}
+
+
+@pytest.mark.parametrize("factor", [365, 12, 1 / 12])
+def test_times_in_another_unit_are_flagged(factor):
+    cohort = followed(0.05)
+    federation = trained(cohort)
+    north = cohort.take(cohort.sites == "north")
+    north = replace(north, times=north.times * factor)
+    (warning,) = check_delivery(federation, north).warnings
+    assert f"much {'lower' if factor > 1 else 'higher'} rate" in warning
+    assert "values of years" in scale_stops(north, federation.settings)[0].text
 
 
 def test_a_count_that_is_mostly_zero_raises_no_flag():

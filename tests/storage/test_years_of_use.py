@@ -5,20 +5,23 @@ import random
 import shutil
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from pateraser_fl import StorageError, load_settings
+from pateraser_fl import StorageError, StoredFederation, load_settings
 from pateraser_fl.cli.main import main
 from pateraser_fl.storage.database import Records
-from tests.cohorts import retrained_digest, small_cohort
-from tests.folders import Command, lose_rows, write_csv
+from tests.cohorts import retrained_digest, small_cohort, with_follow_up
+from tests.folders import Command, found_in, lose_rows, write_csv
 
 SITES = ("north", "south", "west")
 PEOPLE = small_cohort(96, SITES)
 PEOPLE = replace(PEOPLE, features=PEOPLE.features.round(4))
 PEOPLE.ids[:] = [f"{number:05d}" if number % 2 else f"Ab{number}" for number in range(len(PEOPLE))]
+FOLLOWED = with_follow_up(PEOPLE, rate=0.2)
+FOLLOWED.times.round(4, out=FOLLOWED.times)
 SPELLINGS = (
     str,
     str.upper,
@@ -32,10 +35,13 @@ class Hospitals:
 
     failures = 0
 
-    def __init__(self, run, seed, method):
+    def __init__(self, run, seed, method, people):
+        self.people = people
         self.run, self.chance = run, random.Random(seed)
-        self.known, self.sites = dict.fromkeys(PEOPLE.ids[:60], "stored"), set(SITES)
+        self.known, self.sites = dict.fromkeys(self.people.ids[:60], "stored"), set(SITES)
         flags = ("--label", "outcome", "--id", "id", "--site", "site", "--shards", 2, "--opt-in")
+        if people.schema.time:
+            flags += ("--time", "years", "--carry", "treatment,ward")
         run(
             "init",
             "f",
@@ -71,7 +77,7 @@ class Hospitals:
         self.run("resume", "f")
 
     def rows(self, ids):
-        return PEOPLE.take(np.isin(PEOPLE.ids, list(ids)))
+        return self.people.take(np.isin(self.people.ids, list(ids)))
 
     def having(self, state):
         return sorted(id_ for id_, own in self.known.items() if own == state)
@@ -107,7 +113,7 @@ class Hospitals:
 
     def add(self):
         """An export of everyone seen before, respelled, and of others."""
-        rows = self.rows({*self.known, *self.chance.sample(list(PEOPLE.ids), 50)})
+        rows = self.rows({*self.known, *self.chance.sample(list(self.people.ids), 50)})
         respell, back = (
             self.chance.choice(SPELLINGS),
             self.having("erased")[: self.chance.randrange(2)],
@@ -132,7 +138,7 @@ class Hospitals:
         self.run("opt-in", "f", "--all")
 
     def without_site(self, site):
-        theirs = set(PEOPLE.ids[PEOPLE.sites == site])
+        theirs = set(self.people.ids[self.people.sites == site])
         return {
             id_: state
             for id_, state in self.known.items()
@@ -155,6 +161,16 @@ class Hospitals:
             self.run("withdraw", "f", site, "--damaged")
 
     def check(self):
+        if self.people.schema.time:
+            stored = np.isin(self.people.ids, self.having("stored"))
+            gone = self.people.take(~stored)
+            assert not found_in(Path("f"), [ward.encode() for ward in gone.carried[:, 1]])
+            with StoredFederation.open("f") as federation:
+                rows = federation.training_rows()
+            kept = self.people.take(stored)
+            assert dict(zip(rows.carried[:, 1], rows.times, strict=True)) == dict(
+                zip(kept.carried[:, 1], kept.times, strict=True)
+            )
         assert self.run.json("verify", "f")["model_sha256"] == self.digest(self.known)
         found = self.run.json(
             "similar", "f", "--data", "query.csv", "--site-name", "north", "-k", 200
@@ -182,14 +198,21 @@ def full_disk(after):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("seed", "method"), [(0, "exact"), (1, "exact"), (2, "fedavg --set rounds=2")]
+    ("seed", "method", "people"),
+    [
+        (0, "exact", PEOPLE),
+        (1, "exact", FOLLOWED),
+        (2, "fedavg --set rounds=2", PEOPLE),
+        (3, "curves", FOLLOWED),
+    ],
+    ids=["exact", "exact with times", "fedavg", "curves with times"],
 )
 def test_no_erased_patient_returns_and_every_verdict_is_true(
-    capsys, tmp_path, monkeypatch, seed, method
+    capsys, tmp_path, monkeypatch, seed, method, people
 ):
     monkeypatch.chdir(tmp_path)
     write_csv("query.csv", PEOPLE.take(np.array([0])))
-    hospitals = Hospitals(Command(capsys), seed, method)
+    hospitals = Hospitals(Command(capsys), seed, method, people)
     steps = (
         ["erase"] * 5
         + ["add"] * 4

@@ -99,7 +99,7 @@ def check_updates(open_site: SiteOpener, state: CoordinatorState) -> SiteChecks:
         return _unchecked("no shard has sent an update")
     if not isinstance(method, Exact) or Exact.update_shapes(method, task).keys() - updates.arrays:
         return _unchecked("the updates do not show that")
-    owners = [shard.site for shard in sorted(state.updates.keys() - state.silent_shards)]
+    owners = [shard.site for shard in state.updates.speaking]
     names, site_of = np.unique(np.array(owners, object), return_inverse=True)
     profiles = Profiles.of_updates(updates, site_of, method.bounds(task), task.scale)
     large = discordance.has_enough_rows(profiles)

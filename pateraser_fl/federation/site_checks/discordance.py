@@ -25,8 +25,10 @@ _SPREAD_RATIO = 3.0
 """The spread of a skewed column, such as a length of stay, often doubles between hospitals."""
 _AGREEMENT = 0.35
 """A group should separate the classes by at least this share of what the others do, along their direction."""
-_AGREEMENT_OF_RESIDUALS = 0.1
-"""The same for updates from times, whose separation also shrinks with a site's follow-up."""
+_AGREEMENT_IF_SHORT = 0.1
+"""The same for an update from times, whose separation also shrinks if the site's follow-up is short."""
+_EXCESS = 0.1
+"""It is not short if observed and expected events differ by this share of the patients."""
 _LEAST_PRECISION = 25.0
 """With fewer rows of the rarer class than about this, a missing link is no finding; an opposite one is."""
 _SCATTERS = 3.0
@@ -119,7 +121,10 @@ def directions(profiles: Profiles, timed: bool) -> list[Departure] | None:
     A bad group also spoils what the others are compared with, so the worst is set aside, and the rest are
     judged again. Of two groups that disagree, both are named.
     """
-    agreement = _AGREEMENT_OF_RESIDUALS if timed and profiles.count_noise.any() else _AGREEMENT
+    agreement = np.full((len(profiles.precision), 1), _AGREEMENT)
+    if timed and profiles.count_noise.any():
+        shares = profiles.class_counts[:, 1] / profiles.class_counts.sum(axis=1)
+        agreement[np.abs(shares - np.median(shares)) < _EXCESS] = _AGREEMENT_IF_SHORT
     trusted = np.ones(len(profiles.precision), bool)
     found: list[Departure] = []
     z = _z(profiles.precision.size)

@@ -11,9 +11,11 @@ from pateraser_fl.data.schema import Schema
 from pateraser_fl.learning.model import CLIP, standardise
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.scaling import Scale, local_scaling
+from pateraser_fl.learning.survival import follow_up_counts
 from pateraser_fl.learning.update import Updates
 from pateraser_fl.methods.exact.local import Bounds, Sums, between_scatter, recovered_sums
 
+_COX_STEPS = 50
 _DOUBT = 3.0
 """A masked variance is moved towards that of the scale by this many deviations of its noise."""
 _LEAST_MEAN_SQUARE = 0.25
@@ -118,13 +120,17 @@ class Profiles(NamedTuple):
         return profiles
 
 
-def _expected_events(groups: Sequence[Any]) -> list[float]:
-    """Each group's events if all had the pooled Nelson-Aalen hazard, as in the log-rank test."""
-    times = np.concatenate([rows.times for rows in groups])
-    events = np.sort(np.concatenate([rows.times[rows.labels == 1] for rows in groups]))
-    at_risk = len(times) - np.sort(times).searchsorted(events)
-    hazard = np.r_[0, np.cumsum(1 / at_risk)]
-    return [hazard[events.searchsorted(rows.times, "right")].sum() for rows in groups]
+def _expected_events(groups: Sequence[Any]) -> Floats:
+    """(k,) each group's events under the baseline of a Cox model whose one factor is the group."""
+    counts = np.array([follow_up_counts(rows.times, rows.labels) for rows in groups])
+    events = counts[:, 1]
+    leaving = counts.sum(axis=1)
+    at_risk = leaving[:, ::-1].cumsum(axis=1)[:, ::-1] - leaving / 2
+    hazard_ratios = np.ones(len(groups))
+    for _ in range(_COX_STEPS):
+        expected: Floats = at_risk @ (events.sum(axis=0) / (hazard_ratios @ at_risk + 1e-9))
+        hazard_ratios = (events.sum(axis=1) + 0.5) / (expected + 0.5)
+    return expected
 
 
 def _precision(class_counts: Floats) -> Floats:
