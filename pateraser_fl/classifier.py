@@ -9,6 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from pateraser_fl.arrays import Floats
+from pateraser_fl.errors import InputError
 from pateraser_fl.estimator import PatEraser
 from pateraser_fl.prediction import Risks, predict_risks, unlike_stored
 from pateraser_fl.scoring import auroc
@@ -74,6 +75,8 @@ class PatEraserClassifier(ClassifierMixin, PatEraser):
         check_is_fitted(self)
         if not self.schema_.time:
             return float(super().score(X, y, sample_weight))
+        if sample_weight is not None:
+            raise InputError("The concordance takes no sample_weight; leave it out.")
         rows = self._scored_rows(X, y, time)
         risks = predict_risks(self.model_, self._gallery, rows.features, self.schema_)
         found = auroc(risks.probabilities[:, 1], rows.labels == 1, rows.times)

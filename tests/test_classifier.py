@@ -86,7 +86,7 @@ def test_the_columns_follow_the_sorted_values_of_y(names):
     )
     low, high = named.predict_interval(NEW)
     assert (
-        (low <= named.predict_proba(NEW)) & (named.predict_proba(NEW) <= high) & (high - low < 0.3)
+        (low <= named.predict_proba(NEW)) & (named.predict_proba(NEW) <= high) & (high - low < 0.35)
     ).all()
 
 

@@ -21,11 +21,17 @@ _SURVEY = np.sinh(np.linspace(-8, 8, 160) + 0.01) / 50
 """Middles of the bins that find a score's centre and spread, in lengths of its direction."""
 _MIDDLES = np.linspace(-6, 6, 61)
 """Those of the curve's bins, in that spread."""
-_KNOTS = np.array([-1.5, -0.75, 0.0, 0.75, 1.5, 2.25, -2.25])
-_RIDGES = np.r_[0.2, np.full(len(_KNOTS), 20.0)]
-"""On the slope, and on its change at each knot."""
+_KNOTS = np.linspace(-2.25, 2.25, 7)
+_BASIS = np.c_[_MIDDLES, ((_MIDDLES[:, None] - _KNOTS) * np.copysign(1, _KNOTS)).clip(0)]
+"""A line, and at each knot a hinge that opens away from the centre."""
+_RIDGES = np.r_[0.2, np.full(len(_KNOTS), 5.0)]
+_LEVEL_RIDGE = 0.002
+"""It only keeps the level of a period without events finite."""
+_MOST_WEIGHT = 0.85
+"""The curve is flattened so far, since the voters follow the score too."""
 _LEAST_TRUST = 0.2
-_DF = 1.0
+_LEAST_STRETCH = 1.5
+"""A model whose first axis weighs no more times its median one has no score; from twice that, it has."""
 
 
 class RiskCurve(NamedTuple):
@@ -35,6 +41,7 @@ class RiskCurve(NamedTuple):
         directions: (k, c) turn a point into the scores.
         middles, shapes: (c, bins) scores, and what they add to the log odds.
         levels: (c, periods) what each period adds.
+        weight: how clearly the model has a score at all. At 0 the curve is flat.
         counts: (periods, c) the rows that it was fitted to.
     """
 
@@ -42,6 +49,7 @@ class RiskCurve(NamedTuple):
     middles: Floats
     shapes: Floats
     levels: Floats
+    weight: float
     counts: Ints
 
     def hazards(self, points: Floats) -> Floats:
@@ -67,16 +75,17 @@ def fit_curve(ask: Ask, model: Model, cells: tuple[int, int]) -> RiskCurve:
 
     def survey(directions: Floats) -> tuple[Floats, Floats, Floats]:
         """Each score's (r, 1) mean and spread, and (r, c) covariance with each class."""
-        middles = centre @ directions + length * _SURVEY[:, None]
+        middles = centre @ directions + lengths[0] * _SURVEY[:, None]
         counts = count(directions, middles.T).sum(axis=2)
         shares = counts / counts[0].sum().clip(1)
         mean = np.einsum("rbc,br->r", shares, middles)
         gaps = middles - mean
-        spread = np.sqrt(np.einsum("rbc,br->r", shares, gaps**2) + (length / 1000) ** 2)
+        spread = np.sqrt(np.einsum("rbc,br->r", shares, gaps**2) + (lengths[0] / 1000) ** 2)
         return mean[:, None], spread[:, None], np.einsum("rbc,br->rc", shares, gaps)
 
     # Each class mixes the axes as far as it differs along them.
-    centre, axes, length = _main_axes(model, n_classes - 1)
+    centre, axes, lengths = _main_axes(model)
+    axes = axes[:, : n_classes - 1]
     _, spread, covariances = survey(axes)
     directions = axes @ (covariances / spread**2)
     directions /= np.linalg.norm(directions, axis=0).clip(1e-300)
@@ -85,12 +94,14 @@ def fit_curve(ask: Ask, model: Model, cells: tuple[int, int]) -> RiskCurve:
     middles = mean + spread * _MIDDLES
     counts = count(directions, middles)
     outcomes = period_outcomes(counts)
+    stretch = (lengths[0] / lengths[min(len(lengths), len(model.centre)) // 2]) ** 2
+    weight = _MOST_WEIGHT * np.clip(stretch / _LEAST_STRETCH - 1, 0, 1)
     fits = [
-        _fitted(own[..., label], own.sum(axis=2), len(model.centre))
+        _fitted(own[..., label], own.sum(axis=2), len(model.centre), weight)
         for label, own in enumerate(outcomes)
     ]
     shapes, levels = map(np.array, zip(*fits, strict=True))
-    return RiskCurve(directions, middles, shapes, levels, counts[0].sum(axis=0))
+    return RiskCurve(directions, middles, shapes, levels, weight, counts[0].sum(axis=0))
 
 
 def bin_edges(middles: Floats) -> Floats:
@@ -98,8 +109,8 @@ def bin_edges(middles: Floats) -> Floats:
     return (middles[:, 1:] + middles[:, :-1]) / 2
 
 
-def _main_axes(model: Model, count: int) -> tuple[Floats, Floats, float]:
-    """The typical patient's point, the (k, count) axes that the model stretches most, and by how much.
+def _main_axes(model: Model) -> tuple[Floats, Floats, Floats]:
+    """The typical patient's point, the model's (k, r) main axes, and their lengths, longest first.
 
     They come from made-up rows, each one spread from the centre in one column, so any model has them.
     """
@@ -108,30 +119,42 @@ def _main_axes(model: Model, count: int) -> tuple[Floats, Floats, float]:
     points = model.transform(model.centre + model.spread * np.vstack([steps, -steps]))
     centre = points.mean(axis=0)
     _, lengths, axes = np.linalg.svd(points - centre, full_matrices=False)
-    return centre, axes[:count].T, lengths[0] or 1.0
+    return centre, axes.T, lengths + 1e-100
 
 
-def _fitted(events: Ints, at_risk: Ints, n_columns: int) -> tuple[Floats, Floats]:
-    """A (bins,) shape and (periods,) levels, by ridge logistic regression on (bins, periods) counts."""
+def _fitted(events: Ints, at_risk: Ints, n_columns: int, weight: float) -> tuple[Floats, Floats]:
+    """A (bins,) shape and (periods,) levels, by ridge logistic regression on (bins, periods) counts.
+
+    The shape is flattened to that weight, and further as far as chance explains it.
+    """
     n_bins, n_periods = events.shape
-    hinges = (np.subtract.outer(_MIDDLES, _KNOTS) * np.sign(_KNOTS + 0.1)).clip(0)
-    basis = np.column_stack([_MIDDLES, hinges])
-    design = np.hstack([np.tile(np.eye(n_periods), (n_bins, 1)), basis.repeat(n_periods, axis=0)])
-    ridges = np.r_[np.full(n_periods, 0.002), _RIDGES]
-    slopes = np.zeros(len(ridges))
-    for _ in range(20):
-        chances = _chance(design @ slopes)
-        weights = at_risk.ravel() * chances * (1 - chances)
-        pull = (events.ravel() - at_risk.ravel() * chances) @ design - ridges * slopes
-        slopes += np.linalg.solve((design.T * weights) @ design + np.diag(ridges), pull)
-    shape = basis @ slopes[n_periods:]
+    periods = np.tile(np.eye(n_periods), (n_bins, 1))
+    design = np.hstack([periods, _BASIS.repeat(n_periods, axis=0)])
+    ridges = np.r_[np.full(n_periods, _LEVEL_RIDGE), _RIDGES]
 
-    # The score was learned from these rows, so it parts them better than new ones (Copas, 1983).
+    def regression(width: int, offsets: Floats) -> Floats:
+        """Newton's method on the design's first columns, in steps too short to overshoot."""
+        columns = design[:, :width]
+        slopes = np.zeros(width)
+        for _ in range(30):
+            chances = _chance(columns @ slopes + offsets.repeat(n_periods))
+            expected = at_risk.ravel() * chances
+            hessian = (columns.T * expected * (1 - chances)) @ columns + np.diag(ridges[:width])
+            pull = (events.ravel() - expected) @ columns - ridges[:width] * slopes
+            step = np.linalg.solve(hessian, pull)
+            slopes += step / max(np.abs(step).max(), 1)
+            if np.abs(step).max() < 1e-4:
+                break
+        return slopes
+
+    shape = _BASIS @ regression(len(ridges), np.zeros(n_bins))[n_periods:]
+
+    # The score was learned from these rows, so it parts them better than new ones: by a χ² of about
+    # one for each column.
     rates = events.sum(axis=0) / at_risk.sum(axis=0).clip(1)
     evidence = shape @ (events - at_risk * rates).sum(axis=1)
-    trust = max(1 - _DF * n_columns / max(evidence, 1), _LEAST_TRUST)
-    middle = np.average(shape.repeat(n_periods), weights=weights + 1e-12)
-    return middle + trust * (shape - middle), slopes[:n_periods]
+    shape *= weight * max(1 - n_columns / max(evidence, 1), _LEAST_TRUST)
+    return shape, regression(n_periods, shape)
 
 
 def _chance(log_odds: Floats) -> Floats:

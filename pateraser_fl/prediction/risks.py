@@ -30,10 +30,8 @@ _QUERIES_A_BLOCK = 2**13
 """The counts by radius of so many queries take 25 MB."""
 _UNIT = 2**24
 """Expected outcomes are counted in so many parts of one, so that their sum is the same in any order."""
-_STIFFNESS = np.array([100.0, 20.0, 2.0, 0.2])
-"""How firmly the curve may hold at a patient, as the precision of its log odds."""
-_PRIOR = np.array([0.5, 0.4, 0.09, 0.01])
-"""How often each is expected."""
+_CURVE_VOTERS = 20
+"""So many voters the curve counts for. One more keeps a risk off 0 and 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +118,8 @@ def counted_risks(
     if not curve.counts.any():
         raise TrainingError("The sites that have opted in hold no patient; opt in further sites.")
     enough = enough_voters(curve.counts.sum(axis=0))
-    scores = {
+    fixed = {
+        "enough": enough,
         "directions": curve.directions,
         "edges": bin_edges(curve.middles),
         "expected": np.ceil(_UNIT * curve.expected).repeat(n_classes, axis=2),
@@ -131,32 +130,21 @@ def counted_risks(
         within = ask("by_radius", (len(block), len(LADDER)), queries=block, enough=enough)
         radii = (within[:, :-1] < enough).sum(axis=1)
         shape = (len(block), tallies[0].size)
-        found = ask("within_radius", shape, queries=block, radii=radii, **scores)
+        found = ask("within_radius", shape, queries=block, radii=radii, **fixed)
         tallies[start : start + step].flat = found
         if advance:
             advance(len(block))
     counts = tallies[:, :-1]
-    hazards = curve.hazards(model.transform(queries))
-    hazards *= _correction(period_outcomes(counts).sum(axis=1), tallies[:, -1] + 1)[:, None]
-    hazards /= hazards.sum(axis=2, keepdims=True)
+
+    # The odds of each class move by what the voters had over what the curve expects of them.
+    observed = _shares(period_outcomes(counts).sum(axis=1))
+    expected = _shares(tallies[:, -1] + 1)
+    voters = counts.sum(axis=(1, 2))[:, None]
+    factors = voters * observed / expected + curve.weight * _CURVE_VOTERS + 1
+    hazards = _shares(curve.hazards(model.transform(queries)) * factors[:, None])
     doubt = len(model.centre) / curve.counts.sum()
     return Risks(accumulated(hazards), counts, curve.counts, doubt, horizon)
 
 
-def _correction(observed: Ints, expected: Ints) -> Floats:
-    """(q, c) the factor on each class's odds, from the voters' (q, c) outcomes and the curve's for them.
-
-    The curve counts as further voters. How many is settled by Bayes' rule: voters who differ from it by no
-    more than chance move it little, and those who contradict it overrule it.
-    """
-    from scipy.special import gammaln, softmax
-
-    shares = expected / expected.sum(axis=1, keepdims=True)
-    variance = (shares * (1 - shares)).sum(axis=1, keepdims=True) / 2
-    weight = _STIFFNESS[:, None, None] / variance
-    prior = weight * shares
-    total = weight + observed.sum(axis=1, keepdims=True)
-    likelihood = (gammaln(prior + observed) - gammaln(prior)).sum(axis=2, keepdims=True)
-    likelihood -= gammaln(total) - gammaln(weight)
-    posterior = softmax(likelihood + np.log(_PRIOR)[:, None, None], axis=0)
-    return np.asarray((posterior * (prior + observed) / total).sum(axis=0) / shares)
+def _shares(amounts: Ints | Floats) -> Floats:
+    return amounts / amounts.sum(axis=-1, keepdims=True).clip(1e-300)

@@ -1,5 +1,6 @@
 """A site's side of a prediction: it answers each question with whole numbers that add up over sites."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +20,7 @@ PERIODS = 25
 
 
 class Voters:
-    """One or more rows under a model.
+    """Rows under a model.
 
     A row's cell is its last period of follow-up and its class, where an event after the horizon is none.
     Below, `queries` are (q, d) encoded rows, and `directions` turn a point into r scores, which (r, bins − 1)
@@ -38,7 +39,7 @@ class Voters:
             periods = (rows.times / horizon).clip(0, 1) * (PERIODS - 1)
             self._cells = 2 * periods.astype(int) + rows.labels * (rows.times <= horizon)
 
-    def answer(self, question: str, shape: tuple[int, ...], **arrays: Any) -> Ints:
+    def answer(self, question: str, shape: Sequence[int], **arrays: Any) -> Ints:
         """The counts of one of the `QUESTIONS`, which have that shape."""
         counts = np.zeros(shape, np.int64)
         if len(self._rows):
@@ -55,13 +56,15 @@ class Voters:
         points = self._model.transform(queries)
         sizes = np.bincount(self._first_copies)
         for block, asked, rows, squared in self._tree.nearest(points, int(enough)):
-            np.add.at(counts, (block[asked], self._radii.searchsorted(squared)), sizes[rows])
+            cells = block[asked] * len(LADDER) + self._radii.searchsorted(squared)
+            np.add.at(counts.ravel(), cells, sizes[rows])
         np.minimum(counts.cumsum(axis=1), int(enough), out=counts)
 
     def within_radius(
         self,
         counts: Ints,
         queries: Floats,
+        enough: Ints,
         radii: Ints,
         directions: Floats,
         edges: Floats,
@@ -73,19 +76,16 @@ class Voters:
         """
         from scipy.sparse import coo_array
 
-        n_rows = len(self._rows)
-        n_cells = expected.shape[2]
-        tallies = np.zeros((n_rows, counts.shape[1]), np.int64)
-        tallies[np.arange(n_rows), self._cells] = 1
+        tallies = np.zeros((len(self._rows), counts.shape[1]), np.int64)
+        np.add.at(tallies, (self._first_copies, self._cells), 1)
         for score, bins in enumerate(self._bins(directions, edges)):
-            tallies[:, n_cells + score] = expected[score, bins, self._cells]
-        merged = np.zeros_like(tallies)
-        np.add.at(merged, self._first_copies, tallies)
+            own = expected[score, bins, self._cells].astype(np.int64)
+            np.add.at(tallies[:, score - len(edges)], self._first_copies, own)
         points = self._model.transform(queries)
         squared = self._radii[radii.astype(int)]
-        for block, asked, rows, _ in self._tree.within(points, squared, int(2 * n_rows**0.5)):
-            pairs = coo_array((np.ones_like(rows), (asked, rows)), (len(block), n_rows))
-            counts[block] = pairs @ merged
+        for block, asked, rows, _ in self._tree.within(points, squared, int(enough)):
+            pairs = coo_array((np.ones_like(rows), (asked, rows)), (len(block), len(tallies)))
+            counts[block] = pairs @ tallies
 
     def by_value(self, counts: Ints, low: Floats, high: Floats, enough: Ints) -> None:
         """(columns, ...) the rows with a value from `low` to `high`, counting no further than `enough`."""

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pateraser_fl import Curves, Exact, Method, ReadOptions, Settings, read_cohort
+from pateraser_fl import Curves, Exact, Method, ReadOptions, Rows, Settings, read_cohort
 from pateraser_fl.arrays import repeated
 from pateraser_fl.cli.shell import comma_list
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
 from pateraser_fl.learning.determinism import draw
+from pateraser_fl.prediction import unlike_stored
 from simulations.baselines.references import Nca
 from simulations.cohorts.datasets import (
     DATA_VARIABLE,
@@ -24,11 +26,11 @@ from simulations.cohorts.datasets import (
     load_dataset,
 )
 from simulations.cohorts.splits import Split
-from simulations.experiment.clinical import score_predictions
+from simulations.experiment.clinical import held_out_risks, risk_scores, score_predictions
 from simulations.experiment.intervals import Estimate, estimate, paired_difference
 from simulations.experiment.measures import score_federation
 from simulations.experiment.records import Measures, Records
-from simulations.experiment.trial import RunningTrial, Trial, paired_scores
+from simulations.experiment.trial import Measure, RunningTrial, Trial, paired_scores
 from simulations.studies.published import RECALL, SHARDS, TEST_SHARE
 
 _FEW_QUERIES = 5_000
@@ -62,12 +64,19 @@ _FURTHER_TABLES = {
         ),
     ),
     "rhc": ("rhc.csv", ReadOptions(label="death_d30", id="ptid", drop=_RHC_FOLLOW_UP)),
+    "tcga": (
+        "tcga-brca.csv",
+        ReadOptions(label="E", time="T", id="pid", site="region", carry=("fold",)),
+    ),
+    "rotterdam": ("rotterdam-gbsg.csv", ReadOptions(label="event", time="time", carry=("split",))),
 }
 
 
 @dataclass(frozen=True)
 class Case:
     """A table, its partition and a method: one trial for each seed.
+
+    A table's carried column is its published split.
 
     Attributes:
         shards: that many at each simulated site, or else of all the rows; None for each site's default.
@@ -77,7 +86,7 @@ class Case:
         shuffled: permute the labels, so that there is nothing to learn.
         rare_share: drop patients of the second class until it has that share. Held-out ones stay, since an
             AUROC does not depend on the share, and is more precise with them.
-        predict: score the predicted risks and the pooled references, instead of the nearest neighbours.
+        measure: what is scored: the nearest "neighbours", the "risks" beside the references, or "extremes".
     """
 
     table: str
@@ -88,7 +97,7 @@ class Case:
     method: Method = field(default_factory=Exact)
     shuffled: bool = False
     rare_share: float | None = None
-    predict: bool = False
+    measure: str = "neighbours"
 
 
 def u_shaped(seed: int, n_rows: int = 4_000) -> Cohort:
@@ -173,7 +182,6 @@ def quality_trials(
     for case in dict.fromkeys(side for side in sides if isinstance(side, Case)):
         method = _QUICK_NCA if quick and case.method == _NCA else case.method
         queries = _QUICK_QUERIES if quick else case.max_queries
-        measure = _risks if case.predict else _scores
         for seed in range(seeds * case.seed_factor):
             cohort = u_shaped(seed) if case.table == "u-shaped" else read(case.table)
             settings = Settings(
@@ -184,6 +192,14 @@ def quality_trials(
                 shared_ids=bool(case.split),
                 test_share=TEST_SHARE,
             )
+            measure: Measure = _MEASURES[case.measure]
+            if cohort.carried is not None:
+                settings = replace(settings, test_share=0.0)
+                is_test = cohort.carried[:, 0] == "test"
+                held_out = Rows.join([*settings.rows_by_store(cohort.take(is_test)).values()])
+                measure = partial(_risks, held_out=held_out)
+                cohort = cohort.take(~is_test).with_observed_scale()
+                settings = replace(settings, schema=cohort.schema)
             if case.shards and not case.split:
                 cohort = replace(cohort, sites=repeated(ONLY_SITE, len(cohort)))
             if case.shuffled:
@@ -203,11 +219,7 @@ def quality_trials(
             )
 
 
-def _thinned(
-    cohort: Cohort,
-    share: float,
-    settings: Settings,
-) -> Cohort:
+def _thinned(cohort: Cohort, share: float, settings: Settings) -> Cohort:
     events = cohort.labels == 1
     kept_share = share / (1 - share) * np.count_nonzero(~events) / np.count_nonzero(events)
     keys = settings.row_keys(cohort)
@@ -249,16 +261,28 @@ def _scores(running: RunningTrial) -> Measures:
     return paired_scores(scores) | {"queries": scores.learned.queries if scores else 0}
 
 
-def _risks(running: RunningTrial) -> Measures:
-    found = score_predictions(running.federation(), running.trial.max_queries)
+def _risks(running: RunningTrial, held_out: Rows | None = None) -> Measures:
+    found = score_predictions(running.federation(), running.trial.max_queries, None, held_out)
     if found is None:
         return {"queries": 0}
+    own = found.vote
     references = {name: scores.auroc for name, scores in found.references.items()}
-    return {
-        "auroc": found.vote.auroc,
-        **references,
-        "queries": found.vote.queries,
-    }
+    return {"auroc": own.auroc, "concordance": own.auroc, "queries": own.queries, **references}
+
+
+def _extremes(running: RunningTrial) -> Measures:
+    federation = running.federation()
+    model = federation.require_model()
+    schema = federation.settings.schema
+    voters = federation.training_rows()
+    queries = federation.held_out_rows()
+    risks = held_out_risks(model, voters, queries, schema)
+    risk, _, observed, *_ = risk_scores(risks, queries, schema).top
+    answered = np.mean(unlike_stored(model, voters, queries.features, schema) == "")
+    return {"risk": risk, "observed": observed, "answered": answered, "queries": len(queries)}
+
+
+_MEASURES = {"neighbours": _scores, "risks": _risks, "extremes": _extremes}
 
 
 def _by_partition() -> Iterator[Check]:
@@ -311,6 +335,15 @@ _U_SHAPED = Case("u-shaped", SHARDS)
 _CURVED = (
     _CLINICAL | {"readmissions at 200 sites": _READMISSIONS, "U-shaped risk": _U_SHAPED} | _SMALL
 )
+_METHODS = {"exact": Exact(), "curves": Curves()}
+_EXTREMES = {title: _MAIN[title] for title in ("stroke by country", "cardio")} | {
+    "rhc": Case("rhc", split=Split(5))
+}
+_SURVIVAL_RIVALS: dict[str, dict[str, Any]] = {
+    "rotterdam": {"pooled Cox": ("cox",)},
+    "tcga": {"pooled Cox": ("cox",), "FLamby's FedAvg": 0.735, "FLamby's FedAdam": 0.842},
+}
+"""FLamby's are the means in its published result files."""
 GROUPS = {
     "tables": [Check(title, case) for title, case in _MAIN.items()],
     "shards": list(_by_partition()),
@@ -341,14 +374,39 @@ GROUPS = {
     "shuffled": [
         Check(f"{title}, {name}", replace(case, method=method, shuffled=True))
         for title, case in _TINY.items()
-        for name, method in (("exact", Exact()), ("curves", Curves()))
+        for name, method in _METHODS.items()
     ],
     "curves": [
         Check(title, replace(case, method=Curves()), case) for title, case in _CURVED.items()
     ],
     "prediction": [
-        Check(title, replace(case, method=Curves(), predict=True), ("logistic", "boosting"))
+        Check(title, replace(case, method=Curves(), measure="risks"), ("logistic", "boosting"))
         for title, case in _CLINICAL.items()
+    ],
+    "extremes": [
+        Check(
+            f"{title}, {name}",
+            replace(case, method=method, measure="extremes"),
+            ("observed",),
+            "risk",
+        )
+        for title, case in _EXTREMES.items()
+        for name, method in _METHODS.items()
+    ],
+    "unlike": [
+        Check(title, replace(case, measure="extremes"), 1.0, "answered")
+        for title, case in (_EXTREMES | _SMALL).items()
+    ],
+    "survival": [
+        Check(
+            f"{table}, {name}, against {rival}",
+            Case(table, method=method),
+            reference,
+            "concordance",
+        )
+        for table, rivals in _SURVIVAL_RIVALS.items()
+        for name, method in _METHODS.items()
+        for rival, reference in rivals.items()
     ],
 }
 """The checks, by the names that `--only` takes."""

@@ -21,6 +21,9 @@ _CAPTIONS = {
     "shuffled": "AUROC against Euclidean distance, with shuffled labels that leave nothing to learn",
     "curves": "AUROC of curves against exact",
     "prediction": "AUROC of the risks under curves, against the better of logistic regression and boosting",
+    "extremes": "The mean risk of the 2% with the highest, against the share observed among them",
+    "unlike": "Held-out patients who get a risk",
+    "survival": "Concordance of the risks, on the published splits",
 }
 
 

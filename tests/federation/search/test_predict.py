@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -119,6 +120,45 @@ def test_the_command_gives_each_rows_risk_and_keeps_text_as_text(study, capsys, 
     assert [float(one["risk"]) for one in written] == expected.tolist()
     assert (written[0]["id"], written[0]["outcome"]) == ("'+new0", "'@yes")
     assert f"{expected[0]:.1%}" in run(capsys, study, "predict")[1]
+
+
+def test_once_all_like_a_patient_are_erased_the_command_gives_a_reason_for_a_risk(tmp_path, capsys):
+    cohort = replace(COHORT, schema=replace(COHORT.schema, id_column="id"))
+    column = cohort.schema.feature_names[3]
+    pd.DataFrame([[0.1, 50, 0, 0], [0.1, 50, 0, 1]], columns=cohort.schema.feature_names).assign(
+        id=["plain", "marked"]
+    ).to_csv(tmp_path / "new.csv", index=False)
+    with StoredFederation.init(tmp_path / "f", cohort) as federation:
+        federation.opt_in(*federation.sites)
+        assert federation.predict(tmp_path / "new.csv").reasons == ["", ""]
+        federation.erase(*cohort.ids[cohort.features[:, 3] == 1])
+    printed = run(capsys, tmp_path, "predict", "--json", "--out", tmp_path / "r.csv")[1]
+    plain, marked = json.loads(printed)["predictions"]
+    reason = f"unlike the stored patients in {column}"
+    assert 0 < plain["risk"] < 1 and plain["reason"] is None
+    assert [marked[key] for key in ("risk", "low", "observed", "reason")] == [None] * 3 + [reason]
+    _, written = csv.DictReader((tmp_path / "r.csv").read_text().splitlines())
+    assert (written["risk"], written["reason"]) == ("", reason)
+    assert "no risk" in run(capsys, tmp_path, "predict")[1]
+
+
+def test_with_a_time_the_command_gives_risks_by_a_horizon_within_follow_up(study, tmp_path, capsys):
+    cohort = with_follow_up(replace(COHORT, schema=replace(COHORT.schema, id_column="id")))
+    with StoredFederation.init(tmp_path / "f", cohort) as federation:
+        federation.opt_in(*federation.sites)
+    shutil.copy(study / "new.csv", tmp_path)
+    early, late = (
+        json.loads(run(capsys, tmp_path, "predict", "--json", "--horizon", years)[1])
+        for years in (1, 4)
+    )
+    assert late["horizon"] == 4
+    for first, last in zip(early["predictions"], late["predictions"], strict=True):
+        assert first["risk"] < last["risk"] and last["low"] < last["risk"] < last["high"]
+        assert last["events"] / last["voters"] <= last["observed"] < last["observed_high"]
+    assert "Kaplan-Meier" in run(capsys, tmp_path, "predict")[1]
+    for folder, horizon in ((tmp_path, cohort.times.max() * 1.001), (tmp_path, 0), (study, 1)):
+        status, _, error = run(capsys, folder, "predict", "--horizon", horizon)
+        assert status == 2 and "horizon" in error
 
 
 def test_similar_gives_the_outcome_rate_and_a_csv(study, capsys, tmp_path):

@@ -90,7 +90,7 @@ def test_the_cox_reference_with_a_slight_penalty_gives_the_librarys_plain_risks(
     rows, task = federation.training_rows(), federation.coordinator.task
     rows = replace(rows, features=np.nan_to_num(task.standardise(rows.features)).clip(-1.5, 1.5))
     plain = PHReg(rows.times, rows.features, rows.labels).fit()
-    hazard = plain.predict(rows.features, np.full(len(rows), 3.0), pred_type="cumhaz")
+    hazard = plain.predict(endog=np.full(len(rows), 3.0), exog=rows.features, pred_type="cumhaz")
     expected = 1 - np.exp(-hazard.predicted_values)
     assert cox(rows, rows.features, task, 3.0)[:, 1] == pytest.approx(expected, abs=0.01)
 
@@ -141,6 +141,8 @@ def test_a_site_left_out_is_scored_as_by_a_federation_that_never_had_it(method):
 
 def report_of(cohort, folder, *flags):
     table = pd.DataFrame(cohort.features, columns=cohort.schema.feature_names)
+    if cohort.times is not None:
+        table["t"] = cohort.times
     table.assign(y=cohort.labels, site=cohort.sites).to_csv(folder / "rows.csv", index=False)
     data = ["--data", str(folder / "rows.csv"), "--label", "y", "--site", "site"]
     assert main([*data, "--out", str(folder), *flags]) == 0
@@ -162,6 +164,18 @@ def test_a_run_reports_risks_beside_the_references_and_draws_the_curves(tmp_path
         text in page for text in ("Predicted risk (%)", "Log odds", "Always the largest class")
     )
     assert "bit for bit" not in page and "erasure is untested" in page
+
+
+@pytest.mark.slow
+def test_with_a_time_a_run_reports_the_concordance_beside_cox_at_the_horizon(tmp_path):
+    flags = ["--time", "t", "--predict", "--leave-site-out", "--horizon", "3"]
+    results, page = report_of(TIMED, tmp_path, *flags)
+    own = results["prediction"]
+    assert own["horizon"] == 3 and list(own["references"]) == ["cox"] and "auroc" not in own
+    assert own["concordance"] > own["references"]["cox"]["concordance"] - 0.03 > 0.6
+    left_out = results["leave_site_out"]
+    assert left_out["class_expected"][1] == pytest.approx(left_out["class_observed"][1], rel=0.15)
+    assert "Pooled Cox regression" in page and "Kaplan-Meier" in page
 
 
 def test_an_inverted_site_heads_the_report(tmp_path):

@@ -71,11 +71,36 @@ def test_shuffled_labels_score_as_chance_does():
 
 @pytest.mark.slow
 def test_predicted_risks_are_set_beside_the_better_reference():
-    case = Case("u-shaped", 2, predict=True, max_queries=200)
+    case = Case("u-shaped", 2, measure="risks", max_queries=200)
     both, logistic = measured(
         [Check("", case, reference=one) for one in (("logistic", "boosting"), ("logistic",))]
     )
     assert both.references[0] > logistic.references[0] + 0.05  # a straight line misses a U
+
+
+@pytest.mark.slow
+def test_a_published_split_trains_on_one_part_and_scores_the_other(tmp_path, capsys):
+    random = np.random.default_rng(0)
+    markers = random.normal(size=(400, 2))
+    times = random.exponential(np.exp(-markers[:, 0])).round(3)
+    rows = [
+        f"{first:.3f},{second:.3f},{min(time, 2)},{int(time < 2)},{'train' if at < 300 else 'test'}"
+        for at, ((first, second), time) in enumerate(zip(markers, times, strict=True))
+    ]
+    (tmp_path / "rotterdam-gbsg.csv").write_text("\n".join(["a,b,time,event,split", *rows]))
+    assert main(["--only", "survival", "--seeds", "1", "--json", "--data-dir", str(tmp_path)]) == 0
+    for check in json.loads(capsys.readouterr().out)["checks"]:
+        assert check["queries"] == 100
+        assert check["values"][0] > check["references"][0] - 0.04 > 0.6
+
+
+def test_the_highest_risks_are_set_beside_the_share_observed():
+    case = Case("hospitals", measure="extremes")
+    top, answered = measured(
+        [Check("", case, ("observed",), "risk"), Check("", case, 1.0, "answered")]
+    )
+    assert top.values[0] == pytest.approx(top.references[0], abs=0.1) and top.values[0] > 0.8
+    assert answered.values[0] > 0.99
 
 
 def test_every_25th_readmission_is_read_with_the_categories_of_those_rows(tmp_path):
