@@ -83,7 +83,7 @@ class Harm:
 
     Attributes:
         left, stayed: training patients.
-        selective: whether they differ by more than chance.
+        selective: whether they differ by more than chance, and are enough to say so.
         outcomes, differences: by outcome, and for the groups that differ most. Empty if few left or stayed.
         overall: for each reported outcome; first any clear one that moved most, and then the rarest.
         subgroups: those with a clear shift that lost most.
@@ -200,7 +200,7 @@ def measure_harm(
     return Harm(
         left=n_left,
         stayed=n_stayed,
-        selective=bool(outcome_losses or group_losses),
+        selective=described and bool(outcome_losses or group_losses),
         outcomes={outcomes[at]: shares(*by_class[at]) for at in schema.events if described},
         differences=_most_different(differences, _MOST_LISTED) if described else {},
         overall=overall,
