@@ -58,6 +58,11 @@ def period_outcomes(counts: Ints) -> Ints:
     return outcomes
 
 
+def uncensored(counts: Ints) -> Ints:
+    """(..., 1) the rows whose outcome at the end is known, of (..., periods, c) counts."""
+    return counts.sum(axis=(-2, -1))[..., None] - counts[..., :-1, 0].sum(axis=-1, keepdims=True)
+
+
 def accumulated(hazards: Floats) -> Floats:
     """(..., c) each class's chance by the end, from its (..., periods, c) chance within each period."""
     lasting = hazards[..., 0].cumprod(axis=-1)
@@ -79,10 +84,9 @@ def observed_shares(counts: Ints) -> tuple[Floats, Floats, Floats]:
     hazards = outcomes / at_risk[..., None].clip(1)
     hazards[..., 0] += at_risk == 0
     shares = accumulated(hazards)
-    spared = shares[..., 0]
-    variance = spared * (events / (at_risk * outcomes[..., 0]).clip(1)).sum(axis=-1)
-    known = events.sum(axis=-1) + outcomes[..., -1, 0]
-    size = np.where(variance > 0, (1 - spared) / variance.clip(1e-300), known)[..., None]
+    spared = shares[..., :1]
+    variance = spared * (events / (at_risk * outcomes[..., 0]).clip(1)).sum(axis=-1, keepdims=True)
+    size = np.where(variance > 0, (1 - spared) / variance.clip(1e-300), uncensored(counts))
     return shares, *wilson_interval(shares * size, size)
 
 

@@ -29,7 +29,8 @@ _LEVEL_RIDGE = 0.002
 """It only keeps the level of a period without events finite."""
 _MOST_WEIGHT = 0.85
 """The curve is flattened so far, since the voters follow the score too."""
-_LEAST_TRUST = 0.2
+_LEAST_TRUST = 0.5
+"""Chance takes no more of a curve, since a method shrinks what it learns from few patients."""
 _LEAST_STRETCH = 1.5
 """A model whose first axis weighs no more times its median one has no score; from twice that, it has."""
 

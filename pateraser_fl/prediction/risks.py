@@ -19,6 +19,7 @@ from pateraser_fl.outcomes import (
     accumulated,
     chosen_horizon,
     period_outcomes,
+    uncensored,
     wilson_interval,
 )
 from pateraser_fl.prediction.curve import Ask, bin_edges, fit_curve
@@ -31,7 +32,7 @@ _QUERIES_A_BLOCK = 2**13
 _UNIT = 2**24
 """Expected outcomes are counted in so many parts of one, so that their sum is the same in any order."""
 _CURVE_VOTERS = 20
-"""So many voters the curve counts for. One more keeps a risk off 0 and 1."""
+"""So many uncensored voters the curve counts for. One more keeps a risk off 0 and 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +60,8 @@ class Risks:
     @property
     def interval(self) -> tuple[Floats, Floats]:
         """(q, c) the ends of a 95% interval: Wilson's for the uncensored voters, widened by `doubt`."""
-        known = self.counts.sum(axis=(1, 2)) - self.counts[:, :-1, 0].sum(axis=1)
-        size = (known / (1 + known * self.doubt))[:, None]
+        known = uncensored(self.counts)
+        size = known / (1 + known * self.doubt)
         return wilson_interval(self.probabilities * size, size)
 
     def require_follow_up(self) -> None:
@@ -139,8 +140,7 @@ def counted_risks(
     # The odds of each class move by what the voters had over what the curve expects of them.
     observed = _shares(period_outcomes(counts).sum(axis=1))
     expected = _shares(tallies[:, -1] + 1)
-    voters = counts.sum(axis=(1, 2))[:, None]
-    factors = voters * observed / expected + curve.weight * _CURVE_VOTERS + 1
+    factors = uncensored(counts) * observed / expected + curve.weight * _CURVE_VOTERS + 1
     hazards = _shares(curve.hazards(model.transform(queries)) * factors[:, None])
     doubt = len(model.centre) / curve.counts.sum()
     return Risks(accumulated(hazards), counts, curve.counts, doubt, horizon)
