@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -40,7 +41,7 @@ from pateraser_fl.storage.disk import DiskStores
 from pateraser_fl.storage.folder import creating_store
 from pateraser_fl.storage.records import CoordinatorState, Kind, Progress
 from pateraser_fl.storage.restore_guard import RestoreGuard
-from pateraser_fl.storage.stores import CoordinatorStore, SiteStore
+from pateraser_fl.storage.stores import CoordinatorStore, SiteStore, Stores
 
 PUBLIC_KEYS = "public-keys.toml"
 _DATABASE = "site.db"
@@ -151,8 +152,9 @@ class HospitalFolder(Folder):
 
     def federation(self) -> Federation:
         """A federation of this site only, for the rules about patients. Its coordinator is thrown away."""
-        self.stores.coordinator = CoordinatorStore()  # type: ignore[assignment]
-        return Federation(self.settings(), self.stores)
+        stores: Stores = copy(self.stores)
+        stores.coordinator = CoordinatorStore()
+        return Federation(self.settings(), stores)
 
     @contextmanager
     def filing(self) -> Iterator[Federation]:
