@@ -216,7 +216,7 @@ class Coordinator:
         settings = self.settings
         if not settings.simulated:
             settings.require("evaluate")
-        scores = {}
+        scores: dict[str, Scores | None] = {}
         arrays = pack(model.to_arrays())
         # A node that pools all sites is asked for one at a time.
         for pooled in sites if settings.method.pools_sites else [""]:

@@ -22,7 +22,7 @@ def file_missed(federation: Federation, stores: DiskStores, missed: Missed) -> N
     for site in federation.open_site.sites if places else ():
         for slot in site.slots:
             keys = np.unique(site.current_rows(slot).keys)
-            last = {}
+            last: dict[int, Mark] = {}
             for store in ErasedIds(federation.open_site, site.name).stores:
                 last |= {
                     at: marks[-1] for at, marks in store.marks(keys).items() if is_erased(marks)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pateraser_fl.arrays import shapes_of
+from pateraser_fl.arrays import Arrays, shapes_of
 from pateraser_fl.errors import StorageError
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.identity import ErasedIds
@@ -113,7 +113,8 @@ def unusable(site: str, error: StorageError) -> str:
 
 def _relative_difference(stored: Any, fresh: Any) -> float | None:
     """Of two updates or models, either of which may be None. None if they agree bit for bit."""
-    old, new = ({} if one is None else one.to_arrays() for one in (stored, fresh))
+    old: Arrays = stored.to_arrays() if stored else {}
+    new: Arrays = fresh.to_arrays() if fresh else {}
     if shapes_of(old) != shapes_of(new):
         return np.inf
     gaps = [

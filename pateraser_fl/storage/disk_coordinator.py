@@ -77,7 +77,7 @@ class DiskCoordinatorStore(CoordinatorStore):
             for shard in changed:
                 if shard in state.updates:
                     update = state.updates[shard]
-                    self.put_update(shard, update and update.to_arrays(), this_machine())
+                    self.put_update(shard, update.to_arrays() if update else None, this_machine())
                 else:
                     del self.records[_update_name(shard)]
             for name, part in parts.items():

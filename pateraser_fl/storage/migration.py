@@ -435,7 +435,7 @@ def _read_site(stores: DiskStores, name: str) -> _OldStore:
     # Of the settings, only those that decide how rows are stored must agree.
     others = dict.fromkeys(("format", "shards", "mask_levels", "method_settings"))
     own, expected = (
-        table | others | {"schema": without_scale(table["schema"])}
+        {**table, **others, "schema": without_scale(table["schema"])}
         for table in (old["settings"]["table"], stores.stored_settings.table)
     )
     if old["site"]["name"] != name or own != expected:

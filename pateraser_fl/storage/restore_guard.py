@@ -63,7 +63,7 @@ class RestoreGuard:
 
     def start(self, stores: DiskStores, state: CoordinatorState) -> Missed | None:
         """What a folder has missed; if nothing, remember it all. That is quick if it is as it was left."""
-        if self._content.endswith(_head_line(stores)):
+        if self._content.endswith(_head_line(stores, state)):
             self._receipts = len(state.receipts)
             return None
         missed = self.missed(stores, state)
@@ -121,7 +121,7 @@ class RestoreGuard:
             now = {f"receipt/{ticket}": None for ticket in self.group("receipt")} | now
             now |= {f"export/{name}": one for name, one in stores.records.group("export/").items()}
             now = {name: value for name, value in now.items() if value != self._kept.get(name)}
-        head = _head_line(stores)
+        head = _head_line(stores, state)
         with self._tolerating():
             if now or not self._content.endswith(head):
                 self._append(_line(now) + head)
@@ -167,9 +167,10 @@ def _line(news: dict[str, Any]) -> bytes:
     return b"\n" + json.dumps(news).encode()
 
 
-def _head_line(stores: DiskStores) -> bytes:
+def _head_line(stores: DiskStores, state: CoordinatorState) -> bytes:
     """The file ends with this while it holds all that the folder does."""
-    return _line({"head": [stores.coordinator.ledger_head, stores.erased.edition]})
+    last = [(receipt.ticket, receipt.completed) for receipt in state.receipts[-1:]]
+    return _line({"head": [last, stores.erased.edition]})
 
 
 def _state_folder() -> Path:

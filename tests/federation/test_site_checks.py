@@ -94,7 +94,7 @@ def test_an_inverted_event_column_is_flagged(rate):
     north = cohort.take(cohort.sites == "north")
     usual = trained(followed(rate))
     found = [check_joining(cohort), check_delivery(usual, north)]
-    if cohort.labels.mean() < 0.7:  # with more events, only the rows show it
+    if rate < 0.5:  # where three in four have the event, only the rows show it
         found.append(check_sites(trained(cohort)))
     for checks in found:
         assert {flag.site for flag in checks.flags} == {"north"}

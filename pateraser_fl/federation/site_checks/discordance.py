@@ -81,7 +81,7 @@ def outcome_rates(profiles: Profiles) -> list[Departure]:
 
 def scales(profiles: Profiles, numeric: Bools) -> list[Departure]:
     """The groups in which a measurement has another centre or spread, as it has in other units."""
-    found = []
+    found: list[Departure] = []
     tests = 2 * int(numeric.sum())
     for column in np.flatnonzero(numeric).tolist():
         known = np.flatnonzero(profiles.observed[:, column] >= FEWEST_ROWS / 2)
@@ -147,7 +147,7 @@ def directions(profiles: Profiles, timed: bool) -> list[Departure] | None:
         for at in suspects:
             number = shortfall[at].argmax()
             shown = own[at, number] if opposed[at, number] else max(own[at, number], 0.0)
-            found.append(Departure(at, number, shown, usual[at, number]))
+            found.append(Departure(int(at), number, shown, usual[at, number]))
     return found
 
 
