@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -83,7 +83,7 @@ def load_dataset(
     return Reading(under_schema(cohort, schema) if schema else cohort, len(cohort))
 
 
-def _arrays(name: str, data_dir: str | Path | None) -> Iterable[object]:
+def _arrays(name: str, data_dir: str | Path | None) -> Iterable[Any]:
     """The rows and the labels."""
     if name == "fashion-mnist":  # Xiao, Rasul and Vollgraf. Its test images follow the others.
         return [

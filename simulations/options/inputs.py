@@ -67,7 +67,7 @@ class Inputs:
 
     def settings_text(self, settings: Settings | None = None) -> str:
         """The settings file that `--settings` takes back, simulated sites and generated cohort included."""
-        simulation = {"cohort": self.recipe, "subset": self.subset}
+        simulation: dict[str, Any] = {"cohort": self.recipe, "subset": self.subset}
         if self.split:
             simulation |= {"sites": self.split.sites, "split": str(self.split)}
         # Without planted columns.

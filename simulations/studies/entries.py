@@ -123,7 +123,7 @@ class Entry(Records):
         whole = [np.array(curve) for curve in curves if curve and None not in curve]
         rounds = max(map(len, whole), default=0)
         padded = [np.pad(curve, (0, rounds - len(curve)), "edge") for curve in whole]
-        return np.mean(padded or [[]], axis=0)
+        return np.mean(padded, axis=0) if padded else np.empty(0)
 
     def summary(self) -> dict[str, dict[str, Any]]:
         """Each number's mean and interval, and each score's paired difference from the first method."""

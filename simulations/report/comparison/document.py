@@ -183,10 +183,10 @@ def _verdict(comparison: Entries) -> Verdict:
     shifted = comparison.records.where(harm_clear=True)
     if shifted:
         _, observed, before, after = (shifted.mean(f"harm_{name}") for name in _HARM)
-        headline += (
-            f" The erasures shifted the risks that similar patients give, under "
+        headline = (
+            f"The erasures shifted the risks that similar patients give, under "
             f"{listing(shifted.distinct('method'))}: {observed:,.0f} held-out events were observed, "
-            f"{before:,.0f} expected before and {after:,.0f} after."
+            f"{before:,.0f} expected before and {after:,.0f} after. {headline}"
         )
     return Verdict(
         headline or "Nothing was erased, so the methods are compared as trained.",

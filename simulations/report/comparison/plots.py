@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import cycle
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class _Panel(NamedTuple):
     scale: str = "linear"
 
 
-_MEASURE_PLOTS = {
+_MEASURE_PLOTS: dict[str, Any] = {
     "gain": (
         "The points that each method gains over Euclidean distance on the same split, with 95% intervals.",
         _Panel("after_auroc_gain", "AUROC − Euclidean"),

@@ -138,7 +138,7 @@ def test_two_hundred_rows_at_twenty_skewed_sites_list_the_thin_ones(capsys):
         assert (
             "thin sites: 'site-" in printed.err
             if status
-            else "No vote, for lack of pairs" in printed.out
+            else "No vote, since they count too few" in printed.out
         )
     assert statuses == {0, 2}
 

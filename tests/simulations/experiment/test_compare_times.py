@@ -72,7 +72,7 @@ def test_conditions_name_the_time_and_the_carried_columns():
 
 def test_a_shift_of_the_risks_heads_the_report_and_a_random_erasure_is_none():
     selective = compare(FRAME, **TRIAL, methods="exact", erase_where=["died = 1", "noise > 0"])
-    assert "The erasures shifted the risks" in selective.report.verdict.headline
+    assert selective.report.verdict.headline.startswith("The erasures shifted the risks")
     (run,) = selective.runs.itertuples()
     assert run.harm_expected_after < 0.85 * run.harm_observed
     count = run.requests

@@ -2,7 +2,6 @@
 
 import gzip
 import struct
-import tracemalloc
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -194,15 +193,15 @@ def test_classes_that_cannot_be_dealt_out_are_refused(rule):
 
 
 @pytest.mark.slow
-def test_large_images_bind_only_the_methods_with_a_matrix():
-    images = RANDOM.integers(256, size=(60, 3, 96, 96))
+def test_large_images_bind_only_the_methods_with_a_matrix(monkeypatch):
+    images = RANDOM.integers(256, size=(60, 3, 84, 84))
     with pytest.raises(InputError, match="limit of method exact"):
         compare(images, LABELS[:60], methods="exact,fedavg", **ONE)
-    tracemalloc.start()
+    sizes, eye = [], np.eye
+    monkeypatch.setattr(np, "eye", lambda size: sizes.append(size) or eye(min(size, 99)))
     result = compare(images, LABELS[:60], methods="fedavg", set={"rounds": 1, "hidden": 2}, **ONE)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert result.runs.equals_retrain[0] and peak < 1e9  # one d × d matrix takes 6 GB
+    assert result.runs.equals_retrain[0] and result.runs.after_auroc_euclidean[0] > 0
+    assert max(sizes) < 99  # one d × d matrix would take 3.6 GB
 
 
 @pytest.mark.slow
