@@ -129,7 +129,8 @@ def joined_chunks(chunks: Collection[dict[str, Any]], n_columns: int) -> Rows:
     for chunk in chunks:
         for name, values in chunk.items():
             if isinstance(values, list):  # one text may stand for all rows
-                values = np.array(values, object).repeat(len(chunk["keys"]) // len(values), axis=0)
+                count = len(chunk["keys"]) if len(values) == 1 else 1
+                values = np.array(values, object).repeat(count, axis=0)
             parts[name].append(values)
     arrays = {name: np.concatenate(part) for name, part in parts.items()}
     return replace(Rows.empty(n_columns), **arrays)
