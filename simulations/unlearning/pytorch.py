@@ -43,7 +43,7 @@ _FISHER_ROWS = 16
 class TorchEncoder(ProxyEncoder):
     """The state of the module that `factory` names. It scores on the CPU, wherever it was trained.
 
-    A file from before model format 3 has only the proxies and the parameters.
+    A file of model format 2 has only the proxies and the parameters.
 
     Attributes:
         parameters, buffers: each as one vector.
@@ -74,9 +74,8 @@ class TorchEncoder(ProxyEncoder):
         learner = self.learner(points.shape[1])
         fits = len(self.parameters) == _count(learner.network.trained)
         self._require(fits and len(self.buffers) in (0, learner.n_buffers))
-        return learner.network.transform(
-            learner.network.state(self.parameters, self.buffers), points
-        )
+        state = learner.network.state(self.parameters, self.buffers)
+        return learner.network.transform(state, points)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
@@ -156,22 +155,21 @@ class TorchLearner(Learner):
             # In training, batch normalisation would tie a row's gradient to the other rows.
             return network.forward(state | trained, row[None], training=False)[0] @ slope
 
+        @torch.no_grad()
+        def squares(rows: Tensor, slopes: Tensor) -> Floats:
+            by_row = torch.vmap(torch.func.grad(of_one_row), (None, 0, 0))
+            gradients = by_row(trained, rows, slopes).values()
+            return flat(gradient.square().sum(0) for gradient in gradients)
+
         def backward(slope: Floats, squared: bool) -> list[Floats]:
             slopes = network.tensor(slope)
             with repeatable(0, network.device):
-                if not squared:
-                    leaves = list(trained.values())
-                    return [
-                        flat(torch.autograd.grad(embedding, leaves, slopes, materialize_grads=True))
-                    ]
-                by_row = torch.vmap(torch.func.grad(of_one_row), (None, 0, 0))
-                squares = []
-                for some in zip(rows.split(_FISHER_ROWS), slopes.split(_FISHER_ROWS), strict=True):
-                    with torch.no_grad():
-                        squares.append(
-                            flat(one.square().sum(0) for one in by_row(trained, *some).values())
-                        )
-                return [np.sum(squares, axis=0)]
+                if squared:
+                    parts = map(squares, rows.split(_FISHER_ROWS), slopes.split(_FISHER_ROWS))
+                    return [sum(parts, np.zeros(1))]
+                leaves = list(trained.values())
+                gradients = torch.autograd.grad(embedding, leaves, slopes, materialize_grads=True)
+            return [flat(gradients)]
 
         return flat([embedding]).reshape(embedding.shape), backward
 

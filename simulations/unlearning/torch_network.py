@@ -40,7 +40,7 @@ _LOCK = threading.RLock()
 def cnn(shape: tuple[int, ...], filters: int, hidden: int) -> nn.Module:
     """McMahan et al.'s network up to its last layer: two pooled 5 × 5 convolutions and a dense layer.
 
-    It starts from He's weights, with which it needs fewer steps than from PyTorch's.
+    It starts from He's weights. The CPU's kernels are fastest with the channels last.
     """
     layers: list[nn.Module] = []
     for sizes in ((shape[0], filters), (filters, 2 * filters)):
@@ -98,13 +98,15 @@ class Network:
     def build(self, seed: int) -> nn.Module:
         """A new module on the CPU, so that its starting weights are the same for either device."""
         make: Any = cnn if self.factory == "cnn" else import_own(self.factory, "learner")
-        wanted = inspect.signature(make).parameters.values()
-        rows = self.shape if len(self.shape) > 1 else self.shape[0]
-        takes_rows = any(
-            one.default is one.empty and one.kind < one.VAR_POSITIONAL for one in wanted
-        )
+        parameters = inspect.signature(make).parameters.values()
+        if len(self.shape) == 1:
+            arguments: list[Any] = list(self.shape[: len(parameters)])
+        elif any(one.default is one.empty and one.kind < one.VAR_POSITIONAL for one in parameters):
+            arguments = [self.shape, *self.sizes]
+        else:
+            arguments = []
         with repeatable(seed, "cpu"):
-            module: nn.Module = make(rows, *self.sizes) if takes_rows else make()
+            module: nn.Module = make(*arguments)
             module.to("cpu", torch.float32).eval()
             if any(map(nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
                 module(torch.zeros(2, *self.shape))
@@ -137,9 +139,9 @@ class Network:
     def initial(self, seed: int) -> Floats:
         """The trainable parameters of a new module, and then its buffers."""
         module = self.build(seed)
-        return flat(
-            [*map(module.get_parameter, self.trained), *map(module.get_buffer, self.buffers)]
-        )
+        parameters = map(module.get_parameter, self.trained)
+        buffers = map(module.get_buffer, self.buffers)
+        return flat([*parameters, *buffers])
 
     def tensor(self, values: Floats) -> Tensor:
         """A copy in single precision, on the device."""
@@ -167,16 +169,14 @@ class Network:
             for layer in self.module.modules():
                 if isinstance(layer, nn.modules.batchnorm._BatchNorm):
                     layer.eval()
-        embedding: Tensor = torch.func.functional_call(
-            self.module, state, rows.view(-1, *self.shape)
-        )
+        rows = rows.view(-1, *self.shape)
+        embedding: Tensor = torch.func.functional_call(self.module, state, rows)
         return embedding
 
     def transform(self, state: Tensors, points: Floats, seed: int = 0) -> Floats:
         """The (n, m) embedding of a finished model."""
-        batches = (
-            np.split(points, range(BATCH, len(points), BATCH)) if len(points) else [self.probe]
-        )
+        some = points if len(points) else self.probe  # a module need not take an empty batch
+        batches = np.split(some, range(BATCH, len(some), BATCH))
         with repeatable(seed, self.device), torch.no_grad():
             pieces = [self.forward(state, self.tensor(rows), training=False) for rows in batches]
         return torch.cat(pieces)[: len(points)].double().cpu().numpy()
@@ -196,9 +196,8 @@ class Network:
                 raise InputError(
                     "PyTorch finds no CUDA device; install its CUDA build, or use device=cpu."
                 )
-            os.environ.setdefault(
-                "CUBLAS_WORKSPACE_CONFIG", ":4096:8"
-            )  # or cuBLAS is not deterministic
+            # Without this, cuBLAS is not deterministic.
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         try:
             fault = self._fault()
         except Exception as error:  # a user's code may raise anything

@@ -93,6 +93,16 @@ def test_no_method_takes_a_buffer_for_a_weight(name):
     assert tracked > 0
 
 
+def test_the_cnns_fisher_diagonal_is_the_mean_of_its_rows_squared_gradients():
+    learner = FedAvg(learner="cnn").learner_for(trained(IMAGES).settings.task())
+    weights = learner.initial(np.random.default_rng(0))
+    points = IMAGES.features[:20]
+    targets = np.eye(3)[IMAGES.labels[:20]]
+    each = [learner.gradient(weights, points[[row]], targets[[row]]) for row in range(20)]
+    _, fisher = learner.gradient_and_fisher(weights, points, targets)
+    np.testing.assert_allclose(fisher, np.square(each).mean(axis=0), rtol=1e-3, atol=1e-7)
+
+
 def test_a_last_batch_of_one_row_trains():
     cohort = small_cohort(17, ["a"], classes=3)
     method = FedAvg(learner=NETS + "regularised", rounds=1, batch_size=16)
