@@ -70,7 +70,7 @@ class PatEraserClassifier(ClassifierMixin, PatEraser):
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, time: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, time: Any = None) -> float:  # type: ignore[override]
         """The accuracy; with a time, the concordance of the predicted risks."""
         check_is_fitted(self)
         if not self.schema_.time:

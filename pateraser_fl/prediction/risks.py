@@ -43,13 +43,13 @@ class Risks:
         probabilities: (q, c).
         counts: (q, periods, c) the similar rows, by their last period of follow-up and their class.
         stored: (periods, c) the same of all rows that could vote.
-        doubt: the variance that learning the score adds to a risk, as 1 / the rows that would give it.
+        doubt: (c,) the variance of the log odds that comes from learning a slope for each column.
     """
 
     probabilities: Floats
     counts: Ints
     stored: Ints
-    doubt: float
+    doubt: Floats
     horizon: float | None
 
     @property
@@ -61,7 +61,7 @@ class Risks:
     def interval(self) -> tuple[Floats, Floats]:
         """(q, c) the ends of a 95% interval: Wilson's for the uncensored voters, widened by `doubt`."""
         known = uncensored(self.counts)
-        size = known / (1 + known * self.doubt)
+        size = known / (1 + known * self.doubt * self.probabilities * (1 - self.probabilities))
         return wilson_interval(self.probabilities * size, size)
 
     def require_follow_up(self) -> None:
@@ -116,9 +116,10 @@ def counted_risks(
     """`predict_risks` from whoever answers, for `step` queries at a time."""
     n_periods, n_classes = cell_shape(schema)
     curve = fit_curve(ask, model, (n_periods, n_classes))
-    if not curve.counts.any():
+    class_rows = curve.counts.sum(axis=0)
+    if not class_rows.any():
         raise TrainingError("The sites that have opted in hold no patient; opt in further sites.")
-    enough = enough_voters(curve.counts.sum(axis=0))
+    enough = enough_voters(class_rows)
     fixed = {
         "enough": enough,
         "directions": curve.directions,
@@ -132,7 +133,7 @@ def counted_risks(
         radii = (within[:, :-1] < enough).sum(axis=1)
         shape = (len(block), tallies[0].size)
         found = ask("within_radius", shape, queries=block, radii=radii, **fixed)
-        tallies[start : start + step].flat = found
+        tallies[start : start + step] = found.reshape(len(block), -1, n_classes)
         if advance:
             advance(len(block))
     counts = tallies[:, :-1]
@@ -142,7 +143,7 @@ def counted_risks(
     expected = _shares(tallies[:, -1] + 1)
     factors = uncensored(counts) * observed / expected + curve.weight * _CURVE_VOTERS + 1
     hazards = _shares(curve.hazards(model.transform(queries)) * factors[:, None])
-    doubt = len(model.centre) / curve.counts.sum()
+    doubt = len(model.centre) / (class_rows * (1 - _shares(class_rows))).clip(1)
     return Risks(accumulated(hazards), counts, curve.counts, doubt, horizon)
 
 

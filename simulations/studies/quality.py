@@ -336,8 +336,8 @@ _CURVED = (
     _CLINICAL | {"readmissions at 200 sites": _READMISSIONS, "U-shaped risk": _U_SHAPED} | _SMALL
 )
 _METHODS = {"exact": Exact(), "curves": Curves()}
-_EXTREMES = {title: _MAIN[title] for title in ("stroke by country", "cardio")} | {
-    "rhc": Case("rhc", split=Split(5))
+_EXTREMES = {
+    table: Case(table, measure="extremes") for table in ("stroke-by-country", "cardio", "rhc")
 }
 _SURVIVAL_RIVALS: dict[str, dict[str, Any]] = {
     "rotterdam": {"pooled Cox": ("cox",)},
@@ -384,12 +384,7 @@ GROUPS = {
         for title, case in _CLINICAL.items()
     ],
     "extremes": [
-        Check(
-            f"{title}, {name}",
-            replace(case, method=method, measure="extremes"),
-            ("observed",),
-            "risk",
-        )
+        Check(f"{title}, {name}", replace(case, method=method), ("observed",), "risk")
         for title, case in _EXTREMES.items()
         for name, method in _METHODS.items()
     ],
