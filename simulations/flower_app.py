@@ -65,7 +65,8 @@ def simulate(config: Config, runtime: GridRuntime) -> None:
             if scores and scores.auroc is not None:
                 print(f"AUROC at {site}, among its own patients: {scores.auroc:.1%}")
 
-    remaining = cohort.take(~np.isin(cohort.ids, [patient.id for patient in patients]))
+    erased = [str(patient).rpartition(":")[2] for patient in patients]
+    remaining = cohort.take(~np.isin(cohort.ids, erased))
     fresh = Federation.create(remaining, federation.settings)
     fresh.train()
     same = fresh.require_model().sha256 == federation.require_model().sha256

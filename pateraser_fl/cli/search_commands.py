@@ -167,7 +167,7 @@ def _add_arms(output: Output, arms: Arms, titles: tuple[str, ...]) -> list[dict[
 
 def _flat(record: dict[str, Any]) -> dict[str, Any]:
     """The entries of a nested table become columns such as `carried_ward`."""
-    line = {}
+    line: dict[str, Any] = {}
     for key, value in record.items():
         nested = isinstance(value, dict)
         line |= {f"{key}_{name}": one for name, one in value.items()} if nested else {key: value}

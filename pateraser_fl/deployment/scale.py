@@ -53,7 +53,7 @@ def with_agreed_scale(settings: Settings, state: CoordinatorState, link: Link) -
         return replace(settings, schema=schema.with_scale(Scale(**taken[0]), overwrite=True))
     stored = with_stored_scale(settings, state)
     outcomes = (2, len(EDGES)) if schema.time else (len(schema.classes),)
-    shapes = {"summary": (3, len(schema.binary)), "outcomes": outcomes}
+    shapes: Shapes = {"summary": (3, len(schema.binary)), "outcomes": outcomes}
     estimates = ask(_ESTIMATE, shapes) if stored.lacks_scale else []
     if not estimates:
         return stored
