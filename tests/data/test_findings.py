@@ -177,10 +177,11 @@ def test_predict_gives_the_risk_of_the_files_event_and_none_for_an_empty_row(tmp
             ["predict", folder, "--json", "--data", str(save(tmp_path / "b.csv", rows))]
         )
 
-    assert predict([*ROWS[:3], ["999", *[""] * 9]]) == 0
-    first, _, empty = json.loads(capsys.readouterr().out)["predictions"]
+    assert predict([*ROWS, ["999", *[""] * 9]]) == 0
+    *lines, empty = json.loads(capsys.readouterr().out)["predictions"]
+    first = lines[0]
     assert (first["outcome"], empty["risk"]) == ("admitted", None)
-    assert first["risk"] == pytest.approx(2 / 3, abs=0.1)
+    assert sum(one["risk"] for one in lines) / len(lines) == pytest.approx(2 / 3, abs=0.05)
     assert first["events"] > first["voters"] / 2
     assert predict([[name.replace("age", "Alter") for name in ROWS[0]], ROWS[1]]) == 2
     assert "no column 'age' (it also has 'Alter')" in capsys.readouterr().err
