@@ -251,9 +251,7 @@ def test_a_scenario_keeps_times_and_carried_columns_and_speaks_of_concordance(tm
             { kind = "erase", day = 5, where = "treatment = drug and years < 2" },
         ]
     """)
-    flags = (
-        "--label outcome --id id --site site --time years --carry treatment,ward --horizon 3"
-    )
+    flags = "--label outcome --id id --site site --time years --carry treatment,ward --horizon 3"
     run_into(
         tmp_path,
         "--data",
