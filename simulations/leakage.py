@@ -8,6 +8,7 @@ from pateraser_fl import Method, load_method
 from pateraser_fl.cli.options import dict_option, list_option, option, options_class
 from pateraser_fl.cli.shell import at_least, json_text, stdout_kept_clean, warn
 from pateraser_fl.errors import InputError, suggest
+from pateraser_fl.scoring import score_name
 from simulations.attacks.leakage import measure_leakage
 from simulations.attacks.suite import MOST_QUERIES, REDUCED
 from simulations.options.inputs import load_inputs
@@ -81,7 +82,7 @@ def _run(options: LeakageOptions) -> int:
             options.max_queries or MOST_QUERIES,
             options.workers,
         )
-    report = leakage_report(results, warnings)
+    report = leakage_report(results, score_name(inputs.settings.schema), warnings)
     records = list(map(record_json, results))
     text = json_text({"erasures": options.erasures, "methods": records, "warnings": warnings})
     if options.out is not None:

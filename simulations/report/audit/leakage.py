@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 _CAPTION = "The most useful method first, with 95% intervals. Where a point is missing, nothing was attacked."
 
 
-def leakage_report(results: Sequence[Leakage], warnings: Sequence[str]) -> Report:
-    """One table and one figure of the methods' `results`, under the `warnings` about the data."""
+def leakage_report(results: Sequence[Leakage], score: str, warnings: Sequence[str]) -> Report:
+    """One table and one figure of the methods' `results` in that `score`, under the `warnings` about the data."""
     rows = []
     notes = []
     for result in results:
@@ -38,19 +38,19 @@ def leakage_report(results: Sequence[Leakage], warnings: Sequence[str]) -> Repor
             if seen
             else f"{result.name}: {result.not_attacked}"
         )
-    titles = ("Method", "AUROC", "Server's values over guess", "Outsider's", "Outsider's AUC")
+    titles = ("Method", score, "Server's values over guess", "Outsider's", "Outsider's AUC")
     section = Section(
         "Utility after single erasures, and what each erasure revealed",
         [
             Table(titles, rows),
-            Plot(partial(_figure, results), _CAPTION, "leakage"),
+            Plot(partial(_figure, results, score), _CAPTION, "leakage"),
             *dict.fromkeys(notes),
         ],
     )
     return Report("Utility against leakage", [section], warnings=warnings)
 
 
-def _figure(results: Sequence[Leakage]) -> "Figure":
+def _figure(results: Sequence[Leakage], score: str) -> "Figure":
     """A row for each method, since names would collide in a scatter plot."""
     results = sorted(results, key=lambda result: result.auroc or 0)
     figure, panels = plots.new_figure(1.4 + 0.24 * len(results), columns=3, sharey=True)
@@ -72,7 +72,7 @@ def _figure(results: Sequence[Leakage]) -> "Figure":
             axes.plot(np.array([leak.low, leak.high], float), [height, height], color=colour)
 
     utility.set_yticks(range(len(results)), [plots.label(result.name) for result in results])
-    utility.set(xlabel="Utility: AUROC\nafter the erasures", ylim=(-0.6, len(results) - 0.4))
+    utility.set(xlabel=f"Utility: {score}\nafter the erasures", ylim=(-0.6, len(results) - 0.4))
     server.set_xlabel("Leak to the server: share of\nvalues rebuilt, over guessing")
     server.axvline(0, linestyle=":", color=plots.GREY, label="guessing or chance")
     outsider.set_xlabel("Leak to an outsider:\nAUC for who was erased")

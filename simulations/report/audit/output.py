@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pateraser_fl.cli.shell import json_text
 from pateraser_fl.methods.registry import method_name, method_options
+from pateraser_fl.scoring import score_name
 from simulations.attacks.roc import FEWEST_FALSE_POSITIVES
 from simulations.attacks.suite import Audit
 from simulations.options.inputs import Inputs
@@ -81,6 +82,7 @@ class AuditResult:
         if gravest.gravity:
             tone = "bad" if gravest.gravity >= GRAVE else "warn"
         settings = replace(inputs.settings, test_share=audit.test_share)
+        score = score_name(settings.schema)
         rows = [(finding.attack, finding.result, finding.evidence) for finding in found]
         table = Table(("Attack", "Result", "Evidence"), rows, text_columns=3)
         return Report(
@@ -89,9 +91,9 @@ class AuditResult:
                 Section("Findings, and what would help", [table, *advice(audit)]),
                 Section("Did it forget?", sections.membership_blocks(audit)),
                 Section("What did erasing reveal?", sections.attempts_blocks(audit)),
-                Section("Defences", sections.defences_blocks(audit)),
+                Section("Defences", sections.defences_blocks(audit, score)),
                 Section("What does the mask stop?", sections.mask_blocks(audit)),
-                Section("Tiny shards", sections.tiny_blocks(audit)),
+                Section("Tiny shards", sections.tiny_blocks(audit, score)),
                 Section("Limits", [Bullets(_LIMITS)], detail=True),
                 reproduce_section(self._command, inputs.described() + settings_rows(settings)),
             ],

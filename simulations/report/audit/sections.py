@@ -109,7 +109,7 @@ def attempts_blocks(audit: Audit) -> list[Block]:
     ]
 
 
-def defences_blocks(audit: Audit) -> list[Block]:
+def defences_blocks(audit: Audit, score: str) -> list[Block]:
     """What each size of batch, the smallest sites and method `private` reveal."""
     if not audit.revealed:
         return []
@@ -138,12 +138,12 @@ def defences_blocks(audit: Audit) -> list[Block]:
     ]
     return [
         Table(
-            ("Defence", "Outsider's AUC", *_RECOVERY_TITLES, "Clients", "AUROC"),
+            ("Defence", "Outsider's AUC", *_RECOVERY_TITLES, "Clients", score),
             rows,
             "What a round of erasures reveals, and what each defence costs",
         ),
-        "Values and label are what the server rebuilds, clients are those contacted per request, and AUROC "
-        "is before any erasure. A batch has no guarantee, and a request waits until it is full.",
+        "Values and label are what the server rebuilds, clients are those contacted per request, and the "
+        "score is before any erasure. A batch has no guarantee, and a request waits until it is full.",
         *notes,
     ]
 
@@ -172,7 +172,7 @@ def mask_blocks(audit: Audit) -> list[Block]:
     ]
 
 
-def tiny_blocks(audit: Audit) -> list[Block]:
+def tiny_blocks(audit: Audit, score: str) -> list[Block]:
     """A row for each size of tiny shard."""
     if not audit.tiny_shards:
         return []
@@ -188,7 +188,7 @@ def tiny_blocks(audit: Audit) -> list[Block]:
     ]
     return [
         Table(
-            ("Patients", "Membership AUC", *_RECOVERY_TITLES, "Silenced (%)", "AUROC"),
+            ("Patients", "Membership AUC", *_RECOVERY_TITLES, "Silenced (%)", score),
             rows,
             "What one update of a tiny shard reveals, and the cost of setting min_patients to its size",
         ),
