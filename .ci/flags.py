@@ -13,6 +13,8 @@ ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "reference" / "flags.md"
 START = "<!-- From here, written by `python .ci/flags.py`: change the flags' help texts. -->\n"
 END = "<!-- End of the generated part. -->\n"
+STUDIES = ("ablation", "benchmark", "deployment", "paper", "quality")
+"""They regenerate the published figures. The page only names their flags."""
 
 
 class Flag(NamedTuple):
@@ -96,8 +98,23 @@ def flag_lines(
     return ", ".join(names), lines
 
 
+def as_namesake(verb: argparse.ArgumentParser, folder: argparse.ArgumentParser) -> str:
+    """How a deployment's verb differs from that of `pateraser`, if it only has fewer flags. Otherwise ""."""
+    namesake = verbs_of(folder).get(verb.prog.split()[-1], verb)
+    own = set(flags_of(verb))
+    if namesake is verb or namesake.description != verb.description:
+        return ""
+    if not own < set(flags_of(namesake)):
+        return ""
+    lacking = [f"`{flag.name}`" for flag in flags_of(namesake) if flag not in own]
+    return f"As `{namesake.prog}`, without {', '.join(lacking)}."
+
+
 def command_lines(
-    parser: argparse.ArgumentParser, groups: dict[str, list[Flag]], described: dict[str, Flag]
+    parser: argparse.ArgumentParser,
+    groups: dict[str, list[Flag]],
+    described: dict[str, Flag],
+    folder: argparse.ArgumentParser,
 ) -> Iterator[str]:
     """A command's section: its own flags and those of all its verbs, and then each verb."""
     verbs = {name: verb for name, verb in verbs_of(parser).items() if not verbs_of(verb)}
@@ -111,14 +128,18 @@ def command_lines(
 
     first_with: dict[tuple[Flag, ...], str] = {}
     for name, verb in verbs.items():
+        arguments = [arguments_of(verb, action) for action in verb._get_positional_actions()]
+        usage = f"- `{' '.join([name, *arguments])}`"
+        if difference := as_namesake(verb, folder):
+            yield f"{usage} {difference}"
+            continue
         flags = [flag for flag in flags_of(verb) if flag not in common]
         twin = first_with.setdefault(tuple(flags), name)
-        names, lines = flag_lines(flags, groups, described, "  ")
         if flags and twin != name:
-            names = f"As `{twin}`."
-            lines = []
-        arguments = [arguments_of(verb, action) for action in verb._get_positional_actions()]
-        yield f"- `{' '.join([name, *arguments])}` {verb.description} {names}".rstrip()
+            yield f"{usage} {verb.description} Flags as `{twin}`."
+            continue
+        names, lines = flag_lines(flags, groups, described, "  ")
+        yield f"{usage} {verb.description} {names}".rstrip()
         yield from lines
 
 
@@ -129,7 +150,8 @@ def generated() -> Iterator[str]:
         for path in (ROOT / "simulations").glob("*.py")
         if "__main__" in path.read_text("utf-8")
     ]
-    commands = [parser_of(f"simulations.{path.stem}") for path in sorted(scripts)]
+    names = sorted(path.stem for path in scripts if path.stem not in STUDIES)
+    commands = [parser_of(f"simulations.{name}") for name in names]
     pateraser = list(family(parser_of("pateraser_fl.cli.main")))
     uses = Counter(flag for parser in pateraser + commands for flag in flags_of(parser))
     groups: dict[str, list[Flag]] = {}
@@ -142,7 +164,12 @@ def generated() -> Iterator[str]:
         yield from (f"- {flag}" for flag in members)
     described: dict[str, Flag] = {}
     for parser in [*commands, *filter(verbs_of, pateraser)]:
-        yield from command_lines(parser, groups, described)
+        yield from command_lines(parser, groups, described, folder=pateraser[0])
+
+    yield "\n## The studies\n\nThese give [our figures](../results.md). `--help` explains their flags.\n"
+    for name in STUDIES:
+        flags = flags_of(parser_of(f"simulations.{name}"))
+        yield f"- `simulations.{name}`: " + ", ".join(f"`{flag.name}`" for flag in flags)
 
 
 def current_page() -> str:

@@ -114,12 +114,13 @@ def test_the_tutorial_does_what_it_says(tmp_path, monkeypatch, capsys):
                 name, module, arguments = words[2], words[2], words[3:]
             capsys.readouterr()
             assert importlib.import_module(module).main(arguments) == 0, words
-            printed[name] = " ".join(capsys.readouterr().out.split())
+            printed[name] = printed.get(name, "") + " ".join(capsys.readouterr().out.split())
     assert "bit for bit" in printed["simulations.run"] and "bit for bit" in printed["verify"]
     assert Path("results/report.html").is_file()
     assert "Exact?" in printed["simulations.compare"] and "Nearest to P00042" in printed["similar"]
     assert "Backdoor" in printed["simulations.compare"] and "P01799" in printed["predict"]
     assert "asked to be erased: 1." in printed["add"] and printed["status"].startswith("erased")
+    assert "statin" in printed["similar"] and "no trial" in printed["similar"]
     verdicts = names["comparison"].runs.groupby("method")["equals_retrain"].sum()
     assert verdicts.to_dict() == {"exact": 2, "ignore": 0}
 
