@@ -28,9 +28,9 @@ class Mode(TwoSided):
     grid: ClassVar = {"kept": (0.5, 0.8, 0.9, 0.95), "guidance_rounds": (6, 10)}
 
     recovery: int = 0
-    guidance_rounds: PositiveCount = 10
+    guidance_rounds: PositiveCount = 6
     degradation_rounds: PositiveCount = 6
-    kept: Share = 0.95
+    kept: Share = 0.9
 
     def forget(self, clients: Clients, weights: Floats, change: Change) -> Floats:
         fresh = replace(self, init=self.init + 1).start(clients)

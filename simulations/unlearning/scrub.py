@@ -31,13 +31,15 @@ class Scrub(Stepping):
         distillation: the divergence's weight on the rows that stay, beside 0.99 of the cross-entropy.
     """
 
-    grid: ClassVar = dict.fromkeys(
-        ("site_rate", "patient_rate"), (0.001, 0.003, 0.01, 0.03, 0.1)
-    ) | {"ascents": (1, 2)}
+    grid: ClassVar = {
+        "site_rate": (0.001, 0.003, 0.01, 0.03),
+        "patient_rate": (0.01, 0.03, 0.1, 0.3),
+        "ascents": (1, 2),
+    }
 
     recovery: int = 2
-    site_rate: float = 0.01
-    patient_rate: float = 0.1
+    site_rate: float = 0.001
+    patient_rate: float = 0.3
     ascents: PositiveCount = 2
     temperature: Positive = 4.0
     distillation: NotNegative = 0.001

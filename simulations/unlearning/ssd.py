@@ -25,11 +25,11 @@ class Ssd(TwoSided):
         dampening: λ. They are multiplied by min(λ · I_D / I_f, 1).
     """
 
-    grid: ClassVar = {"selection": (2, 5, 10, 50), "dampening": (0.1, 1)}
+    grid: ClassVar = {"selection": (5, 10, 50, 200), "dampening": (1, 5)}
 
     recovery: int = 0
-    selection: Positive = 10.0
-    dampening: Positive = 1.0
+    selection: Positive = 50.0
+    dampening: Positive = 5.0
 
     def forget(self, clients: Clients, weights: Floats, change: Change) -> Floats:
         everybody = replace(self, fraction_train=1)

@@ -33,7 +33,7 @@ def quick(name, **options):
     kind, few = (
         method_class(name),
         {"rounds": 3, "recovery": 1, "added_rounds": 1, "steps": 2, "hidden": 8}
-        | {"guidance_rounds": 2, "selection": 1.1},
+        | {"guidance_rounds": 2, "selection": 1.1, "dampening": 1},
     )
     return load_method(
         name, {key: value for key, value in (few | options).items() if hasattr(kind, key)}
