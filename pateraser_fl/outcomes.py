@@ -29,7 +29,9 @@ def chosen_horizon(schema: Schema, horizon: float | None = None) -> float | None
     baseline, so that no erasure moves it.
     """
     if horizon is None:
-        return float(EDGES[np.less(EDGES, schema.baseline[-2][0])][-1]) if schema.time else None
+        if not schema.time:
+            return None
+        return float(EDGES[np.less(EDGES, schema.baseline[-2][0])].max(initial=EDGES[0]))
     if not schema.time:
         raise InputError("A horizon needs a time to event; name its column with --time.")
     if not 0 < horizon < math.inf:

@@ -39,6 +39,29 @@ def test_the_sickest_get_their_risk_where_the_vote_falls_short(method):
     assert np.mean((low[:, 1] < truth[sickest]) & (truth[sickest] < high[:, 1])) > 0.6
 
 
+@pytest.mark.parametrize("grades", [["I", "II", "III", "IV"], [1, 2, 3, 4]])
+def test_a_rare_and_very_sick_class_is_not_outvoted_by_the_next(grades):
+    X, random = normal_rows(16_000, 3)
+    grade = random.choice(4, len(X), p=[0.84, 0.13, 0.02, 0.01])
+    truth = expit(0.8 * X[:, 0] + np.array([-3.3, -2.5, -1.2, 1])[grade])
+    table = pd.DataFrame(X).add_prefix("x").assign(grade=np.take(grades, grade), shock=grade > 1)
+    sites = random.integers(16, size=len(X))
+    y = random.random(len(X)) < truth
+    fitted = PatEraserClassifier().fit(table, y, sites=sites)
+    risks = fitted.predict_proba(table[grade == 3])[:, 1]
+    assert risks.mean() == pytest.approx(y[grade == 3].mean(), abs=0.05)
+
+
+def test_a_u_shaped_risk_is_ranked_as_well_as_by_the_vote():
+    X, random = normal_rows(7000, 10)
+    truth = expit(0.45 * (np.square(X).sum(axis=1) - 10) + 1.5 * X[:, 0])
+    fitted = PatEraserClassifier(method="curves").fit(X[:3000], random.random(3000) < truth[:3000])
+    risks = risks_of(fitted, X[3000:])
+    y = random.random(4000) < truth[3000:]
+    vote = risks.votes[:, 1] / risks.votes.sum(axis=1)
+    assert auroc(risks.probabilities[:, 1], y) > auroc(vote, y) - 0.001
+
+
 def test_each_of_three_classes_reaches_its_own_extreme():
     X, random = normal_rows(6000)
     truth = softmax(0.4 * X.reshape(-1, 3, 4).sum(axis=2), axis=1)
@@ -72,6 +95,19 @@ def test_a_few_voters_or_those_of_one_class_still_give_probabilities(timed, n_vo
         )
         assert (risks.probabilities > 0).all()
         np.testing.assert_allclose(risks.probabilities.sum(axis=1), 1)
+
+
+def test_a_period_that_no_voter_reached_has_the_usual_hazard():
+    federation = trained(with_follow_up(small_cohort(900)))
+    rows = federation.training_rows()
+    brief = replace(rows, times=rows.times.clip(max=2), labels=rows.labels * (rows.times < 2))
+    whole, cut = (
+        predict_risks(federation.model, voters, rows.features, federation.settings.schema, 3.0)
+        for voters in (rows, brief)
+    )
+    assert cut.probabilities[:, 1].mean() == pytest.approx(
+        whole.probabilities[:, 1].mean(), abs=0.05
+    )
 
 
 def ward(n_rows, seed=0):

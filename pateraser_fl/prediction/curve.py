@@ -26,7 +26,7 @@ _BASIS = np.c_[_MIDDLES, ((_MIDDLES[:, None] - _KNOTS) * np.copysign(1, _KNOTS))
 """A line, and at each knot a hinge that opens away from the centre."""
 _RIDGES = np.r_[0.2, np.full(len(_KNOTS), 5.0)]
 _LEVEL_RIDGE = 0.002
-"""It only keeps the level of a period without events finite."""
+"""It only keeps the level of a period without events finite, and that of one without rows usual."""
 _MOST_WEIGHT = 0.85
 """The curve is flattened so far, since the voters follow the score too."""
 _LEAST_TRUST = 0.5
@@ -113,12 +113,12 @@ def bin_edges(middles: Floats) -> Floats:
 def _main_axes(model: Model) -> tuple[Floats, Floats, Floats]:
     """The typical patient's point, the model's (k, r) main axes, and their lengths, longest first.
 
-    They come from made-up rows, each one spread from the centre in one column, so any model has them.
+    They come from made-up rows, each two spreads from the centre in one column, so any model has them.
     """
     n_columns = len(model.centre)
     steps = np.eye(min(n_columns, _MOST_PROBES))[:, np.arange(n_columns) % _MOST_PROBES]
-    points = model.transform(model.centre + model.spread * np.vstack([steps, -steps]))
-    centre = points.mean(axis=0)
+    points = model.transform(model.centre + 2 * model.spread * np.vstack([steps, -steps]))
+    (centre,) = model.transform(model.centre[None])
     _, lengths, axes = np.linalg.svd(points - centre, full_matrices=False)
     return centre, axes.T, lengths + 1e-100
 
@@ -148,14 +148,15 @@ def _fitted(events: Ints, at_risk: Ints, n_columns: int, weight: float) -> tuple
                 break
         return slopes
 
-    shape = _BASIS @ regression(len(ridges), np.zeros(n_bins))[n_periods:]
+    usual = np.log((events.sum() + 0.5) / ((at_risk - events).sum() + 0.5))
+    shape = _BASIS @ regression(len(ridges), np.full(n_bins, usual))[n_periods:]
 
     # The score was learned from these rows, so it parts them better than new ones: by a χ² of about
     # one for each column.
     rates = events.sum(axis=0) / at_risk.sum(axis=0).clip(1)
     evidence = shape @ (events - at_risk * rates).sum(axis=1)
     shape *= weight * max(1 - n_columns / max(evidence, 1), _LEAST_TRUST)
-    return shape, regression(n_periods, shape)
+    return shape, usual + regression(n_periods, usual + shape)
 
 
 def _chance(log_odds: Floats) -> Floats:

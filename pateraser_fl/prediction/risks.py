@@ -2,11 +2,13 @@
 
 Each site counts its rows within a public ladder of radii. The smallest radius that holds enough rows over all
 sites is chosen, and each site then counts the outcomes within it, and how many the curve expects there.
+A category with fewer rows than that would be outvoted, so where it contradicts the curve it votes alone.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +34,11 @@ _QUERIES_A_BLOCK = 2**13
 _UNIT = 2**24
 """Expected outcomes are counted in so many parts of one, so that their sum is the same in any order."""
 _CURVE_VOTERS = 20
-"""So many uncensored voters the curve counts for. One more keeps a risk off 0 and 1."""
+"""So many uncensored voters the curve counts for, unless they contradict it. One more keeps a risk off 0 and 1."""
+_CLEAR_MISFIT = 7
+"""Chance gives a larger χ² once in a hundred times."""
+_CODES = range(10)
+"""Values that mark a category: an indicator's, or the grades of a scale."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,15 +142,44 @@ def counted_risks(
         tallies[start : start + step] = found.reshape(len(block), -1, n_classes)
         if advance:
             advance(len(block))
+    if curve.weight and not schema.shape:
+        _let_categories_vote(tallies, ask, queries, fixed)
     counts = tallies[:, :-1]
 
     # The odds of each class move by what the voters had over what the curve expects of them.
-    observed = _shares(period_outcomes(counts).sum(axis=1))
-    expected = _shares(tallies[:, -1] + 1)
-    factors = uncensored(counts) * observed / expected + curve.weight * _CURVE_VOTERS + 1
+    observed, expected, misfit = _against_curve(tallies)
+    trust = curve.weight * _CURVE_VOTERS / (misfit / 2).clip(1)
+    factors = uncensored(counts) * observed / expected + trust + 1
     hazards = _shares(curve.hazards(model.transform(queries)) * factors[:, None])
     doubt = len(model.centre) / (class_rows * (1 - _shares(class_rows))).clip(1)
     return Risks(accumulated(hazards), counts, curve.counts, doubt, horizon)
+
+
+def _let_categories_vote(tallies: Ints, ask: Ask, queries: Floats, fixed: dict[str, Any]) -> None:
+    """Give a query the tallies of a rare category of its own that contradicts the curve more than its voters do."""
+    categories = np.argwhere(np.transpose([(queries == code).any(axis=0) for code in _CODES]))
+    fewest = _FEWEST_VOTERS * (tallies.shape[2] - 1)
+    if not len(categories) or fixed["enough"] <= fewest:
+        return
+    found = ask("by_category", (len(categories), tallies[0].size), categories=categories, **fixed)
+    found = found.reshape(-1, *tallies.shape[1:])
+    sizes = found[:, :-1].sum(axis=(1, 2))
+    misfits = _against_curve(found)[2].ravel()
+    to_beat = _against_curve(tallies)[2].ravel().clip(_CLEAR_MISFIT)
+    for at in np.flatnonzero((fewest <= sizes) & (sizes < fixed["enough"])):
+        feature, value = categories[at]
+        outvoted = (queries[:, feature] == value) & (misfits[at] > to_beat)
+        tallies[outvoted] = found[at]
+        to_beat[outvoted] = misfits[at]
+
+
+def _against_curve(tallies: Ints) -> tuple[Floats, Floats, Floats]:
+    """The (n, c) shares that were observed and expected, and (n, 1) Pearson's χ² a degree of freedom."""
+    outcomes = period_outcomes(tallies[:, :-1]).sum(axis=1)
+    expected = _shares(tallies[:, -1] + 1)
+    due = expected * outcomes.sum(axis=1, keepdims=True)
+    misfit = (np.square(outcomes - due) / (due + 0.5)).sum(axis=1, keepdims=True)
+    return _shares(outcomes), expected, misfit / (outcomes.shape[1] - 1)
 
 
 def _shares(amounts: Ints | Floats) -> Floats:

@@ -24,10 +24,11 @@ class Voters:
 
     A row's cell is its last period of follow-up and its class, where an event after the horizon is none.
     Below, `queries` are (q, d) encoded rows, and `directions` turn a point into r scores, which (r, bins − 1)
-    `edges` cut into bins.
+    `edges` cut into bins. Some rows' tallies are their counts by cell, and for each score the sum of what they
+    `expected`. That is (r, bins, cells) whole numbers, so the sums tell no more than counts by bin would.
     """
 
-    QUESTIONS = ("by_score", "by_radius", "within_radius", "by_value")
+    QUESTIONS = ("by_score", "by_radius", "within_radius", "by_category", "by_value")
 
     def __init__(self, model: Model, rows: Rows, schema: Schema, horizon: float | None) -> None:
         self._model = model
@@ -61,37 +62,37 @@ class Voters:
         np.minimum(counts.cumsum(axis=1), int(enough), out=counts)
 
     def within_radius(
-        self,
-        counts: Ints,
-        queries: Floats,
-        enough: Ints,
-        radii: Ints,
-        directions: Floats,
-        edges: Floats,
-        expected: Ints,
+        self, counts: Ints, queries: Floats, enough: Ints, radii: Ints, **curve: Any
     ) -> None:
-        """(q, cells + r) the rows within each query's radius by cell, and the sums of what they `expected`.
-
-        That is (r, bins, cells) whole numbers, so the sums tell no more than counts by bin would.
-        """
+        """(q, cells + r) the tallies of the rows within each query's radius."""
         from scipy.sparse import coo_array
 
         tallies = np.zeros((len(self._rows), counts.shape[1]), np.int64)
-        np.add.at(tallies, (self._first_copies, self._cells), 1)
-        for score, bins in enumerate(self._bins(directions, edges)):
-            own = expected[score, bins, self._cells].astype(np.int64)
-            np.add.at(tallies[:, score - len(edges)], self._first_copies, own)
+        np.add.at(tallies, self._first_copies, self._tallies(**curve))
         points = self._model.transform(queries)
         squared = self._radii[radii.astype(int)]
         for block, asked, rows, _ in self._tree.within(points, squared, int(enough)):
             pairs = coo_array((np.ones_like(rows), (asked, rows)), (len(block), len(tallies)))
             counts[block] = pairs @ tallies
 
+    def by_category(self, counts: Ints, categories: Ints, enough: Ints, **curve: Any) -> None:
+        """(k, cells + r) the tallies of up to `enough` rows of each category: a feature and its value."""
+        tallies = self._tallies(**curve)
+        for at, (feature, value) in enumerate(categories.astype(int)):
+            members = np.flatnonzero(self._rows.features[:, feature] == value)
+            counts[at] = tallies[members[: int(enough)]].sum(axis=0)
+
     def by_value(self, counts: Ints, low: Floats, high: Floats, enough: Ints) -> None:
         """(columns, ...) the rows with a value from `low` to `high`, counting no further than `enough`."""
         for at, values in enumerate(np.sort(column_values(self._rows.features, self._schema))):
             counts[at] = values.searchsorted(high[at], "right") - values.searchsorted(low[at])
         counts.clip(0, int(enough), out=counts)
+
+    def _tallies(self, directions: Floats, edges: Floats, expected: Ints) -> Ints:
+        cells = self._cells[:, None]
+        bins = np.transpose(self._bins(directions, edges))
+        own = expected[np.arange(len(edges)), bins, cells]
+        return np.hstack([cells == np.arange(expected.shape[2]), own.astype(np.int64)])
 
     def _bins(self, directions: Floats, edges: Floats) -> list[Ints]:
         return list(map(np.searchsorted, edges, (self._points @ directions).T))

@@ -40,6 +40,19 @@ def test_it_equals_the_risks_from_pooled_rows(answers, horizon, monkeypatch):
     assert_equals_pooled(found, federation, horizon)
 
 
+def test_a_rare_categorys_vote_is_that_of_the_pooled_rows_too():
+    cohort = small_cohort(3000, sites=("east", "north"))
+    cohort.features[:, 3] = np.arange(3000) < 80
+    cohort.labels[:80] = cohort.features[:80, 0] < 0
+    cohort.labels[:60] = 1
+    federation = opted_in(cohort)
+    found = predict_rows(federation, cohort.features[70:90])
+    rows = federation.training_rows()
+    pooled = predict_risks(federation.model, rows, cohort.features[70:90], cohort.schema)
+    assert 80 in found.votes.sum(axis=1)
+    np.testing.assert_array_equal(found.probabilities, pooled.probabilities)
+
+
 def test_only_sites_that_opted_in_are_sent_the_rows_and_they_answer_with_counts(monkeypatch):
     federation, replies = opted_in(COHORT, ["east", "south"]), []
     reply = Header.reply
