@@ -132,16 +132,15 @@ def score(
         # The voters' hazard. Half an event ranks those without any by their follow-up.
         follow_up = np.where(found < 0, 0, gallery.times[found])[:, :voters].sum(axis=1)
         votes = (votes + 0.5) / follow_up[:, None].clip(1e-300)
-    aurocs = _class_aurocs(votes, queries)
     among_ten = (found[:, :10] >= 0).sum(axis=1).clip(1)
     first_hits = [hits[labels == c, 0] for c in range(n_classes)]
     scores = Scores(
         recall_at_1=float(hits[:, 0].mean()),
         recall_at_2=float(hits[:, :2].any(axis=1).mean()),
         precision_at_10=float((hits[:, :10].sum(axis=1) / among_ten).mean()),
-        auroc=_mean(aurocs),
+        auroc=mean_auroc(votes, queries),
         class_recall_at_1=tuple(fmean(own) if len(own) else None for own in first_hits),
-        class_auroc=aurocs,
+        class_auroc=_class_aurocs(votes, queries),
         queries=len(labels),
         class_queries=tuple(np.bincount(labels, minlength=n_classes).tolist()),
         auroc_replicates=auroc_replicates(votes, queries),
@@ -200,9 +199,13 @@ def auroc_replicates(votes: Ints | Floats, rows: Rows) -> tuple[float | None, ..
     in_one_group = any(np.ptp(groups[rows.labels == c]) == 0 for c in np.flatnonzero(counts))
     if in_one_group or (counts >= FEWEST_EVENTS).sum() < (2 if rows.times is None else 1):
         return (None,) * JACKKNIFE_GROUPS
-    return tuple(
-        _mean(_class_aurocs(votes, rows, groups != group)) for group in range(JACKKNIFE_GROUPS)
-    )
+    return tuple(mean_auroc(votes, rows, groups != group) for group in range(JACKKNIFE_GROUPS))
+
+
+def mean_auroc(votes: Ints | Floats, rows: Rows, kept: Bools | slice = slice(None)) -> float | None:
+    """That of each class against the rest, from the (q, c) votes of the `kept` rows."""
+    defined = [value for value in _class_aurocs(votes, rows, kept) if value is not None]
+    return sum(defined) / len(defined) if defined else None
 
 
 def _class_aurocs(
@@ -212,11 +215,6 @@ def _class_aurocs(
     if rows.times is not None:
         return None, auroc(votes[kept, 1], labels == 1, rows.times[kept])
     return tuple(auroc(own, labels == c) for c, own in enumerate(votes[kept].T))
-
-
-def _mean(values: tuple[float | None, ...]) -> float | None:
-    defined = [value for value in values if value is not None]
-    return sum(defined) / len(defined) if defined else None
 
 
 def _defined(value: Any) -> float | None:

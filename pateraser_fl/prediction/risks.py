@@ -34,7 +34,7 @@ _QUERIES_A_BLOCK = 2**13
 _UNIT = 2**24
 """Expected outcomes are counted in so many parts of one, so that their sum is the same in any order."""
 _CURVE_VOTERS = 20
-"""So many uncensored voters the curve counts for, unless they contradict it. One more keeps a risk off 0 and 1."""
+"""The curve counts for so many voters, unless they contradict it. One more keeps a risk off 0 and 1."""
 _CLEAR_MISFIT = 7
 """Chance gives a larger χ² once in a hundred times."""
 _CODES = range(10)
@@ -156,7 +156,7 @@ def counted_risks(
 
 
 def _let_categories_vote(tallies: Ints, ask: Ask, queries: Floats, fixed: dict[str, Any]) -> None:
-    """Give a query the tallies of a rare category of its own that contradicts the curve more than its voters do."""
+    """Give a query the tallies of its rare category, if that contradicts the curve more than its voters."""
     categories = np.argwhere(np.transpose([(queries == code).any(axis=0) for code in _CODES]))
     fewest = _FEWEST_VOTERS * (tallies.shape[2] - 1)
     if not len(categories) or fixed["enough"] <= fewest:

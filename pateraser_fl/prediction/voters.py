@@ -24,7 +24,7 @@ class Voters:
 
     A row's cell is its last period of follow-up and its class, where an event after the horizon is none.
     Below, `queries` are (q, d) encoded rows, and `directions` turn a point into r scores, which (r, bins − 1)
-    `edges` cut into bins. Some rows' tallies are their counts by cell, and for each score the sum of what they
+    `edges` cut into bins. Tallies are counts by cell, and for each score the sum of what the rows
     `expected`. That is (r, bins, cells) whole numbers, so the sums tell no more than counts by bin would.
     """
 

@@ -1,5 +1,6 @@
 """Clinical validation: whether the predicted risks are right, and whether they hold at a new site."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +12,12 @@ from pateraser_fl.federation.strategy import aggregate
 from pateraser_fl.learning.rows import concatenated
 from pateraser_fl.outcomes import Share, chosen_horizon, kaplan_meier
 from pateraser_fl.prediction import predict_risks
-from pateraser_fl.scoring import FEWEST_EVENTS, auroc, auroc_replicates
+from pateraser_fl.scoring import FEWEST_EVENTS
 from pateraser_fl.storage.records import UpdateTable
+from simulations.experiment.held_out import FEWEST_DESCRIBED, Ranking, held_out_risks, ranking
 from simulations.experiment.intervals import mean_of
-from simulations.experiment.measures import count_events, query_limit, sample, trained_model
-from simulations.experiment.reference_models import penalty, reference_risks
+from simulations.experiment.measures import query_limit, sample, trained_model
+from simulations.experiment.reference_models import is_learnable, penalty, reference_risks
 
 _BINS = 10
 _ROWS_A_BIN = 30
@@ -24,35 +26,34 @@ _CLEAR_RATIO = 1.1
 """Risks are too low or too high where the whole interval of the observed events is this far off."""
 _FLATTEST_SLOPE = 0.8
 """Below it or above its inverse, the odds of a patient one logit from the average are a fifth off or more."""
-_ENOUGH_EVENTS = 100
-"""With fewer, chance alone often takes a slope that far."""
+_CLEAR_ERRORS = 2.6
+"""Chance takes a slope so many standard errors from 1 once in a hundred times."""
 
 
 @dataclass(frozen=True)
-class RiskScores:
+class RiskScores(Ranking):
     """How good predicted risks are; with a time, those by the horizon.
 
     With more than two classes, AUROC and slope are means of each against the rest, and the bins pool all.
 
     Attributes:
-        auroc: with a time, Harrell's concordance over all follow-up.
         brier: the mean squared error of the risk; with more classes, summed over them.
-        calibration_slope: see the function of that name.
+        calibration_slope, slope_error: see `_calibration_slope`.
         class_queries, class_expected: each class's rows, and the sum of its risks.
         class_observed: each class's share, by Kaplan-Meier.
         bins: the rows in order of risk, in equal parts: each part's mean risk, size and observed `Share`.
-        top: the same of the fiftieth with the highest risks.
+        top: the same of the fiftieth with the highest risks, or of the five.
     """
 
-    auroc: float | None
+    patients: int
     brier: float
     calibration_slope: float | None
+    slope_error: float | None
     class_queries: list[int]
     class_expected: list[float]
     class_observed: list[Share]
     bins: list[tuple[float, ...]]
     top: tuple[float, ...]
-    auroc_replicates: tuple[float | None, ...]
 
     @property
     def queries(self) -> int:
@@ -61,9 +62,11 @@ class RiskScores:
 
     def miscalibration(self, schema: Schema) -> str | None:
         """A sentence on how the risks are clearly wrong, if they are: in their level, or else their slope."""
+        widening = math.sqrt(self.queries / self.patients)  # a patient's rows may all say the same
         for label in schema.events:
             expected = self.class_expected[label]
-            observed, low, high = np.multiply(self.class_observed[label], self.queries)
+            events = np.multiply(self.class_observed[label], self.queries)
+            observed, low, high = events[0] + widening * (events - events[0])
             if not low / _CLEAR_RATIO <= expected <= high * _CLEAR_RATIO:
                 return (
                     f"The predicted risks are too {'low' if expected < observed else 'high'}: "
@@ -71,9 +74,13 @@ class RiskScores:
                     f"{expected:,.0f} expected."
                 )
         slope = self.calibration_slope
-        if slope is None or count_events(self.class_queries) < _ENOUGH_EVENTS:
+        if (
+            slope is None
+            or self.slope_error is None
+            or _FLATTEST_SLOPE <= slope <= 1 / _FLATTEST_SLOPE
+        ):
             return None
-        if _FLATTEST_SLOPE <= slope <= 1 / _FLATTEST_SLOPE:
+        if abs(slope - 1) < _CLEAR_ERRORS * widening * self.slope_error:
             return None
         fault = "extreme" if slope < 1 else "timid"
         return f"The predicted risks are too {fault}: their calibration slope is {slope:.2f}."
@@ -86,7 +93,6 @@ class PredictionResult:
     vote: RiskScores
     median_voters: int
     references: dict[str, RiskScores]
-    horizon: float | None
 
 
 @dataclass(frozen=True)
@@ -95,14 +101,6 @@ class LeftOutSites:
 
     sites: dict[str, RiskScores | None]
     overall: RiskScores | None
-    horizon: float | None
-
-
-def held_out_risks(
-    model: Model, voters: Rows, queries: Rows, schema: Schema, horizon: float | None = None
-) -> Floats:
-    """The (q, c) risks of those rows."""
-    return predict_risks(model, voters, queries.features, schema, horizon).probabilities
 
 
 def score_predictions(
@@ -111,10 +109,10 @@ def score_predictions(
     horizon: float | None = None,
     held_out: Rows | None = None,
 ) -> PredictionResult | None:
-    """Score the risks of at most that many held-out rows. None without any, or with one class to vote."""
+    """Score the risks of at most that many held-out rows. None without any, or with nothing to learn from."""
     voters = federation.training_rows()
     queries = sample(held_out or federation.held_out_rows(), max_queries)
-    if not len(queries) or len(np.unique(voters.labels)) < 2:
+    if not len(queries) or not is_learnable(voters):
         return None
     schema = federation.settings.schema
     model = federation.require_model()
@@ -129,7 +127,6 @@ def score_predictions(
         vote=risk_scores(risks.probabilities, queries, schema, horizon),
         median_voters=int(np.median(risks.votes.sum(axis=1))),
         references={name: risk_scores(fitted[name], queries, schema, horizon) for name in fitted},
-        horizon=risks.horizon,
     )
 
 
@@ -145,7 +142,6 @@ def leave_sites_out(
     training = federation.training_rows()
     everyone = Rows.join([training, federation.held_out_rows()])
     schema = federation.settings.schema
-    horizon = chosen_horizon(schema, horizon)
     sites: dict[str, RiskScores | None] = dict.fromkeys(federation.sites)
     risks = []
     scored = []
@@ -160,9 +156,9 @@ def leave_sites_out(
                 sites[site] = risk_scores(risks[-1], queries, schema, horizon)
             advance(1)
     if not scored:
-        return LeftOutSites(sites, None, horizon)
+        return LeftOutSites(sites, None)
     overall = risk_scores(np.vstack(risks), Rows(**concatenated(scored)), schema, horizon)
-    return LeftOutSites(sites, overall, horizon)
+    return LeftOutSites(sites, overall)
 
 
 def risk_scores(
@@ -174,14 +170,14 @@ def risk_scores(
     classes = list(schema.events)
     outcomes = queries.labels[:, None] == np.arange(risks.shape[1])
     observed = [kaplan_meier(own, times, horizon) for own in outcomes.T]
-    aurocs = [auroc(risks[:, label], outcomes[:, label], times) for label in classes]
     weights = np.ones(len(queries))
     if times is not None and horizon:
         risk, low, high = observed[1]
         observed[0] = Share(1 - risk, 1 - high, 1 - low)
         weights = _censoring_weights(outcomes[:, 1], times, horizon)
         outcomes[:, 1] &= times <= horizon
-    slopes = [calibration_slope(risks[:, label], outcomes[:, label], weights) for label in classes]
+    fits = [_calibration_slope(risks[:, label], outcomes[:, label], weights) for label in classes]
+    slope, error = map(mean_of, zip(*fits, strict=True))
     predicted = risks[:, classes].ravel()
     events = outcomes[:, classes].ravel()
 
@@ -192,20 +188,23 @@ def risk_scores(
     order = np.argsort(predicted, kind="stable")
     n_bins = np.clip(len(queries) // _ROWS_A_BIN, 1, _BINS)
     return RiskScores(
-        auroc=mean_of(aurocs),
+        **vars(ranking(risks, queries)),
+        patients=queries.n_patients,
         brier=float(np.square(predicted - events) @ weights.repeat(len(classes)) / len(queries)),
-        calibration_slope=mean_of(slopes),
+        calibration_slope=slope,
+        slope_error=error,
         class_queries=np.bincount(queries.labels, minlength=len(observed)).tolist(),
         class_expected=risks.sum(axis=0).tolist(),
         class_observed=observed,
         bins=list(map(summary, np.array_split(order, n_bins))),
-        top=summary(order[-len(queries) // 50 :]),
-        auroc_replicates=auroc_replicates(risks, queries),
+        top=summary(order[-max(len(queries) // 50, FEWEST_DESCRIBED) :]),
     )
 
 
-def calibration_slope(risk: Floats, outcome: Bools, weights: Floats) -> float | None:
-    """The slope of a weighted logistic regression of the outcome on the risk's log odds.
+def _calibration_slope(
+    risk: Floats, outcome: Bools, weights: Floats
+) -> tuple[float | None, float | None]:
+    """The slope of a weighted logistic regression of the outcome on the risk's log odds, and its error.
 
     Below 1 the risks are too extreme, above 1 too timid. None with too few events, or if the risks part the
     classes, where it would be infinite.
@@ -216,12 +215,14 @@ def calibration_slope(risk: Floats, outcome: Bools, weights: Floats) -> float | 
     log_odds = logit(risk.clip(1e-9, 1 - 1e-9))
     cases = log_odds[outcome]
     controls = log_odds[~outcome & (weights > 0)]
-    if min(len(cases), len(controls)) < FEWEST_EVENTS:
-        return None
-    if cases.min() >= controls.max() or controls.min() >= cases.max():
-        return None
+    too_few = min(len(cases), len(controls)) < FEWEST_EVENTS
+    if too_few or cases.min() >= controls.max() or controls.min() >= cases.max():
+        return None, None
     model = LogisticRegression(**penalty(1e9), tol=1e-8, max_iter=1000)
-    return float(model.fit(log_odds[:, None], outcome, weights).coef_[0, 0])
+    model.fit(log_odds[:, None], outcome, weights)
+    variances = weights * model.predict_proba(log_odds[:, None]).prod(axis=1)
+    information = variances * (log_odds - np.average(log_odds, weights=variances)) ** 2
+    return float(model.coef_[0, 0]), math.sqrt(weights @ information) / information.sum()
 
 
 def _censoring_weights(events: Bools, times: Floats, horizon: float) -> Floats:

@@ -15,12 +15,10 @@ import pandas as pd
 from pateraser_fl import Cohort, Model, Rows, Settings
 from pateraser_fl.arrays import Bools, Floats, Ints
 from pateraser_fl.outcomes import kaplan_meier
-from pateraser_fl.prediction import predict_risks
-from simulations.experiment.held_out import Ranking, split_rows
+from pateraser_fl.scoring import mean_auroc
+from simulations.experiment.held_out import FEWEST_DESCRIBED, held_out_risks, split_rows
 from simulations.experiment.measures import sample, trained_model
 
-FEWEST_DESCRIBED = 5
-"""A share or a condition that describes fewer patients is close to their rows, and is not shown."""
 _LARGE_LOSS = 0.2
 _LARGE_SHIFT = -math.log(1 - _LARGE_LOSS)
 """In the log odds of the risks: as far as the loss of that share of the events moves them."""
@@ -132,17 +130,22 @@ def measure_harm(
     before = before or trained_model(cohort, settings)
     if before is None:
         return None
-    old = predict_risks(before, everyone, queries.features, schema, horizon).probabilities
-    new = predict_risks(after, remaining, queries.features, schema, horizon).probabilities
+    old = held_out_risks(before, everyone, queries, schema, horizon)
+    new = held_out_risks(after, remaining, queries, schema, horizon)
 
     # A patient is described by their first row, and has each outcome that one of their rows has.
     first = everyone.first_rows
     left = ~remaining.holds(everyone.keys[first])
-    has = np.zeros((len(schema.classes), len(left)), bool)
-    has[everyone.labels, first.cumsum() - 1] = True
+    outcomes = [f"{schema.label} = {name}" for name in schema.classes]
+    marks = [everyone.labels == label for label in range(len(outcomes))]
+    shown = list(schema.events)
+    if horizon and everyone.times is not None:  # it matters when, even where all have the event
+        shown.append(len(outcomes))
+        outcomes.append(f"{outcomes[1]} by {schema.time} = {horizon:g}")
+        marks += [marks[1] & (everyone.times <= horizon), everyone.times > horizon]
+    has = np.logical_or.reduceat(marks, np.flatnonzero(first), axis=1)
     n_left = int(left.sum())
     n_stayed = len(left) - n_left
-    outcomes = [f"{schema.label} = {name}" for name in schema.classes]
     by_class = [(int(row[left].sum()), int(row.sum())) for row in has]
 
     def shares(gone: int, size: int) -> Shares:
@@ -201,12 +204,12 @@ def measure_harm(
         left=n_left,
         stayed=n_stayed,
         selective=described and bool(outcome_losses or group_losses),
-        outcomes={outcomes[at]: shares(*by_class[at]) for at in schema.events if described},
+        outcomes={outcomes[at]: shares(*by_class[at]) for at in shown if described},
         differences=_most_different(differences, _MOST_LISTED) if described else {},
         overall=overall,
         subgroups=losers[:_MOST_LISTED],
-        auroc_before=Ranking.of(old, queries, schema).auroc,
-        auroc_after=Ranking.of(new, queries, schema).auroc,
+        auroc_before=mean_auroc(old, queries),
+        auroc_after=mean_auroc(new, queries),
     )
 
 

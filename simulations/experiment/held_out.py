@@ -1,27 +1,36 @@
 """A cohort's voters and held-out patients, and how well predicted risks rank the latter."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pateraser_fl import Cohort, Rows, Schema, Settings
+from pateraser_fl import Cohort, Model, Rows, Schema, Settings
 from pateraser_fl.arrays import Bools, Floats, Ints
-from pateraser_fl.scoring import auroc, auroc_replicates
-from simulations.experiment.intervals import mean_of
+from pateraser_fl.prediction import predict_risks
+from pateraser_fl.scoring import auroc_replicates, mean_auroc
+
+FEWEST_DESCRIBED = 5
+"""A share or a condition that describes fewer patients is close to their rows, and is not shown."""
 
 
-class Ranking(NamedTuple):
+@dataclass(frozen=True)
+class Ranking:
     """The AUROC of some risks, or with a time their concordance, and its jackknife."""
 
     auroc: float | None
     auroc_replicates: tuple[float | None, ...]
 
-    @classmethod
-    def of(cls, risks: Floats, rows: Rows, schema: Schema) -> "Ranking":
-        """That of the rows' (q, c) risks."""
-        each = [auroc(risks[:, label], rows.labels == label, rows.times) for label in schema.events]
-        return cls(mean_of(each), auroc_replicates(risks, rows))
+
+def ranking(risks: Floats, rows: Rows) -> Ranking:
+    """That of the rows' (q, c) risks."""
+    return Ranking(mean_auroc(risks, rows), auroc_replicates(risks, rows))
+
+
+def held_out_risks(
+    model: Model, voters: Rows, queries: Rows, schema: Schema, horizon: float | None = None
+) -> Floats:
+    """The (q, c) risks of those rows."""
+    return predict_risks(model, voters, queries.features, schema, horizon).probabilities
 
 
 def rarest_event(labels: Ints, schema: Schema) -> int:

@@ -71,12 +71,6 @@ def auroc_estimate(scores: _Scored, less: _Scored | None = None) -> Estimate | N
     return estimate(pseudo_values.tolist())
 
 
-def count_events(class_rows: Sequence[int]) -> int:
-    """The rows of the rarest class that has any, which limit what an AUROC can show; 0 with one class."""
-    present = sorted(filter(None, class_rows))
-    return present[0] if len(present) > 1 else 0
-
-
 @dataclass(frozen=True)
 class PairedScores:
     """A model's scores, and those of Euclidean distance under the same scaling on the same queries."""
@@ -88,12 +82,6 @@ class PairedScores:
     def gain(self) -> Estimate | None:
         """The model's AUROC less that of Euclidean distance."""
         return auroc_estimate(self.learned, self.euclidean)
-
-
-class _Euclidean(Model):
-    """`Model.euclidean` without its d × d identity matrix, which for images would take gigabytes."""
-
-    transform = Model.standardise
 
 
 def score_federation(federation: Federation, max_queries: int | None = None) -> PairedScores | None:
@@ -113,7 +101,7 @@ def score_federation(federation: Federation, max_queries: int | None = None) -> 
             )
 
         learned = score_once(model)
-        euclidean = score_once(_Euclidean(np.eye(0), model.centre, model.spread, model.clip))
+        euclidean = score_once(model.scaling_only())
     return PairedScores(learned, euclidean) if learned and euclidean else None
 
 

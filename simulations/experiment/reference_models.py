@@ -36,13 +36,19 @@ def penalty(inverse: float) -> dict[str, float]:
     return {"C": inverse}
 
 
+def is_learnable(rows: Rows) -> bool:
+    """Whether the rows hold two classes, or with times an event."""
+    return bool(rows.labels.any() if rows.times is not None else len(set(rows.labels)) > 1)
+
+
 def reference_risks(
     training: Rows, queries: Floats, task: Task, horizon: float | None
 ) -> dict[str, Floats]:
     """By name, the (q, c) probabilities of each reference that suits the outcome."""
     if horizon:
         return {"cox": cox(training, queries, task, horizon)}
-    return {fit.__name__: fit(training, queries, task) for fit in (logistic, boosting)}
+    fits = [logistic] if task.shape else [logistic, boosting]  # trees on pixels take hours
+    return {fit.__name__: fit(training, queries, task) for fit in fits}
 
 
 def cox(training: Rows, queries: Floats, task: Task, horizon: float) -> Floats:
@@ -148,13 +154,12 @@ def _linear_inputs(training: Rows, queries: Floats, task: Task) -> list[Floats]:
 
 
 def _folds(training: Rows) -> Iterator[Bools]:
-    """The rows to set aside, by patient. A fold that would leave one class to learn from is passed over."""
+    """The rows to set aside, by patient. A fold that would leave nothing to learn from is passed over."""
     fold = draw_below(training.keys, "reference fold", _FOLDS)
     seen = 0
     for number in range(_FOLDS):
         aside = fold == number
-        classes_left = len(np.unique(training.labels[~aside]))
-        if seen < _ENOUGH_ROWS and aside.any() and classes_left > 1:
+        if seen < _ENOUGH_ROWS and aside.any() and is_learnable(training.take(~aside)):
             seen += int(aside.sum())
             yield aside
 

@@ -11,10 +11,9 @@ import numpy as np
 from pateraser_fl import Cohort, Federation, Model, Rows, Scores
 from pateraser_fl.arrays import Bools, Floats, repeated
 from pateraser_fl.cli.shell import progress
-from pateraser_fl.prediction import predict_risks
 from pateraser_fl.scoring import JACKKNIFE_GROUPS
 from pateraser_fl.settings import POOLED, Settings
-from simulations.experiment.held_out import Ranking, rarest_event, split_rows
+from simulations.experiment.held_out import held_out_risks, ranking, rarest_event, split_rows
 from simulations.experiment.intervals import Estimate, t_quantile
 from simulations.experiment.measures import auroc_estimate, query_limit, sample, trained_model
 
@@ -104,7 +103,7 @@ def score_sites(
             "federated": evaluate(model, sites),
             "alone": {},
             "pooled": evaluate(on_all_rows(partial(_pooled_model, settings)), sites),
-            "euclidean": evaluate(model.euclidean(), sites),
+            "euclidean": evaluate(model.scaling_only(), sites),
         }
         for site in sites:
             own = train_alone(site) if scores["federated"].get(site) else None
@@ -134,28 +133,21 @@ def _gains(
     voters, held_out = split_rows(cohort, present, settings)
     asked = [sample(held_out.take(held_out.sites == site), limit) for site in own_models]
     queries = Rows.join(asked)
-    federated = predict_risks(model, voters, queries.features, schema, horizon).probabilities
+    federated = held_out_risks(model, voters, queries, schema, horizon)
     label = rarest_event(voters.labels, schema)
     gains = {}
     for (site, own), rows in zip(own_models.items(), asked, strict=True):
-        own_voters = voters.take(voters.sites == site)
-        alone = predict_risks(own, own_voters, rows.features, schema, horizon).probabilities
-        gains[site] = gain_of(
-            federated[queries.sites == site], alone, rows, settings, label, horizon
-        )
+        alone = held_out_risks(own, voters.take(voters.sites == site), rows, schema, horizon)
+        gains[site] = gain_of(federated[queries.sites == site], alone, rows, label, horizon)
     return gains
 
 
 def gain_of(
-    federated: Floats,
-    alone: Floats,
-    rows: Rows,
-    settings: Settings,
-    label: int,
-    horizon: float | None = None,
+    federated: Floats, alone: Floats, rows: Rows, label: int, horizon: float | None = None
 ) -> Gain | None:
     """The gain of the first (q, c) risks over the second, counting the class `label` as the event."""
-    first, second = (Ranking.of(risks, rows, settings.schema) for risks in (federated, alone))
+    first = ranking(federated, rows)
+    second = ranking(alone, rows)
     if first.auroc is None or second.auroc is None:
         return None
     is_event = rows.labels == label

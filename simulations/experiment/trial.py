@@ -101,6 +101,13 @@ def play_trial(
         raise InputError(
             "--leave-site-out needs two sites or more; name them with --site or --sites."
         )
+    if trial.horizon and cohort.times is not None:
+        first_event = cohort.times[cohort.labels == 1].min(initial=cohort.times.max())
+        if not first_event <= trial.horizon <= cohort.times.max():
+            raise InputError(
+                "--horizon must lie between the first event and the end of the longest follow-up, in the "
+                f"unit of {cohort.schema.time}."
+            )
     timeline: Timeline
     if trial.scenario is None:
         timeline = RequestTimeline(

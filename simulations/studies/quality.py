@@ -26,7 +26,8 @@ from simulations.cohorts.datasets import (
     load_dataset,
 )
 from simulations.cohorts.splits import Split
-from simulations.experiment.clinical import held_out_risks, risk_scores, score_predictions
+from simulations.experiment.clinical import risk_scores, score_predictions
+from simulations.experiment.held_out import held_out_risks
 from simulations.experiment.intervals import Estimate, estimate, paired_difference
 from simulations.experiment.measures import score_federation
 from simulations.experiment.records import Measures, Records
@@ -43,25 +44,17 @@ _UCI_HEART = tuple(
 _RHC_FOLLOW_UP = ("sadmdte", "dschdte", "dthdte", "lstctdte", "death", "survial_d30")
 _FEW_READMISSIONS = "few-readmissions"
 _EVERY = 25
+_READMITTED = ReadOptions(label="readmitted", id="patient_nbr", drop=("encounter_id",))
 _FURTHER_TABLES = {
     "kidney": ("kidney.csv", ReadOptions(label="classification", id="id")),
     "four-hospitals": (
         "four-hospitals/*.data",
         ReadOptions(label="num", positive=(">0",), missing=("chol=0",), columns=_UCI_HEART),
     ),
-    "readmissions": (
-        "readmissions.csv*",
-        ReadOptions(label="readmitted", id="patient_nbr", drop=("encounter_id",)),
-    ),
+    "readmissions": ("readmissions.csv*", _READMITTED),
     _FEW_READMISSIONS: (
         "readmissions.csv*",
-        ReadOptions(
-            label="readmitted",
-            positive=("<30",),
-            id="patient_nbr",
-            drop=("encounter_id",),
-            as_is=("readmitted",),
-        ),
+        replace(_READMITTED, positive=("<30",), as_is=("readmitted",)),
     ),
     "rhc": ("rhc.csv", ReadOptions(label="death_d30", id="ptid", drop=_RHC_FOLLOW_UP)),
     "tcga": (
@@ -199,7 +192,6 @@ def quality_trials(
                 held_out = Rows.join([*settings.rows_by_store(cohort.take(is_test)).values()])
                 measure = partial(_risks, held_out=held_out)
                 cohort = cohort.take(~is_test).with_observed_scale()
-                settings = replace(settings, schema=cohort.schema)
             if case.shards and not case.split:
                 cohort = replace(cohort, sites=repeated(ONLY_SITE, len(cohort)))
             if case.shuffled:
@@ -208,7 +200,7 @@ def quality_trials(
                 )
             if case.rare_share:
                 cohort = _thinned(cohort, case.rare_share, settings)
-                settings = replace(settings, schema=cohort.schema)
+            settings = replace(settings, schema=cohort.schema)
             yield Trial(
                 {"case": case, "seed": seed},
                 cohort,
@@ -289,18 +281,9 @@ def _by_partition() -> Iterator[Check]:
     for table in (*RECALL, "stroke-by-country"):
         title = table.removesuffix("-by-country")
         for shards in (1, 200, 2_400):
-            noun = "shard" if shards == 1 else "shards"
-            yield Check(
-                f"{title}, {shards:,} {noun}", Case(table, shards, max_queries=_FEW_QUERIES)
-            )
+            case = Case(table, shards, max_queries=_FEW_QUERIES)
+            yield Check(f"{title}, {shards:,} {'shard' if shards == 1 else 'shards'}", case)
         yield Check(f"{title}, Dirichlet 0.1", Case(table, 1, Split(20, alpha=0.1), _FEW_QUERIES))
-
-
-def _against_published() -> Iterator[Check]:
-    for table, methods in RECALL.items():
-        for rank in (1, 2):
-            best = max(recalls[rank - 1] for recalls in methods.values()) / 100
-            yield Check(f"{table}, Recall@{rank}", _MAIN[table], best, f"recall_at_{rank}")
 
 
 def _against(method: Method, cases: Mapping[str, Case]) -> list[Check]:
@@ -326,7 +309,7 @@ _CLINICAL["rhc at 5 sites"] = Case("rhc", split=Split(5))
 _READMISSIONS = Case(_FEW_READMISSIONS, split=Split(200))
 _TINY = {
     "readmissions at 200 sites": _READMISSIONS,
-    "stroke by hospital": _MAIN["stroke by hospital"],
+    "stroke by hospital": Case("stroke-by-hospital"),
 }
 _SMALL = {
     table: Case(table, seed_factor=6) for table in ("breast-cancer", "kidney", "four-hospitals")
@@ -355,7 +338,11 @@ GROUPS = {
             score="precision_at_10",
         ),
     ],
-    "published": list(_against_published()),
+    "published": [
+        Check(f"{table}, Recall@{rank}", _MAIN[table], max(recalls) / 100, f"recall_at_{rank}")
+        for table, methods in RECALL.items()
+        for rank, recalls in enumerate(zip(*methods.values(), strict=True), 1)
+    ],
     "nca": _against(_NCA, {title: _CLINICAL[title] for title in (*RECALL, "stroke by country")}),
     "others": [
         *(

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pateraser_fl import Schema
 from pateraser_fl.scoring import score_name
 from simulations.experiment.clinical import PredictionResult, RiskScores
-from simulations.experiment.harm import FEWEST_DESCRIBED
+from simulations.experiment.held_out import FEWEST_DESCRIBED
 from simulations.experiment.measures import auroc_estimate
 from simulations.experiment.result import TrialResult
 from simulations.report.document import Block, Plot, Table
@@ -35,7 +34,7 @@ def prediction_blocks(trial: TrialResult) -> list[Block]:
     own = prediction.vote
     models = {"The federation": own}
     models |= {_REFERENCES[name]: risks for name, risks in prediction.references.items()}
-    table = _table("Risks", models, trial.settings.schema, prediction.horizon)
+    table = _table("Risks", models, trial)
     leads = [
         f"{plus_minus(auroc_estimate(own, risks), signed=True)} over {_REFERENCES[name]}"
         for name, risks in prediction.references.items()
@@ -65,9 +64,7 @@ def left_out_blocks(trial: TrialResult) -> list[Block]:
     ]
     scored.sort(key=lambda item: -item[1].queries)
     sites = dict([("All sites", left_out.overall), *scored])
-    blocks = shortened(
-        _table("Site left out", sites, trial.settings.schema, left_out.horizon), "row"
-    )
+    blocks = shortened(_table("Site left out", sites, trial), "row")
     blocks.append(
         "Each site's risks come from the other sites alone. Where the events are far from those expected, "
         "they need recalibrating for that site."
@@ -83,27 +80,30 @@ def left_out_blocks(trial: TrialResult) -> list[Block]:
 
 def clinical_json(trial: TrialResult) -> dict[str, Any]:
     """The keys `prediction` and `leave_site_out`, where they were measured."""
-    as_json = partial(_risks_json, score_name(trial.settings.schema).lower())
     results = {}
     if prediction := trial.checks.prediction:
-        results["prediction"] = as_json(prediction.vote) | {
-            "horizon": prediction.horizon,
+        results["prediction"] = _risks_json(prediction.vote) | {
+            "horizon": trial.horizon,
             "median_voters": prediction.median_voters,
-            "references": {name: as_json(risks) for name, risks in prediction.references.items()},
+            "references": {
+                name: _risks_json(risks) for name, risks in prediction.references.items()
+            },
         }
     if left_out := trial.checks.left_out:
-        results["leave_site_out"] = as_json(left_out.overall) | {
-            "horizon": left_out.horizon,
-            "sites": [{"name": name, **as_json(risks)} for name, risks in left_out.sites.items()],
+        results["leave_site_out"] = _risks_json(left_out.overall) | {
+            "horizon": trial.horizon,
+            "sites": [
+                {"name": name, **_risks_json(risks)} for name, risks in left_out.sites.items()
+            ],
         }
     return results
 
 
-def _risks_json(score: str, risks: RiskScores | None) -> dict[str, Any]:
+def _risks_json(risks: RiskScores | None) -> dict[str, Any]:
     found = auroc_estimate(risks) if risks else None
     results = {
-        score: risks and risks.auroc,
-        f"{score}_interval": [found.low, found.high] if found and found.low is not None else None,
+        "auroc": risks and risks.auroc,
+        "auroc_interval": [found.low, found.high] if found and found.low is not None else None,
         "brier": risks and risks.brier,
         "calibration_slope": risks and risks.calibration_slope,
         "queries": risks.queries if risks else 0,
@@ -124,9 +124,8 @@ def _bin_json(part: tuple[float, ...]) -> dict[str, float]:
     return dict(zip(_BIN_KEYS, part, strict=True), events=round(rows * observed))
 
 
-def _table(
-    title: str, scores: dict[str, RiskScores], schema: Schema, horizon: float | None
-) -> Table:
+def _table(title: str, scores: dict[str, RiskScores], trial: TrialResult) -> Table:
+    schema = trial.settings.schema
     # Of more than two classes, the rarest that has rows is counted.
     first = next(iter(scores.values()))
     event = min(schema.events, key=lambda label: first.class_queries[label] or first.queries)
@@ -144,7 +143,7 @@ def _table(
     ]
     score = score_name(schema)
     titles = ("Rows", "Events", "Expected", f"{score} (%)", "Brier score", "Calibration slope")
-    by = f" by {schema.time} = {horizon:g}, by Kaplan-Meier" if horizon else ""
+    by = f"{trial.by_horizon}, by Kaplan-Meier" if trial.horizon else ""
     caption = f"Events are {schema.label} = {schema.classes[event]}{by}; ± gives a 95% interval"
     return Table((title, *titles), rows, caption)
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from simulations.experiment.harm import FEWEST_DESCRIBED
+from simulations.experiment.held_out import FEWEST_DESCRIBED
 from simulations.experiment.result import TrialResult
 from simulations.report.document import Block, Bullets, Plot, Table
 from simulations.report.formats import byte_size, counted, duration, percent

@@ -1,7 +1,8 @@
 """Whom a run's erasures harmed, in patients and events."""
 
 from pateraser_fl.scoring import FEWEST_EVENTS
-from simulations.experiment.harm import FEWEST_DESCRIBED, Harm, Shift
+from simulations.experiment.harm import Harm, Shift
+from simulations.experiment.held_out import FEWEST_DESCRIBED
 from simulations.experiment.result import TrialResult
 from simulations.report.document import Block, Table, Verdict
 from simulations.report.formats import counted, percent

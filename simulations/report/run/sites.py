@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from pateraser_fl.data.spelling import listed
-from simulations.experiment.harm import FEWEST_DESCRIBED
+from simulations.experiment.held_out import FEWEST_DESCRIBED
 from simulations.experiment.result import TrialResult
 from simulations.experiment.site_results import mean_gain
 from simulations.report.document import Block, Bullets, Folded, Table

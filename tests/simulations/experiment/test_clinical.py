@@ -9,11 +9,12 @@ import pytest
 from scipy.special import expit, logit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from pateraser_fl import Rows, load_method
+from pateraser_fl import InputError, Rows, Settings, load_method
 from pateraser_fl.prediction import predict_risks
-from simulations.experiment.clinical import leave_sites_out, risk_scores
+from simulations.experiment.clinical import leave_sites_out, risk_scores, score_predictions
 from simulations.experiment.measures import auroc_estimate
 from simulations.experiment.reference_models import boosting, cox, logistic
+from simulations.experiment.trial import Trial, play_trial
 from simulations.run import main
 from tests.cohorts import small_cohort, trained, with_follow_up
 from tests.federation.test_site_checks import spoiled
@@ -28,10 +29,10 @@ def few_trees(monkeypatch):
     monkeypatch.setattr("simulations.experiment.reference_models._ENOUGH_ROWS", 100)
 
 
-def scores_of(log_odds, labels, times=None, horizon=None):
+def scores_of(log_odds, labels, times=None, horizon=None, rows_each=1):
     risk = expit(log_odds)
     text = np.zeros(len(labels), object)
-    keys = np.arange(len(labels), dtype=np.uint64)
+    keys = np.arange(len(labels), dtype=np.uint64) // rows_each
     rows = Rows(risk[:, None], labels, text, text, keys, times=times)
     schema = COHORT.schema if times is None else TIMED.schema
     return risk_scores(np.column_stack([1 - risk, risk]), rows, schema, horizon)
@@ -67,6 +68,22 @@ def test_wrong_risks_are_named_by_their_fault(distort, words):
     assert fault is None if words is None else words in fault
     if words == "too low":
         assert f"{labels.sum():,} events" in fault
+
+
+@pytest.mark.parametrize("rows_each", [1, 8])
+def test_true_but_weak_risks_are_seldom_called_wrong(rows_each):
+    random = np.random.default_rng(0)
+    faults = []
+    for _ in range(30):
+        truth = 0.4 * random.normal(size=300)
+        labels = (random.random(300) < expit(truth)).astype(int)
+        found = scores_of(truth.repeat(rows_each), labels.repeat(rows_each), rows_each=rows_each)
+        faults.append(found.miscalibration(COHORT.schema))
+    assert faults.count(None) >= 29
+
+
+def test_the_highest_risks_of_few_rows_describe_five():
+    assert scores_of(*drawn(60, 0)).top[1] == 5
 
 
 def test_true_risks_are_calibrated_although_half_the_patients_are_censored():
@@ -176,6 +193,20 @@ def test_with_a_time_a_run_reports_the_concordance_beside_cox_at_the_horizon(tmp
     left_out = results["leave_site_out"]
     assert left_out["class_expected"][1] == pytest.approx(left_out["class_observed"][1], rel=0.15)
     assert "Pooled Cox regression" in page and "Kaplan-Meier" in page
+
+
+def test_risks_are_scored_where_nobody_is_censored():
+    cohort = with_follow_up(COHORT, years=1e6)
+    cohort = replace(cohort, labels=np.ones_like(cohort.labels)).with_observed_scale()
+    found = score_predictions(trained(cohort, test_share=0.5), None)
+    assert found.vote.auroc > 0.6
+    assert found.references["cox"].calibration_slope == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize("horizon", [TIMED.times[TIMED.labels == 1].min() / 2, 100])
+def test_a_horizon_outside_the_events_is_refused(horizon):
+    with pytest.raises(InputError, match="--horizon must lie between"):
+        play_trial(Trial({}, TIMED, Settings(TIMED.schema), horizon=horizon))
 
 
 def test_an_inverted_site_heads_the_report(tmp_path):

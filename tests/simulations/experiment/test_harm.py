@@ -94,6 +94,15 @@ def test_a_group_that_loses_its_risk_is_found_though_the_total_holds():
     assert asdict(found.differences["smoker is 1"]) == {"left": 1, "stayed": 0}
 
 
+def test_the_loss_of_early_events_is_found_where_nobody_is_censored():
+    cohort = with_follow_up(small_cohort(600), rate=0.4, years=1e6)
+    cohort = replace(cohort, labels=np.ones_like(cohort.labels)).with_observed_scale()
+    early = f"years < {np.quantile(cohort.times, 0.35):.2f}"
+    found = harm_of(cohort, deletion=Deletion(where=(early,)))
+    assert found.overall[0].clear and found.overall[0].direction == "too low"
+    assert [shares.left > shares.stayed for shares in found.outcomes.values()] == [False, True]
+
+
 def test_carried_columns_describe_who_left_unless_few_share_a_value():
     cohort = with_follow_up(small_cohort(400))
     found = harm_of(cohort, deletion=Deletion(where=("treatment = drug",)))
@@ -151,21 +160,20 @@ def test_the_mean_gain_weighs_sites_by_their_held_out_events():
     assert mean.margin == pytest.approx(2.093 * np.hypot(0.03, 0.04), abs=1e-4)
 
 
-def equally_good_risks(random, patients, settings):
+def equally_good_risks(random, patients):
     """The gain of one noisy risk over another that is as good."""
     signal = random.normal(size=patients)
     labels = (random.random(patients) < expit(1.3 * signal - 1.5)).astype(int)
     keys = np.sort(random.integers(2**63, size=patients).astype(np.uint64))
     rows = Rows(signal[:, None], labels, keys, keys, keys)
     risks = (expit(signal + 0.7 * random.normal(size=patients)) for _ in range(2))
-    return gain_of(*(np.column_stack([1 - risk, risk]) for risk in risks), rows, settings, 1)
+    return gain_of(*(np.column_stack([1 - risk, risk]) for risk in risks), rows, 1)
 
 
 @pytest.mark.slow
 def test_of_many_sites_that_gain_nothing_none_seems_to():
     random = np.random.default_rng(0)
-    settings = Settings(small_cohort(10).schema)
-    gains = [equally_good_risks(random, size, settings) for size in [30, 60, 120, 400] * 100]
+    gains = [equally_good_risks(random, size) for size in [30, 60, 120, 400] * 100]
     for sites, clear in ((len(gains), range(1)), (1, range(3, 25))):
         sides = [side_of(gain.interval(sites)) for gain in gains if gain]
         assert len(sides) - sides.count(Side.UNCLEAR) in clear
