@@ -18,7 +18,7 @@ from simulations.experiment.grid import run_grid
 from simulations.experiment.records import Models, Records
 from simulations.experiment.resume import FinishedTrials
 from simulations.experiment.trial import Trial, run_trial
-from simulations.options.commands import USUAL_METHODS, AuditOptions, CompareOptions
+from simulations.options.commands import AuditOptions, CompareOptions
 from simulations.options.inputs import Inputs, load_inputs
 from simulations.report.audit.output import AuditResult
 from simulations.report.comparison.document import comparison_report
@@ -87,8 +87,6 @@ def run_comparison(
     scenario, options, inputs = load_scenario_inputs(given)
     if repeated:
         repeated.check_data(inputs)
-    if inputs.settings.schema.time and options.methods is USUAL_METHODS:
-        options = replace(options, methods={"exact": "exact", "curves": "curves"})
     trials = comparison_trials(options, inputs, scenario)
     inputs = inputs.with_cautions(*(trial.settings.method for trial in trials))
     warn(inputs.reading.findings)

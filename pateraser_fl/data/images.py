@@ -13,12 +13,16 @@ from pateraser_fl.arrays import repeated
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
 from pateraser_fl.data.features import MAX_CELLS
 from pateraser_fl.data.frames import pd
+from pateraser_fl.data.infer.checks import class_stops
+from pateraser_fl.data.labels import read_labels
 from pateraser_fl.data.options import ReadOptions
+from pateraser_fl.data.parsed import TableSet, unanswered
 from pateraser_fl.data.readers.files import site_names
 from pateraser_fl.data.schema import Column, Schema
 from pateraser_fl.data.spelling import listed
+from pateraser_fl.data.table import frame_table
 from pateraser_fl.errors import InputError
-from pateraser_fl.findings import Finding, settled
+from pateraser_fl.findings import Finding, raise_stops, settled
 
 _PARTS = ("", "train_", "val_", "test_")
 """What may stand before `images` and `labels` in a file's keys. The last three are MedMNIST's."""
@@ -61,8 +65,10 @@ def array_cohort(rows: Any, labels: Any, schema: Schema | None = None) -> Cohort
             f"X has {len(values):,} rows, and the labels have shape {outcome.shape}; give one class a "
             "row. Of multi-label data, choose one column; of one-hot labels, take the argmax."
         )
+    if outcome.dtype.kind == "S":  # as h5py gives words
+        outcome = np.char.decode(outcome, errors="replace")
     codes, found = pd.factorize(outcome.ravel(), sort=True)
-    if codes.min() < 0 or (found.dtype.kind == "f" and (found % 1).any()):
+    if codes.min() < 0 or "" in found.tolist() or (found.dtype.kind == "f" and (found % 1).any()):
         raise InputError("A label is missing or a fraction; give whole numbers or words.")
     classes = tuple(str(int(one) if found.dtype.kind in "bf" else one) for one in found)
 
@@ -94,7 +100,7 @@ def read_npz(
     paths: Sequence[Path], options: ReadOptions, schema: Schema | None
 ) -> tuple[Cohort, int, tuple[Finding, ...]]:
     """The cohort in .npz files, its number of rows, and how they were read. Each of several is a site."""
-    if options != ReadOptions(site_name=options.site_name, shared_ids=options.shared_ids):
+    if replace(options, site_name=None, shared_ids=False, as_is=()) != ReadOptions():
         raise InputError(
             "An .npz file has no columns to name or describe; give --data without such flags."
         )
@@ -108,7 +114,23 @@ def read_npz(
     names = site_names(paths) if len(paths) > 1 else [options.site_name or ONLY_SITE]
     ids = np.concatenate(list(map(_row_numbers, sizes)))
     cohort = replace(cohort, ids=ids, sites=np.array(names, object).repeat(sizes))
+    if not schema:
+        cohort = replace(cohort, schema=_public_schema(cohort, options))
     return cohort, len(cohort), findings
+
+
+def _public_schema(cohort: Cohort, options: ReadOptions) -> Schema:
+    """With the event that a table of those labels would have. A class too rare to publish is a stop."""
+    schema = cohort.schema
+    # Files may hold different classes, and have no cell to mark as missing.
+    pooled = replace(cohort, sites=repeated(ONLY_SITE, len(cohort)))
+    stops = class_stops(pooled, np.arange(len(cohort)))
+    raise_stops(replace(one, answers=one.answers[-1:]) for one in unanswered(stops, options.as_is))
+
+    table = frame_table(pd.DataFrame({schema.label: np.array(schema.classes)[cohort.labels]}))
+    labels = TableSet([table], cohort.sites, (), None, [])
+    read, _ = read_labels(labels, Schema(schema.label, (), ()), True, schema.classes)
+    return replace(schema, event=read.event)
 
 
 def _read_file(path: Path) -> tuple[np.ndarray, np.ndarray, Finding]:

@@ -88,11 +88,16 @@ class Model:
 
     def transform(self, features: Floats) -> Floats:
         """Map (n, d) encoded rows, NaN for missing, to the learned space."""
-        return self.encode(features) @ self.matrix
+        points = self.encode(features)
+        return points @ self.matrix if len(self.matrix) else points
 
     def euclidean(self) -> "Model":
         """The same scaling with no encoder and the identity matrix: what learning has to beat."""
         return Model(np.eye(len(self.centre)), self.centre, self.spread, self.clip)
+
+    def scaling_only(self) -> "Model":
+        """`euclidean` for scoring: its matrix is empty, since that of images would take gigabytes."""
+        return Model(np.eye(0), self.centre, self.spread, self.clip)
 
     @property
     def mahalanobis(self) -> Floats:

@@ -124,7 +124,7 @@ def _paired_scores(
         return score(metric, Rows.join(parts), queries, n_classes, voters=voters)
 
     learned = scored(model)
-    euclidean = scored(model.euclidean())
+    euclidean = scored(model.scaling_only())
     return PairedScores(learned, euclidean) if learned and euclidean else None
 
 

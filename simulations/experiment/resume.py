@@ -61,7 +61,9 @@ def _is_traceable(trial: Trial) -> bool:
     method = trial.settings.method
     values = method_options(method).values()
     is_plain = all(isinstance(value, Hashable) and not callable(value) for value in values)
-    return is_plain and all(map(is_in_a_file, [type(method), *trial.own_measures.values()]))
+    has_files = all(hasattr(sys.modules[name], "__file__") for name in _modules(trial))
+    code = [type(method), *trial.own_measures.values()]
+    return is_plain and has_files and all(map(is_in_a_file, code))
 
 
 def is_in_a_file(code: Any) -> bool:
@@ -79,7 +81,7 @@ def _modules(trial: Trial) -> frozenset[str]:
     defined = [one.__module__ for one in (*type(method).__mro__, *trial.own_measures.values())]
     values = method_options(method).values()
     named = [value.split(":")[0] for value in values if isinstance(value, str) and ":" in value]
-    return frozenset(defined + named) - sys.stdlib_module_names
+    return frozenset(defined + named).intersection(sys.modules) - sys.stdlib_module_names
 
 
 def _file_name(trial: Trial, *digests: str) -> str:

@@ -18,13 +18,14 @@ from pateraser_fl.cli.options import (
     switch,
 )
 from pateraser_fl.cli.settings_flags import MethodOptions, name_or_method
-from pateraser_fl.cli.shell import at_least, comma_list
+from pateraser_fl.cli.shell import at_least, comma_list, warn
 from pateraser_fl.methods.registry import (
     is_researchers,
     load_method,
     method_class,
     method_name,
 )
+from simulations.cohorts.untrained import Untrained
 from simulations.options.shared import (
     DataDirOptions,
     ErasureOptions,
@@ -34,6 +35,7 @@ from simulations.options.shared import (
     optionally_named,
     without_repeats,
 )
+from simulations.unlearning import METHODS
 
 RUNTIMES = ("in-process", "ray")
 USUAL_METHODS = {name: name for name in ("exact", "paper", "retrain", "average", "random")}
@@ -68,16 +70,13 @@ def _named_method(given: Any) -> tuple[str, str | Method]:
     return name or usual, method
 
 
-def _gather_methods(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """`all` stands for those of its methods that are not named beside it."""
-    from simulations.unlearning import METHODS
-
-    others = [(name, name) for name in ("exact", *METHODS, "ignore") if name not in dict(pairs)]
-    spelt_out: list[tuple[str, Any]] = []
-    for given in pairs:
-        spelt_out += others if given == ("all", "all") else [given]
-    problem = "A method is named twice; name each as NAME=METHOD, or use --sweep METHOD.KEY=A,B."
-    return without_repeats(problem, spelt_out)
+def _can_take(method: str, schema: Schema) -> bool:
+    try:
+        Settings(schema, load_method(method))
+    except InputError as error:
+        warn([f"Method {method} is left out. {error}"])
+        return False
+    return True
 
 
 def _sweep(given: Any) -> tuple[str, tuple[str, ...]]:
@@ -99,13 +98,16 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
 
     methods: Mapping[str, str | Method] = list_option(
         "names as for run's --method; NAME=METHOD names one in all output, --set and --sweep; "
-        "all stands for exact, the federated unlearning methods and the controls "
+        "all stands for exact, the federated unlearning methods and the controls that can take the data "
         f"({','.join(USUAL_METHODS)}; with --time exact,curves)",
         "A,B",
         lambda text: [_named_method(item) for item in comma_list(text)],
         USUAL_METHODS,
         item=_named_method,
-        gather=_gather_methods,
+        gather=partial(
+            without_repeats,
+            "A method is named twice; name each as NAME=METHOD, or use --sweep METHOD.KEY=A,B.",
+        ),
         aliases=["--method"],
         group="comparison",
     )
@@ -178,12 +180,21 @@ class CompareOptions(OutputOptions, JobsOptions, ErasureOptions):
         return replace(settings, validation=self.validation or settings.validation)
 
     def choose_method(self, saved: Method) -> Method:
-        """The default method's limits on a table's width do not bind methods that have none."""
-        methods = list(self.methods.values())
-        kinds = [method_class(one) if isinstance(one, str) else one for one in methods]
-        if self.saved or any(kind.max_columns for kind in kinds):
-            return saved
-        return load_method(methods[0]) if isinstance(methods[0], str) else methods[0]
+        """A stand-in, so that the default method's limits bind no other. Each trial has its own."""
+        return saved if self.saved else Untrained()
+
+    def methods_for(self, schema: Schema) -> dict[str, str | Method]:
+        """In which `all` is spelt out: those that are not named beside it, and that can take such rows."""
+        if schema.time and self.methods is USUAL_METHODS:
+            return {"exact": "exact", "curves": "curves"}
+        methods: dict[str, str | Method] = {}
+        for name, given in self.methods.items():
+            if name == given == "all":
+                others = [one for one in ("exact", *METHODS, "ignore") if one not in self.methods]
+                methods |= {one: one for one in others if _can_take(one, schema)}
+            else:
+                methods[name] = given
+        return methods
 
 
 @options_class

@@ -119,9 +119,10 @@ def _variants(
     options: CompareOptions, settings: Settings, scenario: Scenario | None
 ) -> Iterator[tuple[str, Method, dict[str, Any]]]:
     """Each method with its name, at each combination of the swept values that apply to it."""
+    methods = options.methods_for(settings.schema)
     classes = {
         name: method_class(given) if isinstance(given, str) else type(given)
-        for name, given in options.methods.items()
+        for name, given in methods.items()
     }
     known = {
         name: [item.name for item in fields(kind) if item.init] for name, kind in classes.items()
@@ -141,7 +142,7 @@ def _variants(
         if not any(key in own for own in applying.values()):
             raise _unknown_setting(key, known, _SWEEPS if key in swept_keys else ())
 
-    for name, given in options.methods.items():
+    for name, given in methods.items():
         own = applying[name]
         fixed = _saved_settings(given, settings, scenario) if isinstance(given, str) else {}
         fixed |= {own[key]: options.method_settings[key] for key in set_keys if key in own}

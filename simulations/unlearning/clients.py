@@ -109,7 +109,8 @@ class Clients:
         encoder = self.learner.encoder(bounded(weights))
         centre, spread, *_ = self.server.task.scale
         matrix = np.eye(self.learner.n_outputs)
-        return Model(matrix, centre, spread, encoder=encoder, notes=tuple(self.notes))
+        notes = tuple(dict.fromkeys(self.notes))
+        return Model(matrix, centre, spread, encoder=encoder, notes=notes)
 
     def trace(self, weights: Floats) -> None:
         """Let a simulation score the network with those weights."""

@@ -8,7 +8,7 @@ import numpy as np
 from pateraser_fl import ShardId
 from pateraser_fl.arrays import Arrays, Floats
 from pateraser_fl.learning.determinism import draw
-from pateraser_fl.methods.method import PositiveCount, require_setting
+from pateraser_fl.methods.method import PositiveCount
 from simulations.unlearning.clients import Client, client_codes
 from simulations.unlearning.rollback import Rollback
 
@@ -27,15 +27,10 @@ class Fats(Rollback):
     """
 
     version = 3
+    cannot_take = ("epochs", "fraction_train")
 
     sampled: PositiveCount = 10
     steps: PositiveCount = 10
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("epochs", "fraction_train"):
-            as_it_was = getattr(self, name) == getattr(Rollback, name)
-            require_setting(self, name, as_it_was, "left alone, since fats has steps and sampled")
 
     def drawn(self, shards: list[ShardId], seed: int, number: int) -> list[ShardId]:
         """Each draw takes the lowest hash, so it is the same without a shard that it did not take."""

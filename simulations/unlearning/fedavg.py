@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from itertools import compress
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from annotated_types import Le, Lt
@@ -17,11 +17,13 @@ from pateraser_fl import (
     Model,
     RoundsMethod,
     Rows,
+    Schema,
     Server,
     Shard,
     ShardId,
     Task,
     TrainingError,
+    UnsupportedError,
 )
 from pateraser_fl.arrays import Arrays, Bools, Floats
 from pateraser_fl.learning.determinism import draw
@@ -37,6 +39,9 @@ from simulations.unlearning.clients import (
 )
 from simulations.unlearning.learner import Batches, Head, Learner, ProxyEncoder, Sgd
 from simulations.unlearning.networks import Linear, Mlp
+
+_SIZES = {"mlp": ("hidden", "outputs"), "linear": ("outputs",), "cnn": ("filters", "hidden")}
+"""The built-in learners, with the settings that size them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,16 +60,21 @@ class FedAvg(RoundsMethod):
         rounds, epochs, batch_size: of the training.
         rate, momentum, decay: of the local steps, which are SGD with weight decay.
         rate_decay: multiplies the rate after each round, and goes on doing so in recovery.
-        fraction_train: each client's chance of training in a round.
+        fraction_train: each client's chance of training in a round. A fixed number of clients, as in
+            Flower, would depend on a site whose patients are all erased, and so differ from retraining.
         draw: another number gives other batches, samples and noise, from the same starting weights. A
             client's draws depend on this, the seed, its name and the round alone.
         init: another number gives other starting weights.
         validation_share: each client keeps that share of its patients out of every step, chosen by hash.
+
+    Attributes:
+        cannot_take: the settings that a subclass would not obey. It declines to run if one is changed.
     """
 
     version = 2
     approximate = False
     default_shards = 1
+    cannot_take: ClassVar[tuple[str, ...]] = ()
 
     learner: str = "mlp"
     hidden: PositiveCount = 32
@@ -114,7 +124,22 @@ class FedAvg(RoundsMethod):
         return FedAvg(**{item.name: getattr(self, item.name) for item in fields(FedAvg)})
 
     def check(self, task: Task) -> None:
+        refused = " or ".join(self._changed(self.cannot_take))
+        if refused:
+            raise UnsupportedError(f"This method cannot take {refused}; give it the default.")
+        if self.learner not in _SIZES:
+            from simulations.unlearning.pytorch import torch_learner
+
+            torch_learner.cache_clear()  # a notebook may have defined the module anew
         self.learner_for(task)
+
+    def cautions(self, schema: Schema) -> tuple[str, ...]:
+        used = _SIZES.get(self.learner, ())
+        unused = self._changed({"filters", "hidden", "outputs"}.difference(used))
+        return tuple(f"Learner {self.learner} has no use for {name}." for name in unused)
+
+    def _changed(self, names: Iterable[str]) -> list[str]:
+        return [name for name in sorted(names) if getattr(self, name) != getattr(FedAvg, name)]
 
     def learner_for(self, task: Task) -> Learner:
         """The learner that the settings name, for the task's columns and classes."""
@@ -173,6 +198,8 @@ class FedAvg(RoundsMethod):
         updates = clients.ask(TRAIN, drawn, weights, number, **more)
         if not updates and self.fraction_train == 1:
             raise TrainingError(f"No shard can train: {self.why_silent}.")
+        if not updates:
+            clients.notes.append("Some rounds drew no client that can train, and changed nothing.")
         return updates
 
     def drawn(self, shards: list[ShardId], seed: int, number: int) -> list[ShardId]:

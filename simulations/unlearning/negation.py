@@ -12,8 +12,8 @@ from simulations.unlearning.recovery import Continue
 class Not(Continue):
     """The step is the same whatever is to be forgotten, so it needs no message.
 
-    Of a PyTorch module it negates the first trainable parameter. It refuses a learner with only one weight
-    matrix, whose distances that would not change.
+    Of a PyTorch module it negates the first trainable weight matrix. It refuses a learner with only one,
+    whose distances that would not change.
     """
 
     def check(self, task: Task) -> None:

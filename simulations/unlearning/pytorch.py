@@ -3,7 +3,8 @@
 import math
 import zlib
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
+from itertools import accumulate
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -66,7 +67,13 @@ class TorchEncoder(ProxyEncoder):
         return np.concatenate(arrays, axis=None)
 
     def learner(self, n_columns: int) -> "TorchLearner":
-        shape = tuple(map(int, self.shape)) or (n_columns,)
+        shaped = self if len(self.shape) else replace(self, shape=np.array([n_columns]))
+        return shaped._learner
+
+    @cached_property
+    def _learner(self) -> "TorchLearner":
+        """Kept, so that this model has its module also after a notebook has defined another."""
+        shape = tuple(map(int, self.shape))
         sizes = tuple(map(int, self.sizes))
         return torch_learner(self.factory, shape, sizes, len(self.proxies), self.head, "cpu")
 
@@ -81,7 +88,7 @@ class TorchEncoder(ProxyEncoder):
     def from_arrays(cls, arrays: Arrays) -> Self:
         encoder = cls(**arrays)
         if len(encoder.witness):
-            probe = encoder.learner(0).network.probe
+            probe = encoder._learner.network.probe
             encoder._require(agree(encoder.witness, encoder.transform(probe)))
         return encoder
 
@@ -119,9 +126,14 @@ class TorchLearner(Learner):
 
     @property
     def first_layer(self) -> slice | None:
-        trained = list(self.network.trained.values())
-        matrices = sum(parameter.ndim > 1 for parameter in trained)
-        return slice(trained[0].numel()) if matrices > 1 else None
+        trained = self.network.trained.values()
+        ends = accumulate(map(Tensor.numel, trained))
+        matrices = [
+            slice(end - parameter.numel(), end)
+            for parameter, end in zip(trained, ends, strict=True)
+            if parameter.ndim > 1
+        ]
+        return matrices[0] if len(matrices) > 1 else None
 
     def initial_encoder(self, random: np.random.Generator) -> Floats:
         return self.network.initial(int(random.integers(2**63)))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pateraser_fl.arrays import Floats
-from pateraser_fl.methods.method import Positive, require_setting
+from pateraser_fl.methods.method import Positive
 from simulations.unlearning.adam import Adam
 from simulations.unlearning.fedavg import FedAvg
 from simulations.unlearning.learner import Batches, Learner
@@ -20,13 +20,11 @@ class Rapid(FedAvg):
         damping: added to the curvature, which is nearly 0 for a weight that few rows use.
     """
 
+    cannot_take = ("momentum",)  # Adam has its own
+
     rounds: int = 8
     rate: float = 0.003
     damping: Positive = 0.01
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_setting(self, "momentum", self.momentum == 0, "0, since rapid has Adam's own")
 
     def descend(self, start: Floats, learner: Learner, batches: Batches) -> Floats:
         weights = start

@@ -202,7 +202,8 @@ class Network:
             fault = self._fault()
         except Exception as error:  # a user's code may raise anything
             fault = (
-                f"failed ({place_of(error)}: {error}); it must return a module from "
+                f"failed ({place_of(error)}: {error}); given at most the number of columns or an "
+                "image's shape, it must return a module from "
                 f"(n, {', '.join(map(str, self.shape))}) to (n, m), in float32"
             )
         if fault:

@@ -70,7 +70,6 @@ _HARM = {
     "expected_after": "Expected after",
 }
 _OVERRULED = {
-    "shards": "Shards per site",
     "train_share": "Held out",
     "test_share": "Held out",
     "sites": "Simulated sites",
@@ -410,8 +409,8 @@ def _remarks(comparison: Entries) -> list[Block]:
 
 
 def _settings(comparison: Entries, inputs: Inputs) -> list[tuple[str, str]]:
-    """The settings that the runs share, then those of each entry's method."""
-    hidden = {"Method", "Seed", *map(_OVERRULED.get, comparison.keys)}
+    """The settings that the runs share, then those of each entry's method, which decides its shards."""
+    hidden = {"Method", "Seed", "Shards per site", *map(_OVERRULED.get, comparison.keys)}
     rows = [
         row for row in inputs.described() + settings_rows(inputs.settings) if row[0] not in hidden
     ]

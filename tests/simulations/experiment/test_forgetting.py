@@ -19,6 +19,7 @@ from simulations.options.commands import CompareOptions
 from simulations.report.document import Plot
 from simulations.report.formats import amount, duration
 from simulations.unlearning import METHODS
+from tests.cohorts import small_cohort
 
 HOSPITALS = {"cohort": {"sites": ["a", "b", "c"], "sizes": [700, 500, 500]}, "seeds": 1}
 MODELS = ("untouched", "unlearned", "retrained")
@@ -220,8 +221,11 @@ def test_the_figures_show_what_was_measured():
 
 
 def test_all_stands_for_the_methods_that_are_not_named_beside_it():
-    assert [*CompareOptions.from_keywords(methods="all").methods] == ["exact", *METHODS, "ignore"]
-    assert [*CompareOptions.from_keywords(methods="puf,all").methods][:2] == ["puf", "exact"]
+    def spelt_out(methods):
+        return [*CompareOptions.from_keywords(methods=methods).methods_for(small_cohort(20).schema)]
+
+    assert spelt_out("all") == ["exact", *METHODS, "ignore"]
+    assert spelt_out("puf,all")[:2] == ["puf", "exact"]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ import pytest
 
 from pateraser_fl import InputError, ReadOptions, Settings, read_cohort
 from pateraser_fl.data.images import array_cohort
+from pateraser_fl.findings import StopError
+from simulations import run
 from simulations.cohorts import datasets
 from simulations.cohorts.planted import planted
 from simulations.cohorts.splits import Split
@@ -69,6 +71,7 @@ def test_no_column_is_left_out_as_constant_id_or_leak():
         (COLOUR, np.eye(3)[LABELS], "multi-label"),
         (COLOUR, LABELS / 2, "a fraction"),
         (COLOUR, [None, *LABELS[1:]], "missing"),
+        (COLOUR, np.array(["", "a", "b"])[LABELS], "missing"),
         (COLOUR, LABELS * 0, "one class"),
         (COLOUR.astype(str), LABELS, "must be numbers"),
         (LABELS, LABELS, "shape (120,)"),
@@ -105,6 +108,20 @@ def test_each_file_is_a_site_and_a_saved_schema_keeps_its_classes(tmp_path):
         read_cohort(tmp_path / "south.npz", schema=replace(both.schema, shape=(3, 5, 6)))
     with pytest.raises(InputError, match="no columns to name"):
         read_cohort(tmp_path / "north.npz", ReadOptions(drop=["x1"]))
+
+
+def test_a_files_event_and_rare_classes_are_a_tables(tmp_path):
+    words = np.array([b"died", b"survived", b"survived"])[LABELS]
+    np.savez(tmp_path / "scans", images=COLOUR, labels=words)
+    schema = read_cohort(tmp_path / "scans.npz").cohort.schema
+    assert (schema.classes, schema.event) == (("died", "survived"), "died")
+
+    np.savez(tmp_path / "scans", images=COLOUR, labels=[b"kuru", *words[1:]])
+    with pytest.raises(StopError, match="'kuru' for fewer than 10") as stopped:
+        read_cohort(tmp_path / "scans.npz")
+    assert [answer.option for answer in stopped.value.stops[0].answers] == ["as_is"]
+    meant = read_cohort(tmp_path / "scans.npz", ReadOptions(as_is=["label"]))
+    assert "kuru" in meant.cohort.schema.classes
 
 
 class Unpickled:
@@ -205,6 +222,33 @@ def test_large_images_bind_only_the_methods_with_a_matrix(monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_run_on_images_builds_no_matrix_and_boosts_no_pixels(tmp_path, monkeypatch, capsys):
+    np.savez(tmp_path / "scans", images=RANDOM.random((120, 16, 16, 3)), labels=LABELS % 2)
+    sizes, eye = [], np.eye
+    monkeypatch.setattr(np, "eye", lambda n, *a, **k: sizes.append(n) or eye(n, *a, **k))
+    flags = "--method fedavg --set rounds=1 --sites 2 --erase-random 1 --predict"
+    paths = ["--data", str(tmp_path / "scans.npz"), "--out", str(tmp_path / "out")]
+    assert run.main([*flags.split(), *paths]) == 0
+    shown = capsys.readouterr().out
+    assert "logistic regression" in shown and "boosting" not in shown
+    assert max(sizes) < 16 * 16 * 3
+
+
+def test_all_leaves_out_the_methods_for_which_images_are_too_large(capsys):
+    schema = array_cohort(RANDOM.random((4, 3, 32, 32)), [0, 1, 0, 1]).schema
+    methods = CompareOptions.from_keywords(methods="all").methods_for(schema)
+    assert {"fedavg", "sisa"} <= methods.keys() and not {"exact", "newton"} & methods.keys()
+    assert "Method newton is left out" in capsys.readouterr().err
+
+
+def test_a_method_that_cannot_take_a_shared_setting_is_refused_alone():
+    shared = {"momentum": 0.9, "epochs": 1, "rounds": 1}
+    result = compare(COLOUR, LABELS, methods="fedavg,rapid,fats", set=shared, **ONE)
+    assert result.runs.status.tolist() == ["ok", "refused", "refused"]
+    assert "momentum" in result.runs.error[1] and "epochs" in result.runs.error[2]
+
+
+@pytest.mark.slow
 def test_an_audit_takes_arrays():
     effort = {"patients": 20, "shadows": 32, "erasures": 20, "batches": [2]}
     assert audit(COLOUR[:, 0, :2, :2], LABELS, **effort).json()["headline"]
@@ -241,8 +285,8 @@ def test_a_cnn_that_only_mutes_a_class_did_not_forget_it():
 def test_a_cnn_learns_the_patch_and_each_round_of_unlearning_is_shown():
     pytest.importorskip("torch")
     result = compare(**DIGITS, withdraw="site-1", plant="backdoor:9", methods="pga", retrainings=0)
-    (run,) = result.json()["results"][0]["runs"]
-    assert run["plant_original"] > 0.6 and run["plant_retrained"] < 0.3
+    (only,) = result.json()["results"][0]["runs"]
+    assert only["plant_original"] > 0.6 and only["plant_retrained"] < 0.3
     tables = (block for block in result.report.blocks() if isinstance(block, Table))
     (table,) = (table for table in tables if "Round" in table.titles)
     for title, name in (
@@ -250,4 +294,4 @@ def test_a_cnn_learns_the_patch_and_each_round_of_unlearning_is_shown():
         ("Backdoor success", "plant"),
     ):
         shown = [float(row[table.titles.index(title)]) / 100 for row in table.rows]
-        assert len(shown) == 4 and shown == pytest.approx(run["by_round"][name], abs=1e-4)
+        assert len(shown) == 4 and shown == pytest.approx(only["by_round"][name], abs=1e-4)

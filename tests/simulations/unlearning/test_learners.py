@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from pateraser_fl import InputError, TrainingError, UnsupportedError, load_method
+from pateraser_fl import TrainingError, UnsupportedError, load_method
 from pateraser_fl.learning.shard import ShardId
 from simulations.unlearning import METHODS
 from simulations.unlearning.fedavg import FedAvg
@@ -128,7 +128,7 @@ def test_only_the_drawn_clients_are_asked_and_a_training_without_any_fails():
     method = FedAvg(rounds=10, fraction_train=0.4)
     federation = trained(COHORT, method=method, shards_per_site=1)
     drawn = [method.drawn(list(federation.shards), 0, number) for number in range(10)]
-    assert [] in drawn
+    assert [] in drawn and "drew no client" in federation.model.notes[0]
     everybody = trained(COHORT, method=FedAvg(rounds=10), shards_per_site=1).train().messages
     spared = 10 * len(federation.shards) - sum(map(len, drawn))
     assert federation.train().messages == everybody - spared
@@ -156,11 +156,26 @@ def test_a_setting_of_the_training_changes_the_model_or_is_refused(name):
     usual = digest(trained(COHORT, method=method, shards_per_site=1))
     for key, value in STANDARD.items():
         try:
-            changed = replace(method, **{key: value})
-        except InputError as error:
+            changed = trained(COHORT, method=replace(method, **{key: value}), shards_per_site=1)
+        except UnsupportedError as error:
             assert key in str(error)
         else:
-            assert digest(trained(COHORT, method=changed, shards_per_site=1)) != usual
+            assert digest(changed) != usual
+
+
+def test_a_size_that_the_learner_lacks_is_a_caution():
+    assert FedAvg(hidden=5, outputs=2).cautions(COHORT.schema) == ()
+    assert FedAvg(filters=32).cautions(COHORT.schema) == ("Learner mlp has no use for filters.",)
+
+
+@pytest.mark.parametrize("name", ["fedavg", "fats", "sisa"])
+def test_a_site_whose_patients_are_all_erased_leaves_no_trace_in_the_draws(name):
+    cohort = small_cohort(120, ("a", "b", "c", "d"))
+    few = {"sampled": 2} if name == "fats" else {"fraction_train": 0.5}
+    federation = trained(cohort, method=load_method(name, few | {"rounds": 6}), shards_per_site=1)
+    federation.erase(*cohort.ids[cohort.sites == "a"])
+    rest = cohort.take(cohort.sites != "a")
+    assert digest(federation) == retrained_digest(rest, federation.settings)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from pateraser_fl import InputError, load_method, load_model, save_model
 from pateraser_fl.data.images import array_cohort
 from simulations import compare
 from simulations.cohorts.datasets import load_dataset
+from simulations.experiment import compare as compare_in_python
 from simulations.unlearning import METHODS
 from simulations.unlearning.fedavg import FedAvg
 from tests.cohorts import digest, retrained_digest, small_cohort, trained, without
@@ -141,6 +143,27 @@ def test_a_model_is_refused_under_a_changed_factory(width, tmp_path, monkeypatch
     forget_modules()
     with pytest.raises(InputError, match="no longer makes the module"):
         load_model(tmp_path)
+
+
+def test_a_module_that_a_notebook_defines_anew_is_trained_anew(tmp_path, monkeypatch):
+    notebook = ModuleType("notebook")
+    monkeypatch.setitem(sys.modules, "notebook", notebook)
+    settings = {"learner": "notebook:make", "rounds": 1}
+    once = {"seeds": 1, "retrainings": 0, "erase_random": 1, "methods": "fedavg", "out": tmp_path}
+    monkeypatch.setattr("simulations.api.Comparison.write", lambda *_: None)
+
+    def model(bend):
+        notebook.make = lambda n: torch.nn.Sequential(torch.nn.Linear(n, 3), bend)
+        return compare_in_python(COHORT, set=settings, **once).models().unlearned
+
+    first = model(torch.nn.Tanh())
+    assert model(torch.nn.ReLU()).transform(COHORT.features).min() == 0
+    assert first.transform(COHORT.features).min() < 0
+
+
+def test_not_negates_the_first_matrix_although_a_bias_stands_before_it():
+    learner = FedAvg(learner=NETS + "spectral").learner_for(trained(COHORT).settings.task())
+    assert learner.first_layer == slice(6, 6 + 4 * 6)
 
 
 def test_a_file_of_release_ff2b735_opens_with_its_digest_and_points():
