@@ -115,7 +115,8 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
         Args:
             X: (n, d) numbers with NaN for missing, or a DataFrame that may also hold text. Columns of numbers
-                are all kept. Text is read as in a file, and each column that is left out gives a warning.
+                are all kept, unless they give a time's outcome away. Text is read as in a file, and each
+                column that is left out gives a warning.
             y: (n,) up to 100 classes, taken exactly. Rows without one are left out, with a warning.
             patient_ids: (n,) a patient's rows share an id. Ids are compared as text: 17 is "17", but not
                 "017". The default is each row's position from 0, whatever a DataFrame's index says;
@@ -134,7 +135,7 @@ class PatEraser(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         outcomes, schema = outcome_table(X, y, time, carry, self.schema, options)
         self._beside = folded([schema.time, *schema.carried])
         is_table = isinstance(X, pd.DataFrame)
-        self._raw = self.options is not None or (is_table and self.schema is not None)
+        self._raw = self.options is not None or (is_table and bool(self.schema or schema.time))
         rows = self._validated(X, reset=True)
         cohort, positions, findings = memory_cohort(
             rows, self._names, outcomes, patient_ids, sites, schema, options, is_table

@@ -59,6 +59,8 @@ def outcome_table(
         name = (saved and saved.time) or next(twins, unused_name("time", own))
         columns[name] = time
         time = name
+    if isinstance(carry, pd.Series):
+        carry = carry.to_frame()
     if isinstance(carry, Mapping | pd.DataFrame):
         columns |= {str(name): values for name, values in carry.items()}
     options = replace(
@@ -73,7 +75,7 @@ def outcome_table(
     for name in filter(None, (schema.time, *schema.carried)):
         if columns.setdefault(name, own.get(fold(name))) is None:
             raise InputError(
-                f"X has no column {name!r}; add it, or give its values as time= or carry=."
+                f"X has no column {name!r}; add it, or give time=VALUES or carry={{NAME: VALUES}}."
             )
     return columns, schema
 
@@ -88,7 +90,7 @@ def memory_cohort(
     options: ReadOptions,
     is_table: bool,
 ) -> tuple[Cohort, Ints, tuple[Finding, ...]]:
-    """The labelled rows as a cohort. An array's columns are all kept, as are a DataFrame's numeric ones.
+    """The labelled rows as a cohort. An array's columns are all kept; for a DataFrame's, see `with_columns`.
 
     Args:
         rows, names: X and the names of its columns.
@@ -166,6 +168,8 @@ def _column(values: Any, n_rows: int, what: str) -> "pd.Series[Any]":
     if not isinstance(values, pd.Series):
         values = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
         values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.dtype.kind == "V":
+        raise InputError(f"{what} has several fields; give the event as y, and the time as time=.")
     if values.shape != (n_rows,):
         raise InputError(
             f"{what} has shape {values.shape} but X has {n_rows} rows; give one value a row."

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from pateraser_fl.arrays import Bools, Ints
+from pateraser_fl.data.events import timed_event, usual_event
 from pateraser_fl.data.infer import names
 from pateraser_fl.data.infer.checks import code_stops
 from pateraser_fl.data.numbers import DASHES, NO, YES, is_placeholder, number_of
@@ -14,7 +15,7 @@ from pateraser_fl.data.parsed import FEW_VALUES, ParsedColumn, TableSet, if_mean
 from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import by_name, fold, folded, listed, plain, shown, value_key
 from pateraser_fl.errors import InputError, suggest
-from pateraser_fl.findings import Answer, StopError, settled, stop
+from pateraser_fl.findings import settled, stop
 
 _TWO_CLASSES = ("negative", "positive")
 _AS_TIME = (
@@ -89,61 +90,25 @@ def read_labels(
 def _with_classes(
     label: ParsedColumn, known: Bools, schema: Schema, classes: tuple[str, ...]
 ) -> Schema:
-    """The schema with those classes and their event. With a time, it is the second, and no guess."""
-    event = _named_event(label, classes, bool(schema.time)) if len(classes) <= 2 else None
-    if not schema.time:
-        if len(classes) < 2:
-            raise InputError(
-                f"The label {shown(label.name)} has only one class, {listed(classes)}; "
-                "give rows of two classes or more, or another label."
-            )
-        if len(classes) == 2 and not event:
-            second = _named_classes(label, known, classes) == 1
-            event = classes[2 * label.rows(known & second) <= label.rows(known)]  # the rarer
-        return replace(schema, classes=classes, event=event)
-    if event is None:
-        text = (
-            f"With a time, the label {shown(label.name)} must tell the event from censoring, and it is "
-            f"not clear which of {listed(classes)} is the event."
+    """The schema with those classes and their event. With a time there are two, and it is the second."""
+    positions = np.where(known, _named_classes(label, known, classes), -1)[label.codes]
+    rows = {name: positions == at for at, name in enumerate(classes)}
+    if schema.time:
+        event = timed_event(label, rows, schema.time)
+        if len(classes) != 2:
+            return replace(schema, positive=(event,))
+        return replace(schema, classes=tuple(sorted(classes, key=event.__eq__)), event=event)
+    if len(classes) < 2:
+        raise InputError(
+            f"The label {shown(label.name)} has only one class, {listed(classes)}; "
+            "give rows of two classes or more, or another label."
         )
-        meaning = "if that is the event, and the rest are censored"
-        raise StopError(
-            [stop(text, *(Answer(meaning, "positive", (name,)) for name in classes[:6]))]
-        )
-    if len(classes) == 1:  # nobody is censored
-        return replace(schema, positive=classes)
-    return replace(schema, classes=tuple(sorted(classes, key=event.__eq__)), event=event)
-
-
-def _named_event(label: ParsedColumn, classes: Sequence[str], has_time: bool) -> str | None:
-    """The class that a word such as "dead" or "censored" shows to be the event, or else a code such as 1."""
-    by_key = {value_key(name): name for name in classes}
-    keys = by_key.keys()
-    spared = {
-        key
-        for key in keys - NO
-        if bool(names.SPARED.search(key)) != bool(names.NEGATED.search(key))
-    }
-    spared |= keys & {prefix + key for key in keys for prefix in ("no", "not", "non")}
-    worded = [key for key in keys - spared if spared or names.BAD_OUTCOME.search(key)]
-    if len(worded) == 1:
-        return by_key[worded[0]]
-    name = names.words(label.name)
-    if has_time and (names.SPARED.search(name) or names.NEGATED.search(name)):
-        return None  # under "censored", some tables write 1 for censoring and some for the event
-    if has_time and keys == {"1", "2"}:  # as in R's survival package
-        return by_key["2"]
-    events = keys & {
-        value_key(table.declared.events.get(fold(label.name), ""))
-        for table in label.table_set.tables
-    }
-    if not events and (keys & NO or len(classes) == 1):
-        events = keys & YES
-    return by_key[min(events)] if events else None
+    schema = replace(schema, classes=classes)
+    return replace(schema, event=usual_event(label, rows)) if len(classes) == 2 else schema
 
 
 def _with_negative(label: ParsedColumn, negative: Bools, schema: Schema) -> Schema:
-    """The schema with its two classes. A word is negative only if it is the sole one, or confirmed."""
+    """The schema with its two classes. A word is negative if it is the sole one, confirmed, or censored."""
     is_confirmed = fold(schema.label) in folded(schema.as_is)
     meant = if_meant(schema.label, "if that is negative")
     if schema.classes:
@@ -155,14 +120,12 @@ def _with_negative(label: ParsedColumn, negative: Bools, schema: Schema) -> Sche
     groups, spellings = label.groups(negative)
     if is_confirmed:
         label.settle(words, "count as negative")
-    elif words.any() and len(spellings) > 1:
+    elif words.any() and (schema.time or len(spellings) == 1):
+        schema = replace(schema, negative=tuple(spellings))
+    elif words.any():
         commonest = np.bincount(groups[negative], label.counts[negative]).argmax()
         text = f"The label {label.name!r} would be negative for each of {listed(label.spelt(negative))}."
-        answers = [label.if_missing(negative & (groups != commonest)), meant]
-        # With a time, the other values are competing events, whose patients must stay.
-        label.report(stop(text, *(reversed(answers) if schema.time else answers)))
-    elif words.any():
-        schema = replace(schema, negative=tuple(spellings))
+        label.report(stop(text, label.if_missing(negative & (groups != commonest)), meant))
     return replace(schema, classes=_TWO_CLASSES, event=_TWO_CLASSES[1])
 
 

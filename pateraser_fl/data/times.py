@@ -36,7 +36,9 @@ def read_times(table_set: TableSet, schema: Schema, labels: Ints) -> Floats:
     parsed.refuse(negative, "is a negative time; correct it")
     numbers[negative] = np.nan
     times = numbers[parsed.codes] + 0.0  # -0.0 becomes 0.0
-    table_set.findings += code_stops(name, times)
+    # Many are censored at the study's end, which may lie well after the last event.
+    ended = (labels == 0) & (times == np.fmax.reduce(times)) & (times % 100 != 99)
+    table_set.findings += code_stops(name, times[~ended])
     convert_units(times, name, schema, table_set.sites)
     if (times < 0).any():
         parsed.report(stop(f"A site's units make the time {shown(name)} negative; correct them."))

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from pateraser_fl import InputError
-from pateraser_fl.data import features
+from pateraser_fl.data import features, schema
 from pateraser_fl.data.ids import read_ids
-from pateraser_fl.data.infer import columns
 from tests.cohorts import digest, trained
 from tests.data.clinic import changed, clinic, column, read, save, stops, warned, with_column
 
@@ -115,7 +114,9 @@ def test_a_column_that_gives_the_label_away_is_left_out_unless_it_is_named(tmp_p
     reading = read(tmp_path, rows)
     assert reading.left_out == {"later": "nearly gives the label away"}
     assert reading.cohort.schema == read(tmp_path, ROWS).cohort.schema
-    assert warned(read(tmp_path, rows, features=("age", "later")), "'later' nearly gives")
+    assert warned(
+        read(tmp_path, rows, features=("age", "later")), "'later' is used as asked", "nearly gives"
+    )
     assert "later" in read(tmp_path, rows, as_is="later").cohort.schema.feature_names
     assert not read(tmp_path, ROWS).warnings
 
@@ -175,9 +176,9 @@ def test_a_wrong_option_is_refused_with_its_mend(tmp_path, options, message):
 def test_too_many_columns_or_cells_are_refused(tmp_path, monkeypatch):
     with (
         monkeypatch.context() as patch,
-        pytest.raises(InputError, match="more than 9 encoded columns"),
+        pytest.raises(InputError, match="10 encoded columns and the limit is 9"),
     ):
-        patch.setattr(columns, "MAX_FEATURES", 9)
+        patch.setattr(schema, "MAX_FEATURES", 9)
         read(tmp_path, ROWS)
     monkeypatch.setattr(features, "MAX_CELLS", 1199)
     with pytest.raises(InputError, match="120 rows of 10 encoded columns"):

@@ -17,6 +17,7 @@ from pateraser_fl import (
     ReadOptions,
     Schema,
     Settings,
+    StopError,
     frame_cohort,
     read_cohort,
 )
@@ -85,21 +86,56 @@ def test_without_a_time_the_dead_are_the_event_also_in_the_majority():
     assert read(coded("alive", "dead"), time=None).cohort.schema.event == "dead"
 
 
+def first_answer(table, **options):
+    with pytest.raises(StopError) as caught:
+        read(table, **options)
+    [finding] = caught.value.stops
+    return {finding.answers[0].option: finding.answers[0].value}
+
+
 @pytest.mark.parametrize(
-    ("name", "codes"), [("censored", (1, 0)), ("Survived", ("yes", "no")), ("E", ("a", "b"))]
+    ("name", "codes"),
+    [
+        ("cens", (0, 1)),
+        ("survival_status", (0, 1)),
+        ("CNSR", (1, 0)),
+        ("Survived", ("yes", "no")),
+        ("E", ("0:ALIVE OR DEAD TUMOR FREE", "1:DEAD WITH TUMOR")),
+    ],
 )
-def test_an_unclear_event_stops_until_it_is_named(name, codes):
+def test_a_custom_that_the_times_bear_out_settles_the_event(name, codes):
+    cohort = read(coded(*codes).rename(columns={"E": name}), label=name).cohort
+    assert cohort.labels.tolist() == EVENTS.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "codes"),
+    [("cens", (1, 0)), ("censored", (0, 1)), ("E", (2, 1)), ("E", ("a", "b")), ("E", ("b", "a"))],
+)
+def test_an_unclear_event_stops_and_the_first_answer_is_right(name, codes):
     table = coded(*codes).rename(columns={"E": name})
-    with stops(f"--positive {codes[0]}", f"--positive {codes[1]}"):
-        read(table, label=name)
-    assert read(table, label=name, positive=[codes[1]]).cohort.labels.tolist() == EVENTS.tolist()
+    answer = first_answer(table, label=name)
+    assert read(table, label=name, **answer).cohort.labels.tolist() == EVENTS.tolist()
 
 
-def test_competing_events_are_censored_once_the_event_is_named():
-    table = TABLE.assign(E=EVENTS * (1 + TABLE["id"] % 2))
-    with stops("--positive 2"):
-        read(table)
-    assert read(table, positive="2").cohort.labels.tolist() == (table["E"] == 2).tolist()
+def test_a_custom_alone_does_not_settle_the_event():
+    table = TABLE.assign(T=TABLE["T"][::-1].to_numpy()).rename(columns={"E": "cens"})
+    assert first_answer(table, label="cens") == {"positive": ("1",)}
+
+
+@pytest.mark.parametrize("codes", [(0, 1, 2), ("C", "CL", "D")])
+def test_competing_events_are_censored_once_the_event_is_named(codes):
+    table = TABLE.assign(E=np.take(codes, EVENTS * (1 + (TABLE["id"] % 4 > 0))))
+    cohort = read(table, **first_answer(table)).cohort
+    assert cohort.labels.tolist() == (table["E"] == codes[2]).tolist()
+
+
+def test_few_censored_patients_and_a_late_end_of_study_are_no_doubt():
+    few = TABLE.assign(E=np.where(TABLE["id"] > 5, "dead", "censored"))
+    visits = TABLE.assign(T=np.where(EVENTS, np.resize([4, 8, 12, 24], 200), 96))
+    assert not read(few).findings + read(visits).findings
+    with stops("--missing T=999"):
+        read(visits.replace({"T": {96: 999}}))
 
 
 def test_nobody_need_be_censored_but_a_blank_may_mean_it():
@@ -152,6 +188,41 @@ def test_dates_are_no_times():
 )
 def test_a_column_that_repeats_the_time_is_left_out(repeat):
     assert read(TABLE.assign(v=repeat)).left_out == {"v": "nearly gives the time away"}
+
+
+RELAPSED = TABLE["id"] % 3 == 0
+RELAPSE = np.where(RELAPSED, TABLE["T"] * (TABLE["id"] % 7 + 1) // 10, TABLE["T"])
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        {"t2": RELAPSE, "d2": RELAPSED},
+        {"wait": np.where(RELAPSED, RELAPSE, np.nan), "transplant": RELAPSED},
+        {"los": np.minimum(TABLE["id"], TABLE["T"]), "left": TABLE["T"] > TABLE["id"] / 0.98},
+        {"RFS_STATUS": RELAPSED, "Patient's Vital Status": RELAPSED, "hospdead": RELAPSED},
+    ],
+    ids=lambda later: next(iter(later)),
+)
+def test_other_endpoints_and_their_times_are_left_out(later):
+    table = TABLE.assign(**later)
+    assert read(table).left_out.keys() == later.keys()
+    with pytest.warns(UserWarning, match="is left out"):
+        metric = PatEraser(1).fit(table.drop(columns=["id", "E"]), EVENTS, time="T")
+    assert metric.schema_.feature_names == ("age", "bmi")
+
+
+@pytest.mark.parametrize("time", ["T", None])
+def test_what_is_known_at_the_start_stays_whatever_its_name_recalls(time):
+    weak = TABLE["id"] % 40 + 12 * (1 - EVENTS)
+    table = TABLE.assign(year=weak + 1950, diagtime=weak, T4=TABLE["id"] % 50 / 9)
+    table = table.assign(deceased_donor=RELAPSED, prior_relapse=RELAPSED, ER_status=RELAPSED)
+    assert read(table, time=time).left_out.keys() <= {"T"}
+
+
+def test_follow_up_that_starts_late_stops():
+    table = TABLE.assign(T=TABLE["T"] + 1, tstart=np.where(RELAPSED, RELAPSE, 0))
+    assert first_answer(table) == {"drop": ("tstart",)}
 
 
 def test_the_year_of_entry_stays_although_it_fixes_the_time_of_censoring():
@@ -281,6 +352,7 @@ def test_the_estimator_takes_times_and_carried_columns_by_name_or_as_values():
     for metric in (
         PatEraser(2).fit(X, y, ids, time="T", carry="arm"),
         PatEraser(2).fit(X, y, ids, time=X["T"].to_numpy(), carry=X[["arm"]]),
+        PatEraser(2).fit(X, y, ids, time="T", carry=X["arm"]),
         PatEraser(2, options=ReadOptions(time="T", carry="arm")).fit(X, y, ids),
     ):
         assert metric.model_.sha256 == expected
@@ -293,6 +365,8 @@ def test_the_estimator_takes_times_and_carried_columns_by_name_or_as_values():
     assert metric.erase(1).model_sha256 == fresh.model_.sha256 != expected
     with pytest.raises(InputError, match="time="):
         metric.score(rows, EVENTS)
+    with pytest.raises(InputError, match="time="):
+        metric.fit(rows, np.rec.fromarrays([EVENTS, times]))
 
 
 def test_a_search_scores_times_that_are_a_column():

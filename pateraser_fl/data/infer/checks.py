@@ -51,7 +51,7 @@ def class_stops(cohort: Cohort, patients: Ints) -> list[Finding]:
     classes = schema.classes
     if len(classes) > 2:
         found += _coding_stops(schema.label, cohort.labels.astype(float), Cells.of(cohort.sites))
-    elif schema.positive or all(map(is_number, classes)):
+    elif schema.positive or schema.time or all(map(is_number, classes)):
         return []  # the names say nothing about a patient
     sharers = patients_by_value(cohort.labels, patients, len(classes))
     rare = [classes[at] for at in np.flatnonzero(sharers < MIN_PATIENTS)]

@@ -10,11 +10,11 @@ from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.features import ABSENT, encode
 from pateraser_fl.data.infer.codes import doubt_stops
 from pateraser_fl.data.infer.kinds import LeftOut, infer_column
-from pateraser_fl.data.infer.leaks import find_leak
+from pateraser_fl.data.infer.leaks import find_leaks
 from pateraser_fl.data.infer.names import names_patients
 from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.parsed import ParsedColumn, TableSet, if_unwanted, split_marker, unanswered
-from pateraser_fl.data.schema import MAX_FEATURES, Column, Schema
+from pateraser_fl.data.schema import Column, Schema
 from pateraser_fl.data.spelling import fold, folded, shown
 from pateraser_fl.errors import InputError, suggest
 from pateraser_fl.findings import Answer, Finding, raise_stops, remark, settled, stop
@@ -31,7 +31,7 @@ def with_columns(
 
     Args:
         patients: (n,) a number for each row's patient.
-        kept: columns that stay whatever they look like, as those of `options.features` do.
+        kept: columns that stay as those of `options.features` do, unless they leak into a time to event.
     """
     schema = cohort.schema
     findings = table_set.findings
@@ -44,7 +44,6 @@ def with_columns(
     columns = []
     left_out = {}
     parsed_columns = {}
-    width = 0
     for key, name in other_columns(table_set, schema).items():
         if key in dropped:
             left_out[name] = LeftOut.DROPPED
@@ -69,12 +68,6 @@ def with_columns(
         parsed_columns[name] = parsed
         if found.kind == "number" and key not in wanted:
             findings += doubt_stops(parsed, patients, schema.id_column is None)
-        width += len(found.feature_names)
-        if width > MAX_FEATURES:
-            raise InputError(
-                f"The table has more than {MAX_FEATURES:,} encoded columns, which is the limit; "
-                "choose fewer with --features or --drop."
-            )
     _share_placeholders(table_set, columns, parsed_columns)
     schema = replace(schema, columns=tuple(columns), missing=tuple(table_set.missing))
     if columns:
@@ -82,11 +75,18 @@ def with_columns(
 
     # A column that gives the outcome away goes, and takes its stops with it.
     keep = np.ones(len(schema.feature_names), bool)
-    for (column, span), values in zip(schema.spans, cohort.column_values(), strict=True):
+    leaks = find_leaks(cohort)
+    for column, span in schema.spans:
         name = column.name
-        leak = fold(name) not in confirmed and find_leak(column, values, cohort)
-        if leak and fold(name) in wanted:
-            findings.append(remark(f"Column {shown(name)} {leak}, and is used as asked."))
+        leak = fold(name) not in confirmed and leaks.get(name)
+        if leak and fold(name) in (asked if schema.time else wanted):
+            findings.append(remark(f"Column {shown(name)} is used as asked ({leak})."))
+        elif leak is LeftOut.ENTRY:
+            text = (
+                f"Column {shown(name)} seems to be when each row's follow-up starts, but every row counts "
+                "as at risk from time 0; give one row a patient, with the time since their start."
+            )
+            findings.append(stop(text, if_unwanted(name)))
         elif leak:
             keep[span] = False
             columns.remove(column)
@@ -133,12 +133,14 @@ def _repeated_id_stops(parsed: ParsedColumn) -> list[Finding]:
         names_patients(parsed.name) and parsed.counts[seen].max() > 1
     ):
         return []
+    answers = [
+        Answer("if those rows are one patient's", "id", parsed.name),
+        Answer("if each row is a patient", "row_numbers"),
+    ]
+    if not seen.all():  # every row has a patient's id
+        answers.reverse()
     return [
-        stop(
-            f"Column {shown(parsed.name)} looks like ids, and several rows share one.",
-            Answer("if those rows are one patient's", "id", parsed.name),
-            Answer("if each row is a patient", "row_numbers"),
-        )
+        stop(f"Column {shown(parsed.name)} looks like ids, and several rows share one.", *answers)
     ]
 
 

@@ -48,6 +48,8 @@ class LeftOut(StrEnum):
     DECIDES = "nearly gives the label away"
     FOLLOW_UP = "looks like follow-up (a time to the outcome goes in --time)"
     REPEATS_TIME = "nearly gives the time away"
+    OUTCOME = "another outcome, known only after follow-up"
+    ENTRY = "the start of each row's follow-up"
     ID_LIKE = "id-like"
     FREE_TEXT = "free text"
     SCATTERED = "too many different values"

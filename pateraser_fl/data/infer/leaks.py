@@ -1,5 +1,7 @@
 """Columns that may be known only with or after the outcome."""
 
+from itertools import product
+
 import numpy as np
 
 from pateraser_fl.arrays import Floats, Ints
@@ -20,32 +22,81 @@ _SAMPLE = 5000
 """Rows enough to know an AUROC to about 0.02."""
 _IN_STEP = 0.9
 """The rank correlation with the time at which a column is taken to repeat it."""
+_ROUNDING = 0.98
+"""Two times within this ratio may be one, rounded differently."""
 _AUROC_BY_SIGNS = (np.inf, 0.72, 0.62)
 """How well a column must part the classes to pass for follow-up: with a fitting shape or name, or both."""
 
 
-def find_leak(column: Column, values: Floats, cohort: Cohort) -> LeftOut | None:
-    """What is suspect about a column, from its (n,) numbers or positions among its categories."""
-    labels = cohort.labels
-    if len(labels) < 3 * _MIN_ROWS:
+def find_leaks(cohort: Cohort) -> dict[str, LeftOut]:
+    """Column -> what is suspect about it."""
+    if len(cohort) < 3 * _MIN_ROWS:
+        return {}
+    leaks = {}
+    endpoints = []
+    for column, values in zip(cohort.schema.columns, cohort.column_values(), strict=True):
+        leak = _leak_of_time(column, values, cohort) or _leak_of_label(column, values, cohort)
+        if leak:
+            leaks[column.name] = leak
+        if cohort.times is not None and leak in (LeftOut.FOLLOW_UP, LeftOut.REPEATS_TIME):
+            endpoints.append((values < _ROUNDING * cohort.times).astype(np.int64))
+
+    # Another endpoint's time is the earlier one in the rows that had it. Its indicator says the same.
+    for reached, rows in product(endpoints, (cohort.labels == 0, cohort.labels >= 0)):
+        for column, values in zip(cohort.schema.columns, cohort.column_values(), strict=True):
+            if _is_coarse(values[rows]) and _decides_label(values[rows], reached[rows], False):
+                leaks.setdefault(column.name, LeftOut.OUTCOME)
+    return leaks
+
+
+def _leak_of_time(column: Column, values: Floats, cohort: Cohort) -> LeftOut | None:
+    """What a column's (n,) numbers, or positions among its categories, say of the cohort's times."""
+    times = cohort.times
+    if times is None:
         return None
-    if cohort.times is not None and _repeats_time(values, cohort.times, labels):
+    name = names.words(column.name)
+    is_graded = not column.categories and len(pd.unique(values)) > FEW_VALUES
+    if is_graded and names.ENTRY.search(name) and ((values >= 0) & (values < times)).all():
+        return LeftOut.ENTRY
+    if _repeats_time(values, times, cohort.labels):
         return LeftOut.REPEATS_TIME
+    if not is_graded:
+        return LeftOut.OUTCOME if names.OUTCOME.search(name) else None
+    # What happens during follow-up, such as a discharge, never comes after its end.
+    seen = ~np.isnan(values)
+    later = _ROUNDING * values[seen]
+    by_chance = np.sort(times[seen]).searchsorted(later).mean()
+    within = by_chance >= _MIN_ROWS and (later > times[seen]).sum() < by_chance / 20
+    return LeftOut.FOLLOW_UP if within else None
+
+
+def _leak_of_label(column: Column, values: Floats, cohort: Cohort) -> LeftOut | None:
+    """The same for the label."""
+    labels = cohort.labels
     filled = ~np.isnan(values)
     seen = values[filled]
     is_category = bool(column.categories)
     is_amount = names.names_amount(column.name)
     may_be_time = len(seen) and seen.min() >= 0 and not (is_category or is_amount)
     name = names.words(column.name)
-    if may_be_time and _is_named_follow_up(name, seen, cohort):
-        return LeftOut.FOLLOW_UP
+    vague = False
+    if may_be_time:
+        if seen.max() > 1 and names.FOLLOW_UP.search(name):
+            return LeftOut.FOLLOW_UP
+        # A shorter name needs values that start near zero, as no calendar year does.
+        from_zero = seen.min() < 0.1 * seen.max()
+        vague = bool(from_zero and cohort.times is None and names.MAYBE_FOLLOW_UP.search(name))
+        beside_event = vague and names.INDICATOR.search(names.words(cohort.schema.label))
+        named = beside_event or (from_zero and names.TIME.search(column.name))
+        if named and len(pd.unique(seen)) > FEW_VALUES:
+            return LeftOut.FOLLOW_UP
     if _decides_label(values, labels, is_category):
         return LeftOut.DECIDES
     having = np.unique(labels[filled])
     if len(having) == 1 and np.mean(labels == having[0]) ** len(seen) < 1e-9:
         return LeftOut.DECIDES  # filled in one class alone, as a cause of death is
     step = len(seen) // _SAMPLE + 1
-    if may_be_time and _is_follow_up(name, seen[::step], labels[filled][::step]):
+    if may_be_time and _is_follow_up(name, seen[::step], labels[filled][::step], vague):
         return LeftOut.FOLLOW_UP
     return None
 
@@ -62,22 +113,16 @@ def _repeats_time(values: Floats, times: Floats, labels: Ints) -> bool:
     )
     if censored >= _IN_STEP or abs(events) >= _IN_STEP:
         return True
-    bands, distinct = pd.factorize(values[labels == 1], use_na_sentinel=False)
-    few = len(bands) >= 3 * _MIN_ROWS and len(distinct) <= FEW_VALUES
-    return few and _decides_label(times[labels == 1], bands, False)
+    bands, _ = pd.factorize(values[labels == 1], use_na_sentinel=False)
+    return _is_coarse(bands) and _decides_label(times[labels == 1], bands, False)
 
 
-def _is_named_follow_up(name: str, values: Floats, cohort: Cohort) -> bool:
-    """By the name, however little it parts the classes. A vague name needs values that start near zero."""
-    if values.max() > 1 and names.FOLLOW_UP.search(name):
-        return True
-    lacks_time = cohort.times is None and names.INDICATOR.search(names.words(cohort.schema.label))
-    named = names.TIME.search(name) or (lacks_time and names.MAYBE_FOLLOW_UP.search(name))
-    return bool(named and len(np.unique(values)) > FEW_VALUES and values.min() < 0.1 * values.max())
+def _is_coarse(values: Floats | Ints) -> bool:
+    return len(values) >= 3 * _MIN_ROWS and len(pd.unique(values)) <= FEW_VALUES
 
 
-def _is_follow_up(name: str, values: Floats, labels: Ints) -> bool:
-    """By the shape: from near zero in one class, and up to the study's end in the rest."""
+def _is_follow_up(name: str, values: Floats, labels: Ints, vague: bool) -> bool:
+    """By a `vague` name, or the shape: from near zero in one class, and up to the study's end in the rest."""
     graded = len(np.unique(values)) > 2 * FEW_VALUES and values.max() > 1  # a risk score is no time
     ranks = pd.Series(values).rank().to_numpy()
     for label in np.flatnonzero(np.bincount(labels) >= _MIN_ROWS):
@@ -88,7 +133,7 @@ def _is_follow_up(name: str, values: Floats, labels: Ints) -> bool:
             continue
         # The Mann-Whitney statistic.
         auroc = (ranks[~in_class].mean() - (len(late) + 1) / 2) / len(early)
-        if auroc >= 0.6 and names.MAYBE_FOLLOW_UP.search(name):
+        if auroc >= 0.6 and vague:
             return True
         end = late.max()
         # A vital sign is never near zero, and a marker of disease has a long upper tail.
@@ -117,10 +162,7 @@ def _decides_label(values: Floats, labels: Ints, is_category: bool) -> bool:
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     table = np.zeros((len(distinct), classes), int)
     np.add.at(table, (codes, labels), 1)
-
-    def impurity(counts: Ints) -> float:
-        sizes = counts.sum(axis=1)
-        return float(sizes.sum() - ((counts**2).sum(axis=1) / sizes).sum())
-
-    before = impurity(table.sum(axis=0, keepdims=True))
-    return before >= 3 and impurity(table) <= (1 - _DECISIVE) * before
+    total = len(labels)
+    before = total - (table.sum(axis=0) ** 2).sum() / total
+    after = total - (table**2 / table.sum(axis=1, keepdims=True)).sum()
+    return bool(before >= 3 and after <= (1 - _DECISIVE) * before)

@@ -3,7 +3,7 @@
 import re
 
 _ID = re.compile(
-    r"id|mrn|nbr|uuid|ssn|identifier|(p|pat|patient|subj|subject|person|study|record|case)id|"
+    r"id|mrn|nbr|uuid|ssn|identifier|(p|pat|patient|subj|subject|person|study|record|case)id(no|num)?|"
     r"phone|telephone|tel"
 )
 _PERSON = re.compile("patient|subject|participant|record|case")
@@ -21,7 +21,8 @@ NUMBERED = re.compile(
     r"(?<!copy )\b(no|nr|num|number|n[°º]|n[uú]m[eé]ro)$|^(n[°º]|n[uú]m[eé]ro) |(nummer|#|号)$"
 )
 MAYBE_CODE = re.compile(
-    r"^(dx|icd\w*|\w*diag\w*|snomed|zip|plz)$|(code|kod|c[oó]digo|codice)$|\b(icd|cpt|drg)$"
+    r"^(dx|icd\w*|(?!age|y|time)\w*diag(no[sz](e[ns]?|is?|tico?|a))?|snomed|zip|plz)$"
+    r"|(code|kod|c[oó]digo|codice)$|\b(icd|cpt|drg)$"
 )
 CODE = re.compile(r"\b(code|icd|cpt|drg)$")
 DATE = re.compile(r"\b(date|dob|datum|timestamp|datetime|birthdate)\b")
@@ -43,7 +44,9 @@ FOLLOW_UP = re.compile(
 DURATION = re.compile(
     rf"\b{_UNIT}\b|dauer|\bdur(ation|ée|ación|ata)?\b|(time|zeit|tijd)\b|时间|期間"
 )
-TIME = re.compile(r"^(t|(\w{1,2} ?)?time|lenfol)$")
+TIME = re.compile(r"(?i)^(t|([a-z]{1,2}[ ._]?)?time\d?|lenfol)$")
+"""For a name as written, since T4 is a hormone."""
+ENTRY = re.compile(r"\bt?(start|entry|enter|begin)|^time$")
 MAYBE_FOLLOW_UP = re.compile(rf"^(n )?{_UNIT}( {_UNIT})?$|^(duration|death|died|dead|deceased)$")
 BAD_OUTCOME = re.compile(
     r"\b(dead|died|death|deceased|expired|fatal|event|relaps|recur|progress|fail|tot\b|verstorben"
@@ -51,6 +54,16 @@ BAD_OUTCOME = re.compile(
 )
 SPARED = re.compile(r"\b(alive|living|surv|cens|cnsr|lebend|überlebt|vivant|viv[oa])(?!.*event$)")
 NEGATED = re.compile(r"\b(no[tn]?|without|free)\b")
+CUSTOMARY = re.compile(r"\b(cens(?!ored)|surv(ival)?\b|status)")
+_ENDPOINT = (
+    r"((\w*dea(d|th)|died|deceased|alive|vital|survival|mortality|cens(?!us)\w*|cnsr|event|relapsed?"
+    r"|recur(red|rence)?|progress(ed|ion))( \w)?|os|[cd]ss|[pdre]f[si])"
+)
+OUTCOME = re.compile(
+    rf"^(?=.*\b{_ENDPOINT}\b)(({_ENDPOINT}|stat(us)?|flag|ind(icator)?|overall|free|disease|specific|cancer"
+    r"|patient( s)?|cause|all|any|of|from|in|is|hospital|local|distant|days?|years?)( |$))+$"
+)
+"""Only whole names: "deceased donor" and "prior relapse" are known at the start."""
 INDICATOR = re.compile(rf"^(e|d|delta|fstat)$|status|{BAD_OUTCOME.pattern}|{SPARED.pattern}")
 
 
@@ -68,7 +81,7 @@ def names_amount(name: str) -> bool:
 
 def names_time(name: str) -> bool:
     """Such as "T", "futime" or "OS_MONTHS"."""
-    return bool(FOLLOW_UP.search(words(name)) or TIME.search(words(name)))
+    return bool(FOLLOW_UP.search(words(name)) or TIME.search(name))
 
 
 def names_counter(name: str) -> bool:
