@@ -20,7 +20,7 @@ _CAPTION = "The most useful method first, with 95% intervals. Where a point is m
 
 
 def leakage_report(results: Sequence[Leakage], score: str, warnings: Sequence[str]) -> Report:
-    """One table and one figure of the methods' `results` in that `score`, under the `warnings` about the data."""
+    """One table and one figure of the methods' `results` in that `score`, under the `warnings`."""
     rows = []
     notes = []
     for result in results:
