@@ -46,11 +46,6 @@ class Scores:
     class_queries: tuple[int, ...] = ()
     auroc_replicates: tuple[float | None, ...] = ()
 
-    @property
-    def concordance(self) -> float | None:
-        """Harrell's C, of which the AUROC is the case without a time."""
-        return self.auroc
-
     def headline(self) -> dict[str, float | None]:
         """The four scores that tables show, by name."""
         return {name: getattr(self, name) for name in HEADLINE}

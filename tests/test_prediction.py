@@ -183,12 +183,10 @@ def test_with_a_time_the_scores_hold_a_concordance_and_no_recall():
     federation = trained(with_follow_up(small_cohort(900)), test_share=0.3)
     gallery, queries = federation.training_rows(), federation.held_out_rows()
     scores = score(federation.model, gallery, queries, 2)
-    assert scores.concordance > 0.6 and None not in scores.auroc_replicates
+    assert scores.auroc > 0.6 and None not in scores.auroc_replicates
     assert {scores.recall_at_1, scores.precision_at_10, *scores.class_recall_at_1} == {None}
     reversed_times = replace(queries, times=queries.times.max() - queries.times)
-    assert (
-        score(federation.model, gallery, reversed_times, 2).concordance < scores.concordance - 0.1
-    )
+    assert score(federation.model, gallery, reversed_times, 2).auroc < scores.auroc - 0.1
 
 
 def test_the_classifier_gives_the_true_risks_although_most_patients_are_censored():

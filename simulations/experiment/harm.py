@@ -15,6 +15,7 @@ import pandas as pd
 from pateraser_fl import Cohort, Model, Rows, Settings
 from pateraser_fl.arrays import Bools, Floats, Ints
 from pateraser_fl.outcomes import kaplan_meier
+from pateraser_fl.prediction import unlike_stored
 from pateraser_fl.scoring import mean_auroc
 from simulations.experiment.held_out import FEWEST_DESCRIBED, held_out_risks, split_rows
 from simulations.experiment.measures import sample, trained_model
@@ -85,6 +86,7 @@ class Harm:
         outcomes, differences: by outcome, and for the groups that differ most. Empty if few left or stayed.
         overall: for each reported outcome; first any clear one that moved most, and then the rarest.
         subgroups: those with a clear shift that lost most.
+        unlike: the held-out patients to whom `predict` no longer gives a risk; 0 if they are a handful.
         auroc_before, auroc_after: with a time, the concordance.
     """
 
@@ -95,6 +97,7 @@ class Harm:
     differences: dict[str, Shares]
     overall: list[Shift]
     subgroups: list[Shift]
+    unlike: int
     auroc_before: float | None
     auroc_after: float | None
 
@@ -199,6 +202,12 @@ def measure_harm(
     losers = [shift for shift in shifts if shift.clear and shift.loss > 0]
     losers.sort(key=lambda shift: -shift.loss)
 
+    unlike = 0
+    if thinned and not schema.shape:
+        lost = unlike_stored(after, remaining, queries.features, schema) != ""
+        lost &= unlike_stored(before, everyone, queries.features, schema) == ""
+        unlike = queries.take(lost).n_patients
+
     described = min(n_left, n_stayed) >= FEWEST_DESCRIBED
     return Harm(
         left=n_left,
@@ -208,6 +217,7 @@ def measure_harm(
         differences=_most_different(differences, _MOST_LISTED) if described else {},
         overall=overall,
         subgroups=losers[:_MOST_LISTED],
+        unlike=unlike if unlike >= max(FEWEST_DESCRIBED, queries.n_patients / 200) else 0,
         auroc_before=mean_auroc(old, queries),
         auroc_after=mean_auroc(new, queries),
     )

@@ -11,12 +11,21 @@ _MOST_NAMED = 2
 """Groups in the answer. The tables have more."""
 
 
-def harm_problem(trial: TrialResult) -> str:
-    """The clearest shift as a sentence; empty if there is none."""
-    if not (trial.harm and trial.harm.clear_shifts):
-        return ""
-    shift = trial.harm.clear_shifts[0]
-    return f"The erasures left the predicted risks {shift.direction}. {_events(shift, trial)}"
+def harm_problems(trial: TrialResult) -> list[str]:
+    """A sentence on the clearest shift, and one on the patients who no longer get a risk."""
+    harm = trial.harm
+    if harm is None:
+        return []
+    lines = [
+        f"The erasures left the predicted risks {shift.direction}. {_events(shift, trial)}"
+        for shift in harm.clear_shifts[:1]
+    ]
+    if harm.unlike:
+        lines.append(
+            f"The erasures left nobody like {harm.unlike:,} of the {harm.overall[0].patients:,} held-out "
+            "patients, who would now get no risk."
+        )
+    return lines
 
 
 def harm_answer(trial: TrialResult) -> Verdict:
@@ -40,7 +49,7 @@ def harm_answer(trial: TrialResult) -> Verdict:
             f"{shift.outcome}{trial.by_horizon}, and their risk went from "
             f"{shift.expected_before / shift.rows:.0%} to {shift.expected_after / shift.rows:.0%}."
         )
-    if harm.clear_shifts:
+    if harm_problems(trial):
         most = f", most where {harm.subgroups[0].group}" if harm.subgroups else ""
         return Verdict(f"Future patients{most}.", lines, "warn")
     if any(shift.large for shift in harm.overall):
@@ -75,10 +84,10 @@ def _who_left(harm: Harm) -> str:
     groups = harm.outcomes | harm.differences
     ranked = sorted(groups.items(), key=lambda item: -abs(item[1].left - item[1].stayed))
     shares = [
-        f"{name} for {share.left:.0%} against {share.stayed:.0%}"
+        f"{name} for {share.left:.0%} of the leavers and {share.stayed:.0%} of the others"
         for name, share in ranked[:_MOST_NAMED]
     ]
-    return f"{text}. They differ most in that {', and '.join(shares)}."
+    return f"{text}. The largest differences: {'; '.join(shares)}."
 
 
 def harm_blocks(trial: TrialResult) -> list[Block]:

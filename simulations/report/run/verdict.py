@@ -9,7 +9,7 @@ from simulations.experiment.result import TrialResult
 from simulations.experiment.schema_changes import schema_remark
 from simulations.report.document import Tone, Verdict
 from simulations.report.formats import counted, percent, plus_minus
-from simulations.report.run.harm import harm_answer, harm_problem
+from simulations.report.run.harm import harm_answer, harm_problems
 from simulations.scenarios.ledger import Ledger
 
 _MOST_FLAGS = 3
@@ -55,9 +55,9 @@ def summary(trial: TrialResult) -> tuple[Verdict, dict[str, Verdict]]:
 def problems(trial: TrialResult) -> list[str]:
     """A sentence for each of the trial's problems, the gravest first."""
     ledger = trial.ledger
-    lines = [harm_problem(trial)]
+    lines = harm_problems(trial)
     if trial.model is None or not trial.always_equal:
-        lines.insert(0 if trial.broke_guarantee else 1, equality(trial))
+        lines.insert(0 if trial.broke_guarantee else len(lines), equality(trial))
     prediction = trial.checks.prediction
     if prediction:
         lines.append(prediction.vote.miscalibration(trial.settings.schema) or "")
@@ -91,21 +91,23 @@ def _gain_answer(trial: TrialResult) -> Verdict:
         headline = f"Over Euclidean distance: {word.lower()}." if learning else "Unchecked."
         return Verdict(headline, [learning, needs], tone)
 
-    def total(name: str) -> str:
-        return f"{sum(getattr(gain, name) for gain in gains.values()):,}"
-
+    events, federated, alone = (
+        sum(getattr(gain, name) for gain in gains.values())
+        for name in ("events", "found_federated", "found_alone")
+    )
     mean = trial.mean_gain
     verdicts = Counter(map(trial.joining_verdict, gains.values()))
     lines = [
-        f"Of {total('events')} held-out events{trial.by_horizon}, the fifth of each site's patients with the "
-        f"highest risks has {total('found_federated')} in the federation, and {total('found_alone')} if "
-        "each site works alone.",
+        f"Watching the fifth of each site's patients at highest risk finds {federated:,} of {events:,} "
+        f"held-out events{trial.by_horizon} with the federation, and {alone:,} if each site works alone.",
         f"Joining changes the {trial.score_name} of the risks by "
-        f"{plus_minus(mean, signed=True, digits=1)} points. Of {counted(len(gains), 'site')} that could be "
-        f"scored, {verdicts['gains']:,} clearly gain and {verdicts['loses']:,} clearly lose.",
+        f"{plus_minus(mean, signed=True, digits=1)} points. The gain is clear at {verdicts['gains']:,} of "
+        f"{counted(len(gains), 'scored site')}, and a loss at {verdicts['loses'] or 'none'}.",
         learning,
     ]
     word, tone = _GAINS[side_of(mean)]
+    if tone == "good" and federated <= alone:
+        word = "Slightly"
     return Verdict(f"{word}.", lines, tone)
 
 

@@ -12,6 +12,7 @@ from simulations.experiment.request_list import Deletion
 from simulations.experiment.site_results import Gain, gain_of, mean_gain
 from simulations.experiment.trial import Trial, harm, play_trial, run_trial
 from simulations.hospitals import Hospital, generate_cohort
+from simulations.report.run.verdict import summary
 from simulations.scenarios.scenario_file import scenario_from_table
 from tests.cohorts import small_cohort, with_follow_up
 
@@ -91,6 +92,7 @@ def test_a_group_that_loses_its_risk_is_found_though_the_total_holds():
     found = harm_of(cohort.with_observed_scale(), deletion=Deletion(where=("smoker = 1",)))
     assert not found.overall[0].large
     assert (found.subgroups[0].group, found.subgroups[0].direction) == ("smoker is 1", "too low")
+    assert found.unlike == found.subgroups[0].patients
     assert asdict(found.differences["smoker is 1"]) == {"left": 1, "stayed": 0}
 
 
@@ -152,6 +154,10 @@ def test_small_sites_gain_from_the_others_voters():
     assert side_of(result.mean_gain) is Side.ABOVE
     gains = result.site_gains.values()
     assert sum(gain.found_federated for gain in gains) > sum(gain.found_alone for gain in gains)
+    assert summary(result)[1]["Do we gain?"].headline == "Yes."
+    for site, gain in result.site_gains.items():
+        result.site_gains[site] = replace(gain, found_alone=gain.found_federated)
+    assert summary(result)[1]["Do we gain?"].headline == "Slightly."
 
 
 def test_the_mean_gain_weighs_sites_by_their_held_out_events():

@@ -219,6 +219,12 @@ def test_selective_withdrawal_heads_the_page_the_terminal_and_the_problems(tmp_p
     assert page.count("Wave of erasures</text>") == 4  # two plots, each wide and narrow
 
 
+def test_patients_who_would_no_longer_get_a_risk_are_a_problem(data, capsys):
+    assert main([*map(str, data), "--erase-where", "smoker = 1", "--json"]) == 0
+    results = json.loads(capsys.readouterr().out)
+    assert f"nobody like {results['harm']['unlike']} of the" in " ".join(results["problems"])
+
+
 def test_erasures_whose_harm_is_unchecked_are_not_green(tmp_path):
     flags = ["--cohort", "patients=300", "--erase-random", 1, "--test-share", 0]
     page = text_of(run_into(tmp_path, *flags))
