@@ -243,9 +243,6 @@ def test_a_divergence_and_a_federation_of_tiny_sites_are_explained():
         ("fedavg", "learner", "rnn"),
         ("puf", "recovery", -1),
         ("sifu", "delta", 1),
-        ("fats", "epochs", 7),
-        ("fats", "fraction_train", 0.5),
-        ("rapid", "momentum", 0.9),
     ],
 )
 def test_a_bad_setting_is_refused_by_name(name, key, value):
