@@ -58,11 +58,7 @@ def compare(
     keywords = {"data": _data(data, y), **keywords}
     options = CompareOptions.from_keywords(**keywords)
     command = reproducing_call("compare", {"experiment": experiment, **keywords})
-    if experiment is None:
-        return run_comparison(options, command)
-    given = [name for name in options.given() if keywords.get(name) is not None]
-    repeated, options = open_experiment(Path(experiment), options, given)
-    return run_comparison(options, command, repeated)
+    return run_comparison(*open_experiment(experiment, options, keywords), command)
 
 
 def _data(data: Any, y: Any) -> Any:
@@ -76,13 +72,13 @@ def _data(data: Any, y: Any) -> Any:
 
 
 def run_comparison(
-    given: CompareOptions, command: str, repeated: Experiment | None = None
+    given: CompareOptions, repeated: Experiment | None, command: str
 ) -> "Comparison":
     """`compare` with ready options.
 
     Args:
-        command: what its page gives for repeating it.
         repeated: the experiment whose data and models it should have.
+        command: what its page gives for repeating it.
     """
     scenario, options, inputs = load_scenario_inputs(given)
     if repeated:

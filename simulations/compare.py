@@ -32,12 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(command: str, args: Namespace) -> int:
     options = CompareOptions.from_flags(args)
-    experiment = None
     with stdout_kept_clean():
-        if args.experiment:
-            given = [name for name in options.given() if getattr(args, name) is not None]
-            experiment, options = open_experiment(args.experiment, options, given)
-        result = run_comparison(options, command, experiment)
+        options, experiment = open_experiment(args.experiment, options, vars(args))
+        result = run_comparison(options, experiment, command)
     table = None if result.inputs.source in DATASETS else result.inputs.reading
     show(options, result.report, result.json(), table)
     statuses = set(result.runs["status"])

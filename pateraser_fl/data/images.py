@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pateraser_fl.arrays import repeated
+from pateraser_fl.arrays import Floats, repeated
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
 from pateraser_fl.data.features import MAX_CELLS
 from pateraser_fl.data.frames import pd
@@ -42,27 +42,11 @@ def array_cohort(rows: Any, labels: Any, schema: Schema | None = None) -> Cohort
         >>> array_cohort(np.ones((2, 8, 8, 3)), ["ill", "well"]).schema.shape
         (3, 8, 8)
     """
-    values = _array(rows, "X")
-    if values.dtype.kind not in "biuf" or values.ndim not in (2, 3, 4) or not values.size:
-        raise InputError(
-            "X must be numbers of shape (n, d), (n, h, w), (n, h, w, c) or (n, c, h, w), "
-            f"got {values.dtype} of shape {values.shape}."
-        )
-    if values.size > MAX_CELLS:
-        raise InputError(f"X has over {MAX_CELLS:,} values; give fewer rows, or smaller images.")
-    if values.ndim == 3:
-        values = values[:, None]
-    elif values.ndim == 4 and values.shape[1] > values.shape[3] != values.shape[2]:
-        values = np.moveaxis(values, 3, 1)
-    shape = values.shape[1:] if values.ndim == 4 else ()
-    if np.isinf(values).any() or (shape and np.isnan(values).any()):
-        raise InputError("X has an infinite value, or an image with NaN; mend or drop those rows.")
-    features = values.astype(np.float64, order="C").reshape(len(values), -1)
-
+    features, shape = _flat(rows)
     outcome = _array(labels, "y")
-    if outcome.shape not in ((len(values),), (len(values), 1)):
+    if outcome.shape not in ((len(features),), (len(features), 1)):
         raise InputError(
-            f"X has {len(values):,} rows, and the labels have shape {outcome.shape}; give one class a "
+            f"X has {len(features):,} rows, and the labels have shape {outcome.shape}; give one class a "
             "row. Of multi-label data, choose one column; of one-hot labels, take the argmax."
         )
     if outcome.dtype.kind == "S":  # as h5py gives words
@@ -81,6 +65,37 @@ def array_cohort(rows: Any, labels: Any, schema: Schema | None = None) -> Cohort
     if len(classes) < 2:
         raise InputError("The labels have one class; give rows of two classes or more.")
     return cohort.with_observed_scale()
+
+
+def image_features(images: Any, schema: Schema) -> Floats:
+    """The (n, d) features of new images: an array as for `array_cohort`, or the `Path` of an .npz file."""
+    if isinstance(images, Path):
+        images, _ = _read_file(images, ["images"])
+    features, shape = _flat(images)
+    if shape != schema.shape or features.shape[1] != len(schema.feature_names):
+        wanted = schema.shape or (len(schema.feature_names),)
+        raise InputError(f"The model takes rows of shape {wanted}, and these have another.")
+    return features
+
+
+def _flat(rows: Any) -> tuple[Floats, tuple[int, ...]]:
+    """The (n, d) features, and the images' shape with the channels first; empty for other rows."""
+    values = _array(rows, "X")
+    if values.dtype.kind not in "biuf" or values.ndim not in (2, 3, 4) or not values.size:
+        raise InputError(
+            "X must be numbers of shape (n, d), (n, h, w), (n, h, w, c) or (n, c, h, w), "
+            f"got {values.dtype} of shape {values.shape}."
+        )
+    if values.size > MAX_CELLS:
+        raise InputError(f"X has over {MAX_CELLS:,} values; give fewer rows, or smaller images.")
+    if values.ndim == 3:
+        values = values[:, None]
+    elif values.ndim == 4 and values.shape[1] > values.shape[3] != values.shape[2]:
+        values = np.moveaxis(values, 3, 1)
+    shape = values.shape[1:] if values.ndim == 4 else ()
+    if np.isinf(values).any() or (shape and np.isnan(values).any()):
+        raise InputError("X has an infinite value, or an image with NaN; mend or drop those rows.")
+    return values.astype(np.float64, order="C").reshape(len(values), -1), shape
 
 
 def under_schema(cohort: Cohort, saved: Schema) -> Cohort:
@@ -133,14 +148,15 @@ def _public_schema(cohort: Cohort, options: ReadOptions) -> Schema:
     return replace(schema, event=read.event)
 
 
-def _read_file(path: Path) -> tuple[np.ndarray, np.ndarray, Finding]:
+def _read_file(path: Path, names: Sequence[str] = ("images", "labels")) -> list[Any]:
+    """The arrays of those names, each with its parts joined, and last a `Finding` that says so."""
     try:
         with np.load(path, allow_pickle=False) as file:
             parts = [part for part in _PARTS if f"{part}images" in file]
-            pairs = [(file[f"{part}images"], file[f"{part}labels"]) for part in parts]
+            pairs = [[file[part + name] for name in names] for part in parts]
             keys = list(file)
-        is_paired = all(len(images) == len(labels) for images, labels in pairs)
-        images, labels = map(np.concatenate, zip(*pairs, strict=True))
+        is_paired = all(len(pair[0]) == len(pair[-1]) for pair in pairs)
+        images, *labels = map(np.concatenate, zip(*pairs, strict=True))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error):
@@ -151,14 +167,14 @@ def _read_file(path: Path) -> tuple[np.ndarray, np.ndarray, Finding]:
             "MedMNIST's train_images, train_labels and so on. An array of objects is a pickle, and is "
             "never read."
         )
-    used = [part + name for part in parts for name in ("images", "labels")]
+    used = [part + name for part in parts for name in names]
     unused = [key for key in keys if key not in used]
     text = f"{path.name}: {len(images):,} rows of shape {images.shape[1:]}, known by their numbers from 1."
     if len(parts) > 1:
         text += " The file's own split is not kept: its parts are joined, and patients are held out by hash."
     if unused:
         text += f" Not used: {listed(unused)}."
-    return images, labels, settled(text)
+    return [images, *labels, settled(text)]
 
 
 def _array(given: Any, name: str) -> np.ndarray:

@@ -14,7 +14,7 @@ from pateraser_fl.data.cohort import ONLY_SITE, Cohort, RowCounts
 from pateraser_fl.data.features import encode, read_carried
 from pateraser_fl.data.frames import pd
 from pateraser_fl.data.ids import clean_id, id_stops, lookalike_stops
-from pateraser_fl.data.images import read_npz
+from pateraser_fl.data.images import image_features, read_npz
 from pateraser_fl.data.infer import checks
 from pateraser_fl.data.infer.columns import check_named, other_columns, possible_ids, with_columns
 from pateraser_fl.data.infer.kinds import LeftOut
@@ -160,6 +160,9 @@ def encode_rows(
     options: ReadOptions | None = None,
 ) -> Encoded:
     """Encode every row of a DataFrame or a file, in order. It needs only the features' columns."""
+    if isinstance(rows, str | PathLike) and Path(rows).suffix.lower() == ".npz":
+        features = image_features(Path(rows), schema)
+        return Encoded(features, _row_numbers(len(features)))
     options = options or ReadOptions()
     schema = options.schema_to_read_by(schema)
     if isinstance(rows, str | PathLike):
@@ -190,6 +193,8 @@ def transform_ready(rows: Any, schema: Schema, options: ReadOptions | None = Non
         raise InputError(
             "An array must hold only numbers; give raw rows as a DataFrame or a file."
         ) from None
+    if schema.shape and features.ndim > 2:
+        return image_features(features, schema)
     width = len(schema.feature_names)
     if features.shape[1:] != (width,):
         raise InputError(

@@ -5,7 +5,7 @@ Further retrainings on the same patients show what each measure does by chance. 
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from statistics import stdev
@@ -19,26 +19,26 @@ from simulations.experiment.measures import equal_up_to_rounding, trained_model
 from simulations.experiment.probe import FEW_ROWS, Figures, Probe
 from simulations.experiment.records import Curves, Measures, Models, Record, Records
 
-SIDE_BY_SIDE = (
-    "plant",
-    "forget_accuracy",
-    "forget_auroc",
-    "relearning",
-    "probe",
-    "membership_auc",
-    "membership",
-    "matching_accuracy",
-    "matching_auroc",
-    "retain_accuracy",
-    "retain_auroc",
-    "test_accuracy",
-    "test_auroc",
-    "staying_accuracy",
-    "staying_auroc",
-    "neighbours",
-    "distance",
-)
-"""The measures that are taken on all three models, the most telling first."""
+SIDE_BY_SIDE = {
+    "plant": "",
+    "forget_accuracy": "Accuracy on the forgotten",
+    "forget_auroc": "AUROC on the forgotten",
+    "relearning": "Accuracy on the forgotten while relearning",
+    "probe": "Probe: votes for a forgotten row's own class",
+    "membership_auc": "Membership AUC",
+    "membership": "Membership by loss",
+    "matching_accuracy": "Accuracy on matching held-out patients",
+    "matching_auroc": "AUROC on matching held-out patients",
+    "retain_accuracy": "Accuracy on the retained",
+    "retain_auroc": "AUROC on the retained",
+    "test_accuracy": "Accuracy on the held-out",
+    "test_auroc": "AUROC on the held-out",
+    "staying_accuracy": "Accuracy on held-out patients like those who stay",
+    "staying_auroc": "AUROC on held-out patients like those who stay",
+    "neighbours": "Neighbours shared with retraining",
+    "distance": "Distance to retraining, × 100",
+}
+"""The measures that are taken on all three models, the most telling first. A plant has its own title."""
 CURVES = ("test_auroc", "test_accuracy", "forget_accuracy", "plant")
 """The measures that are followed through a method's rounds."""
 RETRAININGS = 5
@@ -171,7 +171,7 @@ def _side_by_side(
     return measures
 
 
-def _curves(steps: Sequence[Figures], names: Sequence[str]) -> Curves:
+def _curves(steps: Sequence[Figures], names: Iterable[str]) -> Curves:
     return {name: [step.get(name) for step in steps] for name in names if name in steps[-1]}
 
 

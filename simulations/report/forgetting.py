@@ -16,26 +16,7 @@ HOW_TO_READ = (
     "original from those. Forgot means that the gap is one that retrainings have too, and surely under half "
     "of the original's. Harmed means clearly worse predictions for the patients and classes that stay."
 )
-_TITLES = {
-    "backdoor": "Backdoor success",
-    "canary": "Canary's share of distance",
-    "forget_accuracy": "Accuracy on the forgotten",
-    "forget_auroc": "AUROC on the forgotten",
-    "matching_accuracy": "Accuracy on matching held-out patients",
-    "matching_auroc": "AUROC on matching held-out patients",
-    "retain_accuracy": "Accuracy on the retained",
-    "retain_auroc": "AUROC on the retained",
-    "test_accuracy": "Accuracy on the held-out",
-    "test_auroc": "AUROC on the held-out",
-    "staying_accuracy": "Accuracy on held-out patients like those who stay",
-    "staying_auroc": "AUROC on held-out patients like those who stay",
-    "relearning": "Accuracy on the forgotten while relearning",
-    "probe": "Probe: votes for a forgotten row's own class",
-    "membership_auc": "Membership AUC",
-    "membership": "Membership by loss",
-    "neighbours": "Neighbours shared with retraining",
-    "distance": "Distance to retraining, × 100",
-}
+_PLANTS = {"backdoor": "Backdoor success", "canary": "Canary's share of distance"}
 
 
 def measure_titles(records: Records, plant: str | None) -> dict[str, str]:
@@ -44,9 +25,10 @@ def measure_titles(records: Records, plant: str | None) -> dict[str, str]:
     Args:
         plant: the kind of signal that was planted, if any.
     """
-    taken = [name for name in SIDE_BY_SIDE if records.distinct(f"{name}_gap")]
     return {
-        name: _TITLES[str(plant).partition(":")[0] if name == "plant" else name] for name in taken
+        name: title or _PLANTS[str(plant).partition(":")[0]]
+        for name, title in SIDE_BY_SIDE.items()
+        if records.distinct(f"{name}_gap")
     }
 
 

@@ -167,13 +167,16 @@ class Experiment:
 
 
 def open_experiment(
-    path: Path, options: CompareOptions, given: Collection[str]
-) -> tuple[Experiment, CompareOptions]:
-    """The experiment in a file, and its options with those of `options` whose names are `given`."""
-    experiment = Experiment.read(path)
-    if options.out and (options.out / FILE_NAME).resolve() == path.resolve():
+    path: str | Path | None, options: CompareOptions, typed: Mapping[str, Any]
+) -> tuple[CompareOptions, Experiment | None]:
+    """The options to run, and any file's experiment. `typed` has the user's own flags or keywords."""
+    if path is None:
+        return options, None
+    experiment = Experiment.read(Path(path))
+    if options.out and (options.out / FILE_NAME).resolve() == Path(path).resolve():
         raise InputError("--out would replace the experiment's own results; name another folder.")
-    return experiment, experiment.completed({name: getattr(options, name) for name in given})
+    given = {name: value for name, value in options.given().items() if typed.get(name) is not None}
+    return experiment.completed(given), experiment
 
 
 def _data_digest(inputs: Inputs) -> str:

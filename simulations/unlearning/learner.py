@@ -8,7 +8,7 @@ head's, and last the buffers, such as batch normalisation's statistics. No gradi
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -70,15 +70,18 @@ class ProxyEncoder(Encoder):
     Attributes:
         proxies: (classes, m), the vectors P of either head.
         offsets: (classes,) under the head `softmax`, and otherwise empty.
+        layout: the names of the arrays in its `weights`.
     """
+
+    layout: ClassVar[tuple[str, ...]]
 
     proxies: Floats
     offsets: Floats = field(default_factory=no_values, kw_only=True)
 
     @property
-    @abstractmethod
     def weights(self) -> Floats:
         """The learner's flat vector."""
+        return np.concatenate([getattr(self, name) for name in self.layout], axis=None)
 
     @abstractmethod
     def learner(self, n_columns: int) -> "Learner":

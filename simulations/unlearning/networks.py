@@ -12,11 +12,9 @@ from simulations.unlearning.learner import Backward, Learner, ProxyEncoder, init
 class LinearEncoder(ProxyEncoder):
     """A (d, m) projection."""
 
-    output: Floats
+    layout = ("output", "proxies", "offsets")
 
-    @property
-    def weights(self) -> Floats:
-        return np.concatenate([self.output, self.proxies, self.offsets], axis=None)
+    output: Floats
 
     def learner(self, n_columns: int) -> Learner:
         return Linear(n_columns, *self.proxies.shape, head=self.head)
@@ -29,14 +27,11 @@ class LinearEncoder(ProxyEncoder):
 class MlpEncoder(ProxyEncoder):
     """A (d, h) ReLU layer and an (h, m) projection. An output bias would only move the proxies with it."""
 
+    layout = ("hidden", "bias", "output", "proxies", "offsets")
+
     hidden: Floats
     bias: Floats
     output: Floats
-
-    @property
-    def weights(self) -> Floats:
-        arrays = [self.hidden, self.bias, self.output, self.proxies, self.offsets]
-        return np.concatenate(arrays, axis=None)
 
     def learner(self, n_columns: int) -> Learner:
         n_classes, n_outputs = self.proxies.shape

@@ -53,6 +53,7 @@ class TorchEncoder(ProxyEncoder):
     """
 
     factory: ClassVar[str]
+    layout = ("parameters", "proxies", "offsets", "buffers")
     descriptive = ("shape", "sizes", "witness")
 
     parameters: Floats
@@ -60,11 +61,6 @@ class TorchEncoder(ProxyEncoder):
     shape: Floats = field(default_factory=no_values)
     sizes: Floats = field(default_factory=no_values)
     witness: Floats = field(default_factory=no_values)
-
-    @property
-    def weights(self) -> Floats:
-        arrays = [self.parameters, self.proxies, self.offsets, self.buffers]
-        return np.concatenate(arrays, axis=None)
 
     def learner(self, n_columns: int) -> "TorchLearner":
         shaped = self if len(self.shape) else replace(self, shape=np.array([n_columns]))

@@ -148,9 +148,11 @@ def _verdict(comparison: Entries) -> Verdict:
     if statuses <= {"failed", "refused"}:
         return Verdict(f"Every method {' or '.join(sorted(statuses))}.", tone="bad")
 
-    judged = [entry for entry in comparison.entries if entry.exactness]
-    inexact = {entry.method: None for entry in judged if entry.exactness != "yes"}
-    exact = {entry.method: None for entry in judged if entry.method not in inexact}
+    runs = comparison.records
+    inexact = runs.where(equals_retrain=False).distinct("method")
+    exact = [
+        one for one in runs.where(equals_retrain=True).distinct("method") if one not in inexact
+    ]
     named = {
         verdict: [entry.name() for entry in comparison.entries if entry.verdict is verdict]
         for verdict in Judgement
@@ -163,23 +165,23 @@ def _verdict(comparison: Entries) -> Verdict:
         details.append("To tell original from retrained, forget more patients or add --plant.")
     if comparison.trials[0].settings.schema.time:
         details.append(_NEEDS_CLASSES)
-    if judged:
+    if exact or inexact:
         details.append(
-            f"Erasure equalled retraining, bit for bit, for {listing(list(exact)) or 'no method'}."
+            f"Erasure equalled retraining, bit for bit, for {listing(exact) or 'no method'}."
         )
     if inexact:
         details.append(
-            f"It did not for {listing(list(inexact))}; the column “Exact?” says how near it came."
+            f"It did not for {listing(inexact)}; the column “Exact?” says how near it came."
         )
-    schemas = [same for same in comparison.records.values("same_schema") if same is not None]
+    schemas = [same for same in runs.values("same_schema") if same is not None]
     if schemas:
-        runs = counted(len(schemas), "run")
-        change = f"its scale or categories differ in {schemas.count(False):,} of {runs}"
+        total = counted(len(schemas), "run")
+        change = f"its scale or categories differ in {schemas.count(False):,} of {total}"
         details.append(schema_remark([] if all(schemas) else [change]))
-    failing = {run["method"]: None for run in comparison.records if run.status == "failed"}
+    failing = {run["method"]: None for run in runs if run.status == "failed"}
     if failing:
         details.append(f"Runs failed for {listing(list(failing))}.")
-    shifted = comparison.records.where(harm_clear=True)
+    shifted = runs.where(harm_clear=True)
     if shifted:
         _, observed, before, after = (shifted.mean(f"harm_{name}") for name in _HARM)
         headline = (

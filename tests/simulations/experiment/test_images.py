@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from pateraser_fl import InputError, ReadOptions, Settings, read_cohort
+from pateraser_fl import InputError, ReadOptions, SavedModel, Settings, read_cohort
+from pateraser_fl.cli.main import main as pateraser
 from pateraser_fl.data.images import array_cohort
 from pateraser_fl.findings import StopError
 from simulations import run
@@ -124,6 +125,25 @@ def test_a_files_event_and_rare_classes_are_a_tables(tmp_path):
     assert "kuru" in meant.cohort.schema.classes
 
 
+def test_new_images_are_given_as_the_first_were(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    last = COLOUR.transpose(0, 2, 3, 1)
+    np.savez("scans", images=last, labels=LABELS)
+    np.savez("new", images=last[:3])
+    cohort = read_cohort("scans.npz").cohort
+    saved = SavedModel(Settings(cohort.schema).task().euclidean(), cohort.schema)
+    for given in (last[:3], COLOUR[:3], "new.npz"):
+        assert (saved.transform(given) == saved.transform(cohort.features[:3])).all()
+    with pytest.raises(InputError, match=r"shape \(3, 6, 5\)"):
+        saved.transform(COLOUR.transpose(0, 1, 3, 2))
+
+    assert pateraser(["init", "store", "--data", "scans.npz"]) == 0
+    assert pateraser(["opt-in", "store", "hospital"]) == 0
+    capsys.readouterr()
+    assert pateraser(["predict", "store", "--data", "new.npz"]) == 0
+    assert len(capsys.readouterr().out.splitlines()) > 3
+
+
 class Unpickled:
     def __reduce__(self):
         return pytest.fail, ("A pickle was run.",)
@@ -223,7 +243,7 @@ def test_large_images_bind_only_the_methods_with_a_matrix(monkeypatch):
 
 @pytest.mark.slow
 def test_a_run_on_images_builds_no_matrix_and_boosts_no_pixels(tmp_path, monkeypatch, capsys):
-    np.savez(tmp_path / "scans", images=RANDOM.random((120, 16, 16, 3)), labels=LABELS % 2)
+    np.savez(tmp_path / "scans", images=RANDOM.random((60, 20, 18, 3)), labels=LABELS[:60] % 2)
     sizes, eye = [], np.eye
     monkeypatch.setattr(np, "eye", lambda n, *a, **k: sizes.append(n) or eye(n, *a, **k))
     flags = "--method fedavg --set rounds=1 --sites 2 --erase-random 1 --predict"
@@ -231,7 +251,7 @@ def test_a_run_on_images_builds_no_matrix_and_boosts_no_pixels(tmp_path, monkeyp
     assert run.main([*flags.split(), *paths]) == 0
     shown = capsys.readouterr().out
     assert "logistic regression" in shown and "boosting" not in shown
-    assert max(sizes) < 16 * 16 * 3
+    assert max(sizes) < 20 * 18 * 3
 
 
 def test_all_leaves_out_the_methods_for_which_images_are_too_large(capsys):
