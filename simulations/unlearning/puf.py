@@ -13,7 +13,8 @@ from simulations.unlearning.recovery import Stepping
 class Puf(Stepping):
     """The variant with a round of its own, in which only the targets train, for one epoch.
 
-    The server subtracts `site_rate` or `patient_rate` times their update.
+    The server subtracts `site_rate` or `patient_rate` times their update, which is taken at the first
+    round's rate, whatever the `rate_decay`.
     """
 
     grid: ClassVar = dict.fromkeys(("site_rate", "patient_rate"), (0.25, 0.5, 1, 2, 3, 5, 10, 20))

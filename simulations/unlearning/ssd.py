@@ -19,6 +19,7 @@ class Ssd(TwoSided):
     The authors take I_D on all rows, shuffled. Clients cannot mix their batches, so that would hold I_f / I_D
     below 1 / the target's share of the rows. We also multiply each square by its batch's rows, or a lone
     patient's gradient would stand out in nearly every weight. The model notes it if no weight is selected.
+    A PyTorch module's gradients are taken in training mode, with its dropout and the batch's statistics.
 
     Args:
         selection: α. The weights with I_f > α · I_D are selected.
