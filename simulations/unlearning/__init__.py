@@ -37,7 +37,7 @@ Tried, with the default in brackets:
 - fedosd: rates 0.1 to 3: [0.1] and [0.3]; unlearning_rounds [5], 10.
 - puf: rates 0.25 to 10: [1] and [5] (published: 2).
 - fedquit: rates 0.0001 to 0.1: [0.01] and [0.1] (published: 0.0001); unlearning_epochs [1], 5.
-- sifu: sigma [0.01], 0.02, 0.05, 0.1; epsilon 1, [10]; fixed: delta 0.01.
+- sifu: sigma [0.01], 0.02, 0.05, 0.1 (published: 0.05); epsilon 1, [10]; fixed: delta 0.01.
 - scrub: rates 0.001 to 0.3: [0.001] and [0.3], both at an edge; ascents 1, [2].
 - ssd: selection 5, 10, [50], 200; dampening 1, [5] (published: 10 and 1).
 - mode: kept 0.5, 0.8, [0.9], 0.95; guidance_rounds [6], 10 (in FedQUIT's code: 0.95 and 10).

@@ -111,7 +111,7 @@ class Newton(RoundsMethod):
         answers = list(server.ask(step, dict.fromkeys(server.shards, message)).values())
         if not answers:
             raise TrainingError(f"No shard can train: {self.why_silent}.")
-        sums = {name: sum(answer[name] for answer in answers) for name in answers[0]}
+        sums = {name: sum((one[name] for one in answers), np.zeros(())) for name in answers[0]}
         noise = np.random.default_rng(server.task.seed).normal(0, self.sigma, weights.shape)
         pull = self.ridge * sums["rows"] * weights
         sums["loss"] += np.vdot(pull / 2 + noise, weights)

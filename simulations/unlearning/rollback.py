@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pateraser_fl import Change, Model, Server, ShardId, TrainingError
-from pateraser_fl.arrays import Floats
+from pateraser_fl.arrays import Arrays, Floats
 from simulations.unlearning.clients import TRAIN, Clients, client_codes
 from simulations.unlearning.fedavg import FedAvg
 
@@ -54,7 +54,7 @@ class Rollback(FedAvg):
         server.trace(self.joined(clients, trained() or [start]))
         for number in range(min(map(len, models.values())) - 1, self.rounds):
             due = {group: own for group, own in models.items() if len(own) == number + 1}
-            sent = {}
+            sent: dict[ShardId, Arrays] = {}
             for group, own in due.items():
                 sent |= dict.fromkeys(drawn[group][number], clients.message(own[-1], number))
             answers = server.ask(TRAIN, sent)

@@ -39,7 +39,7 @@ class TwoSided(Continue):
     def answer(self, step: str, arrays: Arrays, shard: Shard, task: Task) -> Arrays | None:
         if step != _BOTH:
             return super().answer(step, arrays, shard, task)
-        both = {}
+        both: Arrays = {}
         for side in (STAY, FORGET):
             answer = super().answer(side, arrays, shard, task) or {}
             both |= {side + part: array for part, array in answer.items()}
