@@ -35,8 +35,9 @@ _UNIT = 2**24
 """Expected outcomes are counted in so many parts of one, so that their sum is the same in any order."""
 _CURVE_VOTERS = 20
 """The curve counts for so many voters, unless they contradict it. One more keeps a risk off 0 and 1."""
+_CHANCE_MISFIT = 4
 _CLEAR_MISFIT = 7
-"""Chance gives a larger χ² once in a hundred times."""
+"""Chance gives a larger χ² five times in a hundred, and once."""
 _CODES = range(10)
 """Values that mark a category: an indicator's, or the grades of a scale."""
 
@@ -148,7 +149,7 @@ def counted_risks(
 
     # The odds of each class move by what the voters had over what the curve expects of them.
     observed, expected, misfit = _against_curve(tallies)
-    trust = curve.weight * _CURVE_VOTERS / (misfit / 2).clip(1)
+    trust = curve.weight * _CURVE_VOTERS / (misfit / _CHANCE_MISFIT).clip(1)
     factors = uncensored(counts) * observed / expected + trust + 1
     hazards = _shares(curve.hazards(model.transform(queries)) * factors[:, None])
     doubt = len(model.centre) / (class_rows * (1 - _shares(class_rows))).clip(1)
@@ -164,9 +165,10 @@ def _let_categories_vote(tallies: Ints, ask: Ask, queries: Floats, fixed: dict[s
     found = ask("by_category", (len(categories), tallies[0].size), categories=categories, **fixed)
     found = found.reshape(-1, *tallies.shape[1:])
     sizes = found[:, :-1].sum(axis=(1, 2))
+    known = uncensored(found[:, :-1]).ravel()
     misfits = _against_curve(found)[2].ravel()
     to_beat = _against_curve(tallies)[2].ravel().clip(_CLEAR_MISFIT)
-    for at in np.flatnonzero((fewest <= sizes) & (sizes < fixed["enough"])):
+    for at in np.flatnonzero((fewest <= known) & (sizes < fixed["enough"])):
         feature, value = categories[at]
         outvoted = (queries[:, feature] == value) & (misfits[at] > to_beat)
         tallies[outvoted] = found[at]
