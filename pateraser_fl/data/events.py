@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
+import numpy as np
+
 from pateraser_fl.arrays import Bools
 from pateraser_fl.data.frames import pd
 from pateraser_fl.data.infer import names
@@ -23,7 +25,9 @@ def timed_event(label: ParsedColumn, rows: Mapping[str, Bools], time: str) -> st
     if worded:
         return worded
     parsed = ParsedColumn(label.table_set, time)
-    times = pd.Series(parsed.provisional[parsed.codes]).where(sum(rows.values()) > 0)
+    times = pd.Series(parsed.with_decimals_settled()[parsed.codes]).where(
+        np.logical_or.reduce([*rows.values()])
+    )
     outlasting = [name for name in rows if _outlasts(rows[name], times)]
     as_in_r = list(rows) == ["1", "2"]
     event = "2" if as_in_r else len(rows) <= 2 and _coded(label, rows)
@@ -81,10 +85,8 @@ def _worded(classes: Collection[str]) -> str | None:
 def _coded(label: ParsedColumn, classes: Collection[str]) -> str | None:
     """The class whose code in the file is 1, or that is 1 beside 0 (also "1:dead"), or yes beside no."""
     keys = {value_key(name).split(":")[0]: name for name in classes}
-    events = keys.keys() & {
-        value_key(table.declared.events.get(fold(label.name), ""))
-        for table in label.table_set.tables
-    }
+    declared = (table.events.get(fold(label.name), "") for table in label.table_set.tables)
+    events = keys.keys() & map(value_key, declared)
     if not events and (keys.keys() & NO or len(classes) == 1):
         events = keys.keys() & YES
     return keys[min(events)] if events else None

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pateraser_fl.arrays import Bools, Floats, Texts, repeated
-from pateraser_fl.data.spelling import lower, true_zero, unguarded
+from pateraser_fl.data.spelling import lower, unguarded
 
 MISSING = frozenset(
     {
@@ -149,11 +149,9 @@ def parse(values: NDArray[Any]) -> ParsedNumbers:
     for at, text in enumerate(values):
         try:
             point = float(text)
-            if 0 < point < 2 * _SAS_ZERO:
-                point = float(true_zero(text.strip()))
         except ValueError:
             point = math.nan
-        finite = math.isfinite(point)
+        finite = math.isfinite(point) and not 0 < point < 2 * _SAS_ZERO
         if finite and type(text) is Typed:
             comma = point
         # Nearly every cell ends here. Not 1.234, which may be a thousand, nor Python's own 1_000.
@@ -169,7 +167,7 @@ def parse(values: NDArray[Any]) -> ParsedNumbers:
 
 def _read(text: str) -> tuple[float, float, bool, str]:
     """The point, comma, bound and unit of a lower-case text in any form that people write."""
-    text = _OR_MORE.sub("+", true_zero(unguarded(text)))
+    text = _OR_MORE.sub("+", unguarded(text))
     text = _TRUTH.get(text, text)
     if not text.isascii():
         text = _RAISED.sub(r"^\g<0>", text)  # or 10⁵ would become 105
@@ -193,12 +191,9 @@ def _read(text: str) -> tuple[float, float, bool, str]:
         number = float(f"{sign}{whole}.{fraction}0{power}")
         return number if math.isfinite(number) else math.nan
 
-    point = read(_POINT)
-    comma = read(_COMMA)
-    if power and "." in digits:  # nobody groups thousands before an exponent
-        comma = math.nan
-    elif power and "," in digits:
-        point = math.nan
+    # Nobody groups thousands before an exponent.
+    point = math.nan if power and "," in digits else read(_POINT)
+    comma = math.nan if power and "." in digits else read(_COMMA)
     bound = bool(form["bound"]) or form["after"] == "+"
     unit = form["money"] or form["unit"] or ""
     return point, comma, bound, unit.strip()
@@ -206,7 +201,7 @@ def _read(text: str) -> tuple[float, float, bool, str]:
 
 def number_of(text: str) -> float:
     """The number in an option or a rule, where a point is the decimal mark; NaN if there is none."""
-    point, comma, bound, unit = _read(" ".join(text.split()).casefold())
+    point, comma, bound, unit = _read(lower(text))
     if bound or unit:
         return math.nan
     return comma if math.isnan(point) else point

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -26,7 +27,6 @@ from pateraser_fl.data.spelling import (
     lower,
     plain,
     shown,
-    true_zero,
     value_key,
 )
 from pateraser_fl.data.table import RawTable, text_array
@@ -130,15 +130,12 @@ class ParsedColumn:
         self._numbers = [parse(cells.values) for cells in self._cells]
 
         # Each table's values follow those of the tables before it.
-        self._spans = []
-        codes = []
-        start = 0
-        for cells in self._cells:
-            codes.append(cells.codes + start)
-            self._spans.append(slice(start, start + len(cells.values)))
-            start += len(cells.values)
-        self.codes = np.concatenate(codes)
-        self.counts = np.bincount(self.codes, minlength=start)
+        ends = list(accumulate((len(cells.values) for cells in self._cells), initial=0))
+        self._spans = list(map(slice, ends, ends[1:]))
+        self.codes = np.concatenate(
+            [cells.codes + at for cells, at in zip(self._cells, ends, strict=False)]
+        )
+        self.counts = np.bincount(self.codes, minlength=ends[-1])
         numbers = ParsedNumbers(*map(np.concatenate, zip(*self._numbers, strict=True)))
         self.provisional = numbers.either
         self.bound = numbers.bound
@@ -167,7 +164,7 @@ class ParsedColumn:
     @cached_property
     def texts(self) -> Texts:
         """Each value as tidy text. This is slow for a column of many numbers."""
-        return text_array(true_zero(plain(text)) for text in self.written)
+        return text_array(map(plain, self.written))
 
     @cached_property
     def keys(self) -> Texts:
@@ -199,6 +196,10 @@ class ParsedColumn:
         if rare or len(self.groups(digitless)[1]) <= allowed:
             return self.placeholders | digitless
         return self.placeholders
+
+    def declared(self) -> set[str]:
+        """What the files say that the column holds: see `RawTable.declared`."""
+        return {table.declared.get(fold(self.name), "") for table in self.table_set.tables}
 
     def rows(self, values: Bools) -> int:
         """How many rows hold one of `values`."""
@@ -263,9 +264,7 @@ class ParsedColumn:
             )
             self.refuse(worded, problem, *otherwise)
         usual = max(
-            sorted(set(self.units[self.numeric])),
-            key=lambda unit: self.rows(self.numeric & (self.units == unit)),
-            default="",
+            sorted(set(self.units)), key=lambda unit: self.rows(self.numeric & (self.units == unit))
         )
         problem = (
             f"is unlike the other numbers, whose unit is {usual or 'not written'}; write all alike"

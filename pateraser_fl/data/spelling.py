@@ -9,6 +9,7 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 _WHOLE = re.compile(r"(-?[0-9]+)[.,](?:00?|0{4,})")
 _GUARDED = re.compile(r'="([^"]*)"')
 _SAS_ZERO = re.compile(r"5[.,](39[0-9]*|40*)[eE]-0?79")
+"""What pandas makes of a zero in a SAS transport file: 5.397605e-79."""
 
 
 def tidy(text: str) -> str:
@@ -27,13 +28,10 @@ def unguarded(text: str) -> str:
 def plain(text: str) -> str:
     """`tidy`, and a whole number without its decimals: "1.0" is "1"."""
     text = tidy(text)
+    if _SAS_ZERO.fullmatch(text):
+        return "0"
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text
-
-
-def true_zero(text: str) -> str:
-    """ "0" for 5.397605e-79, which is what pandas makes of a zero in a SAS transport file."""
-    return "0" if text.endswith("79") and _SAS_ZERO.fullmatch(text) else text
 
 
 def lower(text: str) -> str:
@@ -55,7 +53,7 @@ def folded(names: Iterable[str | None]) -> set[str]:
 
 def value_key(text: str) -> str:
     """What categories and classes are compared by: `fold`, without a full stop after a word."""
-    key = true_zero(fold(text))
+    key = fold(text)
     if key[-2:-1].isalpha():
         return key.removesuffix(".")
     return key

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,18 +68,6 @@ class Cells:
         return Cells.of(np.where(rows, other.rows, self.rows))
 
 
-class Declared(NamedTuple):
-    """What a file says about its columns, by their folded names. It outranks inference.
-
-    Attributes:
-        events: for a column coded 0 and 1, the value label of 1.
-    """
-
-    categories: Collection[str] = ()
-    dates: Collection[str] = ()
-    events: Mapping[str, str] = {}
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class RawTable:
     """The data rows of one file or DataFrame, with cells as they were written.
@@ -93,6 +81,8 @@ class RawTable:
         doubled: names that several differing columns have. The later ones are "name (2)" and so on.
         form: how it was read, for the user.
         encoding_is_guessed: neither the bytes nor the user vouch for letters outside ASCII.
+        declared: what the file says a column holds, which outranks inference: "date" or "category".
+        events: for a column coded 0 and 1, the value label of 1.
         findings: what was skipped or assumed.
     """
 
@@ -105,7 +95,8 @@ class RawTable:
     doubled: Collection[str] = ()
     form: str = ""
     encoding_is_guessed: bool = False
-    declared: Declared = field(default_factory=Declared)
+    declared: Mapping[str, str] = field(default_factory=dict)
+    events: Mapping[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
     @classmethod
@@ -201,10 +192,10 @@ def frame_table(frame: "pd.DataFrame", source: str = "The DataFrame") -> RawTabl
         [(name, series_cells(series)) for name, series in columns],
         np.arange(len(frame)) + 1,
     )
-    declared = Declared(
-        categories={fold(name) for name, series in columns if series.dtype == "category"},
-        dates={fold(name) for name, series in columns if series.dtype.kind == "M"},
-    )
+    declared = {
+        fold(name): "date" if series.dtype.kind == "M" else series.dtype.name
+        for name, series in columns
+    }
     return replace(table, declared=declared)
 
 

@@ -311,8 +311,8 @@ def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch, form, 
 def test_a_folder_or_no_file_is_refused(tmp_path):
     twice = [save(tmp_path / "a.csv", CLEAN)] * 2
     for paths, message in (
-        (tmp_path, "folder"),
-        (tmp_path / "no.csv", "no file"),
+        (tmp_path, "directory"),
+        (tmp_path / "no.csv", "No such file"),
         (twice, "twice"),
     ):
         with pytest.raises(InputError, match=message):

@@ -300,6 +300,8 @@ def test_a_table_with_one_test_a_row_is_told_to_pivot(tmp_path):
         read(tmp_path, table({"Na": 140, "K": 4, "Hb": 13}))
     numbered = table({1: 140, 2: 4, 3: 13})
     assert not read(tmp_path, numbered).warnings
+    visits = [["patient_id", "visit", "hba1c_value", "outcome"], *numbered[1:]]
+    assert not read(tmp_path, visits).warnings
     concepts = table({3000000 + 977 * test: 5 * test + 1 for test in range(45)})
     for rows in (numbered, concepts):
         with stops("'value'", "pivot"):

@@ -242,6 +242,6 @@ def test_skip_rows_settles_a_header_and_loses_no_patient_of_a_later_file(tmp_pat
         assert_is_the_clinic(reading)
         assert not reading.warnings
     assert_is_the_clinic(read(tmp_path, odd, skip_rows=3, columns=HEADER))
-    with pytest.raises(InputError, match=r"header on line 1.*\n.*skip_rows=0"):
+    with pytest.raises(InputError, match=r"no header on line 4.*--skip-rows"):
         read(tmp_path, CLEAN, reading.cohort.schema)
     assert_is_the_clinic(read(tmp_path, CLEAN, reading.cohort.schema, skip_rows=0))

@@ -198,6 +198,7 @@ RELAPSE = np.where(RELAPSED, TABLE["T"] * (TABLE["id"] % 7 + 1) // 10, TABLE["T"
     "later",
     [
         {"t2": RELAPSE, "d2": RELAPSED},
+        {"relapse months": RELAPSE / 30},
         {"wait": np.where(RELAPSED, RELAPSE, np.nan), "transplant": RELAPSED},
         {"los": np.minimum(TABLE["id"], TABLE["T"]), "left": TABLE["T"] > TABLE["id"] / 0.98},
         {"RFS_STATUS": RELAPSED, "Patient's Vital Status": RELAPSED, "hospdead": RELAPSED},
@@ -215,9 +216,13 @@ def test_other_endpoints_and_their_times_are_left_out(later):
 @pytest.mark.parametrize("time", ["T", None])
 def test_what_is_known_at_the_start_stays_whatever_its_name_recalls(time):
     weak = TABLE["id"] % 40 + 12 * (1 - EVENTS)
-    table = TABLE.assign(year=weak + 1950, diagtime=weak, T4=TABLE["id"] % 50 / 9)
+    table = TABLE.assign(year=weak + 1950, diagtime=TABLE["id"] % 60, T4=TABLE["id"] % 50 / 9)
     table = table.assign(deceased_donor=RELAPSED, prior_relapse=RELAPSED, ER_status=RELAPSED)
     assert read(table, time=time).left_out.keys() <= {"T"}
+
+
+def test_beside_a_time_a_strong_score_from_zero_is_no_follow_up():
+    assert not read(TABLE.assign(fitness=TABLE["id"] % 40 + 14 * (1 - EVENTS))).left_out
 
 
 def test_follow_up_that_starts_late_stops():

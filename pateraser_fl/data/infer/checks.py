@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from itertools import permutations
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from pateraser_fl.data.cohort import Cohort
 from pateraser_fl.data.frames import pd
 from pateraser_fl.data.infer import names
 from pateraser_fl.data.infer.codes import patients_by_value
-from pateraser_fl.data.infer.kinds import MAX_CATEGORIES, MIN_PATIENTS
+from pateraser_fl.data.infer.kinds import MIN_PATIENTS
 from pateraser_fl.data.numbers import is_number
 from pateraser_fl.data.parsed import FEW_VALUES, ParsedColumn, TableSet, if_meant, if_missing
 from pateraser_fl.data.schema import Schema
@@ -133,55 +132,54 @@ def long_table_stops(cohort: Cohort, patients: Ints) -> list[Finding]:
     if len(varying) > _LONG_TABLE_COLUMNS:
         return []
 
-    for test, result in permutations(varying, 2):
-        if result.kind != "number" or varying[test].nunique() > MAX_CATEGORIES:
-            continue
-        ranks = varying[result].rank()
-        explained = ranks.groupby(varying[test]).transform("mean").var() > 0.6 * ranks.var()
-        medians = varying[result].abs().groupby(varying[test]).median()
-        own_scales = explained and medians.max() > 1.5 * medians.min()
-        named = names.RESULT.search(names.words(result.name))
-        signs = sum(map(bool, (repeated, own_scales, named)))
-        needed = 2 if test.categories else 3  # numbers may count visits, not name tests
-        if signs >= needed:
-            return [_pivot_stop(result.name, shown(test.name))]
-    # The column that names the test may have been left out, for its many values.
-    results = [column for column in varying if names.RESULT.match(names.words(column.name))]
-    return [_pivot_stop(results[0].name, "test")] if results and repeated else []
+    tests = {column.name: values for column, values in varying.items() if column.categories}
+    for column, results in varying.items():
+        # The column that names the test may hold numbers, or have been left out for its many values.
+        name = names.words(column.name)
+        named = names.RESULT.match(name) or (tests and names.RESULT.search(name))
+        apart = [test for test in tests if _own_scales(results, tests[test])]
+        signs = sum(map(bool, (repeated, apart, named)))
+        if signs >= 2 and column.kind == "number":
+            text = (
+                f"Column {shown(column.name)} seems to hold a different measurement for each "
+                f"{listed(apart) or 'test'}; pivot the table to one row for each patient or visit, with a "
+                "column for each measurement."
+            )
+            return [stop(text, if_meant(column.name, "if each row is a visit"))]
+    return []
 
 
-def _pivot_stop(result: str, test: str) -> Finding:
-    text = (
-        f"Column {shown(result)} seems to hold a different measurement for each {test}; pivot the "
-        "table to one row for each patient or visit, with a column for each measurement."
-    )
-    return stop(text, if_meant(result, "if each row is a visit"))
+def _own_scales(results: "pd.Series[float]", tests: "pd.Series[float]") -> bool:
+    """Whether each test's results lie apart from the others'."""
+    ranks = results.rank()
+    explained = ranks.groupby(tests).transform("mean").var() > 0.6 * ranks.var()
+    medians = results.abs().groupby(tests).median()
+    return bool(explained and medians.max() > 1.5 * medians.min())
 
 
 def _scale_stops(name: str, values: Floats, sites: Cells) -> list[Finding]:
     """Name the sites whose values are apart from the typical site's, at twice or half its median."""
-    by_site = pd.Series(values).dropna().groupby(pd.Series(sites.codes))
     summaries = []
-    for code, own in by_site:
+    for site, own in pd.Series(values).dropna().groupby(pd.Series(sites.codes)):
         if len(own) >= _MIN_ROWS:
             # The middle half of a large site, and nearly all of a small one, which chance moves further.
             tail = max(0.25 - len(own) ** -0.5, 0.05)
-            summaries.append((*np.quantile(own, [0.5, tail, 1 - tail]), len(own), code))
+            summaries.append(
+                (*np.quantile(own, [0.5, tail, 1 - tail]), len(own), sites.values[site])
+            )
     if not summaries:
         return []
-    median, low, high, counts, codes = map(np.array, zip(*sorted(summaries), strict=True))
+    median, low, high, counts, site_names = map(np.array, zip(*sorted(summaries), strict=True))
     typical = counts.cumsum().searchsorted(counts.sum() / 2)
 
     apart = (low > high[typical]) | (high < low[typical])
     size = abs(median)
-    twofold = (size >= 2 * size[typical]) | (2 * size <= size[typical])
-    far = apart & twofold
+    far = apart & ((size >= 2 * size[typical]) | (2 * size <= size[typical]))
     if not far.any():
         return []
-    site_names = sites.values[codes]
     text = (
-        f"Column {shown(name)} is on another scale at {listed(list(site_names[far]), 3)} (median "
-        f"{median[far][0]:.3g}) than at {shown(site_names[typical])} ({median[typical]:.3g}); if "
+        f"Column {shown(name)} is on another scale at {listed(site_names[far].tolist(), 3)} (median "
+        f"{median[far][0]:.3g}) than at {shown(str(site_names[typical]))} ({median[typical]:.3g}); if "
         "that is another unit, convert it in the file or in the schema."
     )
     answers = [if_meant(name, "if the patients differ so")]

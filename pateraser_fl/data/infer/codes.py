@@ -24,9 +24,7 @@ def are_dates(parsed: ParsedColumn) -> bool:
     if names.DATE.search(name) and low > 3000:
         return True
     if low >= 19000101 and high <= 21001231 and _are_whole(values):
-        months = set(values // 100 % 100)
-        days = set(values % 100)
-        return months <= set(range(1, 13)) and days <= set(range(1, 32))
+        return all(1 <= day // 100 % 100 <= 12 and 1 <= day % 100 <= 31 for day in values)
     is_named = names.EVENT.search(name) and not names.names_amount(parsed.name)
     return bool(is_named and low >= 25569 and high <= 55153)  # 1970 to 2050
 
@@ -48,10 +46,7 @@ def are_ids(parsed: ParsedColumn) -> bool:
         consecutive = span == rows - 1 and low > 200
         if crowded or consecutive or names.names_counter(parsed.name):
             return True
-    if not (many and _are_long(values)):
-        return False
-    # Values that thin out towards both ends may be a measurement, however long they are.
-    if np.ptp(np.quantile(values, [0.25, 0.75])) < 0.36 * span:
+    if not (many and _are_long(values) and _are_even(values)):
         return False
     if names.NUMBERED.search(names.words(parsed.name)):
         return True
@@ -144,10 +139,8 @@ def _are_serial(values: Floats, ranks: Ints, pairs: int) -> bool:
         return in_order and (no_years or counted_from_start or len(values) == len(ranks))
     # Values that recur although far apart belong to someone.
     owned = recur and high - low > 20 * pairs
-    inner = values[len(values) // 10 : -len(values) // 10]
-    two_series = np.diff(inner).max() > np.ptp(inner) / 2
     narrow_or_huge = low > min(0.75 * high, 1e6)
-    return in_order or owned or two_series or narrow_or_huge or _are_even(values)
+    return in_order or owned or narrow_or_huge or (len(values) >= 150 and _are_even(values))
 
 
 def _padding(parsed: ParsedColumn) -> tuple[Ints, Bools]:
@@ -170,13 +163,8 @@ def _are_long(values: Floats) -> bool:
 
 
 def _are_even(values: Floats) -> bool:
-    """Whether sorted values fill their range evenly, where measurements thin out at the ends.
-
-    The limit is the 5% point of the Kolmogorov-Smirnov distance for 150 values; fewer cannot tell.
-    """
-    shares = (values - values[0]) / np.ptp(values)
-    distance = abs(shares - np.linspace(0, 1, len(values))).max()
-    return len(values) >= 150 and distance < 0.11
+    """Whether values fill their range up to both ends, where measurements thin out."""
+    return bool(np.ptp(np.quantile(values, [0.25, 0.75])) >= 0.36 * np.ptp(values))
 
 
 def _are_scattered(common: Floats) -> bool:

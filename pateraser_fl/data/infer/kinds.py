@@ -10,7 +10,7 @@ from pateraser_fl.data.infer import codes
 from pateraser_fl.data.infer.names import PERSONAL_NAME, names_patients, words
 from pateraser_fl.data.parsed import FEW_VALUES, FEWEST_GRADES, ParsedColumn, if_coded, if_unwanted
 from pateraser_fl.data.schema import Column
-from pateraser_fl.data.spelling import by_name, fold
+from pateraser_fl.data.spelling import by_name
 
 MAX_CATEGORIES = 40
 """Each category is an encoded column, and updates grow with the square of those. The rest are "other"."""
@@ -43,7 +43,6 @@ class LeftOut(StrEnum):
     UNNAMED = "no name in the header (row names?)"
     EMPTY = "empty"
     CONSTANT = "constant"
-    CONSTANT_OR_MISSING = "constant where not missing"
     DATES = "dates"
     DECIDES = "nearly gives the label away"
     FOLLOW_UP = "looks like follow-up (a time to the outcome goes in --time)"
@@ -80,15 +79,12 @@ def infer_column(
     if mark:
         return Column(parsed.name, "binary", mark=mark)
     binary = np.isin(parsed.distinct, (0, 1)).all()
-    is_nominal = any(
-        fold(parsed.name) in table.declared.categories for table in parsed.table_set.tables
-    )
-    if (is_nominal and not binary) or not _are_numbers(parsed):
+    if ("category" in parsed.declared() and not binary) or not _are_numbers(parsed):
         return _categories(parsed, patients, asked)
     coded = codes.are_codes(parsed)
     if not asked:
         if len(parsed.distinct) == 1 and not coded:
-            return _constant(parsed)
+            return LeftOut.CONSTANT
         if codes.are_dates(parsed):
             return LeftOut.DATES
         if codes.are_ids(parsed):
@@ -132,7 +128,7 @@ def _only_mark(parsed: ParsedColumn, patients: Ints) -> str | None:
 
 def holds_dates(parsed: ParsedColumn) -> bool:
     """Whether a file declares the column as dates, or most of its values are written as dates are."""
-    if any(fold(parsed.name) in table.declared.dates for table in parsed.table_set.tables):
+    if "date" in parsed.declared():
         return True
     if not (any(parsed.units) or parsed.words.any()):
         return False
@@ -145,7 +141,7 @@ def holds_dates(parsed: ParsedColumn) -> bool:
 def _categories(parsed: ParsedColumn, patients: Ints, asked: bool) -> Column | LeftOut:
     groups, names = parsed.groups(~parsed.missing)
     if not asked and len(names) == 1:
-        return _constant(parsed)
+        return LeftOut.CONSTANT
     group_of_row = groups[parsed.codes]
     seen = group_of_row >= 0
     sharers = codes.patients_by_value(group_of_row[seen], patients[seen], len(names))
@@ -226,7 +222,3 @@ def _lower_case(parsed: ParsedColumn, values: Bools) -> set[str]:
 def _is_grade(text: str) -> bool:
     """Such as 2a or ++: a digit or a plus, and no long word."""
     return bool(re.search(r"[\d+]", text)) and not re.search(r"[^\W\d]{5}", text)
-
-
-def _constant(parsed: ParsedColumn) -> LeftOut:
-    return LeftOut.CONSTANT_OR_MISSING if parsed.missing.any() else LeftOut.CONSTANT

@@ -96,7 +96,8 @@ def _leak_of_label(column: Column, values: Floats, cohort: Cohort) -> LeftOut | 
     if len(having) == 1 and np.mean(labels == having[0]) ** len(seen) < 1e-9:
         return LeftOut.DECIDES  # filled in one class alone, as a cause of death is
     step = len(seen) // _SAMPLE + 1
-    if may_be_time and _is_follow_up(name, seen[::step], labels[filled][::step], vague):
+    untimed = may_be_time and cohort.times is None
+    if untimed and _is_follow_up(name, seen[::step], labels[filled][::step], vague):
         return LeftOut.FOLLOW_UP
     return None
 

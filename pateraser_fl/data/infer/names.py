@@ -37,7 +37,8 @@ RESULT = re.compile(r"\b(value(num)?|result(at|ado)?|(mess)?wert|ergebnis|valeur
 FOLLOW_UP = re.compile(
     rf"\b(fu|f u|follow ?up|surv\w*|os|[pdre]fs|dss)( \w+)? ?{_UNIT}\b"
     rf"|\b{_UNIT} ((of|in) )?(fu|follow ?up|surv\w*|alive)\b"
-    rf"|\b{_UNIT} (to|until) (death|event|last|censor\w*)\b"
+    rf"|\b{_UNIT} (to|until) (death|event|last|censor\w*|relapse|recur\w*|progress\w*)\b"
+    rf"|^(death|event|relapse|recurrence|progression)( free)? ?{_UNIT}$"
     r"|^((overall )?survival|follow ?up|tte)$|last contact"
     r"|beobachtungs|überlebens|suivi|seguim"
 )

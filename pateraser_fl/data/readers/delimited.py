@@ -14,10 +14,10 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from pateraser_fl.data.file_format import FileFormat
-from pateraser_fl.data.readers.layout import ExpectedNames, Row, build_table, head_of
+from pateraser_fl.data.readers.layout import Expected, Row, build_table, head_of
 from pateraser_fl.data.readers.text import decode
-from pateraser_fl.data.spelling import fold, folded
-from pateraser_fl.data.table import Declared, RawTable
+from pateraser_fl.data.spelling import fold
+from pateraser_fl.data.table import RawTable
 from pateraser_fl.errors import InputError
 from pateraser_fl.findings import settled
 
@@ -37,16 +37,14 @@ _ARFF_HEAD = re.compile(r"(?im)(\s*%.*\n)*\s*@relation\s(?s:.*?)^[ \t]*@data\b.*
 _ARFF_COLUMN = re.compile(r"""(?im)^[ \t]*@attribute\s+(?:'(.+?)'|"(.+?)"|([^\s{]+))\s*(\{|\w*)""")
 
 
-def read_delimited(
-    content: bytes, source: str, expected: ExpectedNames, form: FileFormat
-) -> RawTable:
+def read_delimited(content: bytes, source: str, expected: Expected) -> RawTable:
     """The table in a text file. The arguments are as in `files.read_table`; messages call it `source`."""
-    text, encoding, assumed = decode(content, source, form.encoding)
+    text, encoding, assumed = decode(content, source, expected.form.encoding)
     arff_head = _ARFF_HEAD.match(text)
     if arff_head:
         table = _read_arff(arff_head[0], text[arff_head.end() :], source)
     else:
-        table = _read_text(text, source, expected, form.separator)
+        table = _read_text(text, source, expected)
     if assumed:
         table.findings.append(
             settled(
@@ -61,24 +59,21 @@ def _read_arff(head: str, data: str, source: str) -> RawTable:
     """Weka's format: a line for each column's name and type, then rows with commas."""
     if re.search(r"(?m)^\s*\{", data):
         raise InputError(f"{source} is a sparse ARFF file; save it in the dense form or as CSV.")
-    columns = [("".join(name), kind.lower()) for *name, kind in _ARFF_COLUMN.findall(head)]
-    header = [name for name, _ in columns]
-    declared = Declared(
-        categories={fold(name) for name, kind in columns if kind == "{"},
-        dates={fold(name) for name, kind in columns if kind == "date"},
-    )
+    kinds = {"".join(name): kind.lower() for *name, kind in _ARFF_COLUMN.findall(head)}
+    declared = {fold(name): kind.replace("{", "category") for name, kind in kinds.items()}
     quote = '"' if re.search(r'(?m)(^|,) *"', data) else "'"
     data = re.sub(r"(?m)^[ \t]*%.*", "", data)
     data = data.replace(f"\\{quote}", quote * 2)
     data = "\n" * head.count("\n") + data  # so that messages give the file's line numbers
     rows = _rows(io.StringIO(data, newline=None), ",", quote, source)
-    expected = ExpectedNames(folded(header), skip_rows=0)
-    table = build_table(chain([(1, header)], rows), source, expected)
+    expected = Expected(declared, FileFormat(skip_rows=0))
+    table = build_table(chain([(1, list(kinds))], rows), source, expected)
     return replace(table, separator=",", form="ARFF", declared=declared)
 
 
-def _read_text(text: str, source: str, expected: ExpectedNames, given: str | None) -> RawTable:
-    """A `given` separator wins unless another uncovers more names, since it may be another file's."""
+def _read_text(text: str, source: str, expected: Expected) -> RawTable:
+    """A given separator wins unless another uncovers more names, since it may be another file's."""
+    given = expected.form.separator
     if _NO_TABLE.match(text[:4096]):
         raise InputError(
             f"{source} is not a table but markup, JSON or binary data; save it as CSV, .xlsx or Parquet."
@@ -92,7 +87,7 @@ def _read_text(text: str, source: str, expected: ExpectedNames, given: str | Non
         text = text.replace('\\"', '""')
     quote = "'" if '"' not in text and re.match(r"'.*'[,;\t]'", text) else '"'
     content = text.encode()  # a StringIO would take four bytes for each character
-    skipped = expected.skip_rows or 0
+    skipped = expected.form.skip_rows or 0
 
     def lines() -> Iterator[str]:
         every = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8")
@@ -129,7 +124,7 @@ def _lines_are_cells(lines: Iterable[str]) -> bool:
 
 
 def _fit(
-    head: list[str], separator: str, quote: str, expected: ExpectedNames, given: bool
+    head: list[str], separator: str, quote: str, expected: Expected, given: bool
 ) -> tuple[int, ...]:
     """How well a separator explains the first lines: by the names it uncovers, then by even rows."""
     rows: list[list[str]] = []
@@ -143,7 +138,7 @@ def _fit(
         return (-1,)
     return (
         max(map(expected.found_in, split_rows)),
-        width == len(expected.header),
+        width == len(expected.form.header),
         1 + given,
         even_rows,
         separator != ",",  # a comma may be a decimal mark

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from pateraser_fl.data.options import ReadOptions
 from pateraser_fl.data.readers.delimited import read_delimited
-from pateraser_fl.data.readers.layout import ExpectedNames
+from pateraser_fl.data.readers.layout import Expected
 from pateraser_fl.data.readers.statistical import program_of, read_statistical
 from pateraser_fl.data.readers.text import OLD_OFFICE, ZIP, read_bytes, require_within_limit
 from pateraser_fl.data.readers.workbook import read_workbook
 from pateraser_fl.data.schema import Schema
-from pateraser_fl.data.spelling import fold, folded, tidy
+from pateraser_fl.data.spelling import folded, tidy
 from pateraser_fl.data.table import RawTable, frame_table
 from pateraser_fl.errors import InputError
 
@@ -30,35 +30,23 @@ def read_table(path: Path, schema: Schema, options: ReadOptions) -> RawTable:
     """
     form = options.file_format(schema.file)
     names = [*schema.names, *options.features, *options.drop, *form.header]
-    values = {fold(column.name): column.categories for column in schema.columns}
-    if schema.positive or schema.classes:
-        values[fold(schema.label)] = schema.positive + schema.negative or schema.classes
     for rules in schema.sites.values():
         names += rules.rename
-        for name, codes in rules.recode.items():
-            values[fold(name)] = (*values.get(fold(name), ()), *codes)
-    expected = ExpectedNames(
-        folded(names),
-        form.header,
-        form.skip_rows,
-        values,
-        schema.missing,
-        fold(schema.id_column or ""),
-    )
+    expected = Expected(folded(names), form)
 
     content = read_bytes(path)
     source = str(path)
     program = program_of(content)
     if content.startswith((ZIP, OLD_OFFICE)):
         _require_extra(f"{source} is a workbook", "excel", "python_calamine", "openpyxl")
-        return read_workbook(content, source, expected, form.sheet)
+        return read_workbook(content, source, expected)
     if re.match(rb"PAR1(\x15|(?s:.*)PAR1\Z)", content):
         table = _read_parquet(content, source)
     elif program:
         _require_extra(f"{source} is a {program} file", "stats", "pyreadstat")
-        table = read_statistical(content, source, program, expected, form.encoding)
+        table = read_statistical(content, source, program, schema, form.encoding)
     else:
-        return read_delimited(content, source, expected, form)
+        return read_delimited(content, source, expected)
     if not len(table):
         raise InputError(f"{source} has no rows; export it again.")
     return table

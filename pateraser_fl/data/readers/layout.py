@@ -2,8 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import (
     chain,
     count,
@@ -15,16 +14,17 @@ from itertools import (
     zip_longest,
 )
 from operator import getitem
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from pateraser_fl.data.file_format import FileFormat
 from pateraser_fl.data.infer.names import names_id
 from pateraser_fl.data.numbers import is_blank, is_number, is_placeholder
 from pateraser_fl.data.spelling import fold, folded
 from pateraser_fl.data.table import Cells, RawTable, text_array
 from pateraser_fl.errors import InputError
-from pateraser_fl.findings import Answer, StopError, settled, stop
+from pateraser_fl.findings import settled
 
 Row: TypeAlias = tuple[int, list[str]]
 """A line number and the cells on it."""
@@ -46,25 +46,11 @@ _RULE = re.compile(r"[-=+|: ]*---[-=+|: ]*")
 """The line that Markdown and database shells draw under a header."""
 
 
-@dataclass(frozen=True)
-class ExpectedNames:
-    """The column names that the options or a saved schema lead us to expect in a file.
+class Expected(NamedTuple):
+    """What the options or a schema say of a file: folded names that its header may hold, and its form."""
 
-    Attributes:
-        names: folded names that its header may hold.
-        header: the names to use if it has no header line.
-        skip_rows: the lines above the header, if the user has said how many.
-        values: folded name -> the classes or categories named for it; none for a column of numbers.
-        missing: the markers of a missing cell.
-        id: the id column's folded name.
-    """
-
-    names: Collection[str] = ()
-    header: Sequence[str] = ()
-    skip_rows: int | None = None
-    values: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    missing: Sequence[str] = ()
-    id: str = ""
+    names: Collection[str]
+    form: FileFormat
 
     def found_in(self, cells: Sequence[str]) -> int:
         """How many of the expected names a row holds."""
@@ -74,7 +60,7 @@ class ExpectedNames:
 def build_table(
     rows: Iterator[Row],
     source: str,
-    expected: ExpectedNames,
+    expected: Expected,
     unit: str = "line",
     quoted_as_r: bool = False,
 ) -> RawTable:
@@ -85,12 +71,11 @@ def build_table(
         quoted_as_r: whether the quotes show that rows start with R's row names.
     """
     sheet = _Sheet(source, unit, expected)
-    if expected.skip_rows:
-        rows = sheet.below_skipped(rows, expected.skip_rows)
-    filled_rows = (row for row in rows if filled(row[1]))
+    skipped = expected.form.skip_rows or 0
+    filled_rows = (row for row in rows if row[0] > skipped and filled(row[1]))
     head = list(head_of(filled_rows, lambda row: len(row[1])))
     if not head:
-        raise InputError(f"{source} is empty; export it again.")
+        raise InputError(f"{source} is empty, or all its {unit}s are skipped; export it again.")
 
     header, body = sheet.split_head(head)
     if unit == "line" and _has_one_cell_more(header, body):
@@ -143,7 +128,7 @@ def head_of(items: Iterable[T], size: Callable[[T], int]) -> Iterator[T]:
 class _Sheet:
     """The steps of `build_table`, with the record of the `lines` that hold data and of those `skipped`."""
 
-    def __init__(self, source: str, unit: str, expected: ExpectedNames) -> None:
+    def __init__(self, source: str, unit: str, expected: Expected) -> None:
         self.source = source
         self.unit = unit
         self.expected = expected
@@ -154,33 +139,12 @@ class _Sheet:
     def skip(self, reason: str, rows: list[Row]) -> None:
         self.skipped[reason] += [line for line, _ in rows]
 
-    def below_skipped(self, rows: Iterator[Row], skip_rows: int) -> Iterator[Row]:
-        """The rows below `skip_rows`. That may have been saved for another file, so no header may be lost."""
-        most_names = header_line = 0
-        for line, cells in rows:
-            names = self.expected.found_in(cells)
-            if line > skip_rows and filled(cells):
-                if most_names and not names and not self.expected.header:
-                    text = (
-                        f"{self.source} has its header on {self.unit} {header_line}, among the "
-                        f"{skip_rows} that are skipped."
-                    )
-                    answer = Answer("to start there", "skip_rows", header_line - 1)
-                    raise StopError([stop(text, answer)])
-                return chain([(line, cells)], rows)
-            if names > most_names:
-                most_names = names
-                header_line = line
-        raise InputError(
-            f"{self.source} has nothing below {self.unit} {skip_rows}; lower --skip-rows."
-        )
-
     def split_head(self, head: list[Row]) -> tuple[list[str], list[Row]]:
         """The column names, and the rows below them."""
-        given = list(self.expected.header)
+        given = list(self.expected.form.header)
         found = [self.expected.found_in(cells) for _, cells in head]
         sizes = [filled(cells) for _, cells in head]
-        starts_at_top = self.expected.skip_rows is not None
+        starts_at_top = self.expected.form.skip_rows is not None
 
         if given and max(found) < max(2, len(given) / 2):  # the file has no header line
             wide = (at for at, size in enumerate(sizes) if 2 * size > min(max(sizes), 4))
@@ -197,10 +161,11 @@ class _Sheet:
         start = 0 if starts_at_top else _header_position(head, found, sizes)
         line, cells = head[start]
         header = _uncommented(cells)
-        if not any(found) and 2 * sum(map(is_number, header)) >= sizes[start]:
+        numeric = 2 * sum(map(is_number, header)) >= sizes[start]
+        if not found[start] and (numeric or self.expected.form.skip_rows):
             raise InputError(
-                f"{self.source} seems to have no header, since {self.unit} {line} holds numbers; "
-                "name its columns with --columns A,B,C, or give the lines above it as --skip-rows."
+                f"{self.source} seems to have no header on {self.unit} {line}; name its columns with "
+                f"--columns A,B,C, or give the number of {self.unit}s above the header as --skip-rows."
             )
         if given and list(map(fold, header)) != list(map(fold, given)):
             self.notes.append(
@@ -280,7 +245,7 @@ def _uncommented(cells: Sequence[str]) -> list[str]:
     return [cells[0].removeprefix("# "), *cells[1:]] if cells else []
 
 
-def _joined_names(upper: list[str], lower: list[str], expected: ExpectedNames) -> list[str] | None:
+def _joined_names(upper: list[str], lower: list[str], expected: Expected) -> list[str] | None:
     """The names in a header of two rows, whose upper one names groups of columns. None for other rows.
 
     Where a lower name occurs in several groups, all follow their group's name: "Day 3 pulse".
@@ -309,19 +274,7 @@ def _header_position(head: list[Row], found: list[int], sizes: list[int]) -> int
         candidates = [at for at in candidates if not head[at][1][0].startswith("#")] or candidates
     widest = max(sizes[at] for at in candidates)
     wide_enough = max(0.6 * widest, min(widest, 3))
-    position = next(at for at in candidates if sizes[at] >= wide_enough)
-
-    # Export details such as "Outcome,death" may name a column too; an empty line sets the table off.
-    for at in candidates:
-        if most and position < at < min(len(head) - 1, 10):
-            line_above, _ = head[at - 1]
-            line, cells = head[at]
-            line_below, cells_below = head[at + 1]
-            set_off = line_above + 1 < line == line_below - 1
-            names_over_numbers = _has_number(cells_below) and not _has_number(cells)
-            if set_off and names_over_numbers and cells != head[position][1]:
-                position = at
-    return position
+    return next(at for at in candidates if sizes[at] >= wide_enough)
 
 
 def _has_number(cells: list[str]) -> bool:

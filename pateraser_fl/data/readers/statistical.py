@@ -11,9 +11,9 @@ import numpy as np
 
 from pateraser_fl.data.numbers import is_blank, is_number, number_of
 from pateraser_fl.data.parsed import markers_of
-from pateraser_fl.data.readers.layout import ExpectedNames
+from pateraser_fl.data.schema import Schema
 from pateraser_fl.data.spelling import fold, listed, plain, shown, value_key
-from pateraser_fl.data.table import Declared, RawTable, frame_table
+from pateraser_fl.data.table import RawTable, frame_table
 from pateraser_fl.errors import InputError
 from pateraser_fl.findings import settled
 
@@ -47,12 +47,12 @@ def read_statistical(
     content: bytes,
     source: str,
     program: str,
-    expected: ExpectedNames,
+    schema: Schema,
     encoding: str | None,
 ) -> RawTable:
     """The table, with declared missing codes as missing, and value labels in place of codes.
 
-    Labels are used if each code has one. Where `expected` names the codes, or the labels, those are used,
+    Labels are used if each code has one. Where the schema names the codes, or the labels, those are used,
     and a marker may be either. An id column keeps its codes unless the labels are ids, such as P017.
     """
     import pyreadstat
@@ -75,31 +75,32 @@ def read_statistical(
         raise InputError(
             f"{source} is no readable {program} file ({cause}); copy it again, or give --encoding."
         ) from None
+    named = _named_values(schema)
     found = []
-    categories = set()
-    dates = set()
+    declared = {}
     events = {}
     for name in frame.columns:
         key = fold(name)
+        is_id = key == fold(schema.id_column or "")
         if about.readstat_variable_types[name] == "float" and frame[name].dtype.kind == "f":
             frame[name] = frame[name].astype(np.float32)
-            if key != expected.id:  # Stata's four bytes of 74.1 would widen to 74.0999984741211
+            if not is_id:  # Stata's four bytes of 74.1 would widen to 74.0999984741211
                 frame[name] = frame[name].astype(str).astype(np.float64)
         if _DATE_FORMAT.match(about.original_variable_types[name] or ""):
-            dates.add(key)
-        if about.variable_measure[name] == "nominal" and frame[name].nunique() < _MOST_NOMINAL:
-            categories.add(key)
+            declared[key] = "date"
+        elif about.variable_measure[name] == "nominal" and frame[name].nunique() < _MOST_NOMINAL:
+            declared[key] = "category"
         labels = about.variable_value_labels.get(name)
         if not labels:
             continue
         # A code that --missing names keeps its number, so that the marker finds it.
-        markers = markers_of(name, expected.missing)
+        markers = markers_of(name, schema.missing)
         marked = {*markers, *map(number_of, markers)}
         values = set(frame[name].dropna()) - {""} - marked
         labels = _told_apart({code: label for code, label in labels.items() if code not in marked})
-        if _use_labels(labels, values, key, expected):
+        if _use_labels(labels, values, is_id, named.get(key)):
             frame[name] = frame[name].map({code: code for code in values | marked} | labels)
-            categories.add(key)
+            declared.setdefault(key, "category")
             if labels.keys() >= {0, 1}:
                 events[key] = labels[1]
             continue
@@ -115,8 +116,20 @@ def read_statistical(
                 f"{source}: only some values of column {shown(name)} have a label, so none is used."
             )
             found.append(settled(text, some))
-    declared = Declared(categories, dates, events)
-    return replace(frame_table(frame, source), form=program, declared=declared, findings=found)
+    return replace(
+        frame_table(frame, source), form=program, declared=declared, events=events, findings=found
+    )
+
+
+def _named_values(schema: Schema) -> dict[str, tuple[str, ...]]:
+    """Folded name -> the classes or categories that the schema names; none for a column of numbers."""
+    named = {fold(column.name): column.categories for column in schema.columns}
+    if schema.positive or schema.classes:
+        named[fold(schema.label)] = schema.positive + schema.negative or schema.classes
+    for rules in schema.sites.values():
+        for name, codes in rules.recode.items():
+            named[fold(name)] = (*named.get(fold(name), ()), *codes)
+    return named
 
 
 def _told_apart(labels: dict[Any, str]) -> dict[Any, str]:
@@ -130,15 +143,14 @@ def _told_apart(labels: dict[Any, str]) -> dict[Any, str]:
 
 
 def _use_labels(
-    labels: dict[Any, str], values: set[Any], key: str, expected: ExpectedNames
+    labels: dict[Any, str], values: set[Any], is_id: bool, named: tuple[str, ...] | None
 ) -> bool:
     """Whether the labels count, and not the codes. What the options or the schema name comes first."""
     texts = labels.values()
     all_labelled = values <= labels.keys()
     # Stata's `encode` turns ids into labels; any other label may be a person's name.
-    if key == expected.id:
+    if is_id:
         return all_labelled and all(re.fullmatch(r"\S*\d\S*", text) for text in texts)
-    named = expected.values.get(key)
     if named and set(map(value_key, named)) & set(map(value_key, texts)):
         return True
     codes_are_named = named is not None and all(map(is_number, named))

@@ -32,15 +32,13 @@ def read_bytes(path: Path) -> bytes:
     """The file's content, unpacked if it is compressed. The file is opened once, so a pipe works."""
     from xopen import xopen
 
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name the files in it, as in {path / '*.csv'}.")
     try:
         with path.open("rb") as file:
             content = _read_within_limit(file, path)
-    except FileNotFoundError:
-        raise InputError(f"There is no file {path}; check the path.") from None
     except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}); check the file.") from None
+        raise InputError(
+            f"{path} cannot be read ({error.strerror}); give the path of each file."
+        ) from None
     try:
         with xopen(_only_member(content, path), "rb", threads=0) as file:
             return _read_within_limit(file, path)

@@ -16,13 +16,7 @@ from decimal import Decimal
 from typing import Any
 
 from pateraser_fl.data.numbers import cell_text
-from pateraser_fl.data.readers.layout import (
-    HEAD_ROWS,
-    ExpectedNames,
-    Row,
-    build_table,
-    filled,
-)
+from pateraser_fl.data.readers.layout import HEAD_ROWS, Expected, Row, build_table, filled
 from pateraser_fl.data.readers.text import ZIP
 from pateraser_fl.data.spelling import fold, listed, shown
 from pateraser_fl.data.table import RawTable
@@ -34,16 +28,14 @@ _EXACT_WHOLE = 1e15
 """A spreadsheet keeps 15 digits of a number, and rounds a longer one."""
 
 
-def read_workbook(
-    content: bytes, source: str, expected: ExpectedNames, sheet_name: str | None
-) -> RawTable:
+def read_workbook(content: bytes, source: str, expected: Expected) -> RawTable:
     """The table on the named sheet, or else on the one whose header fits best."""
     from python_calamine import load_workbook
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions, which hold no data
         try:
-            sheet = _choose_sheet(load_workbook(io.BytesIO(content)), source, expected, sheet_name)
+            sheet = _choose_sheet(load_workbook(io.BytesIO(content)), source, expected)
             grid = sheet.to_python(skip_empty_area=False)
             if _suits_openpyxl(content):
                 _apply_formats(grid, content, sheet.name, source)
@@ -69,9 +61,10 @@ def _suits_openpyxl(content: bytes) -> bool:
     return _BOOK in archive.namelist() and b"purl.oclc.org/ooxml" not in archive.read(_BOOK)
 
 
-def _choose_sheet(book: Any, source: str, expected: ExpectedNames, name: str | None) -> Any:
+def _choose_sheet(book: Any, source: str, expected: Expected) -> Any:
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
+    name = expected.form.sheet
     visible = {
         sheet.name: sheet.visible == SheetVisibleEnum.Visible
         for sheet in book.sheets_metadata
@@ -108,27 +101,23 @@ def _apply_formats(grid: list[list[Any]], content: bytes, name: str, source: str
 
     sheet = load_workbook(io.BytesIO(content), read_only=True)[name]
     sheet.reset_dimensions()  # some programs write a wrong size, which would cut rows off
-    empty_formula = None
-    # For each column with formulas, the first if all of them hold 0.
-    zeros_only: dict[int, str | None] = {}
+    results: dict[Any, str] = {}  # of formulas, each with its first cell
     for values, cells in zip(grid, sheet.iter_rows(), strict=False):
         for at, cell in enumerate(cells):
             value = values[at] if at < len(values) else ""
             if cell.data_type == "f":
-                zeros_only[at] = zeros_only.get(at, cell.coordinate) if value == 0 else None
-                if value == "":
-                    empty_formula = empty_formula or cell.coordinate
+                results.setdefault(value, cell.coordinate)
             if _is_whole(value) and set(cell.number_format or "") == {"0"}:
                 values[at] = str(int(value)).zfill(len(cell.number_format))
     # Programs that cannot calculate save no result, or save 0 and ask for a calculation on opening.
     postponed = re.search(
         rb"fullCalcOnLoad=.(1|true)", zipfile.ZipFile(io.BytesIO(content)).read(_BOOK)
     )
-    uncalculated = next(filter(None, zeros_only.values()), None) if postponed else None
-    if empty_formula:  # a result of empty text, or an error, has a type of its own
-        results = load_workbook(io.BytesIO(content), read_only=True, data_only=True)[name]
-        if results[empty_formula].data_type == "n":
-            uncalculated = empty_formula
+    uncalculated = results[0] if postponed and results.keys() == {0} else None
+    if "" in results:  # a result of empty text, or an error, has a type of its own
+        saved = load_workbook(io.BytesIO(content), read_only=True, data_only=True)[name]
+        if saved[results[""]].data_type == "n":
+            uncalculated = results[""]
     if uncalculated:
         raise InputError(
             f"{source}, cell {uncalculated}, has a formula that was never calculated; "
