@@ -75,6 +75,11 @@ def flags_of(parser: argparse.ArgumentParser) -> list[Flag]:
     return flags
 
 
+def as_code(names: list[str]) -> str:
+    """The names between backticks, with commas."""
+    return ", ".join(f"`{name}`" for name in names)
+
+
 def flag_lines(
     flags: list[Flag], groups: dict[str, list[Flag]], described: dict[str, Flag], indent: str = ""
 ) -> tuple[str, list[str]]:
@@ -106,8 +111,8 @@ def as_namesake(verb: argparse.ArgumentParser, folder: argparse.ArgumentParser) 
         return ""
     if not own < set(flags_of(namesake)):
         return ""
-    lacking = [f"`{flag.name}`" for flag in flags_of(namesake) if flag not in own]
-    return f"As `{namesake.prog}`, without {', '.join(lacking)}."
+    lacking = [flag.name for flag in flags_of(namesake) if flag not in own]
+    return f"As `{namesake.prog}`, without {as_code(lacking)}."
 
 
 def command_lines(
@@ -166,10 +171,12 @@ def generated() -> Iterator[str]:
     for parser in [*commands, *filter(verbs_of, pateraser)]:
         yield from command_lines(parser, groups, described, folder=pateraser[0])
 
-    yield "\n## The studies\n\nThese give [our figures](../results.md). `--help` explains their flags.\n"
-    for name in STUDIES:
-        flags = flags_of(parser_of(f"simulations.{name}"))
-        yield f"- `simulations.{name}`: " + ", ".join(f"`{flag.name}`" for flag in flags)
+    studies = [f"simulations.{name}" for name in STUDIES]
+    further = {flag.name for study in studies for flag in flags_of(parser_of(study))}
+    further -= {flag.name for flag in uses}
+    yield "\n## The studies\n"
+    yield f"{as_code(studies)} give [our figures](../results.md)."
+    yield f"`--help` explains their flags, which include {as_code(sorted(further))}."
 
 
 def current_page() -> str:
