@@ -30,8 +30,9 @@ _OUT_OF_REACH = (
     "folder can test a guessed id against it, and so find its ticket. The user's state folder has a copy, "
     "which is useless without this folder.",
     "The schema, which was fixed at set-up with all the patients of that time: the names of columns, "
-    "categories and classes, and the scale (each column's rounded centre and spread, and each class's "
-    "rounded share). The same goes for each site's name, number of shards and mask level.",
+    "categories and classes, and the scale (each column's rounded centre and spread, each class's "
+    "rounded share and, with a time to event, the rounded baseline hazard). The same goes for each site's "
+    "name, number of shards and mask level.",
     "Values that were computed from several patients before the table was loaded, such as imputed values, "
     "normalised columns or fitted scores. They stay in the other patients' rows.",
     "What someone who kept an earlier model or update can infer by comparing it with a later one.",

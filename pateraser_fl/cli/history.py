@@ -9,6 +9,8 @@ from pateraser_fl.cli.outcomes import Output, timestamp
 from pateraser_fl.cli.shell import table
 from pateraser_fl.storage.records import CoordinatorState, Mark
 
+_HOLDING = {True: ": may hold the patient", False: ": after the erasure", None: ""}
+
 
 def add_history(
     output: Output,
@@ -29,15 +31,13 @@ def add_history(
             event["about"] += " (before the folder was restored)"
         if marks is not None:
             event["may_hold"] = _may_hold(export, state, marks)
-            event["about"] += (
-                ": may hold the patient" if event["may_hold"] else ": after the erasure"
-            )
         placed.append((export["receipts"], event))
     events = [event for _, event in sorted(placed, key=itemgetter(0))]
-    rows = [
-        (one["time"], one["kind"], one["ticket"] or "", str(one["model_sha256"])[:12], one["about"])
-        for one in events
-    ]
+    rows = []
+    for event in events:
+        model = (event["model_sha256"] or "none")[:12]
+        about = event["about"] + _HOLDING[event.get("may_hold")]
+        rows.append((event["time"], event["kind"], event["ticket"] or "", model, about))
     output.add(table(("time", "event", "ticket", "model", "about"), rows), history=events)
     output.add_pending(list(state.tickets.values()))
 

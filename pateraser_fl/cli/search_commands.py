@@ -68,7 +68,6 @@ def similar(args: Namespace) -> int:
             queries = rows.ids.tolist()
     output = Output(args)
     output.add(queries=[], by=by, horizon=horizon)
-    until = f" up to {schema.time} = {horizon:g}" if horizon else ""
     rows_of = Counter(queries)
     seen = Counter[str]()
     records = []
@@ -86,18 +85,23 @@ def similar(args: Namespace) -> int:
         for rate in rates:
             rate["rate"] = rate.pop("risk")
             output.add(
-                f"{schema.label} = {rate['outcome']}{until} in {rate['events']:,} of the nearest "
-                f"{rate['patients']:,}: {rate['rate']:.0%} (95% interval {span(rate)})."
+                f"{schema.label} = {rate['outcome']}{_up_to(schema, rate['until'])} in "
+                f"{rate['events']:,} of the nearest {rate['patients']:,}: {rate['rate']:.0%} "
+                f"(95% interval {span(rate)})."
             )
         if by and matches:
             arms = compare_arms(matches, schema, by, horizon)
             facts |= arms._asdict()
-            lines = _add_arms(output, arms, (by, schema.label, f"events{until}"))
+            lines = _add_arms(output, arms, (by, schema.label, f"events{_up_to(schema, horizon)}"))
         records += [{"query": query, "query_row": row, **line} for line in lines]
         output.add("")
     if horizon:
         output.add("The percentages are Kaplan-Meier estimates, which allow for censoring.")
     return finish(output, search, records)
+
+
+def _up_to(schema: Schema, time: float | None) -> str:
+    return "" if time is None else f" up to {schema.time} = {time:g}"
 
 
 def _match_json(match: Match) -> dict[str, Any]:
@@ -114,7 +118,7 @@ def _match_json(match: Match) -> dict[str, Any]:
 def _match_line(rank: int, match: dict[str, Any]) -> dict[str, Any]:
     """A match's JSON as one line of a table."""
     parts = [
-        f"{one['column']} {one['share']:.0%} ({_shown(one['query'])} → {_shown(one['match'])})"
+        f"{one['column']} {one['share']:z.0%} ({_shown(one['query'])} → {_shown(one['match'])})"
         for one in match["differences"][:_SHOWN_COLUMNS]
     ]
     return _flat({"rank": rank, **match, "differences": ", ".join(parts) or "no difference"})

@@ -164,9 +164,7 @@ class HospitalFolder(Folder):
             if problems:
                 raise StorageError(problems[0])
             yield self.federation()
-        guard = RestoreGuard(self.stores)
-        if not guard.missed(self.stores, CoordinatorState()):
-            guard.update(self.stores, CoordinatorState())
+        RestoreGuard(self.stores).start(self.stores, CoordinatorState())
 
     def repeat_lost_erasures(self) -> bool:
         """File again what the state folder remembers and a restored store lacks. Returns whether it did."""

@@ -149,6 +149,10 @@ class Intake:
         answers = self._answers
         withdrawn = self._state.withdrawn_sites()
         spellings = site_spellings([*withdrawn, *present])
+        unknown = named_sites(answers.skip_site) - named_sites(withdrawn)
+        if unknown:
+            name = min(unknown)
+            raise InputError(f"No site {name!r} has withdrawn; {suggest(name, withdrawn)}")
         kept = np.ones(len(cohort), bool)
         for name, at in cohort.positions_by_site().items():
             if name in present or (name in withdrawn and fold(name) in named_sites(answers.rejoin)):

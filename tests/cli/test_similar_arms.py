@@ -82,3 +82,34 @@ def test_small_and_unknown_arms_are_said_and_their_names_stay_text(clinic):
     assert "ward-" in clinic(*words, "--out", "matches.csv")
     assert pd.read_csv("matches.csv")["carried_treatment"].str.startswith("'=").sum() == 2
     assert "--carry" in clinic.error(*words, "--by", "smoker")
+
+
+def test_numbers_are_compared_by_thirds_and_rare_values_as_one(clinic):
+    frame = patients().drop(columns="years")
+    set_up(clinic, frame.assign(treatment=np.arange(300) / 2))
+    arms = by_treatment(clinic, "-k", 299)["arms"]
+    assert [(arm["arm"], arm["patients"]) for arm in arms] == [
+        ("0.5 to 50", 100),
+        ("50.5 to 100", 100),
+        ("100.5 to 149.5", 99),
+    ]
+    arms = clinic.json("similar", "f", QUERY, "--by", "ward")["queries"][0]["arms"]
+    assert len(arms) == 10 and (arms[-1]["arm"], arms[-1]["patients"]) == ("(any other)", 191)
+
+
+def test_no_risk_is_given_for_a_time_that_no_match_reached(clinic):
+    set_up(clinic, patients(), "--time", "years")
+    words = ("similar", "f", QUERY, "--horizon", 999)
+    (found,) = clinic.json(*words)["queries"]
+    last = max(match["time"] for match in found["matches"])
+    assert found["outcome_rate"][0]["until"] == last
+    assert f"up to years = {last:g} in" in clinic(*words)
+
+
+def test_the_certificate_names_the_baseline_and_history_the_plain_path(clinic, tmp_path):
+    set_up(clinic, patients(), "--time", "years")
+    clinic("export", "f", "--out", "model.npz")
+    ticket = clinic.json("erase", "f", QUERY)["ticket"]
+    assert "baseline hazard" in str(clinic.json("certificate", "f", ticket)["sections"])
+    export = clinic.json("history", "f", QUERY)["history"][0]
+    assert (export["about"], export["may_hold"]) == (str(tmp_path / "model.npz"), True)

@@ -274,3 +274,12 @@ def test_a_restored_folder_does_not_undo_an_opt_out(clinic):
     shutil.rmtree("f")
     shutil.copytree("backup", "f")
     assert clinic.json("similar", "f", "P000")["searched"] == ["north"]
+
+
+def test_a_site_that_takes_part_is_not_stored_when_told_to_skip_it(clinic):
+    table = clinic.table()
+    clinic.init(table[:50])
+    assert "No site 'south' has withdrawn" in clinic.error(
+        *clinic.adding(table, "--skip-site", "south")
+    )
+    assert clinic.state("P059") == "unknown"

@@ -195,3 +195,15 @@ def test_a_shard_whose_releases_are_spent_is_said_to_have_left(private):
         (True, False),
         (False, True),
     ]
+
+
+@pytest.mark.filterwarnings("ignore:The state folder cannot be used")
+def test_the_state_folder_catches_up_on_an_erasure_that_it_missed(consortium, monkeypatch):
+    restore = consortium.back_up("north")
+    with monkeypatch.context() as patch:
+        patch.setenv("PATERASER_STATE", str(consortium.root / "example.csv"))
+        consortium.file_erasure("north", "patient-0002")
+    consortium.file_erasure("north", "patient-0004")
+    restore()
+    status = consortium.hospital("status", "north", "patient-0002", "--json")
+    assert status.json["status"] == "pending"

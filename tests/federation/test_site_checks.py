@@ -111,6 +111,13 @@ def test_times_in_another_unit_are_flagged(factor):
     assert "values of years" in scale_stops(north, federation.settings)[0].text
 
 
+def test_repeated_visits_are_no_further_evidence():
+    cohort = small_cohort(400, [f"site-{number}" for number in range(16)])
+    visits = cohort.take(np.arange(len(cohort)).repeat(20))
+    assert check_joining(visits).flags == check_joining(cohort).flags == ()
+    assert check_joining(visits.take(np.arange(len(visits)) < 4000)).checked == ()
+
+
 def test_a_count_that_is_mostly_zero_raises_no_flag():
     cohort = small_cohort(2000, [f"site-{number}" for number in range(50)])
     cohort.features[:, 2] = np.random.default_rng(0).poisson(0.04, len(cohort))

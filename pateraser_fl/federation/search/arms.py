@@ -19,6 +19,7 @@ _NO_TRIAL = (
 )
 _SMALL_ARM = 30
 """With fewer patients, the interval of a risk near a half is over 33 points wide."""
+_MOST_ARMS = 10
 
 
 class Arms(NamedTuple):
@@ -52,47 +53,70 @@ def outcome_risks(
 ) -> list[dict[str, Any]]:
     """For each `outcome` that the schema reports: `patients`, `events` and `risk`, from `low` to `high`.
 
-    With a time, those are the events by the horizon, and Kaplan and Meier's risk.
+    With a time, those are the events and Kaplan and Meier's risk `until` the horizon, or until the end of
+    these patients' follow-up if that comes sooner.
     """
     times = np.array([match.time for match in matches]) if schema.time else None
+    until = None if times is None else min(horizon, times.max(initial=0).item())
     risks = []
     for at in schema.events if matches else ():
         events = np.array([match.outcome == schema.classes[at] for match in matches])
         counted = events if times is None else events & (times <= horizon)
         risk = kaplan_meier(events, times, horizon)._asdict()
         counts = {"patients": len(matches), "events": int(counted.sum())}
-        risks.append({"outcome": schema.classes[at], **counts, **risk})
+        risks.append({"outcome": schema.classes[at], **counts, **risk, "until": until})
     return risks
 
 
 def compare_arms(
     matches: Sequence[Match], schema: Schema, column: str, horizon: float | None
 ) -> Arms:
-    """Part the matches by a carried column. Spellings that a category would merge are one arm."""
+    """Compare the matches by a carried column."""
     spellings: dict[str, str] = {}
     groups: dict[str, list[Match]] = defaultdict(list)
-    for match in matches:
+    for match in matches:  # spellings that a category would merge are one arm
         text = match.carried[column] or ""
         groups[spellings.setdefault(value_key(text), text)].append(match)
-    order = sorted(groups, key=lambda name: (not name, by_name(name)))
-    named = list(filter(None, order))
+    missing = {"": groups.pop("")} if "" in groups else {}
+    named = {name: groups[name] for name in sorted(groups, key=by_name)}
+    if len(named) > _MOST_ARMS:
+        named = _merged(named)
 
     arms = []
     notes = []
     if len(named) < 2:
-        found = f"only {column} = {named[0]}" if named else f"no {column}"
+        found = f"only {column} = {min(named)}" if named else f"no {column}"
         notes.append(f"These patients have {found}, so there is nothing to compare; raise -k.")
-    for name in order:
-        own = groups[name]
+    for name, own in (named | missing).items():
         arms += [{"arm": name or None, **risk} for risk in outcome_risks(own, schema, horizon)]
         who = f"{column} = {name}" if name else f"no {column}"
         if len(own) < _SMALL_ARM:
             notes.append(f"Patients with {who} are few ({len(own)}), so their risk says little.")
-        last = max(match.time or 0 for match in own)
-        if horizon and last < horizon:
+        last = arms[-1]["until"]
+        if last != horizon:
             notes.append(f"Follow-up with {who} ends at {last:g}, so that risk is only up to then.")
-    balance = _balance({name: groups[name] for name in named}, schema) if len(named) > 1 else []
+    balance = _balance(named, schema) if len(named) > 1 else []
     return Arms(arms, balance, [*notes, _NO_TRIAL])
+
+
+def _merged(groups: dict[str, list[Match]]) -> dict[str, list[Match]]:
+    """Fewer arms: numbers by thirds of the patients, and of other values all but the commonest as one."""
+    try:
+        numbers = sorted(groups, key=float)
+    except ValueError:
+        common = sorted(groups, key=lambda name: -len(groups[name]))[: _MOST_ARMS - 1]
+        rest = [match for name in groups if name not in common for match in groups[name]]
+        return {name: groups[name] for name in common} | {"(any other)": rest}
+    total = sum(map(len, groups.values()))
+    thirds = defaultdict(list)
+    below = 0
+    for number in numbers:
+        thirds[3 * below // total].append(number)
+        below += len(groups[number])
+    return {
+        f"{own[0]} to {own[-1]}": [match for number in own for match in groups[number]]
+        for own in thirds.values()
+    }
 
 
 def _balance(arms: dict[str, list[Match]], schema: Schema) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from pateraser_fl.data.spelling import fold, folded, listed
 from pateraser_fl.federation.site import Site, SiteOpener
 from pateraser_fl.federation.site_checks import discordance
 from pateraser_fl.federation.site_checks.discordance import FEWEST_ROWS, Departure
-from pateraser_fl.federation.site_checks.profiles import Profiles
+from pateraser_fl.federation.site_checks.profiles import Profiles, n_patients
 from pateraser_fl.findings import Answer, Finding, stop
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.storage.database import DamageError
@@ -112,12 +112,12 @@ def check_updates(open_site: SiteOpener, state: CoordinatorState) -> SiteChecks:
 def check_joining(cohort: Cohort, stored: Iterable[Site] = ()) -> SiteChecks:
     """Compare each of the cohort's sites with its others and the `stored` ones, by their rows."""
     joining = cohort.positions_by_site()
-    large = [name for name, at in joining.items() if len(at) >= FEWEST_ROWS]
+    large = [name for name, at in joining.items() if len(set(cohort.ids[at])) >= FEWEST_ROWS]
     groups: list[Any] = [cohort.take(joining[name]) for name in large]
     for site in stored if large else ():
         with suppress(DamageError):
             groups.append(site.training_rows())
-    groups = [rows for rows in groups if len(rows) >= FEWEST_ROWS]
+    groups = [rows for rows in groups if n_patients(rows) >= FEWEST_ROWS]
     if len(groups) < 2:
         return _unchecked(_NO_TWO)
     return _compared(Profiles.of_rows(groups, cohort.schema), large, joining, cohort.schema)
@@ -133,8 +133,9 @@ def check_new_rows(open_site: SiteOpener, cohort: Cohort) -> SiteChecks:
     for name, at in delivered.items():
         stored = open_site(settings.store_name(name)).training_rows()
         stored = stored.take(stored.sites == name)
-        if min(len(at), len(stored)) >= FEWEST_ROWS:
-            profiles = Profiles.of_rows([cohort.take(at), stored], settings.schema)
+        groups = (cohort.take(at), stored)
+        if min(map(n_patients, groups)) >= FEWEST_ROWS:
+            profiles = Profiles.of_rows(groups, settings.schema)
             words = ("The delivery to site", "the site's stored rows")
             found = _compared(profiles, [name], (), settings.schema, *words)
             flags += found.flags

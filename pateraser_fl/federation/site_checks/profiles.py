@@ -97,12 +97,14 @@ class Profiles(NamedTuple):
 
     @classmethod
     def of_rows(cls, groups: Sequence[Cohort | Rows], schema: Schema) -> Self:
-        """From each group's rows, each in its own scale."""
+        """From each group's rows, each in its own scale. A patient's rows weigh as much as one."""
         n_classes = len(schema.classes)
         contrasts = slice(1 if n_classes == 2 else 0, None)
         each = []
-        for rows in groups:
+        weights = [n_patients(rows) / len(rows) for rows in groups]
+        for rows, weight in zip(groups, weights, strict=True):
             summary = local_scaling(rows.features, schema.binary)
+            summary = summary._replace(observed=summary.observed * weight)
             points = standardise(rows.features, summary.centre, summary.spread)
             members = np.eye(n_classes)[rows.labels]
             counts = members.sum(axis=0)
@@ -110,14 +112,20 @@ class Profiles(NamedTuple):
             means = sums / np.maximum(counts, 1)[:, None]
             rest = (sums.sum(axis=0) - sums) / np.maximum(len(rows) - counts, 1)[:, None]
             points -= means[rows.labels]
+            counts *= weight
             precision = _precision(counts)[contrasts]
             within = points.T @ points / len(rows)
             no_noise = 0.0, np.zeros(len(within)), np.zeros(len(precision))
             each.append((counts, *summary, (means - rest)[contrasts], precision, within, *no_noise))
         profiles = cls(*map(np.array, zip(*each, strict=True)))
         if schema.time:
-            profiles.class_counts[:, 0] = _expected_events(groups)
+            profiles.class_counts[:, 0] = _expected_events(groups) * weights
         return profiles
+
+
+def n_patients(rows: Cohort | Rows) -> int:
+    """Of one site's rows. A patient's visits are no independent evidence."""
+    return len(set(rows.ids))
 
 
 def _expected_events(groups: Sequence[Any]) -> Floats:
