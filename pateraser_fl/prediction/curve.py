@@ -16,7 +16,8 @@ from pateraser_fl.outcomes import period_outcomes
 Ask: TypeAlias = Callable[..., Ints]
 """Like `Voters.answer`, summed over the sites."""
 
-_MOST_PROBES = 1024
+_PROBE_CELLS = 2**21
+"""Of the made-up rows that find a model's axes. Those of a wider table each move several columns."""
 _SURVEY = np.sinh(np.linspace(-8, 8, 160) + 0.01) / 50
 """Middles of the bins that find a score's centre and spread, in lengths of its direction."""
 _MIDDLES = np.linspace(-6, 6, 61)
@@ -116,7 +117,8 @@ def _main_axes(model: Model) -> tuple[Floats, Floats, Floats]:
     They come from made-up rows, each two spreads from the centre in one column, so any model has them.
     """
     n_columns = len(model.centre)
-    steps = np.eye(min(n_columns, _MOST_PROBES))[:, np.arange(n_columns) % _MOST_PROBES]
+    n_probes = min(n_columns, _PROBE_CELLS // n_columns)
+    steps = np.eye(n_probes)[:, np.arange(n_columns) % n_probes]
     points = model.transform(model.centre + 2 * model.spread * np.vstack([steps, -steps]))
     (centre,) = model.transform(model.centre[None])
     _, lengths, axes = np.linalg.svd(points - centre, full_matrices=False)
