@@ -16,6 +16,7 @@ from pateraser_fl import Cohort, InputError, Settings
 from pateraser_fl.arrays import Bools, Floats
 from pateraser_fl.cli.shell import progress
 from pateraser_fl.learning.determinism import draw
+from pateraser_fl.methods.method import MATRIX_COLUMNS
 from simulations.attacks.attacker import NO_VIEW, Attacker, Observed
 from simulations.attacks.features import layer_widths, view_features
 from simulations.attacks.outsider import Lineups, Outsider, forest_roc, smoothed_roc
@@ -90,6 +91,11 @@ def with_enough_held_out(cohort: Cohort, settings: Settings) -> Settings:
     if patients < _FEWEST_PATIENTS:
         raise InputError(
             f"The audit needs {_FEWEST_PATIENTS} patients and there are {patients}; give more."
+        )
+    if cohort.features.shape[1] > MATRIX_COLUMNS:
+        raise InputError(
+            f"The attacks invert a matrix over all columns, and take at most {MATRIX_COLUMNS:,}; audit "
+            "smaller images, or embeddings."
         )
     needed = min(round(_WANTED_HELD_OUT / patients, 2), 0.5)
     share = max(settings.test_share or 0.2, needed)

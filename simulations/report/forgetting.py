@@ -52,7 +52,7 @@ def forgetting_blocks(forgetting: Forgetting, plant: str | None, score: str) -> 
     rows = []
     for name, title in measure_titles(forgetting.records, plant).items():
         cells = side_by_side(forgetting.records, name)
-        cells["Reading"] = (name in EVIDENCE and judge(forgetting.records, name)) or ""
+        cells["Reading"] = (name in EVIDENCE and judge(forgetting.records, name)) or UNDEFINED
         rows.append([title.replace("AUROC", score), *cells.values()])
     if rows:
         caption = f"What was forgotten (verdict: {verdict_of(forgetting.records)})"

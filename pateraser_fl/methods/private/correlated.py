@@ -2,7 +2,11 @@
 
 The sums at each release are the running totals A x of their changes x. With L the lower-triangular Toeplitz
 matrix of `coefficients`, A = L L (Fichtenberger, Henzinger and Upadhyay 2023, arXiv 2202.11205). So the
-releases A x + σ L z follow from L x + σ z, which is one Gaussian mechanism. docs/private.md has the argument.
+releases A x + σ L z follow from L x + σ z, which is one Gaussian mechanism.
+
+One version of a patient moves L x by a column of L, or by the difference of two if they join and then leave.
+So σ is the largest such norm, `sensitivity`, times the deviation that a single release would need. Each
+release is then topped up with fresh noise to the deviation of the last.
 """
 
 from functools import cache
