@@ -1,5 +1,6 @@
 """The processes that Ray and a deployment start: their environment, and their end."""
 
+import math
 import os
 import site
 import sysconfig
@@ -67,8 +68,11 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def wait_while(busy: Callable[[], bool], seconds: float) -> None:
-    """Return once `busy()` is false, or after that many seconds."""
+def wait_while(busy: Callable[[], bool], seconds: float = math.inf) -> bool:
+    """Wait until `busy()` is false, for at most that long. Returns whether the time ran out."""
     deadline = time.monotonic() + seconds
-    while busy() and time.monotonic() < deadline:
-        time.sleep(0.05)
+    while busy():
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(0.1)
+    return False

@@ -12,7 +12,7 @@ from pateraser_fl.federation.intake import READMITTED
 from pateraser_fl.federation.stored import StoredFederation
 from pateraser_fl.federation.verification import Verification
 from pateraser_fl.methods.method import Method
-from pateraser_fl.storage.files import explained, staged
+from pateraser_fl.storage.files import write_private
 from pateraser_fl.storage.records import Receipt
 
 _MOST_PROBLEMS = 40
@@ -103,8 +103,7 @@ def add_certificate(output: Output, federation: StoredFederation) -> None:
         output.add(_text(title, sections))
     else:
         render = _html if args.out.suffix.lower() in (".html", ".htm") else _text
-        with explained(args.out), staged(args.out.parent) as scratch:
-            (scratch / args.out.name).write_text(render(title, sections) + "\n", encoding="utf-8")
+        write_private(args.out, render(title, sections) + "\n")
         output.add(f"Wrote {args.out}", *verdict)
     output.add(
         ok=found.ok,

@@ -25,7 +25,7 @@ from pateraser_fl.federation.search.similar import Match, Search
 from pateraser_fl.federation.stored import StoredFederation
 from pateraser_fl.findings import raise_stops, settled
 from pateraser_fl.outcomes import chosen_horizon
-from pateraser_fl.storage.files import explained, make_file, staged
+from pateraser_fl.storage.files import write_private
 
 _SHOWN_COLUMNS = 3
 _MATCHES = 10
@@ -210,11 +210,7 @@ def finish(
         output.add(f"Not searched, since they have not opted in: {listed(answer.not_opted_in)}.")
     out = output.args.out
     if out is not None:
-        with explained(out), staged(out.parent) as scratch:
-            make_file(scratch / out.name)  # for its owner alone, since it is about patients
-            (scratch / out.name).write_text(
-                tidy_csv(records), encoding="utf-8", errors="backslashreplace"
-            )
+        write_private(out, tidy_csv(records))
         output.add(f"Written to {out}.")
     output.failed = bool(failed)
     return output.show()

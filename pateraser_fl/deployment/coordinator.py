@@ -15,7 +15,7 @@ from pateraser_fl.data.spelling import fold, listed
 from pateraser_fl.deployment.addresses import LOOPBACK, Address
 from pateraser_fl.deployment.certificates import new_certificate, registered_form
 from pateraser_fl.deployment.checks import StoreChecks
-from pateraser_fl.deployment.folders import CONNECTION, Folder, new_folder, write_private
+from pateraser_fl.deployment.folders import CONNECTION, Folder, new_folder
 from pateraser_fl.deployment.invitation import (
     Invitation,
     PublicKeys,
@@ -31,7 +31,7 @@ from pateraser_fl.learning.shard import ShardId
 from pateraser_fl.settings import Settings
 from pateraser_fl.settings_file import settings_toml
 from pateraser_fl.storage.export import export
-from pateraser_fl.storage.files import WAIT, locked
+from pateraser_fl.storage.files import WAIT, locked, write_private
 from pateraser_fl.storage.folder import creating_store
 from pateraser_fl.storage.records import REMOVING, TRAINING, CoordinatorState, Kind, new_ticket
 from pateraser_fl.storage.restore_guard import RestoreGuard
@@ -120,10 +120,7 @@ class CoordinatorFolder(Folder):
             keys = self._keys()
             for hospital in hospitals:
                 name = hospital.site
-                if any(
-                    ticket.leaving and ticket.site == name
-                    for ticket in coordinator.state.tickets.values()
-                ):
+                if name in coordinator.state.leaving():
                     raise InputError(f"The withdrawal of {name!r} is pending; run `resume` first.")
                 require_first_account(settings, coordinator.state, name)
                 if name not in keys and not without_erased:
@@ -185,7 +182,7 @@ class CoordinatorFolder(Folder):
                 if state.round:
                     coordinator.settings.require("join")
                 coordinator.file(new_ticket(), "join" if state.round else "train", new)
-            return [ticket.id for ticket in state.tickets.values() if ticket.kind in TRAINING]
+            return state.pending(*TRAINING)
 
     def file(self, kind: Kind, notices: Sequence[Notice]) -> list[str]:
         """Note the hospitals' requests: all of them, or none. One that is done already stays done."""
@@ -248,17 +245,12 @@ class CoordinatorFolder(Folder):
     def remember(self, state: CoordinatorState) -> None:
         """Note the withdrawals in the user's state folder, since no node can tell of those later."""
         if not self.forgotten_withdrawals(state):
-            RestoreGuard(self.stores).update(self.stores, state)
+            RestoreGuard(self.stores).update(state)
 
     def forgotten_withdrawals(self, state: CoordinatorState) -> list[str]:
         """The hospitals that take part, though the state folder knows that they have withdrawn."""
-        known = {ticket.id for ticket in state.history()}
-        withdrawals = RestoreGuard(self.stores).group("site").items()
-        return [
-            site
-            for site, (ticket, _) in withdrawals
-            if ticket not in known and state.shards_at(site)
-        ]
+        missed = RestoreGuard(self.stores).missed(state)
+        return list(missed.withdrawals) if missed else []
 
     def export(
         self, out: Path, unchecked: Mapping[str, str]
@@ -269,8 +261,7 @@ class CoordinatorFolder(Folder):
             problems = self.problems(state)
             if problems:
                 raise StorageError(problems[0])
-            removing = any(ticket.kind in REMOVING for ticket in state.tickets.values())
-            if unchecked and not removing:  # which `export` refuses, checked or not
+            if unchecked and not state.pending(*REMOVING):  # which `export` refuses, checked or not
                 doubt = (
                     f"{listed(list(unchecked))} could not be asked ({min(unchecked.values())}). If this "
                     "folder was restored from a backup, its model may hold erased patients; start the "
@@ -285,8 +276,9 @@ class CoordinatorFolder(Folder):
             state = coordinator.state
             if not self.needs_upgrade or not state.shards:
                 return []
-            training = [ticket.id for ticket in state.tickets.values() if ticket.kind == "train"]
-            return training or [coordinator.file(new_ticket(), "train", state.shards).id]
+            if not state.pending("train"):
+                coordinator.file(new_ticket(), "train", state.shards)
+            return state.pending("train")
 
     def upgrade(self, settings: Settings) -> Coordinator:
         """Within `coordinator`: take those settings, and file a training if the stored updates are outdated.

@@ -9,7 +9,7 @@ from pathlib import Path
 from pateraser_fl.children import flower_environment
 from pateraser_fl.errors import InputError
 from pateraser_fl.settings import Settings
-from pateraser_fl.storage.files import explained, make_folder
+from pateraser_fl.storage.files import make_folder
 from pateraser_fl.storage.folder import open_store
 
 AUTHORITY = "tls/ca.crt"
@@ -71,13 +71,3 @@ def new_folder(path: Path) -> Iterator[None]:
         if existed:
             make_folder(path)
         raise
-
-
-def write_private(path: Path, content: str | bytes) -> None:
-    """Replace a file in one step, with one that only its owner can read."""
-    make_folder(path.parent)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}")
-    with explained(path):
-        scratch.touch(mode=0o600)
-        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
-        scratch.replace(path)

@@ -13,11 +13,10 @@ import numpy as np
 import tomli_w
 
 from pateraser_fl.data.cohort import Cohort
-from pateraser_fl.data.ids import as_floats, clean_id
 from pateraser_fl.deployment.addresses import Address
 from pateraser_fl.deployment.certificates import new_node_key
 from pateraser_fl.deployment.checks import behind_message
-from pateraser_fl.deployment.folders import AUTHORITY, CONNECTION, Folder, new_folder, write_private
+from pateraser_fl.deployment.folders import AUTHORITY, CONNECTION, Folder, new_folder
 from pateraser_fl.deployment.invitation import (
     Invitation,
     PublicKeys,
@@ -29,15 +28,17 @@ from pateraser_fl.deployment.notice import Notice
 from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.federation.federation import Federation
 from pateraser_fl.federation.identity import ErasedIds
-from pateraser_fl.federation.intake import require_within_scale
+from pateraser_fl.federation.intake import scale_stops
 from pateraser_fl.federation.messages import Cause, RefusalError
-from pateraser_fl.federation.patients import PatientRef, resolved
+from pateraser_fl.federation.patients import PatientRef, resolved, searches
 from pateraser_fl.federation.restore import file_missed
 from pateraser_fl.federation.site import Site, SiteOpener, lacking
+from pateraser_fl.findings import raise_stops
 from pateraser_fl.learning.scaling import Scale
 from pateraser_fl.learning.shard import Shard, ShardId
 from pateraser_fl.settings import Settings, default_mask_level
 from pateraser_fl.storage.disk import DiskStores
+from pateraser_fl.storage.files import write_private
 from pateraser_fl.storage.folder import creating_store
 from pateraser_fl.storage.records import CoordinatorState, Kind, Progress
 from pateraser_fl.storage.restore_guard import RestoreGuard
@@ -106,7 +107,7 @@ class HospitalFolder(Folder):
         settings = invitation.settings
         require_deployable(settings)
         if not outside_scale:
-            require_within_scale(cohort, settings)
+            raise_stops(scale_stops(cohort, settings))
         count = shards or settings.shards.get(name) or settings.shards_per_site or 1
         # Whether row numbers could be mistaken for ids depends on this hospital's own table.
         schema = replace(settings.schema, row_numbers=cohort.schema.row_numbers)
@@ -124,14 +125,14 @@ class HospitalFolder(Folder):
             for number, (private, _) in enumerate(pairs):
                 write_private(key_file(path, number), private)
             with creating_store(path / _DATABASE, settings) as stores:
-                store = stores.create_site(name, settings)
-                _make_secret(store)
-                site = Site(name, store, settings, settings.task())
+                open_site = SiteOpener(stores, settings, settings.task())
                 if previous:
-                    previous._hand_over_erased(stores, site)
-                    cohort = _without_erased(cohort, SiteOpener(stores, settings, site.task), name)
-                site.set_up(settings.select_by_store(cohort)[name])
-                stores.enlist({name: store})
+                    previous._hand_over_erased(stores, settings, name)
+                    erased = ErasedIds(open_site, name).among(cohort.ids, loosely=True)
+                    cohort = cohort.take(np.array([id_ not in erased for id_ in cohort.ids]))
+                open_site.enlist(settings.select_by_store(cohort))
+                stores.sites[name].note(earlier_erasures=erasures)
+                _make_secret(stores.sites[name])
         return cls(path)
 
     @property
@@ -164,11 +165,11 @@ class HospitalFolder(Folder):
             if problems:
                 raise StorageError(problems[0])
             yield self.federation()
-        RestoreGuard(self.stores).start(self.stores, CoordinatorState())
+        RestoreGuard(self.stores).start(CoordinatorState())
 
     def repeat_lost_erasures(self) -> bool:
         """File again what the state folder remembers and a restored store lacks. Returns whether it did."""
-        missed = RestoreGuard(self.stores).missed(self.stores, CoordinatorState())
+        missed = RestoreGuard(self.stores).missed(CoordinatorState())
         if not missed or self.problems() or self.stores.database.read_only:
             return False
         with self.filing() as federation:
@@ -186,15 +187,10 @@ class HospitalFolder(Folder):
     def open_erasures(self, patients: Sequence[PatientRef]) -> list[Notice]:
         """The open requests that erase any of those patients."""
         open_site = self.federation().open_site
-        ids = set(map(str, resolved(patients, open_site)))
-        ids |= {id_.removeprefix(f"{self.name}:") for id_ in ids}
-        spellings = [
-            form for id_ in ids for form in (id_, clean_id(id_), *as_floats(clean_id(id_)))
-        ]
-        keys = set(open_site.settings.keys(spellings, self.name).tolist())
-        tickets = {
-            one.ticket for one in self.store.requests() if keys.intersection(one.keys.tolist())
-        }
+        spellings = searches(resolved(patients, open_site), open_site, thorough=True)
+        ids = [id_ for found in spellings.values() for id_, _ in found]
+        keys = set(open_site.settings.keys(ids, self.name))
+        tickets = {one.ticket for one in self.store.requests() if keys.intersection(one.keys)}
         return [notice for notice in self.open_requests() if notice.ticket in tickets]
 
     def erasures(self) -> tuple[str, ...]:
@@ -206,17 +202,15 @@ class HospitalFolder(Folder):
             tickets |= {ticket for ticket, (kind, *_) in closed.items() if kind == "erase"}
         return tuple(sorted(tickets))
 
-    def _hand_over_erased(self, stores: DiskStores, successor: Site) -> None:
+    def _hand_over_erased(self, stores: DiskStores, settings: Settings, site: str) -> None:
         """The list holds hashes of patients' keys, so it serves only where an id gives the same key."""
-        keys = {int(site.settings.keys(["id"], site.name)[0]) for site in (self.site(), successor)}
-        if self.name != successor.name or len(keys) > 1:
+        if self.name != site or self.settings().keys(["id"], site) != settings.keys(["id"], site):
             raise InputError(
                 f"The erased patients of {self.path} are known only under its name ({self.name}) and seed. "
                 "Keep those, or leave the patients out of the export and name them with `erase --absent`."
             )
         for name, record in self.stores.records.group("erased/").items():
             stores.records[f"erased/{name}"] = record
-        successor.store.note(earlier_erasures=self.erasures())
 
     def renew_public_keys(self) -> None:
         """Bring the file by which the coordinator admits this hospital up to date."""
@@ -260,12 +254,6 @@ class HospitalFolder(Folder):
 def key_file(folder: Path, number: int) -> Path:
     """The private key of the node of that shard."""
     return folder / "keys" / f"node-{number}"
-
-
-def _without_erased(cohort: Cohort, open_site: SiteOpener, name: str) -> Cohort:
-    ids = cohort.ids.tolist()
-    erased = ErasedIds(open_site, name).among(ids, loosely=True)
-    return cohort.take(np.array([id_ not in erased for id_ in ids]))
 
 
 def _lacks(store: SiteStore) -> tuple[str, ...]:

@@ -5,16 +5,14 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from types import FrameType
+from typing import Self
 
 from pateraser_fl.children import descendants, kill, wait_while
 from pateraser_fl.errors import PatEraserError
 
-POLL_SECONDS = 0.2
 _PR_SET_PDEATHSIG = 1
 
 
@@ -23,7 +21,10 @@ class ProcessError(PatEraserError):
 
 
 class Process:
-    """A program whose output goes to a file. It has its own session, so Ctrl-C reaches only its parent."""
+    """A program whose output goes to a file. It has its own session, so Ctrl-C reaches only its parent.
+
+    As a context manager, it is stopped when the block ends.
+    """
 
     def __init__(
         self,
@@ -60,15 +61,6 @@ class Process:
         self._read_up_to += sum(map(len, lines))
         return [line.decode("utf-8", "replace") for line in lines]
 
-    def wait(self, seconds: float | None) -> None:
-        """Wait for its end, for at most that long."""
-        try:
-            self._child.wait(seconds)
-        except subprocess.TimeoutExpired:
-            raise ProcessError(
-                f"{self.name} did not end within {seconds:g} s; see {self.log}."
-            ) from None
-
     def require_running(self) -> None:
         """Raise `ProcessError` if it has stopped."""
         if not self.running:
@@ -76,14 +68,17 @@ class Process:
 
     def wait_until(self, ready: Callable[[], bool], seconds: float) -> None:
         """Wait until it is `ready`, for at most that long."""
-        deadline = time.monotonic() + seconds
-        while not ready():
-            self.require_running()
-            if time.monotonic() > deadline:
-                raise ProcessError(
-                    f"{self.name} was not ready after {seconds:g} s; see {self.log}."
-                )
-            time.sleep(POLL_SECONDS)
+        if wait_while(lambda: self.running and not ready(), seconds):
+            raise ProcessError(f"{self.name} was not ready after {seconds:g} s; see {self.log}.")
+        self.require_running()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        stop(
+            [self], grace=3
+        )  # the SuperLink has nothing to save, but would wait for open connections
 
 
 def guarded(program: str, file: Path) -> list[str]:
@@ -110,19 +105,6 @@ def stop(processes: Iterable[Process], grace: float) -> None:
 
 
 @contextmanager
-def running(
-    name: str, command: Sequence[str], environment: Mapping[str, str], log: Path
-) -> Iterator[Process]:
-    """A `Process` that is stopped when the block ends."""
-    process = Process(name, command, environment, log)
-    try:
-        yield process
-    finally:
-        # The SuperLink has nothing to save, but would wait for open connections.
-        stop([process], grace=3)
-
-
-@contextmanager
 def interrupted_by_signals() -> Iterator[None]:
     """Treat SIGTERM and a closed terminal like Ctrl-C, and let no second signal cut the clean-up short."""
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -130,7 +112,7 @@ def interrupted_by_signals() -> Iterator[None]:
     received: list[int] = []
     others = set(descendants([os.getpid()]))
 
-    def interrupt(number: int, frame: FrameType | None) -> None:
+    def interrupt(number: int, frame: object) -> None:
         received.append(number)
         if len(received) == 1:
             raise KeyboardInterrupt

@@ -1,10 +1,13 @@
 """Starting the `ServerApp` with `flwr run`, for a round or for a check of the hospitals' stores."""
 
+import math
+
 import tomli_w
 
+from pateraser_fl.children import wait_while
 from pateraser_fl.deployment.coordinator import CoordinatorFolder
 from pateraser_fl.deployment.flower_app import RoundLimits
-from pateraser_fl.deployment.processes import ProcessError, running
+from pateraser_fl.deployment.processes import Process, ProcessError
 from pateraser_fl.deployment.superlink import (
     CONNECTION_NAME,
     START_SECONDS,
@@ -98,10 +101,12 @@ def flwr_run(folder: CoordinatorFolder, action: str, limits: RoundLimits) -> Non
     ]
     # It may queue behind another run, and then ask twice for a scale, check and train. Nobody knows how many
     # rounds a method holds.
-    seconds = 5 * (limits.wait + limits.timeout) + START_SECONDS
-    unbounded = action != "check" and folder.settings().method.has_rounds
-    with running("The run", command, folder.environment(), folder.log("runs")) as run:
-        run.wait(None if unbounded else seconds)
+    seconds: float = 5 * (limits.wait + limits.timeout) + START_SECONDS
+    if action != "check" and folder.settings().method.has_rounds:
+        seconds = math.inf
+    with Process("The run", command, folder.environment(), folder.log("runs")) as run:
+        if wait_while(lambda: run.running, seconds):
+            raise ProcessError(f"The run did not end within {seconds:g} s; see {run.log}.")
 
 
 def _unchecked_since(folder: CoordinatorFolder, count: int) -> dict[str, str]:

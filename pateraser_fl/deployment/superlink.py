@@ -2,21 +2,20 @@
 
 import secrets
 import shlex
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import NoReturn
+from contextlib import contextmanager
 
 import tomli_w
 
+from pateraser_fl.children import wait_while
 from pateraser_fl.deployment.addresses import accepts_connections, require_free
 from pateraser_fl.deployment.coordinator import CoordinatorFolder
 from pateraser_fl.deployment.flower_app import PROJECT_FILE
-from pateraser_fl.deployment.folders import write_private
-from pateraser_fl.deployment.processes import POLL_SECONDS, Process, guarded, running
+from pateraser_fl.deployment.processes import Process, guarded
 from pateraser_fl.deployment.proxy import NGINX_FILE, proxy_command, proxy_configuration
 from pateraser_fl.federation.runtimes.control import ControlApi
 from pateraser_fl.offline import SWITCHES
+from pateraser_fl.storage.files import write_private
 
 FOLDER_VARIABLE = "PATERASER_COORDINATOR"
 """Tells the `ServerApp` where its state is. A run's configuration would be sent to the nodes."""
@@ -52,28 +51,22 @@ def running_superlink(folder: CoordinatorFolder, *, proxy: bool = True) -> Itera
         "--disable-runtime-dependency-installation",
     ]
     environment = folder.environment() | {FOLDER_VARIABLE: str(folder.path)}
-    with ExitStack() as stack:
-        started = [
-            stack.enter_context(
-                running("The SuperLink", command, environment, folder.log("superlink"))
-            )
-        ]
-        started[0].wait_until(lambda: online_nodes(folder) is not None, START_SECONDS)
+    with Process("The SuperLink", command, environment, folder.log("superlink")) as superlink:
+        superlink.wait_until(lambda: online_nodes(folder) is not None, START_SECONDS)
         register_nodes(folder)
-        if nginx:
-            started.append(
-                stack.enter_context(running("nginx", nginx, environment, folder.log("nginx")))
-            )
-            started[1].wait_until(lambda: accepts_connections(folder.address.port), START_SECONDS)
-        yield started
+        if not nginx:
+            yield [superlink]
+            return
+        with Process("nginx", nginx, environment, folder.log("nginx")) as front:
+            front.wait_until(lambda: accepts_connections(folder.address.port), START_SECONDS)
+            yield [superlink, front]
 
 
-def watch(processes: list[Process]) -> NoReturn:
+def watch(processes: list[Process]) -> None:
     """Raise `ProcessError` as soon as one of them stops."""
-    while True:
-        for process in processes:
-            process.require_running()
-        time.sleep(POLL_SECONDS)
+    wait_while(lambda: all(process.running for process in processes))
+    for process in processes:
+        process.require_running()
 
 
 def register_nodes(folder: CoordinatorFolder) -> None:

@@ -13,12 +13,11 @@ import tomli_w
 
 from pateraser_fl.deployment.addresses import LOOPBACK, Address, free_ports
 from pateraser_fl.deployment.flower_app import PROJECT_FILE
-from pateraser_fl.deployment.folders import write_private
 from pateraser_fl.deployment.hospital import PUBLIC_KEYS, HospitalFolder, key_file
 from pateraser_fl.deployment.processes import Process, guarded, stop
 from pateraser_fl.errors import InputError, StorageError
 from pateraser_fl.learning.shard import ShardId
-from pateraser_fl.storage.files import locked
+from pateraser_fl.storage.files import locked, write_private
 
 _CHECK_SECONDS = 1
 _SIGN_OFF_SECONDS = 20

@@ -125,10 +125,7 @@ class Coordinator:
         Otherwise they stay for the method's rounds, after which `run` has them deleted. A withdrawal that
         is still waiting for those keeps its ticket.
         """
-        waiting = (
-            one.id for one in self.state.tickets.values() if one.leaving and one.site == site
-        )
-        ticket = next(waiting, new_ticket())
+        ticket = self.state.leaving().get(site) or new_ticket()
         self.file(ticket, "withdraw", (), site=site, leaving=True)
         if gone:
             self._drop(site)
@@ -286,8 +283,8 @@ class Coordinator:
     def _publish(self, strategy: GradientWeightedStrategy, traffic: Traffic) -> str:
         """Replace the model. Returns why the round must not count, if it must not."""
         state = self.state
-        training = [ticket for ticket in state.tickets.values() if ticket.kind == "train"]
-        if any(set(ticket.waiting).difference(strategy.accepted) for ticket in training):
+        training = (state.tickets[name] for name in state.pending("train"))
+        if any(ticket.waiting - strategy.accepted.keys() for ticket in training):
             state.model = None
             state.why_no_model = "Training is not complete: some shards have not answered."
             return ""

@@ -186,7 +186,7 @@ class Federation:
     def train(self) -> Round:
         """Train every shard. Raises `TrainingError` if one fails or no model results."""
         with self.transaction():
-            if not any(ticket.kind == "train" for ticket in self.pending):
+            if not self.coordinator.state.pending("train"):
                 self.coordinator.file(new_ticket(), "train", self.shards)
             outcome = self.run_pending()
         if outcome.pending:

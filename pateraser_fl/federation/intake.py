@@ -29,7 +29,6 @@ from pateraser_fl.findings import Answer, Finding, raise_stops, settled, stop
 from pateraser_fl.learning.model import CLIP
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.scaling import site_summary
-from pateraser_fl.learning.survival import expected_events
 from pateraser_fl.settings import Settings
 from pateraser_fl.storage.records import CoordinatorState, Mark, SiteChange, Ticket
 
@@ -39,8 +38,6 @@ FEWEST_VALUES = 10
 """Fewer values of a column say too little about its units, and too much about their patients."""
 _NARROWEST = 1 / 16
 """Values that vary by less than this share of the scale's spread are lost in the mask."""
-_MOST_EXCESS = 5
-"""Case mix does not give this many times the expected events; months for years can."""
 _FEWEST_CHECKED = 3
 """In fewer rows, a wild value is no sign of a wrong unit, and is clipped like any other."""
 
@@ -197,11 +194,9 @@ class Intake:
                 )
         if len(joined) < len(named):
             settings.require("add")
-        for ticket in self._state.tickets.values():
-            if ticket.leaving and ticket.site in named:
-                raise InputError(
-                    f"The withdrawal of {ticket.site!r} is pending; run `resume` first."
-                )
+        for name in self._state.leaving():
+            if name in named:
+                raise InputError(f"The withdrawal of {name!r} is pending; run `resume` first.")
         return joined
 
     def _screened(self, cohort: Cohort) -> tuple[Cohort, Bools, Bools]:
@@ -324,17 +319,8 @@ def at_known_sites(cohort: Cohort, known: Sequence[str]) -> Cohort:
     return replace(cohort, sites=sites)
 
 
-def require_within_scale(cohort: Cohort, settings: Settings) -> None:
-    """Raise the `scale_stops`."""
-    raise_stops(scale_stops(cohort, settings))
-
-
 def scale_stops(cohort: Cohort, settings: Settings) -> list[Finding]:
-    """A stop for a site whose rows the scale would blot out.
-
-    That is so where a number is mostly clipped or hardly varies, and where the events come long after the
-    baseline's end, or far sooner than it expects.
-    """
+    """A stop for a site whose rows the scale would blot out: a number is mostly clipped, or hardly varies."""
     if not settings.method.uses_scale:
         return []
     schema = settings.schema
@@ -349,12 +335,6 @@ def scale_stops(cohort: Cohort, settings: Settings) -> list[Finding]:
         f"{scale.centre[at]:.3g} ± {scale.spread[at]:.3g} in the scale"
         for at in np.flatnonzero(far)
     ]
-    if cohort.times is not None:
-        events = cohort.times[cohort.labels == 1]
-        late = np.sum(events > 2 * scale.times[-1])
-        expected = expected_events(cohort.times, scale.times, scale.hazard).sum()
-        if len(events) > FEWEST_VALUES + min(2 * (len(events) - late), _MOST_EXCESS * expected):
-            causes.append(f"the events come at far other values of {schema.time}")
     if not causes:
         return []
     text = (

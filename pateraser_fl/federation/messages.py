@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any, TypeAlias, TypeVar, get_args
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, RecordDict
@@ -16,7 +16,8 @@ from pateraser_fl.arrays import Arrays, Floats, Shapes
 from pateraser_fl.errors import PatEraserError
 from pateraser_fl.federation.link import Link
 from pateraser_fl.learning.shard import ShardId
-from pateraser_fl.storage.records import Kind, Progress
+from pateraser_fl.storage.records import Progress
+from pateraser_fl.validation import validate
 
 # The types of message
 TRAIN = "train.shard"
@@ -263,14 +264,10 @@ def read_progress(reply: Message) -> Progress:
     if record is None:
         return Progress((), {})
     try:
-        lacks, ahead = json.loads(record["json"])
-        known = {}
-        for ticket, (kind, filed) in ahead.items():
-            if kind in get_args(Kind):
-                known[ticket] = (kind, float(filed))
-        return Progress(tuple(map(str, lacks)), known)
-    except (KeyError, TypeError, ValueError, AttributeError):
+        progress: Progress = validate(Progress, json.loads(record["json"]))
+    except (KeyError, TypeError, ValueError):
         raise BadReplyError("its list of tickets is malformed") from None
+    return progress
 
 
 def pack(arrays: Mapping[str, Any]) -> ArrayRecord:

@@ -190,7 +190,7 @@ class StoredFederation(Federation):
         """Refuse a restored folder until its first round."""
         if self.missed:
             raise StorageError(*self._behind())
-        if any(ticket.kind == "recover" for ticket in self.pending):
+        if self.coordinator.state.pending("recover"):
             raise StorageError(f"{self.stores.folder} was restored; run `resume` first.")
 
     def require_model(self) -> Model:
@@ -302,7 +302,7 @@ class StoredFederation(Federation):
     def _guarded(self, held: ExitStack) -> Self:
         """Compare the folder with what the state folder remembers, and keep what is `held` until `close`."""
         self._guard = RestoreGuard(self.stores)
-        self.missed = self._guard.start(self.stores, self.coordinator.state)
+        self.missed = self._guard.start(self.coordinator.state)
         # A restored copy must not undo a later opt-out.
         for name in self._guard.opted_out() & self.stores.sites.keys():
             store = self.stores.sites[name]
@@ -313,7 +313,7 @@ class StoredFederation(Federation):
 
     def _remember(self, whole: bool = False) -> None:
         if self._guard and not self.missed:
-            self._guard.update(self.stores, self.coordinator.state, whole)
+            self._guard.update(self.coordinator.state, whole)
 
     def _behind(self) -> list[str]:
         if not self.missed:
@@ -342,11 +342,10 @@ class StoredFederation(Federation):
         training = self.stores.coordinator.upgrade(settings, self.coordinator.clock())
         self._reload(settings)
         self.needs_upgrade = False
-        for ticket in self.pending:
-            if ticket.id in asked and ticket.kind in REMOVING:
-                self.coordinator.state.tickets[ticket.id] = replace(
-                    ticket, notes=ticket.notes + training.notes
-                )
+        state = self.coordinator.state
+        for name in asked.intersection(state.pending(*REMOVING)):
+            ticket = state.tickets[name]
+            state.tickets[name] = replace(ticket, notes=ticket.notes + training.notes)
         outcome = self.run_pending({*asked, training.id}, leave_out=leave_out)
         # A caller who filed one request expects one receipt. The ledger has the training's as well.
         receipts = tuple(

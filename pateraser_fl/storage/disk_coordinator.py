@@ -131,9 +131,7 @@ class DiskCoordinatorStore(CoordinatorStore):
             state.memory = {}
             if not settings.method.fits_at_set_up:
                 state.shared = {}
-            name = next(
-                (one.id for one in state.tickets.values() if one.kind == "train"), new_ticket()
-            )
+            name = min(state.pending("train"), default=new_ticket())
             shards = tuple(sorted(state.shards))
             note = StoredSettings.read(self.database).upgrade_note()
             state.tickets[name] = Ticket(name, "train", shards, shards, now, notes=(note,))

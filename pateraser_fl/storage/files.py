@@ -72,6 +72,16 @@ def staged(folder: Path) -> Iterator[Path]:
             path.replace(folder / path.name)
 
 
+def write_private(path: Path, content: str | bytes) -> None:
+    """Replace a file in one step, with one that only its owner can read."""
+    if isinstance(content, str):
+        content = content.encode(errors="backslashreplace")
+    with explained(path):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with staged(path.parent) as scratch:
+            (scratch / path.name).write_bytes(content)
+
+
 def is_read_only(folder: Path) -> bool:
     """Whether this user may not change the stores in a folder, as in a backup."""
     paths = (folder, *folder.glob(LOCK), *folder.glob("*.db"))

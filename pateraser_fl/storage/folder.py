@@ -55,7 +55,6 @@ def creating_folder(
     check_unused(folder)
     try:
         with explained(folder):
-            migration.clear_interrupted_set_up(folder)
             (folder / DATABASE).unlink(missing_ok=True)
         with creating_store(folder / DATABASE, settings) as stores:
             held.callback(stores.database.close)
@@ -98,5 +97,5 @@ def check_unused(folder: Path) -> None:
         DATABASE in entries and Database(folder / DATABASE).format
     ):
         raise InputError(f"{folder} already holds a federation; name a new or empty folder.")
-    if entries.difference(_OWN_FILES, migration.interrupted_set_up(folder)):
+    if entries - _OWN_FILES:
         raise InputError(f"{folder} is not empty; name a new or empty folder.")

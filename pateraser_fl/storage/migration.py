@@ -54,32 +54,21 @@ def has_old_files(folder: Path) -> bool:
 
 
 def holds_federation(folder: Path) -> bool:
-    """Whether the folder holds a federation of format 1 whose set-up was finished."""
-    return (folder / "coordinator").exists() and not interrupted_set_up(folder)
+    """Whether the folder holds a federation of format 1."""
+    return (folder / "coordinator").exists() and not (folder / _UNFINISHED).exists()
 
 
 def is_read_only(folder: Path) -> bool:
-    """Whether the folder holds a federation of format 1 that this user may not change."""
+    """Whether it holds one that this user may not change."""
     return holds_federation(folder) and files.is_read_only(folder / "coordinator")
-
-
-def interrupted_set_up(folder: Path) -> tuple[str, ...]:
-    """The names that an interrupted set-up of format 1 may have left, if the folder has one."""
-    return _OLD_FILES if (folder / _UNFINISHED).exists() else ()
-
-
-def clear_interrupted_set_up(folder: Path) -> None:
-    """Delete what `interrupted_set_up` names."""
-    for name in interrupted_set_up(folder):
-        _delete(folder / name)
 
 
 def open_folder(path: Path, read_only: bool) -> Database:
     """The database at `path`, with all that its folder holds in format 1; in memory if `read_only`."""
     folder = path.parent
-    if interrupted_set_up(folder):
+    if (folder / _UNFINISHED).exists():
         raise StorageError(
-            f"The set-up of {folder} was interrupted; run `pateraser init` on it again."
+            f"The set-up of {folder} was interrupted; delete it, and run `pateraser init` again."
         )
     if not path.exists() or not Database(path).format:
         if not holds_federation(folder):

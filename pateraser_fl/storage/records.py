@@ -213,6 +213,14 @@ class CoordinatorState:
         """That site's shards, in order."""
         return sorted(shard for shard in self.shards if shard.site == site)
 
+    def pending(self, *kinds: str) -> list[str]:
+        """The pending tickets of those kinds, oldest first."""
+        return [ticket.id for ticket in self.tickets.values() if ticket.kind in kinds]
+
+    def leaving(self) -> dict[str, str]:
+        """The ticket of each site whose withdrawal waits for the method's rounds."""
+        return {ticket.site: ticket.id for ticket in self.tickets.values() if ticket.leaving}
+
     def file(
         self,
         name: str,

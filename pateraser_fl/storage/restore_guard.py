@@ -40,7 +40,8 @@ class RestoreGuard:
     """
 
     def __init__(self, stores: DiskStores) -> None:
-        self._folder = stores.folder
+        self._stores = stores
+        self._erased = stores.erased
         self._receipts = 0
         self._warned = stores.database.read_only
         # The first receipt has a random ticket, and no migration changes it. A hospital has no ledger.
@@ -48,7 +49,7 @@ class RestoreGuard:
         identity = (
             stores.records[first] if first in stores.records else stores.erased.secrets("")[0]
         )
-        self._name = _digest(identity.encode() + os.fsencode(self._folder.resolve())) + ".jsonl"
+        self._name = _digest(identity.encode() + os.fsencode(stores.folder.resolve())) + ".jsonl"
         self._content = bytearray()
         with self._tolerating(), suppress(FileNotFoundError, NotADirectoryError):
             self._content += (_state_folder() / self._name).read_bytes()
@@ -61,14 +62,14 @@ class RestoreGuard:
                 kept |= json.loads(line)
         return kept
 
-    def start(self, stores: DiskStores, state: CoordinatorState) -> Missed | None:
+    def start(self, state: CoordinatorState) -> Missed | None:
         """What a folder has missed; if nothing, remember it all. That is quick if it is as it was left."""
-        if self._content.endswith(_head_line(stores, state)):
+        if self._content.endswith(self._head_line(state)):
             self._receipts = len(state.receipts)
             return None
-        missed = self.missed(stores, state)
+        missed = self.missed(state)
         if not missed:
-            self.update(stores, state, whole=True)
+            self.update(state, whole=True)
         return missed
 
     def group(self, kind: str) -> dict[str, Any]:
@@ -80,29 +81,29 @@ class RestoreGuard:
             if value and name.startswith(start)
         }
 
-    def missed(self, stores: DiskStores, state: CoordinatorState) -> Missed | None:
+    def missed(self, state: CoordinatorState) -> Missed | None:
         """None unless the folder is behind."""
-        own = stores.erased.entries()
+        own = self._erased.entries()
         remembered = self.group("erased")
-        secrets = _secret_digests(stores, remembered)
+        secrets = self._secret_digests(remembered)
         erased = {}
         for one, (name, marks, secret) in remembered.items():
             _, known = own.get(one, (name, []))
             lacks = is_erased(marks) and not is_erased(known) and marks[-1] not in known
             if lacks and secret == secrets[name]:
                 erased[one] = [name, marks]
-        tickets = {receipt.ticket for receipt in state.receipts} | state.tickets.keys()
+        tickets = {ticket.id for ticket in state.history()}
         withdrawals = {
             site: (ticket, filed)
             for site, (ticket, filed) in self.group("site").items()
-            if site in stores.sites and ticket not in tickets
+            if ticket not in tickets and state.shards_at(site)
         }
         receipts = {one: kind for one, kind in self.group("receipt").items() if one not in tickets}
         return Missed(erased, withdrawals, receipts) if erased or withdrawals or receipts else None
 
-    def update(self, stores: DiskStores, state: CoordinatorState, whole: bool = False) -> None:
+    def update(self, state: CoordinatorState, whole: bool = False) -> None:
         """Remember what has changed, or the `whole` folder. It must not be behind."""
-        erased = stores.erased
+        erased = self._erased
         if whole:
             self._receipts = 0
             erased.changed.update(erased.entries())
@@ -114,14 +115,15 @@ class RestoreGuard:
             elif receipt.site:
                 now[f"site/{receipt.site}"] = [receipt.ticket, receipt.filed]
         entries = erased.entries(erased.changed)
-        secrets = _secret_digests(stores, entries)
+        secrets = self._secret_digests(entries)
         for one, (name, marks) in entries.items():
             now[f"erased/{one}"] = [name, marks, secrets[name]]
         if not self._receipts:  # start anew, and write only what differs from the file
             now = {f"receipt/{ticket}": None for ticket in self.group("receipt")} | now
-            now |= {f"export/{name}": one for name, one in stores.records.group("export/").items()}
+            exports = self._stores.records.group("export/")
+            now |= {f"export/{name}": one for name, one in exports.items()}
             now = {name: value for name, value in now.items() if value != self._kept.get(name)}
-        head = _head_line(stores, state)
+        head = self._head_line(state)
         with self._tolerating():
             if now or not self._content.endswith(head):
                 self._append(_line(now) + head)
@@ -136,6 +138,16 @@ class RestoreGuard:
         """Remember which sites have opted out of searches."""
         with self._tolerating():
             self._append(_line({f"opted-out/{site}": not searchable for site in sites}))
+
+    def _head_line(self, state: CoordinatorState) -> bytes:
+        """The file ends with this while it holds all that the folder does."""
+        last = [(receipt.ticket, receipt.completed) for receipt in state.receipts[-1:]]
+        return _line({"head": [last, self._erased.edition]})
+
+    def _secret_digests(self, entries: dict[str, Any]) -> dict[str, str]:
+        """For each of the entries' lists. A backup of format 1 may have other secrets and hashes."""
+        lists = {entry[0] for entry in entries.values()}
+        return {name: _digest(self._erased.secrets(name)[0].encode())[:8] for name in lists}
 
     def _append(self, lines: bytes) -> None:
         folder = _state_folder()
@@ -157,7 +169,7 @@ class RestoreGuard:
             if not self._warned:
                 warnings.warn(
                     f"The state folder cannot be used ({error}), so a backup that is put in the place "
-                    f"of {self._folder} would not be noticed; set PATERASER_STATE to another folder.",
+                    f"of {self._stores.folder} would not be noticed; set PATERASER_STATE to another folder.",
                     stacklevel=2,
                 )
             self._warned = True
@@ -167,20 +179,8 @@ def _line(news: dict[str, Any]) -> bytes:
     return b"\n" + json.dumps(news).encode()
 
 
-def _head_line(stores: DiskStores, state: CoordinatorState) -> bytes:
-    """The file ends with this while it holds all that the folder does."""
-    last = [(receipt.ticket, receipt.completed) for receipt in state.receipts[-1:]]
-    return _line({"head": [last, stores.erased.edition]})
-
-
 def _state_folder() -> Path:
     return Path(os.environ.get("PATERASER_STATE") or user_state_dir("pateraser-fl", False))
-
-
-def _secret_digests(stores: DiskStores, entries: dict[str, Any]) -> dict[str, str]:
-    """For each of the entries' lists. A backup of format 1 may have other secrets, and so other hashes."""
-    lists = {entry[0] for entry in entries.values()}
-    return {name: _digest(stores.erased.secrets(name)[0].encode())[:8] for name in lists}
 
 
 def _digest(content: bytes) -> str:

@@ -164,8 +164,7 @@ def _on_all_rows(
 
 
 def _present(site: Site) -> Cohort:
-    rows = Rows.join([site.training_rows(), site.held_out_rows()])
-    return Cohort.of_rows(site.settings.schema, rows)
+    return Cohort.of_rows(site.settings.schema, site.all_rows())
 
 
 def column_quantiles(actors: "SiteActors", n_rows: int) -> Floats:

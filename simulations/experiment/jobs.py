@@ -1,7 +1,6 @@
 """Independent tasks in several processes: joblib's on this machine, or Ray's actors."""
 
 import io
-import math
 import os
 import signal
 import sys
@@ -128,7 +127,7 @@ def _install(worker: _Worker, command: int) -> None:
 
 def _end_with(command: psutil.Process) -> None:
     """A command that is terminated or killed has no chance to end its workers."""
-    wait_while(lambda: is_alive(command), math.inf)
+    wait_while(lambda: is_alive(command))
     os._exit(1)
 
 

@@ -9,7 +9,7 @@ from pateraser_fl.deployment.hospital import HospitalFolder
 from pateraser_fl.settings_file import settings_toml
 from pateraser_fl.storage.versions import without_scale
 from tests.cohorts import small_cohort, with_follow_up
-from tests.deployment.consortium import Consortium, files_holding, succeeded
+from tests.deployment.consortium import Consortium, files_holding, refused, succeeded
 from tests.deployment.stand_in import StandIn
 from tests.folders import write_csv
 
@@ -56,3 +56,13 @@ def test_an_erasure_equals_retraining_and_takes_the_carried_text(tmp_path, monke
     assert consortium.status()["model_sha256"] == consortium.in_process("patient-0002")
     assert link.messages() == [("north/0", "train.erase")]
     assert files_holding(tmp_path / "north", ward) == []
+
+
+def test_a_hospital_whose_times_are_in_another_unit_is_stopped(tmp_path):
+    consortium = Followed(tmp_path, with_scale=True)
+    flags = ("--invitation", consortium.folder / "invitation.toml", "--name", "west")
+    for factor in (365, 12, 1 / 12):
+        table = write_csv(
+            tmp_path / "west.csv", replace(COHORT, times=COHORT.times * factor), False
+        )
+        refused(consortium.hospital("init", "west", *flags, "--data", table), "another unit")

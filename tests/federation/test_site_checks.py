@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from pateraser_fl import check_delivery, check_sites, load_method
-from pateraser_fl.federation.intake import scale_stops
 from pateraser_fl.federation.site_checks.checks import check_joining
 from simulations.cohorts.datasets import find_table, load_dataset
 from simulations.cohorts.splits import Split
@@ -85,7 +84,6 @@ def test_a_site_with_another_length_of_follow_up_is_not_flagged(rate, years):
         check_delivery(usual, north),
     ):
         assert checks.flags == () and "north" in checks.checked
-    assert not scale_stops(north, usual.settings)
 
 
 @pytest.mark.parametrize("rate", [0.02, 0.15, 0.3, 0.5])
@@ -108,7 +106,6 @@ def test_times_in_another_unit_are_flagged(factor):
     north = replace(north, times=north.times * factor)
     (warning,) = check_delivery(federation, north).warnings
     assert f"much {'lower' if factor > 1 else 'higher'} rate" in warning
-    assert "values of years" in scale_stops(north, federation.settings)[0].text
 
 
 def test_repeated_visits_are_no_further_evidence():

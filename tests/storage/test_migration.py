@@ -207,15 +207,15 @@ def test_an_upgrade_takes_the_stored_models_scale_and_not_that_of_a_wide_range(o
     assert "no longer takes" not in receipt.notes[0]
 
 
-def test_an_interrupted_set_up_is_no_federation_and_can_be_repeated(old):
+def test_an_interrupted_set_up_is_no_federation_and_is_left_alone(old):
     folder = old("federation")
     with pytest.raises(InputError, match="already holds a federation"):
         make_folder(folder, small_cohort(40))
     (folder / "set-up-unfinished").touch()
-    with pytest.raises(StorageError, match="was interrupted"):
+    with pytest.raises(StorageError, match="was interrupted; delete it"):
         StoredFederation.open(folder)
-    make_folder(folder, small_cohort(40))
-    assert names_in(folder) <= NEW_FILES
+    with pytest.raises(InputError, match="is not empty"):
+        make_folder(folder, small_cohort(40))
 
 
 @needs_fork

@@ -57,7 +57,7 @@ def outcome_risks(
     these patients' follow-up if that comes sooner.
     """
     times = np.array([match.time for match in matches]) if schema.time else None
-    until = None if times is None else min(horizon, times.max(initial=0).item())
+    until = horizon and min(horizon, max((match.time or 0 for match in matches), default=0))
     risks = []
     for at in schema.events if matches else ():
         events = np.array([match.outcome == schema.classes[at] for match in matches])

@@ -133,7 +133,7 @@ def check_new_rows(open_site: SiteOpener, cohort: Cohort) -> SiteChecks:
     for name, at in delivered.items():
         stored = open_site(settings.store_name(name)).training_rows()
         stored = stored.take(stored.sites == name)
-        groups = (cohort.take(at), stored)
+        groups: list[Any] = [cohort.take(at), stored]
         if min(map(n_patients, groups)) >= FEWEST_ROWS:
             profiles = Profiles.of_rows(groups, settings.schema)
             words = ("The delivery to site", "the site's stored rows")
