@@ -243,7 +243,7 @@ def test_large_images_bind_only_the_methods_with_a_matrix(monkeypatch):
 
 @pytest.mark.slow
 def test_a_run_on_images_builds_no_matrix_and_boosts_no_pixels(tmp_path, monkeypatch, capsys):
-    np.savez(tmp_path / "scans", images=RANDOM.random((60, 20, 18, 3)), labels=LABELS[:60] % 2)
+    np.savez(tmp_path / "scans", images=RANDOM.random((60, 26, 20, 3)), labels=LABELS[:60] % 2)
     sizes, eye = [], np.eye
     monkeypatch.setattr(np, "eye", lambda n, *a, **k: sizes.append(n) or eye(n, *a, **k))
     flags = "--method fedavg --set rounds=1 --sites 2 --erase-random 1 --predict"
@@ -251,7 +251,7 @@ def test_a_run_on_images_builds_no_matrix_and_boosts_no_pixels(tmp_path, monkeyp
     assert run.main([*flags.split(), *paths]) == 0
     shown = capsys.readouterr().out
     assert "logistic regression" in shown and "boosting" not in shown
-    assert max(sizes) < 20 * 18 * 3
+    assert max(sizes) < 26 * 20 * 3
 
 
 def test_all_leaves_out_the_methods_for_which_images_are_too_large(capsys):

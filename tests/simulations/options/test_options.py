@@ -10,6 +10,7 @@ import pytest
 from pateraser_fl.errors import InputError
 from pateraser_fl.methods.exact import Exact
 from pateraser_fl.methods.private.method import Private
+from simulations.experiment import compare
 from simulations.options.commands import AuditOptions, CompareOptions, RunOptions
 from simulations.options.inputs import load_inputs
 from simulations.scenarios.inputs import load_scenario_inputs
@@ -180,4 +181,4 @@ def test_methods_without_a_limit_on_columns_are_not_bound_by_that_of_exact():
     options = CompareOptions.from_keywords(data=table, label="y", methods=["fedavg"])
     assert len(load_inputs(options).settings.schema.columns) == 2001
     with pytest.raises(InputError, match="limit of method exact"):
-        load_inputs(CompareOptions.from_keywords(data=table, label="y"))
+        compare(data=table, label="y", seeds=1)
