@@ -54,7 +54,7 @@ def fedavg_against_loop(work: Workload) -> Iterator[Ratio]:
                     ).backward()
                     optimiser.step()
 
-    times = medians(federation.train, loop, min(work.repeats, 5), clock=time.process_time)
+    times = medians(federation.train, loop, work.repeats, clock=time.process_time)
     yield Ratio(
         "cnn", f"fedavg with the CNN / a plain PyTorch loop, {work.images:,} images", *times
     )
