@@ -196,6 +196,18 @@ def test_zeros_that_stand_in_for_a_formulas_result_are_refused(tmp_path, result,
         assert column(read(tmp_path, out.getvalue()), "excess")[0] == result
 
 
+def test_a_column_of_uncalculated_zeros_is_refused_beside_a_calculated_one(tmp_path):
+    cells = changed(CELLS, "excess", lambda cell: "=1+1", only=1)
+    content = workbook(Data=[[*cells[0], "check"], [*cells[1], "=2+2"], *cells[2:]])
+    out = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(out, "w") as new:
+        for name in old.namelist():
+            part = re.sub(r"</f>(<v ?/>|<v></v>)", "</f><v>0</v>", old.read(name).decode())
+            new.writestr(name, part.replace("2+2</f><v>0", "2+2</f><v>4"))
+    with pytest.raises(InputError, match=r"cell F2.*never calculated"):
+        read(tmp_path, out.getvalue())
+
+
 def test_r_row_names_among_commas_with_padded_numbers(tmp_path):
     rows = [
         [str(2 * at + 1), *(cell and cell.rjust(8) for cell in row)]

@@ -101,23 +101,27 @@ def _apply_formats(grid: list[list[Any]], content: bytes, name: str, source: str
 
     sheet = load_workbook(io.BytesIO(content), read_only=True)[name]
     sheet.reset_dimensions()  # some programs write a wrong size, which would cut rows off
-    results: dict[Any, str] = {}  # of formulas, each with its first cell
+    empty_formula = None
+    # For each column with formulas, the first if all of them hold 0.
+    zeros_only: dict[int, str | None] = {}
     for values, cells in zip(grid, sheet.iter_rows(), strict=False):
         for at, cell in enumerate(cells):
             value = values[at] if at < len(values) else ""
             if cell.data_type == "f":
-                results.setdefault(value, cell.coordinate)
+                zeros_only[at] = zeros_only.get(at, cell.coordinate) if value == 0 else None
+                if value == "":
+                    empty_formula = empty_formula or cell.coordinate
             if _is_whole(value) and set(cell.number_format or "") == {"0"}:
                 values[at] = str(int(value)).zfill(len(cell.number_format))
     # Programs that cannot calculate save no result, or save 0 and ask for a calculation on opening.
     postponed = re.search(
         rb"fullCalcOnLoad=.(1|true)", zipfile.ZipFile(io.BytesIO(content)).read(_BOOK)
     )
-    uncalculated = results[0] if postponed and results.keys() == {0} else None
-    if "" in results:  # a result of empty text, or an error, has a type of its own
-        saved = load_workbook(io.BytesIO(content), read_only=True, data_only=True)[name]
-        if saved[results[""]].data_type == "n":
-            uncalculated = results[""]
+    uncalculated = next(filter(None, zeros_only.values()), None) if postponed else None
+    if empty_formula:  # a result of empty text, or an error, has a type of its own
+        results = load_workbook(io.BytesIO(content), read_only=True, data_only=True)[name]
+        if results[empty_formula].data_type == "n":
+            uncalculated = empty_formula
     if uncalculated:
         raise InputError(
             f"{source}, cell {uncalculated}, has a formula that was never calculated; "
