@@ -275,6 +275,10 @@ class Settings:
         """Which patients are trained on."""
         return self._used(keys) & ~self.held_out(keys)
 
+    def scores_on(self, keys: Keys) -> Bools:
+        """Which patients are scored. Under validation, that is never a test patient."""
+        return self._used(keys) & self.held_out(keys)
+
     def _used(self, keys: Keys) -> Bools:
         if self.validation:
             return draw(keys, "test") >= self.test_share

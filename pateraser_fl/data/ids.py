@@ -94,6 +94,11 @@ def likely_spellings(id_: str) -> set[str]:
     return found
 
 
+def row_number_ids(count: int) -> Texts:
+    """The ids of that many rows that have none of their own: "1", "2" and so on."""
+    return text_array(map(str, range(1, count + 1)))
+
+
 def lookalike_stops(ids: Iterable[str], answer: Answer) -> list[Finding]:
     """A stop if two of one site's ids match loosely, since erasing one would leave the other's rows.
 

@@ -13,6 +13,7 @@ from pateraser_fl.arrays import Floats, repeated
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort
 from pateraser_fl.data.features import MAX_CELLS
 from pateraser_fl.data.frames import pd
+from pateraser_fl.data.ids import row_number_ids
 from pateraser_fl.data.infer.checks import class_stops
 from pateraser_fl.data.labels import read_labels
 from pateraser_fl.data.options import ReadOptions
@@ -59,7 +60,9 @@ def array_cohort(rows: Any, labels: Any, schema: Schema | None = None) -> Cohort
     names = getattr(rows, "columns", [f"x{at + 1}" for at in range(features.shape[1])])
     columns = tuple(map(Column, map(str, names)))
     own = Schema("label", classes, columns, shape=shape, row_numbers=True)
-    cohort = Cohort(own, features, codes, _row_numbers(len(codes)), repeated(ONLY_SITE, len(codes)))
+    cohort = Cohort(
+        own, features, codes, row_number_ids(len(codes)), repeated(ONLY_SITE, len(codes))
+    )
     if schema:
         return under_schema(cohort, schema)
     if len(classes) < 2:
@@ -127,7 +130,7 @@ def read_npz(
     cohort = array_cohort(np.concatenate(images), np.concatenate(labels), schema)
     sizes = list(map(len, images))
     names = site_names(paths) if len(paths) > 1 else [options.site_name or ONLY_SITE]
-    ids = np.concatenate(list(map(_row_numbers, sizes)))
+    ids = np.concatenate(list(map(row_number_ids, sizes)))
     cohort = replace(cohort, ids=ids, sites=np.array(names, object).repeat(sizes))
     if not schema:
         cohort = replace(cohort, schema=_public_schema(cohort, options))
@@ -183,7 +186,3 @@ def _array(given: Any, name: str) -> np.ndarray:
         return np.asarray(given.detach().cpu() if hasattr(given, "detach") else given)
     except (RuntimeError, TypeError, ValueError):
         raise InputError(f"{name} is no array; give all its rows one shape and type.") from None
-
-
-def _row_numbers(count: int) -> np.ndarray:
-    return np.array([str(at + 1) for at in range(count)], object)

@@ -13,7 +13,7 @@ from pateraser_fl.arrays import Bools, Floats, Texts, repeated
 from pateraser_fl.data.cohort import ONLY_SITE, Cohort, RowCounts
 from pateraser_fl.data.features import encode, read_carried
 from pateraser_fl.data.frames import pd
-from pateraser_fl.data.ids import clean_id, id_stops, lookalike_stops
+from pateraser_fl.data.ids import clean_id, id_stops, lookalike_stops, row_number_ids
 from pateraser_fl.data.images import image_features, read_npz
 from pateraser_fl.data.infer import checks
 from pateraser_fl.data.infer.columns import check_named, other_columns, possible_ids, with_columns
@@ -162,7 +162,7 @@ def encode_rows(
     """Encode every row of a DataFrame or a file, in order. It needs only the features' columns."""
     if isinstance(rows, str | PathLike) and Path(rows).suffix.lower() == ".npz":
         features = image_features(Path(rows), schema)
-        return Encoded(features, _row_numbers(len(features)))
+        return Encoded(features, row_number_ids(len(features)))
     options = options or ReadOptions()
     schema = options.schema_to_read_by(schema)
     if isinstance(rows, str | PathLike):
@@ -272,7 +272,7 @@ def _read(
                 "Row numbers are not the same patient in different files; --shared-ids needs --id."
             )
         if options.site_name or schema.site_column:  # a site may span files
-            ids = _row_numbers(len(ids))
+            ids = row_number_ids(len(ids))
     cohort, keep = read_outcomes(all_rows, schema, options, ids, sites)
     labelled = all_rows.take(keep)
     if schema.id_column:
@@ -313,12 +313,8 @@ def _read(
 def _ids(table: RawTable, schema: Schema) -> Texts:
     cells = table.get(schema.id_column)
     return (
-        text_array(map(clean_id, cells.texts))[cells.codes] if cells else _row_numbers(len(table))
+        text_array(map(clean_id, cells.texts))[cells.codes] if cells else row_number_ids(len(table))
     )
-
-
-def _row_numbers(count: int) -> Texts:
-    return text_array(map(str, range(1, count + 1)))
 
 
 def _require_columns(table: RawTable, roles: Mapping[str, str | None]) -> None:

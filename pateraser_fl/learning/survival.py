@@ -20,6 +20,12 @@ def follow_up_counts(times: Floats, events: Ints) -> Floats:
     return counts
 
 
+def rows_at_risk(counts: Floats) -> Floats:
+    """(intervals,) from `follow_up_counts`. A row counts half in the interval in which it leaves."""
+    leaving = counts.sum(axis=0)
+    return leaving[::-1].cumsum()[::-1] - leaving / 2
+
+
 def coarse_baseline(counts: Floats) -> tuple[Floats, Floats]:
     """Six times that part the events evenly, and the life table's cumulative hazard Λ at each.
 
@@ -29,9 +35,7 @@ def coarse_baseline(counts: Floats) -> tuple[Floats, Floats]:
         counts: the `follow_up_counts` of all sites together.
     """
     events = counts[1]
-    leaving = counts.sum(axis=0)
-    at_risk = leaving[::-1].cumsum()[::-1] - leaving / 2
-    hazard = np.cumsum(events / np.maximum(at_risk, 0.5))
+    hazard = np.cumsum(events / np.maximum(rows_at_risk(counts), 0.5))
     passed = np.linspace(0, _COVERED * events.sum(), BASELINE_POINTS + 1)[1:]
     at = events.cumsum().searchsorted(passed)
     decimals = math.ceil(math.log10(5 / (hazard[at[-1]] or 1)))

@@ -11,7 +11,7 @@ import numpy as np
 
 from pateraser_fl import Cohort, InputError, Model, Round, Settings, TrainingError
 from simulations.experiment.measures import cost_of, retrain
-from simulations.experiment.probe import Figures, class_scores, held_out_rows
+from simulations.experiment.probe import Figures, class_scores
 from simulations.experiment.records import Measures
 
 TOLERANCE = 0.005
@@ -69,7 +69,7 @@ def needed_rounds(cohort: Cohort, settings: Settings) -> int | None:
 
 def _scores(model: Model, cohort: Cohort, settings: Settings) -> Figures:
     """Those of a network's own predictions for the held-out rows; empty without either."""
-    scored = cohort.take(held_out_rows(settings, settings.row_keys(cohort)))
+    scored = cohort.take(settings.scores_on(settings.row_keys(cohort)))
     probabilities = getattr(model.encoder, "probabilities", None)
     if not (len(scored) and probabilities):
         return {}

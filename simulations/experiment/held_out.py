@@ -1,6 +1,6 @@
 """A cohort's voters and held-out patients, and how well predicted risks rank the latter."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -41,11 +41,8 @@ def rarest_event(labels: Ints, schema: Schema) -> int:
 def split_rows(cohort: Cohort, among: Bools, settings: Settings) -> tuple[Rows, Rows]:
     """The training rows among those, and the held-out ones. Under validation, no test patient's."""
     keys = settings.row_keys(cohort)
-    if settings.validation:
-        among = among & replace(settings, validation=False).trains_on(keys)
-    held_out = settings.held_out(keys)
     training, test = (
         Rows.ordered(**cohort.arrays, keys=keys, among=np.flatnonzero(among & part))
-        for part in (~held_out, held_out)
+        for part in (settings.trains_on(keys), settings.scores_on(keys))
     )
     return training, test

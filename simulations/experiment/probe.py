@@ -1,13 +1,12 @@
 """The patients on whom models are compared, and all that is measured of a single model."""
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
-from pateraser_fl import Cohort, Model, Rows, Settings, TrainingError, score
+from pateraser_fl import Cohort, Model, Rows, TrainingError, score
 from pateraser_fl.arrays import Bools, Floats, Ints, Keys
 from pateraser_fl.neighbours import nearest
 from pateraser_fl.scoring import auroc, voters_for
@@ -58,7 +57,7 @@ class Probe:
         self._keys = self.settings.row_keys(cohort)
 
         training = self.settings.trains_on(self._keys)
-        held_out = held_out_rows(self.settings, self._keys)
+        held_out = self.settings.scores_on(self._keys)
         left = at_first & ~stays
         matching = np.zeros_like(stays) if timeline.matching is None else timeline.matching
         retain = training & stays
@@ -216,13 +215,6 @@ class Probe:
         """Equal for two probes that give every model the same figures."""
         places = array_digest(self._keys, *self._places.values())
         return cohort_digest(self._cohort), places, self._plant, self._queries
-
-
-def held_out_rows(settings: Settings, keys: Keys) -> Bools:
-    """Which are scored. Where a trial validates, the test patients are neither trained on nor scored."""
-    if settings.validation:
-        return settings.held_out(keys) & replace(settings, validation=False).trains_on(keys)
-    return settings.held_out(keys)
 
 
 def class_scores(chances: Floats, labels: Ints) -> Figures:

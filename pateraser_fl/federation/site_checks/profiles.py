@@ -11,7 +11,7 @@ from pateraser_fl.data.schema import Schema
 from pateraser_fl.learning.model import CLIP, standardise
 from pateraser_fl.learning.rows import Rows
 from pateraser_fl.learning.scaling import Scale, local_scaling
-from pateraser_fl.learning.survival import follow_up_counts
+from pateraser_fl.learning.survival import follow_up_counts, rows_at_risk
 from pateraser_fl.learning.update import Updates
 from pateraser_fl.methods.exact.local import Bounds, Sums, between_scatter, recovered_sums
 
@@ -132,8 +132,7 @@ def _expected_events(groups: Sequence[Any]) -> Floats:
     """(k,) each group's events under the baseline of a Cox model whose one factor is the group."""
     counts = np.array([follow_up_counts(rows.times, rows.labels) for rows in groups])
     events = counts[:, 1]
-    leaving = counts.sum(axis=1)
-    at_risk = leaving[:, ::-1].cumsum(axis=1)[:, ::-1] - leaving / 2
+    at_risk = np.array(list(map(rows_at_risk, counts)))
     hazard_ratios = np.ones(len(groups))
     for _ in range(_COX_STEPS):
         expected: Floats = at_risk @ (events.sum(axis=0) / (hazard_ratios @ at_risk + 1e-9))
